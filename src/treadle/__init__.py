@@ -1,0 +1,33 @@
+"""Treadle: LLM agents on a small, durable graph engine.
+
+The public names are those in the `__all__` of the packages below. Each package loads at first use.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+_PACKAGES = ("errors", "graph", "messages", "storage.savers", "storage.stores", "models", "agent")
+
+if TYPE_CHECKING:
+    from treadle.agent import *  # noqa: F403
+    from treadle.errors import *  # noqa: F403
+    from treadle.graph import *  # noqa: F403
+    from treadle.messages import *  # noqa: F403
+    from treadle.models import *  # noqa: F403
+    from treadle.storage.savers import *  # noqa: F403
+    from treadle.storage.stores import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        packages = (_import_module(f"treadle.{package}") for package in _PACKAGES)
+        if name == "__all__":
+            return [public for package in packages for public in package.__all__]
+        if not name.startswith("_"):
+            for package in packages:
+                if name in package.__all__:
+                    globals()[name] = getattr(package, name)
+                    return globals()[name]
+        raise AttributeError(f"module 'treadle' has no attribute {name!r}")
+
+    def __dir__():
+        return __getattr__("__all__")

@@ -1,0 +1,1 @@
+"""The superstep loop. It knows nothing of builders or of LLMs."""

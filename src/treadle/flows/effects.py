@@ -1,0 +1,96 @@
+"""What a flow may ask of its driver. `result = yield effect`; a failure is raised at the `yield`."""
+
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from inspect import iscoroutinefunction
+from typing import Any, TypeAlias, TypeVar
+
+from treadle.flows.promise import Promise
+
+T = TypeVar("T")
+Flow: TypeAlias = Generator[Any, Any, T]
+
+
+class _Application:
+    __slots__ = ("args", "fn")
+
+    def __init__(self, fn: Callable[..., Any], *args: Any) -> None:
+        self.fn = fn
+        self.args = args
+
+
+class Call(_Application):
+    """Call code that may block for long, off the event loop. An awaitable result is awaited."""
+
+    __slots__ = ()
+
+
+class Await(_Application):
+    """Call an async function. The thread driver runs it on a shared background loop."""
+
+    __slots__ = ()
+
+
+class IO(_Application):
+    """Make a short blocking call that waits on no other flow. Cancellation lets it finish."""
+
+    __slots__ = ()
+
+
+class Either:
+    """Make whichever of two equivalent calls is native to the driver."""
+
+    __slots__ = ("awaited", "blocking")
+
+    def __init__(self, blocking: Callable[[], Any], awaited: Callable[[], Awaitable[Any]]) -> None:
+        self.blocking = blocking
+        self.awaited = awaited
+
+
+class Sleep:
+    __slots__ = ("seconds",)
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
+class Wait:
+    """Wait until a promise is settled or the time is up. Read the promise afterwards."""
+
+    __slots__ = ("promise", "timeout")
+
+    def __init__(self, promise: Promise[Any], timeout: float | None = None) -> None:
+        self.promise = promise
+        self.timeout = timeout
+
+
+class Parallel:
+    """Run flows side by side and give their results in order.
+
+    If some raise, the others still finish, and then the first error in order is raised.
+    Past `timeout` they are all cancelled and the result is None.
+    """
+
+    __slots__ = ("flows", "limit", "timeout")
+
+    def __init__(
+        self, flows: Sequence[Flow[Any]], limit: int | None = None, timeout: float | None = None
+    ) -> None:
+        self.flows = flows
+        self.limit = limit
+        self.timeout = timeout
+
+
+class Flush:
+    """Wait until the stream's reader has taken everything and asks for more."""
+
+
+FLUSH = Flush()
+
+
+def is_async(fn: object) -> bool:
+    return iscoroutinefunction(fn) or iscoroutinefunction(type(fn).__call__)
+
+
+def call(fn: Callable[..., Any], *args: Any) -> Call | Await:
+    """The effect that calls a user's function, sync or async."""
+    return Await(fn, *args) if is_async(fn) else Call(fn, *args)

@@ -1,0 +1,248 @@
+"""The driver for asyncio callers. Nothing that blocks runs on the loop."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
+from types import CoroutineType, coroutine
+from typing import Any, TypeVar
+
+from treadle.flows.effects import IO, Await, Call, Either, Flow, Flush, Parallel, Sleep, Wait
+from treadle.flows.outbox import Outbox, on_loop, open_outboxes
+from treadle.flows.pool import THREADS_PER_GROUP, io_workers, workers
+from treadle.flows.promise import Promise
+from treadle.flows.scope import Scope, current_scope
+
+T = TypeVar("T")
+
+_thread_slots: ContextVar[asyncio.Semaphore | None] = ContextVar("treadle_thread_slots", default=None)
+
+
+async def run(flow: Flow[T]) -> T:
+    """Perform a flow to its end."""
+    resume: Callable[[Any], Any] = flow.send
+    value: Any = None
+    held_back: BaseException | None = None
+    while True:
+        try:
+            effect = resume(value)
+        except StopIteration as stop:
+            if held_back is not None:
+                raise held_back from None
+            result: T = stop.value
+            return result
+        try:
+            if type(effect) is IO:
+                # The flow must learn how its write ended, so a cancellation waits for the next effect.
+                outcome: Promise[Any] = Promise()
+                io_workers.submit(partial(outcome.settle_by, effect.fn, *effect.args))
+                held_back = await _despite_cancellation(outcome) or held_back
+                resume, value = flow.send, outcome.result()
+            elif held_back is not None:
+                resume, value, held_back = flow.throw, held_back, None
+            else:
+                resume, value = flow.send, await _PERFORM[type(effect)](effect)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            resume, value = flow.throw, error
+
+
+def start(flow: Flow[T], outcome: Promise[T]) -> "asyncio.Task[None]":
+    """Perform a flow in a task of its own, and settle the promise with how it ends."""
+    task = asyncio.create_task(_settle(flow, outcome))
+    task.add_done_callback(lambda _: outcome.settle(error=asyncio.CancelledError()))
+    return task
+
+
+async def _settle(flow: Flow[T], outcome: Promise[T]) -> None:
+    on_loop.set(True)
+    try:
+        outcome.settle(await run(flow))
+    except BaseException as error:
+        outcome.settle(error=error)
+
+
+async def stream(flow: Flow[Any], outbox: Outbox) -> AsyncGenerator[Any, None]:
+    """Perform a flow, yielding what it puts in the outbox. Closing the generator cancels the flow."""
+    context = copy_context()
+    context.run(open_outboxes.set, (*open_outboxes.get(), outbox))
+    outcome: Promise[Any] = Promise()
+    outcome.then(outbox.wake_reader)
+    task = context.run(start, flow, outcome)
+    try:
+        while outbox.items or not outcome.done:
+            if outbox.items:
+                yield outbox.items.popleft()
+            else:
+                await settled(outbox.arrival())
+        outcome.result()
+    finally:
+        task.cancel()
+        outbox.close()
+        await _despite_cancellation(outcome)
+
+
+async def settled(promise: Promise[Any]) -> None:
+    if promise.done:
+        return
+    loop = asyncio.get_running_loop()
+    future = loop.create_future()
+
+    def resolve() -> None:
+        if not future.done():
+            future.set_result(None)
+
+    def wake() -> None:
+        if asyncio._get_running_loop() is loop:
+            resolve()
+        else:
+            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+                loop.call_soon_threadsafe(resolve)
+
+    promise.then(wake)
+    await future
+
+
+async def _despite_cancellation(promise: Promise[Any]) -> BaseException | None:
+    cancellation = None
+    while not promise.done:
+        try:
+            await settled(promise)
+        except asyncio.CancelledError as error:
+            cancellation = error
+    return cancellation
+
+
+@coroutine
+def _await(fn: Callable[..., Awaitable[Any]], args: tuple[Any, ...] = ()) -> Generator[Any, Any, Any]:
+    """Await user code in a context of its own, and hold it at each `await` while a stream is full.
+
+    Stepping it by hand gives both for a small part of the cost of an asyncio task.
+    """
+    context = copy_context()
+    if not on_loop.get():
+        context.run(on_loop.set, True)
+    outboxes = open_outboxes.get()
+    steps = context.run(fn, *args).__await__()
+    resume: Callable[[Any], Any] = steps.send
+    value: Any = None
+    while True:
+        try:
+            pending = context.run(resume, value)
+        except StopIteration as stop:
+            result = stop.value
+            break
+        try:
+            resume, value = steps.send, (yield pending)
+            if outboxes:
+                yield from _room(outboxes).__await__()
+        except BaseException as error:
+            resume, value = steps.throw, error
+    if outboxes:
+        yield from _room(outboxes).__await__()
+    return result
+
+
+async def _room(outboxes: tuple[Outbox, ...]) -> None:
+    for outbox in outboxes:
+        if outbox.full:
+            await settled(outbox.emptied())
+
+
+async def _call(effect: Call) -> Any:
+    slots = _thread_slots.get()
+    if slots is None:
+        result = await _on_thread(effect)
+    else:
+        async with slots:
+            result = await _on_thread(effect)
+    return await _await(lambda: result) if type(result) is CoroutineType else result
+
+
+async def _on_thread(effect: Call) -> Any:
+    scope, context = Scope(), copy_context()
+    context.run(current_scope.set, scope)
+    context.run(on_loop.set, False)
+    context.run(_thread_slots.set, None)
+    outcome: Promise[Any] = Promise()
+    workers.submit(partial(outcome.settle_by, context.run, effect.fn, *effect.args))
+    try:
+        await settled(outcome)
+    except BaseException:
+        scope.cancel()
+        raise
+    return outcome.result()
+
+
+async def _parallel(effect: Parallel) -> list[Any] | None:
+    flows = effect.flows
+    results: list[Any] = [None] * len(flows)
+    errors: dict[int, BaseException] = {}
+    waiting = iter(range(len(flows)))
+    lanes: set[asyncio.Task[None]] = set()
+    finished: Promise[None] = Promise()
+    room, stopped = min(len(flows), effect.limit or len(flows)), False
+    context = copy_context()
+    context.run(_thread_slots.set, asyncio.Semaphore(effect.limit or THREADS_PER_GROUP))
+
+    def open_lanes(wanted: int) -> None:
+        nonlocal room
+        for _ in range(min(wanted, room)):
+            room -= 1
+            task = asyncio.create_task(lane(waiting), context=context.copy())
+            lanes.add(task)
+            task.add_done_callback(close_lane)
+
+    def close_lane(task: "asyncio.Task[None]") -> None:
+        lanes.discard(task)
+        if not lanes:
+            finished.settle()
+
+    async def lane(indexes: Iterator[int]) -> None:
+        # Lanes double only while flows are left, so flows that never suspend share a few tasks.
+        for position, index in enumerate(indexes):
+            if stopped:
+                return
+            if position == 0:
+                open_lanes(2)
+            try:
+                results[index] = await run(flows[index])
+            except BaseException as error:
+                errors[index] = error
+
+    if not flows:
+        return results
+    open_lanes(1)
+    try:
+        await _wait(finished, effect.timeout)
+    finally:
+        stopped = not finished.done
+        for task in lanes:
+            task.cancel()
+        cancellation = await _despite_cancellation(finished)
+    if cancellation is not None:
+        raise cancellation
+    if stopped:
+        return None
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+async def _wait(promise: Promise[Any], timeout: float | None) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await settled(promise)
+
+
+_PERFORM: dict[type, Callable[[Any], Awaitable[Any]]] = {
+    Call: _call,
+    Await: lambda effect: _await(effect.fn, effect.args),
+    Either: lambda effect: _await(effect.awaited),
+    Sleep: lambda effect: asyncio.sleep(effect.seconds),
+    Wait: lambda effect: _wait(effect.promise, effect.timeout),
+    Parallel: _parallel,
+    Flush: lambda effect: settled(open_outboxes.get()[-1].emptied()),
+}

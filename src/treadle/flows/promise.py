@@ -1,0 +1,49 @@
+"""A one-time result that threads and event loops can both wait for."""
+
+from collections.abc import Callable
+from threading import Lock
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Promise(Generic[T]):
+    __slots__ = ("_callbacks", "_error", "_lock", "_value", "done")
+
+    def __init__(self) -> None:
+        self.done = False
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self._callbacks: list[Callable[[], object]] = []
+        self._lock = Lock()
+
+    def settle(self, value: T | None = None, error: BaseException | None = None) -> None:
+        """Only the first settlement counts."""
+        with self._lock:
+            if self.done:
+                return
+            self._value, self._error, self.done = value, error, True
+        while self._callbacks:
+            self._callbacks.pop()()
+
+    def settle_by(self, fn: Callable[..., T], *args: Any) -> None:
+        try:
+            value = fn(*args)
+        except BaseException as error:
+            self.settle(error=error)
+        else:
+            self.settle(value)
+
+    def then(self, callback: Callable[[], object]) -> None:
+        """Call back, on the settling thread, or now if already settled."""
+        with self._lock:
+            if not self.done:
+                self._callbacks.append(callback)
+                return
+        callback()
+
+    def result(self) -> T:
+        if self._error is not None:
+            raise self._error
+        value: T = self._value
+        return value

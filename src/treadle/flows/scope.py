@@ -1,0 +1,60 @@
+"""Cancellation for threads, which cannot be killed: they stop at their next effect."""
+
+from contextvars import ContextVar
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import Any
+
+from treadle.flows.promise import Promise
+
+
+class Cancelled(BaseException):
+    """The flow's result is no longer wanted."""
+
+
+class Scope:
+    """Work that is cancelled together, and with the scope around it."""
+
+    __slots__ = ("_cancelled", "_parent", "_sleepers")
+
+    def __init__(self) -> None:
+        self._parent = current_scope.get()
+        self._cancelled = False
+        # One set for the whole tree: a cancellation wakes every sleeper, and each checks its own scope.
+        self._sleepers: set[SimpleQueue[None]] = self._parent._sleepers if self._parent else set()
+
+    @property
+    def cancelled(self) -> bool:
+        return self._cancelled or (self._parent is not None and self._parent.cancelled)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for sleeper in tuple(self._sleepers):
+            sleeper.put(None)
+
+
+current_scope: ContextVar[Scope | None] = ContextVar("treadle_scope", default=None)
+
+
+def check_cancelled() -> None:
+    """Blocking code that loops for long calls this to stop when its run does."""
+    scope = current_scope.get()
+    if scope is not None and scope.cancelled:
+        raise Cancelled
+
+
+def block_on(promise: Promise[Any], timeout: float | None = None) -> None:
+    """Block until the promise is settled or the time is up, or raise Cancelled."""
+    deadline = None if timeout is None else monotonic() + timeout
+    alarm: SimpleQueue[None] = SimpleQueue()
+    sleepers = (current_scope.get() or Scope())._sleepers
+    sleepers.add(alarm)
+    promise.then(lambda: alarm.put(None))
+    try:
+        while not promise.done:
+            check_cancelled()
+            alarm.get(timeout=None if deadline is None else max(0, deadline - monotonic()))
+    except Empty:
+        pass
+    finally:
+        sleepers.discard(alarm)

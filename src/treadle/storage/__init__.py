@@ -1,0 +1,1 @@
+"""Threads as append-only logs, and memory across threads."""
