@@ -1,1 +1,18 @@
-__all__: list[str] = []
+"""Chat models: one interface over OpenAI, Anthropic, compatible servers and local weights."""
+
+from treadle.models.base import ChatModel
+from treadle.models.events import StreamRestartEvent, TokenEvent, UsageEvent
+from treadle.models.prices import price_of
+from treadle.models.registry import init_chat_model
+from treadle.models.request import ModelRequest, ToolSpec
+
+__all__ = [
+    "ChatModel",
+    "ModelRequest",
+    "StreamRestartEvent",
+    "TokenEvent",
+    "ToolSpec",
+    "UsageEvent",
+    "init_chat_model",
+    "price_of",
+]

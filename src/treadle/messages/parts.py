@@ -1,0 +1,306 @@
+"""The values inside a message: parts of its content, tool calls and token counts."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+from treadle.errors import InvalidUpdateError
+from treadle.storage.codec import register_type
+
+INVALID_JSON = "INVALID_JSON"
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+def to_json(value: object, what: str) -> str:
+    try:
+        return _encode(value)
+    except (TypeError, ValueError) as error:
+        raise InvalidUpdateError(f"{what} must be JSON data: {error}.") from None
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+
+
+class _ReadsAsDict:
+    """Lets code written for dicts use `value["key"]`, `value.get("key")` and `dict(value)`."""
+
+    __slots__ = ()
+    _keys: ClassVar[tuple[str, ...]]
+
+    def keys(self) -> tuple[str, ...]:
+        return self._keys
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._keys:
+            raise KeyError(key)
+        return getattr(self, key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return getattr(self, key) if key in self._keys else default
+
+
+@dataclass(frozen=True, slots=True)
+class TextPart(_ReadsAsDict):
+    text: str
+    type: ClassVar[str] = "text"
+    _keys = ("type", "text")
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Media(_ReadsAsDict):
+    url: str
+
+    @property
+    def inline(self) -> tuple[str, str] | None:
+        """The media type and base64 text of a `data:` URL."""
+        if not self.url.startswith("data:"):
+            return None
+        header, _, data = self.url.partition(",")
+        return header[5:].partition(";")[0], data
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.url[:60] + '...' * (len(self.url) > 60)!r})"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class ImagePart(_Media):
+    """An image, as a web address or a `data:` URL."""
+
+    detail: str | None = None
+    type: ClassVar[str] = "image"
+    _keys = ("type", "url", "detail")
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str = "image/png") -> "ImagePart":
+        return cls(_data_url(data, media_type))
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str]) -> "ImagePart":
+        return cls(_file_url(path))
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class FilePart(_Media):
+    """A document such as a PDF, as a web address or a `data:` URL."""
+
+    filename: str | None = None
+    type: ClassVar[str] = "file"
+    _keys = ("type", "url", "filename")
+
+    @classmethod
+    def from_bytes(
+        cls, data: bytes, media_type: str = "application/pdf", filename: str | None = None
+    ) -> "FilePart":
+        return cls(_data_url(data, media_type), filename)
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str]) -> "FilePart":
+        return cls(_file_url(path), os.path.basename(path))
+
+
+Part: TypeAlias = TextPart | ImagePart | FilePart
+Content: TypeAlias = str | tuple[Part, ...]
+ContentLike: TypeAlias = str | Part | Iterable[str | Part | Mapping[str, Any]] | None
+
+
+def _data_url(data: bytes, media_type: str) -> str:
+    from base64 import b64encode
+
+    return f"data:{media_type};base64,{b64encode(data).decode()}"
+
+
+def _file_url(path: str | os.PathLike[str]) -> str:
+    from mimetypes import guess_type
+
+    with open(path, "rb") as file:
+        return _data_url(file.read(), guess_type(path)[0] or "application/octet-stream")
+
+
+def to_content(content: object) -> Content:
+    if content is None:
+        return ""
+    if isinstance(content, str):
+        return str.__str__(content)
+    if isinstance(content, list | tuple):
+        return tuple(map(_to_part, content))
+    if isinstance(content, Part):
+        return (content,)
+    raise InvalidUpdateError(
+        f"A message's content is text or a list of parts, not {type(content).__name__}. "
+        "Use str() or json.dumps() on it."
+    )
+
+
+def _to_part(part: object) -> Part:
+    """Read a part as Treadle, OpenAI, Anthropic or LangChain spells it."""
+    match part:
+        case TextPart() | ImagePart() | FilePart():
+            return part
+        case str(text) | {"type": "text" | "input_text" | "output_text", "text": str(text)}:
+            return TextPart(text)
+        case {"type": "image_url", "image_url": {**image}}:
+            return _to_part({**image, "type": "image"})
+        case {"type": "file", "file": {**file}}:
+            return _to_part({**file, "type": "file"})
+        case {"type": "image" | "image_url" | "input_image", **image} if url := _url_in(image, "image/png"):
+            return ImagePart(url, image.get("detail"))
+        case {"type": "file" | "document" | "input_file", **file} if url := _url_in(file, "application/pdf"):
+            return FilePart(url, file.get("filename"))
+    raise InvalidUpdateError(
+        f"{part!r:.120} is not a part of a message. Use text, TextPart, ImagePart, FilePart, "
+        "or a dict such as {'type': 'image', 'url': ...}."
+    )
+
+
+def _url_in(part: Mapping[Any, Any], default_type: str) -> str | None:
+    match part:
+        case {"source": {**source}}:
+            return _url_in(source, default_type)
+        case {"url": str(url)} | {"image_url": str(url)} | {"file_url": str(url)}:
+            return url
+        case {"base64": str(data)} | {"data": str(data)} | {"file_data": str(data)}:
+            media_type = part.get("mime_type") or part.get("media_type") or default_type
+            if part.get("type") == "text":
+                return _data_url(data.encode(), media_type)
+            return data if data.startswith("data:") else f"data:{media_type};base64,{data}"
+    return None
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class ToolCall(_ReadsAsDict):
+    """A model's request to run a tool. `arguments` is the JSON text that it wrote."""
+
+    name: str
+    arguments: str
+    id: str
+    type: ClassVar[str] = "tool_call"
+    _keys = ("name", "args", "id", "type")
+
+    def __init__(
+        self,
+        name: str,
+        args: Mapping[str, Any] | str | None = None,
+        id: str | None = None,
+        *,
+        arguments: str = "{}",
+    ) -> None:
+        if args is not None:
+            arguments = args if isinstance(args, str) else to_json(args, f"The arguments for {name!r}")
+        object.__setattr__(self, "name", name)
+        object.__setattr__(self, "arguments", arguments or "{}")
+        object.__setattr__(self, "id", str(id) if id else f"call_{new_id()}")
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """A fresh dict. Text that is no JSON object gives `{"INVALID_JSON": text}`, which fits no tool."""
+        try:
+            return self._parse()
+        except ValueError:
+            return {INVALID_JSON: self.arguments}
+
+    @property
+    def error(self) -> str | None:
+        """Why the arguments cannot be read, if they cannot."""
+        try:
+            self._parse()
+        except ValueError as error:
+            return f"The arguments are cut off or are not a JSON object: {error}"
+        return None
+
+    def _parse(self) -> dict[str, Any]:
+        try:
+            args = _decode(self.arguments)
+        except RecursionError:
+            raise ValueError("they are nested too deeply") from None
+        if not isinstance(args, dict):
+            raise ValueError(f"found {type(args).__name__}")
+        return args
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, ToolCall | dict):
+            return all(self[key] == other.get(key) for key in ("id", "name", "args"))
+        return NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+
+def to_tool_call(call: object) -> ToolCall:
+    match call:
+        case ToolCall():
+            return call
+        case {"function": {"name": str(name), **function}, **rest}:
+            return ToolCall(name, function.get("arguments"), rest.get("id"))
+        case {"name": str(name), **rest}:
+            return ToolCall(name, rest.get("arguments", rest.get("args")), rest.get("id"))
+    raise InvalidUpdateError(f"{call!r:.120} is not a tool call. Use {{'name': ..., 'args': {{...}}}}.")
+
+
+@dataclass(frozen=True, slots=True)
+class Usage(_ReadsAsDict):
+    """Token counts. Input includes both cache counts, and output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    _keys = (
+        "input_tokens",
+        "output_tokens",
+        "total_tokens",
+        "cache_read_tokens",
+        "cache_write_tokens",
+        "reasoning_tokens",
+    )
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage | None") -> "Usage":
+        if not other:  # None from a reply with no counts, or the 0 that `sum` starts with.
+            return self
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+    __radd__ = __add__
+
+
+def to_usage(counts: Mapping[str, Any]) -> Usage:
+    """Read counts as `dict(usage)` or `usage_metadata` gives them."""
+    inputs, outputs = counts.get("input_token_details", {}), counts.get("output_token_details", {})
+    return Usage(
+        counts.get("input_tokens", 0),
+        counts.get("output_tokens", 0),
+        counts.get("cache_read_tokens") or inputs.get("cache_read", 0),
+        counts.get("cache_write_tokens") or inputs.get("cache_creation", 0),
+        counts.get("reasoning_tokens") or outputs.get("reasoning", 0),
+    )
+
+
+register_type(TextPart, name="text")
+register_type(ImagePart, name="image", sparse=True)
+register_type(FilePart, name="file", sparse=True)
+register_type(ToolCall, name="call")
+register_type(Usage, name="usage", sparse=True)

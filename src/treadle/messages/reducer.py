@@ -1,0 +1,64 @@
+"""The reducer that keeps a conversation in a graph's state."""
+
+from operator import attrgetter
+from typing import Annotated, Any, TypedDict
+
+from treadle.errors import InvalidUpdateError
+from treadle.messages.convert import Messages, copy_as, is_many, to_message, to_messages
+from treadle.messages.parts import new_id
+from treadle.messages.types import AnyMessage, BaseMessage, RemoveMessage
+
+REMOVE_ALL_MESSAGES = "__remove_all__"
+
+_id_of = attrgetter("id")
+
+
+def add_messages(left: Messages | None, right: Messages | None) -> list[AnyMessage]:
+    """Append messages. One with a known id replaces the old one, and a `RemoveMessage` deletes it."""
+    new = _identified(right)
+    if type(left) is list and _only_appends(left, new):
+        return left + new
+    merged = {message.id: message for message in _identified(left)}
+    removed = set()
+    for message in new:
+        if not isinstance(message, RemoveMessage):
+            merged[message.id] = message
+            removed.discard(message.id)
+        elif message.id == REMOVE_ALL_MESSAGES:
+            merged.clear()
+        elif message.id in merged:
+            removed.add(message.id)
+        else:
+            raise InvalidUpdateError(f"RemoveMessage names the id {message.id!r}, which no message has.")
+    return [message for id, message in merged.items() if id not in removed]
+
+
+def _only_appends(left: list[Any], new: list[Any]) -> bool:
+    """The usual case, found in one pass at C speed, as the history may be long."""
+    ids = {None, *map(_id_of, new)}
+    if len(ids) <= len(new) or RemoveMessage in map(type, new):
+        return False
+    try:
+        return ids.isdisjoint(map(_id_of, left))
+    except AttributeError:  # The history holds shorthands.
+        return False
+
+
+def _identified(messages: Messages | None) -> list[Any]:
+    return [] if messages is None else [_with_id(message) for message in to_messages(messages)]
+
+
+def _with_id(message: BaseMessage) -> BaseMessage:
+    return message if message.id else copy_as(type(message), message, new_id())
+
+
+def _prepare(write: Messages | None) -> Any:
+    """The engine calls this once on each write, so that what is stored and streamed has the final ids."""
+    return _identified(write) if write is None or is_many(write) else _with_id(to_message(write))
+
+
+add_messages.prepare = _prepare  # type: ignore[attr-defined]
+
+
+class MessagesState(TypedDict):
+    messages: Annotated[list[AnyMessage], add_messages]

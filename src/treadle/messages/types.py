@@ -1,0 +1,261 @@
+"""The messages of a conversation. They are immutable all the way down, so storage can trust identity."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+from treadle.errors import InvalidUpdateError
+from treadle.messages.parts import (
+    Content,
+    ContentLike,
+    TextPart,
+    ToolCall,
+    Usage,
+    to_content,
+    to_json,
+    to_tool_call,
+    to_usage,
+)
+from treadle.storage.codec import register_type
+
+_set = object.__setattr__
+_EXTRAS = ("additional_kwargs", "response_metadata", "artifact")
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class BaseMessage:
+    content: Content = ""
+    id: str | None = None
+    name: str | None = None
+    extras: str | None = None
+    """JSON text behind `additional_kwargs`, `response_metadata` and `artifact`. No model sees it."""
+
+    type: ClassVar[str]
+    role: ClassVar[str]
+    streams_as_message: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        content: ContentLike = "",
+        *,
+        id: str | None = None,
+        name: str | None = None,
+        extras: str | None = None,
+        **more: Any,
+    ) -> None:
+        _set(self, "content", content if type(content) is str else to_content(content))
+        _set(self, "id", id if id is None else str(id))
+        _set(self, "name", name)
+        _set(self, "extras", self._with_extras(extras, more) if more else extras)
+
+    def _with_extras(self, extras: str | None, more: dict[str, Any]) -> str | None:
+        for key in more.keys() - _EXTRAS:
+            raise TypeError(f"{type(self).__name__} has no field {key!r}. Put it in additional_kwargs.")
+        merged = {**json.loads(extras or "{}"), **more}
+        kept = {key: value for key, value in merged.items() if value is not None and value != {}}
+        return to_json(kept, f"A message's {' and '.join(more)}") if kept else None
+
+    def _extra(self, key: str) -> Any:
+        return json.loads(self.extras).get(key) if self.extras else None
+
+    @property
+    def text(self) -> str:
+        """The content without its images and files."""
+        if isinstance(self.content, str):
+            return self.content
+        return "".join(part.text for part in self.content if isinstance(part, TextPart))
+
+    @property
+    def additional_kwargs(self) -> dict[str, Any]:
+        return self._extra("additional_kwargs") or {}
+
+    @property
+    def response_metadata(self) -> dict[str, Any]:
+        return self._extra("response_metadata") or {}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed. It keeps the id, so `add_messages` swaps it in."""
+        return replace(self, **changes)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        return self.replace(**(update or {}))
+
+    def model_dump(self) -> dict[str, Any]:
+        from treadle.messages.convert import message_to_dict
+
+        return message_to_dict(self)
+
+    def pretty_repr(self) -> str:
+        title = f" {self.type.title()} Message " + (f"({self.name}) " if self.name else "")
+        parts = (TextPart(self.content),) if isinstance(self.content, str) else self.content
+        lines = [part.text if isinstance(part, TextPart) else repr(part) for part in parts]
+        lines += [f"Tool call {c.id}: {c.name}({c.arguments})" for c in getattr(self, "tool_calls", ())]
+        return "\n".join([title.center(80, "="), *filter(None, lines)])
+
+    def pretty_print(self) -> None:
+        # Control characters in a model's text must not reach the terminal as commands.
+        print("".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in self.pretty_repr()))
+
+    def __repr__(self) -> str:
+        shown = [
+            f"{field.name}={getattr(self, field.name)!r}"
+            for field in fields(self)[1:]
+            if field.name != "provider_data" and getattr(self, field.name) != field.default
+        ]
+        return f"{type(self).__name__}({', '.join([repr(self.content), *shown])})"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> Any:
+        from treadle.messages.convert import pydantic_schema
+
+        return pydantic_schema(cls)
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class HumanMessage(BaseMessage):
+    type = "human"
+    role = "user"
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class SystemMessage(BaseMessage):
+    type = "system"
+    role = "system"
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class AIMessage(BaseMessage):
+    tool_calls: tuple[ToolCall, ...] = ()
+    usage: Usage | None = None
+    stop_reason: str | None = None
+    """`stop`, `tool_calls`, `length`, `refusal`, or else the provider's own word."""
+    model: str | None = None
+    """The `provider:name` that wrote it."""
+    reasoning: str = ""
+    """As much of the model's reasoning as its provider shows."""
+    provider_data: str | None = None
+    """JSON text that only its provider understands, such as signed reasoning, to be sent back."""
+
+    type = "ai"
+    role = "assistant"
+
+    def __init__(
+        self,
+        content: ContentLike = "",
+        *,
+        tool_calls: Iterable[ToolCall | Mapping[str, Any]] | None = (),
+        usage: Usage | Mapping[str, Any] | None = None,
+        stop_reason: str | None = None,
+        model: str | None = None,
+        reasoning: str = "",
+        provider_data: str | None = None,
+        usage_metadata: Mapping[str, Any] | None = None,
+        **common: Any,
+    ) -> None:
+        BaseMessage.__init__(self, content, **common)
+        usage = usage_metadata or usage
+        _set(self, "tool_calls", tuple(map(to_tool_call, tool_calls)) if tool_calls else ())
+        _set(self, "usage", usage if usage is None or isinstance(usage, Usage) else to_usage(usage))
+        _set(self, "stop_reason", stop_reason)
+        _set(self, "model", model)
+        _set(self, "reasoning", reasoning)
+        _set(self, "provider_data", provider_data)
+
+    @property
+    def usage_metadata(self) -> dict[str, Any] | None:
+        """`usage` in LangChain's shape."""
+        if (usage := self.usage) is None:
+            return None
+        return {
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "total_tokens": usage.total_tokens,
+            "input_token_details": {
+                "cache_read": usage.cache_read_tokens,
+                "cache_creation": usage.cache_write_tokens,
+            },
+            "output_token_details": {"reasoning": usage.reasoning_tokens},
+        }
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class AIMessageChunk(AIMessage):
+    """A piece of a streamed reply. The pieces add up to the reply; tool calls come whole, in the last."""
+
+    def __add__(self, other: "AIMessageChunk") -> "AIMessageChunk":
+        if not isinstance(other, AIMessageChunk):
+            return NotImplemented
+        return AIMessageChunk(
+            self.text + other.text,
+            id=self.id or other.id,
+            name=self.name or other.name,
+            extras=other.extras or self.extras,
+            tool_calls=self.tool_calls + other.tool_calls,
+            usage=self.usage + other.usage if self.usage else other.usage,
+            stop_reason=other.stop_reason or self.stop_reason,
+            model=other.model or self.model,
+            reasoning=self.reasoning + other.reasoning,
+            provider_data=other.provider_data or self.provider_data,
+        )
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class ToolMessage(BaseMessage):
+    tool_call_id: str = ""
+    status: Literal["success", "error"] = "success"
+
+    type = "tool"
+    role = "tool"
+
+    def __init__(
+        self,
+        content: ContentLike | object = "",
+        tool_call_id: str = "",
+        *,
+        status: Literal["success", "error"] = "success",
+        **common: Any,
+    ) -> None:
+        if not tool_call_id:
+            raise InvalidUpdateError("A tool message needs the tool_call_id of the call that it answers.")
+        if status not in ("success", "error"):
+            raise InvalidUpdateError(f"A tool message's status is 'success' or 'error', not {status!r}.")
+        BaseMessage.__init__(self, content if type(content) is str else _tool_output(content), **common)
+        _set(self, "tool_call_id", str(tool_call_id))
+        _set(self, "status", status)
+
+    @property
+    def artifact(self) -> Any:
+        return self._extra("artifact")
+
+
+def _tool_output(output: object) -> Content:
+    """Hand-written tool nodes pass numbers and dicts as they come."""
+    try:
+        return to_content(output)
+    except InvalidUpdateError:
+        return str(output)
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class RemoveMessage(BaseMessage):
+    """Tells `add_messages` to delete the message with this id."""
+
+    type = "remove"
+    role = "remove"
+    streams_as_message = False
+
+    def __init__(self, id: str, **common: Any) -> None:
+        if id is None:
+            raise InvalidUpdateError("RemoveMessage needs the id of the message to delete.")
+        BaseMessage.__init__(self, id=id, **common)
+
+
+AnyMessage: TypeAlias = HumanMessage | AIMessage | SystemMessage | ToolMessage
+
+for _cls in (HumanMessage, SystemMessage, AIMessage, ToolMessage, RemoveMessage):
+    register_type(_cls, name=_cls.type, sparse=True)
+register_type(AIMessageChunk, name="ai_chunk", sparse=True)

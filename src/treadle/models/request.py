@@ -1,0 +1,61 @@
+"""What a model is asked, in no provider's terms."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from treadle.errors import ConfigError
+from treadle.messages import AnyMessage
+from treadle.messages.repair import legal_name
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """All that a model knows of a tool. `parameters` is a JSON schema."""
+
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+
+    def __post_init__(self) -> None:
+        if self.name != legal_name(self.name):
+            raise ConfigError(
+                f"Models refuse the tool name {self.name!r}. Use 1 to 64 ASCII letters, digits, '_' or '-', "
+                f"such as {legal_name(self.name)!r}."
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class OutputFormat:
+    """The shape that a reply must have. `parse` turns its JSON text into a value, or raises ValueError."""
+
+    name: str
+    schema: Mapping[str, Any]
+    parse: Callable[[str], Any] = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    """One call to a model. It can also be read as the sequence of its messages."""
+
+    messages: tuple[AnyMessage, ...] = ()
+    tools: tuple[ToolSpec, ...] = ()
+    tool_choice: str | None = None
+    """`auto`, `none`, `required` or a tool's name."""
+    response_format: OutputFormat | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Provider parameters for this call, over the model's own."""
+    silent: bool = False
+    """Keeps the reply's tokens out of the run's streams."""
+
+    def replace(self, **changes: Any) -> "ModelRequest":
+        return replace(self, **changes)
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    def __iter__(self) -> Iterator[AnyMessage]:
+        return iter(self.messages)
+
+    def __getitem__(self, index: int) -> AnyMessage:
+        return self.messages[index]
