@@ -1,0 +1,274 @@
+"""Python values to tagged JSON trees and back, as the same types.
+
+Plain JSON data is its own tree. Anything else is `{"$": tag, "v": ...}`; a dict with a "$" key is too.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import MISSING, fields, is_dataclass
+from enum import Enum
+from functools import cached_property, lru_cache
+from itertools import compress, count
+from math import isfinite
+from operator import is_not
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from treadle.errors import StorageError
+from treadle.storage import classes
+from treadle.storage.standard_types import FORMS, FORMS_BY_TAG
+
+Tree: TypeAlias = Any
+C = TypeVar("C", bound=type)
+
+
+class FrozenTree(dict[str, Any]):
+    """The tree of a deeply immutable object, which the log stores once however often it appears."""
+
+    __slots__ = ()
+
+
+def register_type(
+    cls: C,
+    *,
+    name: str | None = None,
+    encode: Callable[[Any], Any] | None = None,
+    decode: Callable[[Any], Any] | None = None,
+    sparse: bool = False,
+) -> C:
+    """Let instances of a class be stored.
+
+    `encode` turns one into storable values and `decode` turns those back; dataclasses, pydantic models,
+    enums and named tuples need neither. A `name` outlives renaming the class. With `sparse`, a
+    dataclass's fields that hold their default are left out, so the defaults may never change.
+    """
+    if (encode is None) != (decode is None) or (encode is None and not classes.holds_data(cls)):
+        raise TypeError(f"To store {cls.__qualname__}, give register_type both encode= and decode=.")
+    classes.register(cls, classes.Registration(name or classes.name_of(cls), sparse, encode, decode))
+    _layout.cache_clear()
+    return cls
+
+
+def encode(value: Any, where: str = "the value") -> Tree:
+    return Encoder().encode(value, where)
+
+
+def decode(tree: Tree) -> Any:
+    return Decoder().decode(tree)
+
+
+def shared_prefix(one: Sequence[Any], other: Sequence[Any]) -> int:
+    """How many leading items are the very same objects."""
+    return next(compress(count(), map(is_not, one, other)), min(len(one), len(other)))
+
+
+class _Layout(NamedTuple):
+    defaults: dict[str, Any]
+    factories: dict[str, Callable[[], Any]]
+    omitted: dict[str, Any]
+    """Every field, with the value at which it is left out."""
+    frozen: bool
+
+
+@lru_cache(maxsize=1024)
+def _layout(cls: Any) -> _Layout:
+    sparse = cls in classes.registrations and classes.registrations[cls].sparse
+    return _Layout(
+        {field.name: field.default for field in fields(cls) if field.default is not MISSING},
+        {field.name: field.default_factory for field in fields(cls) if field.default_factory is not MISSING},
+        {field.name: field.default if sparse else MISSING for field in fields(cls)},
+        cls.__dataclass_params__.frozen,
+    )
+
+
+class _UnstorableError(Exception):
+    pass
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+class Encoder:
+    """`known` pairs lists of immutable items with their trees, so that a long history is encoded once."""
+
+    __slots__ = ("_known", "mutables")
+
+    def __init__(self, known: Iterable[tuple[list[Any], list[Tree]]] = ()) -> None:
+        self._known = known
+        self.mutables = 0
+        """How many mutable values were met."""
+
+    def encode(self, value: Any, where: str) -> Tree:
+        try:
+            return self._tree(value)
+        except RecursionError:
+            raise StorageError(
+                f"Cannot store {where}: it contains itself, or is nested too deeply."
+            ) from None
+        except _UnstorableError as error:
+            name = error.args[0].__qualname__
+            raise StorageError(
+                f"Cannot store {where}: it holds a {name}. Write plain data, a dataclass or a pydantic "
+                f"model, or call treadle.register_type({name}, encode=..., decode=...)."
+            ) from None
+
+    def _tree(self, value: Any) -> Tree:
+        cls = type(value)
+        if cls is str:
+            if value.isascii() or _is_unicode(value):
+                return value
+        elif cls is int:
+            if -(2**63) <= value < 2**63:
+                return value
+        elif value is None or cls is bool or (cls is float and isfinite(value)):
+            return value
+        elif cls is list:
+            self.mutables += 1
+            return self._items(value)
+        elif cls is dict and "$" not in value:
+            for key in value:
+                if type(key) is not str or not (key.isascii() or _is_unicode(key)):
+                    break
+            else:
+                self.mutables += 1
+                return {key: self._tree(item) for key, item in value.items()}
+        if cls not in classes.registrations:
+            if form := FORMS.get((cls.__module__.partition(".")[0], cls.__name__)):
+                self.mutables += not form.immutable
+                reduced = form.reduce(value)
+                return {"$": form.tag, "v": (self._items if type(reduced) is tuple else self._tree)(reduced)}
+            if not classes.holds_data(cls):
+                raise _UnstorableError(cls)
+        mutables = self.mutables
+        tree = {"$": "object", "class": classes.remember(cls), "v": self._fields(cls, value)}
+        return FrozenTree(tree) if self.mutables == mutables else tree
+
+    def _items(self, items: Sequence[Any]) -> list[Tree]:
+        if len(items) > 2:
+            for known, trees in self._known:
+                if known[0] is items[0]:
+                    shared = shared_prefix(known, items)
+                    return trees[:shared] + [self._tree(item) for item in items[shared:]]
+        return [self._tree(item) for item in items]
+
+    def _fields(self, cls: Any, value: Any) -> Tree:
+        registration = classes.registrations.get(cls)
+        if registration and registration.encode:
+            self.mutables += 1
+            return self._tree(registration.encode(value))
+        if isinstance(value, Enum):
+            return self._tree(value.value)
+        if is_dataclass(cls):
+            layout = _layout(cls)
+            self.mutables += not layout.frozen
+            tree = {
+                name: self._tree(item)
+                for name, omitted in layout.omitted.items()
+                if (item := getattr(value, name, omitted)) is not omitted
+            }
+            for name in getattr(value, "__dict__", ()):
+                if name not in layout.omitted and not isinstance(getattr(cls, name, None), cached_property):
+                    tree[name] = self._tree(getattr(value, name))
+            return tree
+        if isinstance(value, tuple):
+            return {name: self._tree(item) for name, item in zip(cls._fields, value, strict=True)}
+        self.mutables += not cls.model_config.get("frozen")
+        present = [name for name in cls.__pydantic_fields__ if name in value.__dict__]
+        tree = {"fields": {name: self._tree(value.__dict__[name]) for name in present}}
+        if unset := [name for name in present if name not in value.model_fields_set]:
+            tree["unset"] = unset
+        for part in ("extra", "private"):
+            if items := getattr(value, f"__pydantic_{part}__", None):
+                tree[part] = self._tree(items)
+        return tree
+
+
+class Decoder:
+    """`declared` are a graph's own classes. With `lenient`, an object of an unknown class is a plain dict."""
+
+    def __init__(self, declared: Iterable[type] = (), *, lenient: bool = False) -> None:
+        self._declared = declared
+        self._lenient = lenient
+        self._classes: dict[str, Any] = {}
+        self.mutables = 0
+
+    def decode(self, tree: Tree) -> Any:
+        kind = type(tree)
+        if kind is list:
+            self.mutables += 1
+            return [self.decode(item) for item in tree]
+        if kind is not dict and kind is not FrozenTree:
+            return tree
+        tag = tree.get("$")
+        if tag is None:
+            self.mutables += 1
+            return {key: self.decode(item) for key, item in tree.items()}
+        try:
+            if tag == "object":
+                return self._object(tree["class"], tree["v"])
+            form, reduced = FORMS_BY_TAG[tag], tree["v"]
+            self.mutables += not form.immutable
+            return form.build([*map(self.decode, reduced)] if type(reduced) is list else self.decode(reduced))
+        except StorageError:
+            raise
+        except Exception as error:
+            raise StorageError(
+                f"A stored {tree.get('class', tag)} cannot be rebuilt ({error!r}). "
+                "If its class has changed, make it accept what was stored."
+            ) from error
+
+    def _object(self, name: str, tree: Tree) -> Any:
+        cls = self._classes.get(name)
+        if cls is None:
+            cls = self._classes[name] = classes.resolve(name, self._declared)
+        if cls is None:
+            if not self._lenient:
+                raise StorageError(
+                    f"The thread holds a {name}, and this process has no such class. Name it in the state "
+                    f"schema, import its module, or call treadle.register_type(TheClass, name={name!r})."
+                )
+            self.mutables += 1
+            is_model = (
+                type(tree) is dict and "fields" in tree and {*tree} <= {"fields", "unset", "extra", "private"}
+            )
+            return self.decode(tree["fields"] if is_model else tree)
+        registration = classes.registrations.get(cls)
+        if registration and registration.decode:
+            self.mutables += 1
+            return registration.decode(self.decode(tree))
+        if issubclass(cls, Enum):
+            return cls(self.decode(tree))
+        if hasattr(cls, "__dataclass_fields__"):
+            return self._dataclass(cls, tree)
+        if issubclass(cls, tuple):
+            return cls(**{name: self.decode(item) for name, item in tree.items()})
+        return self._model(cls, tree)
+
+    def _dataclass(self, cls: type, tree: Tree) -> Any:
+        layout = _layout(cls)
+        self.mutables += not layout.frozen
+        value: Any = object.__new__(cls)
+        for name, default in layout.defaults.items():
+            if name not in tree:
+                object.__setattr__(value, name, default)
+        for name, factory in layout.factories.items():
+            if name not in tree:
+                object.__setattr__(value, name, factory())
+        for name, item in tree.items():
+            if name in layout.omitted or hasattr(value, "__dict__"):
+                object.__setattr__(value, name, item if type(item) is str else self.decode(item))
+        return value
+
+    def _model(self, cls: Any, tree: Tree) -> Any:
+        self.mutables += not cls.model_config.get("frozen")
+        stored = {name: self.decode(item) for name, item in tree["fields"].items()}
+        extra = self.decode(tree["extra"]) if "extra" in tree else {}
+        value = cls.model_construct({*stored, *extra} - {*tree.get("unset", ())}, **stored)
+        if extra:
+            object.__setattr__(value, "__pydantic_extra__", extra)
+        if "private" in tree:
+            object.__setattr__(value, "__pydantic_private__", self.decode(tree["private"]))
+        return value

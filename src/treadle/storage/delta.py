@@ -1,0 +1,157 @@
+"""A tree as its difference from a state that is already stored. No class or reducer is involved.
+
+    {"$": "patch", "v": {key: packed}, "drop": [key]}      the old dict, changed
+    {"$": "splice", "v": [[i, j], {"add": [packed]}]}      runs of the old list, and new items
+    {"$": "extend", "v": text}                             the old string, and more
+    {"$": "ref", "v": [seq, i]}                            item i of that record's "shared" list
+
+A splice with a "key" takes its runs from that key of the state instead.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from orjson import dumps
+
+from treadle.storage.codec import FrozenTree, Tree, shared_prefix
+
+_LONG_TEXT = 64
+_DICTS = (dict, FrozenTree)
+
+
+def _same(one: Tree, other: Tree) -> bool:
+    # `==` alone would take 1 for 1.0 and for True, and overlook a dict's order.
+    return one is other or (one == other and dumps(one) == dumps(other))
+
+
+class Packer:
+    """`share` stores a long text or an immutable object once, and returns a reference to it.
+
+    With `anywhere`, a dict at any depth is compared with the whole state, as writes and Send arguments
+    often repeat parts of it.
+    """
+
+    __slots__ = ("_share", "_stand_in", "_state")
+
+    def __init__(self, state: dict[str, Tree], share: Callable[[Tree], Tree], *, anywhere: bool) -> None:
+        self._state = state
+        self._share = share
+        self._stand_in = state if anywhere else {}
+
+    def pack(self, new: Tree, old: Tree = None) -> Tree:
+        kind = type(new)
+        if kind is str:
+            if len(new) < _LONG_TEXT:
+                return new
+            if type(old) is str and len(old) >= _LONG_TEXT and new.startswith(old):
+                return {"$": "extend", "v": new[len(old) :]}
+            return self._share(new)
+        if kind is list:
+            return self._list(new, old) if new else new
+        if kind is dict or kind is FrozenTree:
+            if type(old) in _DICTS:
+                return self._dict(new, old)
+            if kind is FrozenTree:
+                return self._share(new)
+            return {key: self.pack(item, self._stand_in.get(key)) for key, item in new.items()}
+        return new
+
+    def _dict(self, new: dict[str, Tree], old: dict[str, Tree]) -> Tree:
+        changed = {
+            key: self.pack(item, old.get(key))
+            for key, item in new.items()
+            if key not in old or not _same(item, old[key])
+        }
+        if len(changed) == len(new):
+            return changed
+        kept = [key for key in old if key in new]
+        if kept != list(new)[: len(kept)]:  # A patch cannot reorder.
+            return {key: changed[key] if key in changed else self.pack(new[key], old[key]) for key in new}
+        if len(kept) == len(old):
+            return {"$": "patch", "v": changed}
+        return {"$": "patch", "v": changed, "drop": [key for key in old if key not in new]}
+
+    def _list(self, new: list[Tree], old: Tree) -> Tree:
+        if type(old) is list and old:
+            return {"$": "splice", "v": self._runs(new, old)}
+        if len(new) > 3:
+            for key, other in self._state.items():
+                if type(other) is list and len(other) > 3 and (other[0] == new[0] or other[-1] == new[-1]):
+                    return {"$": "splice", "v": self._runs(new, other), "key": key}
+        return [self.pack(item) for item in new]
+
+    def _runs(self, new: list[Tree], old: list[Tree]) -> list[Any]:
+        start = shared_prefix(old, new)
+        if start == len(old) or _same(old[start:], new[start : len(old)]):
+            return [[0, len(old)], {"add": [self.pack(item) for item in new[len(old) :]]}]
+        runs: list[Any] = [[0, start]]
+        texts = [dumps(item) for item in old[start:]]
+        places = {text: index for index, text in reversed(list(enumerate(texts, start)))}
+        for item in new[start:]:
+            text, last = dumps(item), runs[-1]
+            if type(last) is list and last[1] < len(old) and texts[last[1] - start] == text:
+                last[1] += 1
+            elif text in places:
+                runs.append([places[text], places[text] + 1])
+            elif type(last) is dict:
+                last["add"].append(self.pack(item))
+            else:
+                runs.append({"add": [self.pack(item)]})
+        return runs
+
+
+class Unpacker:
+    """The inverse of a Packer with the same state and `anywhere`."""
+
+    __slots__ = ("_fetch", "_stand_in", "state")
+
+    def __init__(self, state: dict[str, Tree], fetch: Callable[[int, int], Tree], *, anywhere: bool) -> None:
+        self.state = state
+        self._fetch = fetch
+        self._stand_in = state if anywhere else {}
+
+    def unpack(self, packed: Tree, old: Tree = None) -> Tree:
+        kind = type(packed)
+        if kind is list:
+            return [self.unpack(item) for item in packed]
+        if kind is not dict:
+            return packed
+        tag = packed.get("$")
+        if tag == "ref":
+            return self._fetch(*packed["v"])
+        if tag == "extend":
+            return old + packed["v"]
+        if tag == "splice":
+            source = self.state[packed["key"]] if "key" in packed else old
+            items: list[Tree] = []
+            for run in packed["v"]:
+                items += source[run[0] : run[1]] if type(run) is list else self.unpack(run["add"])
+            return items
+        if tag == "patch":
+            patched = old | {key: self.unpack(item, old.get(key)) for key, item in packed["v"].items()}
+            for key in packed.get("drop", ()):
+                del patched[key]
+            return patched
+        parts = old if type(old) in _DICTS else self._stand_in
+        return {key: self.unpack(item, parts.get(key)) for key, item in packed.items()}
+
+    def advance(self, delta: dict[str, Tree], dropped: list[str], owned: set[str]) -> None:
+        """Move `state` on by a checkpoint's delta. Lists at `owned` keys are ours to extend in place."""
+        changed = {}
+        for key, packed in delta.items():
+            old: Any = self.state.get(key)
+            is_splice = type(packed) is dict and packed.get("$") == "splice"
+            if is_splice and key in owned and "key" not in packed:
+                first, *rest = packed["v"]
+                if first[0] == 0 and first[1] == len(old) and len(rest) == 1 and type(rest[0]) is dict:
+                    old += self.unpack(rest[0]["add"])
+                    continue
+            changed[key] = self.unpack(packed, old)
+            if is_splice:
+                owned.add(key)
+            else:
+                owned.discard(key)
+        if changed or dropped:
+            self.state = self.state | changed
+            for key in dropped:
+                del self.state[key]
