@@ -1,1 +1,32 @@
-__all__: list[str] = []
+"""Homes for threads: in memory, in a SQLite file, or in PostgreSQL."""
+
+from os import PathLike
+
+from treadle.storage.database import is_postgres
+from treadle.storage.saver import Lease, Record, Saver, ThreadInfo
+from treadle.storage.savers.memory import InMemorySaver
+from treadle.storage.savers.postgres import PostgresSaver
+from treadle.storage.savers.sqlite import SqliteSaver
+
+__all__ = [
+    "AsyncPostgresSaver",
+    "AsyncSqliteSaver",
+    "InMemorySaver",
+    "Lease",
+    "MemorySaver",
+    "PostgresSaver",
+    "Record",
+    "Saver",
+    "SqliteSaver",
+    "ThreadInfo",
+    "open_saver",
+]
+
+MemorySaver = InMemorySaver
+AsyncSqliteSaver = SqliteSaver
+AsyncPostgresSaver = PostgresSaver
+
+
+def open_saver(db: str | PathLike[str]) -> Saver:
+    """The saver for a postgresql:// URL or a SQLite path."""
+    return PostgresSaver(db) if is_postgres(db) else SqliteSaver(db)

@@ -1,0 +1,134 @@
+"""Threads that last as long as the process."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from operator import attrgetter
+from threading import RLock
+from time import time
+
+from treadle.errors import StorageError
+from treadle.storage.saver import Lease, Record, Saver, ThreadInfo, ThreadStatus
+from treadle.storage.savers.rules import check_listing, lease_lost, new_salt
+
+_seq = attrgetter("seq")
+
+
+@dataclass(slots=True)
+class _Thread:
+    thread_id: str
+    created_at: float
+    updated_at: float
+    salt: str
+    epoch: int = 0
+    held: bool = False
+    status: ThreadStatus = "idle"
+    graph: str | None = None
+    records: list[Record] = field(default_factory=list)
+    by_scope: dict[str, list[Record]] = field(default_factory=dict)
+
+    @property
+    def head(self) -> int:
+        return self.records[-1].seq if self.records else 0
+
+    def check_order(self, records: Sequence[Record], after: int) -> None:
+        for record in records:
+            if record.seq <= after:
+                raise StorageError(f"Record {record.seq} cannot follow {after} in thread {self.thread_id!r}.")
+            after = record.seq
+
+    def extend(self, records: Sequence[Record]) -> None:
+        self.check_order(records, self.head)
+        self.records += records
+        for record in records:
+            self.by_scope.setdefault(record.scope, []).append(record)
+
+    def info(self) -> ThreadInfo:
+        created, updated = (datetime.fromtimestamp(at, UTC) for at in (self.created_at, self.updated_at))
+        status = "busy" if self.held else self.status
+        return ThreadInfo(self.thread_id, status, self.graph, created, updated, self.salt)
+
+
+class InMemorySaver(Saver):
+    """Keeps threads in this process's memory, for tests and experiments."""
+
+    blocking = False
+
+    def __init__(self) -> None:
+        self._threads: dict[str, _Thread] = {}
+        # Reentrant, since the garbage collector may end an abandoned run in the middle of any call.
+        self._lock = RLock()
+
+    def __repr__(self) -> str:
+        return "InMemorySaver()"
+
+    def acquire(self, thread_id: str, graph: str | None = None) -> Lease | None:
+        now = time()
+        with self._lock:
+            thread = self._threads.get(thread_id)
+            if thread is None:
+                thread = self._threads[thread_id] = _Thread(thread_id, now, now, new_salt())
+            if thread.held:
+                return None
+            thread.held = True
+            thread.epoch += 1
+            if graph is not None:
+                thread.graph, thread.updated_at = graph, now
+            return Lease(thread_id, thread.epoch, thread.salt, thread.head)
+
+    def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
+        with self._lock:
+            self._held_by(lease).extend(records)
+
+    def release(self, lease: Lease, status: ThreadStatus | None, records: Sequence[Record] = ()) -> None:
+        with self._lock:
+            thread = self._held_by(lease)
+            thread.held = False
+            try:
+                thread.extend(records)
+            except StorageError:
+                thread.status = "error"
+                raise
+            if status or records:
+                thread.status, thread.updated_at = status or thread.status, time()
+            if not thread.records:
+                del self._threads[lease.thread_id]
+
+    def rewrite(self, lease: Lease, records: Sequence[Record]) -> None:
+        with self._lock:
+            thread = self._held_by(lease)
+            thread.check_order(records, 0)
+            thread.records, thread.by_scope = [], {}
+            thread.extend(records)
+
+    def read(
+        self, thread_id: str, *, scope: str | None = None, before: int | None = None, limit: int | None = None
+    ) -> list[Record]:
+        with self._lock:
+            thread = self._threads.get(thread_id)
+            if thread is None:
+                return []
+            records = thread.records if scope is None else thread.by_scope.get(scope, [])
+            end = len(records) if before is None else bisect_left(records, before, key=_seq)
+            return records[0 if limit is None else max(0, end - limit) : end][::-1]
+
+    def get_thread(self, thread_id: str) -> ThreadInfo | None:
+        with self._lock:
+            thread = self._threads.get(thread_id)
+            return thread.info() if thread else None
+
+    def list_threads(
+        self, *, status: ThreadStatus | None = None, limit: int | None = None, offset: int = 0
+    ) -> list[ThreadInfo]:
+        check_listing(status, limit, offset)
+        with self._lock:
+            newest = sorted(self._threads.values(), key=attrgetter("updated_at"))[::-1]
+            threads = [thread.info() for thread in newest]
+        return [thread for thread in threads if status in (None, thread.status)][offset:][:limit]
+
+    def _held_by(self, lease: Lease) -> _Thread:
+        thread = self._threads.get(lease.thread_id)
+        if not (thread and thread.held and thread.epoch == lease.epoch and thread.salt == lease.salt):
+            raise lease_lost(lease)
+        return thread

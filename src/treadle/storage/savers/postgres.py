@@ -1,0 +1,211 @@
+"""Threads in PostgreSQL, which any number of machines may share.
+
+Each operation is one autocommit statement, so a frozen client holds no lock. Each write begins by
+updating the thread's row: that checks the fence against the newest version of the row, and makes a
+takeover wait. The row also carries the head, because a takeover that waited cannot see the records that
+were added meanwhile. Every commit is synced, or a run could go on after a restart had lost its last step.
+"""
+
+import weakref
+from collections.abc import Sequence
+from datetime import UTC
+from typing import Any
+
+from treadle.errors import StorageError
+from treadle.storage.database import Schema
+from treadle.storage.postgres import Connection, PostgresDatabase, digest, fetch
+from treadle.storage.saver import Lease, Record, ThreadInfo, ThreadStatus
+from treadle.storage.savers.leases import LEASE_SECONDS, LeasingSaver
+from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
+
+_SCHEMA = Schema(
+    "threads",
+    1,
+    [
+        # The id is a digest of thread_id, which may be too long for an index.
+        """CREATE TABLE treadle_threads (
+            id bytea PRIMARY KEY, thread_id text NOT NULL, salt text NOT NULL, graph text,
+            status text NOT NULL, created_at timestamptz NOT NULL, updated_at timestamptz NOT NULL,
+            epoch bigint NOT NULL, holder text, expires_at timestamptz, head bigint NOT NULL
+        ) WITH (fillfactor = 70)""",
+        "CREATE INDEX treadle_threads_by_update ON treadle_threads (updated_at)",
+        """CREATE TABLE treadle_records (
+            thread bytea, seq bigint, scope text COLLATE "C" NOT NULL, body bytea NOT NULL,
+            PRIMARY KEY (thread, seq))""",
+        "CREATE INDEX treadle_records_by_scope ON treadle_records (thread, scope, seq)",
+    ],
+    langgraph_column=("checkpoints", "checkpoint_ns"),
+)
+
+_EXPIRY = "clock_timestamp() + make_interval(secs => %(seconds)s)"
+_FENCE = "id = %(id)s AND salt = %(salt)s AND epoch = %(epoch)s AND holder IS NOT NULL"
+_GIVEN = "unnest(%(seqs)b::bigint[], %(scopes)b::text[], %(bodies)b::bytea[]) AS given (seq, scope, body)"
+_ADD = f"INSERT INTO treadle_records SELECT id, given.* FROM fenced, {_GIVEN}"
+_STATUS = "CASE WHEN holder IS NULL THEN status WHEN expires_at > now() THEN 'busy' ELSE 'error' END"
+_INFO = f"SELECT thread_id, {_STATUS}, graph, created_at, updated_at, salt FROM treadle_threads"
+
+_TAKE = f"""
+    INSERT INTO treadle_threads AS t
+    SELECT %(id)s, %(thread_id)s, %(salt)s, %(graph)s::text, 'idle', now(), now(), 1, %(holder)s, {_EXPIRY}, 0
+    WHERE NOT EXISTS (  -- Runs that wait for a thread then write nothing.
+        SELECT FROM treadle_threads WHERE id = %(id)s AND holder != %(holder)s AND expires_at > now())
+    ON CONFLICT (id) DO UPDATE SET
+        epoch = t.epoch + 1, holder = excluded.holder, expires_at = {_EXPIRY},
+        graph = coalesce(excluded.graph, t.graph),
+        updated_at = CASE WHEN excluded.graph IS NULL THEN t.updated_at ELSE now() END,
+        status = CASE WHEN t.holder IS NULL THEN t.status ELSE 'error' END
+    WHERE t.holder IS NULL OR t.holder = excluded.holder OR t.expires_at <= now()
+    RETURNING epoch, salt, head"""
+_RENEW = f"""
+    UPDATE treadle_threads SET expires_at = {_EXPIRY} WHERE id IN (
+        SELECT id FROM treadle_threads WHERE id = ANY(%(ids)b) AND holder = %(holder)s
+        FOR UPDATE SKIP LOCKED)"""
+_APPEND = f"""
+    WITH fenced AS (
+        UPDATE treadle_threads SET head = greatest(head, %(head)s), expires_at = {_EXPIRY}
+        WHERE {_FENCE} RETURNING id
+    ), added AS ({_ADD})
+    SELECT FROM fenced"""
+_FREE = f"""
+    WITH fenced AS (
+        UPDATE treadle_threads SET
+            head = greatest(head, %(head)s), holder = NULL, expires_at = NULL,
+            status = coalesce(%(status)s, status),
+            updated_at = CASE WHEN %(changed)s THEN now() ELSE updated_at END
+        WHERE {_FENCE} AND greatest(head, %(head)s) > 0 RETURNING id
+    ), dropped AS (
+        DELETE FROM treadle_threads WHERE {_FENCE} AND greatest(head, %(head)s) = 0 RETURNING id
+    ), added AS ({_ADD})
+    SELECT FROM fenced UNION ALL SELECT FROM dropped"""
+_REWRITE = f"""
+    WITH fenced AS (
+        UPDATE treadle_threads SET head = %(head)s, expires_at = {_EXPIRY} WHERE {_FENCE} RETURNING id
+    ), removed AS (
+        DELETE FROM treadle_records r USING fenced
+        WHERE thread = id AND NOT EXISTS (SELECT FROM unnest(%(seqs)b::bigint[]) kept WHERE kept = r.seq)
+    ), added AS (
+        {_ADD} ON CONFLICT (thread, seq) DO UPDATE SET scope = excluded.scope, body = excluded.body)
+    SELECT FROM fenced"""
+_COUNT_STORED = f"SELECT count(*) FROM treadle_records NATURAL JOIN {_GIVEN} WHERE thread = %(id)s"
+_READ = "SELECT seq, scope, body FROM treadle_records WHERE thread = %(id)s AND "
+_READ_ALL = _READ + "seq < %(before)s ORDER BY seq DESC LIMIT %(limit)s"
+# Written as a range, so that only the index by scope gives this order and the planner cannot choose a scan.
+_READ_SCOPE = f"""{_READ} scope >= %(scope)s AND (scope, seq) < (%(scope)s, %(before)s)
+    ORDER BY scope DESC, seq DESC LIMIT %(limit)s"""
+
+
+class PostgresSaver(LeasingSaver):
+    """Keeps threads in the PostgreSQL database at `url`, over at most `pool_size` + 1 connections."""
+
+    def __init__(self, url: Any, *, pool_size: int = 10, lease_seconds: float = LEASE_SECONDS) -> None:
+        super().__init__(lease_seconds)
+        self._db = PostgresDatabase(url, _SCHEMA, pool_size)
+        # Heartbeats have a connection of their own, so that a busy pool cannot starve them.
+        self._heartbeat_db = PostgresDatabase(url, pool_size=1)
+        weakref.finalize(self, self._db.disconnect)
+        weakref.finalize(self, self._heartbeat_db.disconnect)
+
+    def __repr__(self) -> str:
+        return f"PostgresSaver({self._db.name!r})"
+
+    def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
+        self._write(_APPEND, lease, self._values(lease, records))
+
+    def rewrite(self, lease: Lease, records: Sequence[Record]) -> None:
+        if not self._db.execute(_REWRITE, self._values(lease, records)):
+            raise lease_lost(lease)
+
+    def read(
+        self, thread_id: str, *, scope: str | None = None, before: int | None = None, limit: int | None = None
+    ) -> list[Record]:
+        end = MAX_SEQ + 1 if before is None else min(before, MAX_SEQ + 1)
+        values = {"id": digest(thread_id), "scope": scope, "before": end, "limit": limit}
+        return list(map(Record._make, self._db.execute(_READ_ALL if scope is None else _READ_SCOPE, values)))
+
+    def get_thread(self, thread_id: str) -> ThreadInfo | None:
+        rows = self._db.execute(f"{_INFO} WHERE id = %s", [digest(thread_id)])
+        return _info(rows[0]) if rows else None
+
+    def list_threads(
+        self, *, status: ThreadStatus | None = None, limit: int | None = None, offset: int = 0
+    ) -> list[ThreadInfo]:
+        check_listing(status, limit, offset)
+        query = f"""{_INFO} WHERE %(status)s::text IS NULL OR {_STATUS} = %(status)s
+            ORDER BY updated_at DESC, id LIMIT %(limit)s OFFSET %(offset)s"""
+        return list(map(_info, self._db.execute(query, {"status": status, "limit": limit, "offset": offset})))
+
+    def close(self) -> None:
+        super().close()
+        self._db.close()
+        self._heartbeat_db.close()
+
+    def _take(self, thread_id: str, graph: str | None) -> Lease | None:
+        values = {
+            "id": digest(thread_id),
+            "thread_id": thread_id,
+            "salt": new_salt(),
+            "graph": graph,
+            "holder": self._holder,
+            "seconds": self._lease_seconds,
+        }
+        rows = self._db.execute(_TAKE, values)
+        return Lease(thread_id, *rows[0]) if rows else None
+
+    def _free(self, lease: Lease, status: ThreadStatus | None, records: Sequence[Record]) -> None:
+        ending = {"status": status, "changed": bool(status or records)}
+        self._write(_FREE, lease, self._values(lease, records) | ending)
+
+    def _abandon(self, lease: Lease) -> None:
+        lapse = f"UPDATE treadle_threads SET expires_at = now() WHERE {_FENCE}"
+        self._db.execute(lapse, self._values(lease, ()), patience=0)
+
+    def _renew(self, thread_ids: list[str]) -> None:
+        values = {
+            "ids": list(map(digest, thread_ids)),
+            "holder": self._holder,
+            "seconds": self._lease_seconds,
+        }
+        self._heartbeat_db.execute(_RENEW, values)
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._holder = new_salt()
+
+    def _values(self, lease: Lease, records: Sequence[Record]) -> dict[str, Any]:
+        return {
+            "id": digest(lease.thread_id),
+            "salt": lease.salt,
+            "epoch": lease.epoch,
+            "seconds": self._lease_seconds,
+            "head": records[-1].seq if records else 0,
+            "seqs": [record.seq for record in records],
+            "scopes": [record.scope for record in records],
+            "bodies": [record.body for record in records],
+        }
+
+    def _write(self, sql: str, lease: Lease, values: dict[str, Any]) -> None:
+        """Run a fenced statement that adds records, once, even if the reply to its commit is lost."""
+        from psycopg.errors import UniqueViolation
+
+        attempts = 0
+
+        def attempt(connection: Connection) -> None:
+            nonlocal attempts
+            attempts += 1
+            refusal: Exception
+            try:
+                if fetch(connection, sql, values):
+                    return
+                refusal = lease_lost(lease)
+            except UniqueViolation:
+                refusal = StorageError(f"Thread {lease.thread_id!r} already has a record with that seq.")
+            # The refusal may be due to an earlier attempt of this very call, which did commit.
+            if attempts == 1 or fetch(connection, _COUNT_STORED, values) != [(len(values["seqs"]),)]:
+                raise refusal
+
+        self._db.run(attempt)
+
+
+def _info(row: Sequence[Any]) -> ThreadInfo:
+    thread_id, status, graph, created_at, updated_at, salt = row
+    return ThreadInfo(thread_id, status, graph, created_at.astimezone(UTC), updated_at.astimezone(UTC), salt)

@@ -1,0 +1,210 @@
+"""Threads in a SQLite file, which any number of processes on one machine may share."""
+
+import weakref
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cache, partial
+from itertools import chain
+from time import time
+from typing import TYPE_CHECKING, Any
+
+from treadle.storage.database import Schema
+from treadle.storage.saver import Lease, Record, ThreadInfo, ThreadStatus
+from treadle.storage.savers.leases import LEASE_SECONDS, LeasingSaver
+from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+    from treadle.storage.savers.presence import Presence
+    from treadle.storage.sqlite import Location
+
+_SCHEMA = Schema(
+    "threads",
+    1,
+    [
+        """CREATE TABLE treadle_threads (
+            id INTEGER PRIMARY KEY, thread_id TEXT NOT NULL UNIQUE, salt TEXT NOT NULL, graph TEXT,
+            status TEXT NOT NULL, created_at REAL NOT NULL, updated_at REAL NOT NULL,
+            epoch INTEGER NOT NULL, holder TEXT, expires_at REAL)""",
+        # A record's id is its thread's id << 32 | its seq, so the table is its own index by thread.
+        "CREATE TABLE treadle_records (id INTEGER PRIMARY KEY, scope TEXT NOT NULL, body BLOB NOT NULL)",
+        "CREATE INDEX treadle_records_by_scope ON treadle_records (scope)",
+    ],
+    langgraph_column=("checkpoints", "checkpoint_ns"),
+)
+
+# Read once a statement has its lock, however long that took.
+_NOW = "((julianday('now') - 2440587.5) * 86400)"
+_FENCE = "thread_id = ?1 AND salt = ?2 AND epoch = ?3 AND holder IS NOT NULL"
+_OF_THREAD = f"r.id BETWEEN treadle_threads.id << 32 AND treadle_threads.id << 32 | {MAX_SEQ}"
+_LIVE = f"CASE WHEN expires_at > {_NOW} THEN is_held(holder, thread_id) ELSE 0 END"
+_STATUS = f"CASE WHEN holder IS NULL THEN status WHEN {_LIVE} THEN 'busy' ELSE 'error' END"
+_INFO = f"SELECT thread_id, {_STATUS}, graph, created_at, updated_at, salt FROM treadle_threads"
+
+_RIVAL = f"SELECT 1 FROM treadle_threads WHERE thread_id = ? AND holder != ? AND {_LIVE}"
+_TAKE = f"""
+    INSERT INTO treadle_threads
+    VALUES (NULL, :thread_id, :salt, :graph, 'idle', :time, :time, 1, :holder, {_NOW} + :seconds)
+    ON CONFLICT (thread_id) DO UPDATE SET
+        epoch = epoch + 1, holder = :holder, expires_at = excluded.expires_at,
+        graph = coalesce(:graph, graph), updated_at = iif(:graph IS NULL, updated_at, :time),
+        status = iif(holder IS NULL, status, 'error')
+    WHERE holder IS NULL OR holder = :holder OR NOT {_LIVE}
+    RETURNING epoch, salt,
+        (SELECT coalesce(max(r.id) & {MAX_SEQ}, 0) FROM treadle_records r WHERE {_OF_THREAD})"""
+_RENEW = f"""
+    UPDATE treadle_threads SET expires_at = {_NOW} + ?
+    WHERE thread_id IN (SELECT value FROM json_each(?)) AND holder = ?"""
+_TOUCH = f"UPDATE treadle_threads SET expires_at = max(expires_at + 0.001, {_NOW} + ?4) WHERE {_FENCE}"
+_FREE = f"""
+    UPDATE treadle_threads
+    SET holder = NULL, expires_at = NULL, status = coalesce(?4, status), updated_at = coalesce(?5, updated_at)
+    WHERE {_FENCE}"""
+_DROP_IF_EMPTY = f"""
+    DELETE FROM treadle_threads
+    WHERE thread_id = ? AND NOT EXISTS (SELECT 1 FROM treadle_records r WHERE {_OF_THREAD})"""
+_FIRST_ID = "(SELECT id << 32 FROM treadle_threads WHERE thread_id = ?1)"
+_CLEAR = f"DELETE FROM treadle_records WHERE id BETWEEN {_FIRST_ID} AND {_FIRST_ID} + {MAX_SEQ}"
+_READ = f"""
+    SELECT id & {MAX_SEQ}, scope, CAST(body AS BLOB) FROM treadle_records
+    WHERE id > {_FIRST_ID} AND id < {_FIRST_ID} + ?2 {{}} ORDER BY id DESC LIMIT ?3"""
+_READ_ALL, _READ_SCOPE = _READ.format(""), _READ.format("AND scope = ?4")
+_ROWS_PER_INSERT = 32
+
+
+class SqliteSaver(LeasingSaver):
+    """Keeps threads in the SQLite file at `path`, which is created if need be, or in ":memory:"."""
+
+    def __init__(self, path: "Location", *, lease_seconds: float = LEASE_SECONDS) -> None:
+        from treadle.storage.savers.presence import Presence
+        from treadle.storage.sqlite import SqliteDatabase, locate
+
+        file = locate(path)
+        self._presence = Presence(file)
+        super().__init__(lease_seconds)
+        is_held = partial(_is_held, self._presence, self._held)
+        self._db = SqliteDatabase(file or ":memory:", _SCHEMA, {"is_held": is_held})
+        weakref.finalize(self, self._presence.withdraw)
+        weakref.finalize(self, self._db.disconnect)
+
+    def __repr__(self) -> str:
+        return f"SqliteSaver({self._db.name!r})"
+
+    def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
+        if not sync and 0 < len(records) <= _ROWS_PER_INSERT:
+            self._db.run(partial(_insert, lease, records))
+            return
+
+        def add(connection: "Connection") -> None:
+            self._touch(connection, lease)
+            _insert(lease, records, connection)
+
+        self._db.transact(add, sync=sync)
+
+    def rewrite(self, lease: Lease, records: Sequence[Record]) -> None:
+        def replace(connection: "Connection") -> None:
+            self._touch(connection, lease)
+            connection.execute(_CLEAR, (lease.thread_id,))
+            _insert(lease, records, connection)
+
+        self._db.transact(replace, sync=True)
+
+    def read(
+        self, thread_id: str, *, scope: str | None = None, before: int | None = None, limit: int | None = None
+    ) -> list[Record]:
+        end = MAX_SEQ + 1 if before is None else min(before, MAX_SEQ + 1)
+        bounds = (thread_id, end, -1 if limit is None else limit)
+        query = (_READ_ALL, bounds) if scope is None else (_READ_SCOPE, (*bounds, scope))
+        return list(map(Record._make, self._db.execute(*query)))
+
+    def get_thread(self, thread_id: str) -> ThreadInfo | None:
+        rows = self._db.execute(f"{_INFO} WHERE thread_id = ?", (thread_id,))
+        return _info(rows[0]) if rows else None
+
+    def list_threads(
+        self, *, status: ThreadStatus | None = None, limit: int | None = None, offset: int = 0
+    ) -> list[ThreadInfo]:
+        check_listing(status, limit, offset)
+        query = f"{_INFO} WHERE ?1 IS NULL OR {_STATUS} = ?1 ORDER BY updated_at DESC, id LIMIT ?2 OFFSET ?3"
+        return list(map(_info, self._db.execute(query, (status, -1 if limit is None else limit, offset))))
+
+    def close(self) -> None:
+        super().close()
+        self._db.close()
+        self._presence.withdraw()
+
+    def _take(self, thread_id: str, graph: str | None) -> Lease | None:
+        # Look first, so that runs which wait for a thread do not compete for the write lock.
+        if self._db.execute(_RIVAL, (thread_id, self._presence.holder)):
+            return None
+        values = {
+            "thread_id": thread_id,
+            "salt": new_salt(),
+            "graph": graph,
+            "time": time(),
+            "holder": self._presence.announce(),
+            "seconds": self._lease_seconds,
+        }
+        rows = self._db.execute(_TAKE, values)
+        return Lease(thread_id, *rows[0]) if rows else None
+
+    def _free(self, lease: Lease, status: ThreadStatus | None, records: Sequence[Record]) -> None:
+        def free(connection: "Connection") -> None:
+            _insert(lease, records, connection)
+            updated_at = time() if status or records else None
+            if not connection.execute(_FREE, (*_fence(lease), status, updated_at)).rowcount:
+                raise lease_lost(lease)
+            if not records:
+                connection.execute(_DROP_IF_EMPTY, (lease.thread_id,))
+
+        self._db.transact(free, sync=True)
+
+    def _abandon(self, lease: Lease) -> None:
+        lapse = f"UPDATE treadle_threads SET expires_at = 0 WHERE {_FENCE}"
+        self._db.run(lambda connection: connection.execute(lapse, _fence(lease)), patience=0)
+
+    def _renew(self, thread_ids: list[str]) -> None:
+        import json
+
+        values = (self._lease_seconds, json.dumps(thread_ids), self._presence.holder)
+        self._db.execute(_RENEW, values)
+
+    def _touch(self, connection: "Connection", lease: Lease) -> None:
+        """Check the fence by changing the thread's row, as a commit that changes nothing is not synced."""
+        if not connection.execute(_TOUCH, (*_fence(lease), self._lease_seconds)).rowcount:
+            raise lease_lost(lease)
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._presence.disown()
+
+
+def _is_held(presence: "Presence", held: dict[str, Lease | None], holder: str, thread_id: str) -> bool:
+    return thread_id in held if holder == presence.holder else presence.is_alive(holder)
+
+
+def _fence(lease: Lease) -> tuple[str, str, int]:
+    return lease.thread_id, lease.salt, lease.epoch
+
+
+def _insert(lease: Lease, records: Sequence[Record], connection: "Connection") -> None:
+    for start in range(0, len(records), _ROWS_PER_INSERT):
+        batch = records[start : start + _ROWS_PER_INSERT]
+        if not connection.execute(_insert_sql(len(batch)), [*_fence(lease), *chain(*batch)]).rowcount:
+            raise lease_lost(lease)
+
+
+@cache
+def _insert_sql(rows: int) -> str:
+    """One statement that checks the fence and adds the rows."""
+    values = ", ".join(f"(?{n}, ?{n + 1}, ?{n + 2})" for n in range(4, 4 + 3 * rows, 3))
+    return f"""
+        INSERT INTO treadle_records SELECT id << 32 | column1, column2, column3
+        FROM (VALUES {values}) CROSS JOIN treadle_threads WHERE {_FENCE}"""
+
+
+def _info(row: Sequence[Any]) -> ThreadInfo:
+    thread_id, status, graph, created_at, updated_at, salt = row
+    created, updated = datetime.fromtimestamp(created_at, UTC), datetime.fromtimestamp(updated_at, UTC)
+    return ThreadInfo(thread_id, status, graph, created, updated, salt)
