@@ -1,0 +1,66 @@
+"""A reply as ordered pieces, so that it can go back to its provider just as it came."""
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from treadle.messages import AIMessage, ToolCall, Usage
+
+Json: TypeAlias = dict[str, Any]
+Emit: TypeAlias = Callable[[str, bool], None]
+"""Takes a piece of streamed text, and whether it is reasoning."""
+Piece: TypeAlias = tuple[str | ToolCall | None, Json]
+"""Text, a call, or None for an item that only the provider understands; and the provider's own fields."""
+
+_TRUSTS_CALLS = ("stop", "tool_calls", "length", "pause_turn")
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.pieces: list[Piece] = []
+        self.reasoning: list[str] = []
+
+    def message(self, stop_reason: str, usage: Usage | None) -> AIMessage:
+        values = [value for value, _ in self.pieces]
+        calls = [value for value in values if isinstance(value, ToolCall)]
+        if stop_reason not in _TRUSTS_CALLS:
+            calls = list(map(_cut_off, calls))
+        elif stop_reason == "length" and calls and values[-1] is calls[-1]:
+            calls[-1] = _cut_off(calls[-1])
+        # Text and calls are stored once, in the message. The layout only says where they go.
+        layout = [
+            [len(value) if isinstance(value, str) else value and "call", native]
+            for value, native in self.pieces
+        ]
+        return AIMessage(
+            "".join(value for value in values if isinstance(value, str)),
+            tool_calls=calls,
+            usage=usage,
+            stop_reason="tool_calls" if calls and stop_reason == "stop" else stop_reason,
+            reasoning="\n\n".join(filter(None, self.reasoning)),
+            provider_data=json.dumps(layout) if any(native for _, native in self.pieces) else None,
+        )
+
+
+def _cut_off(call: ToolCall) -> ToolCall:
+    """Servers may close unfinished arguments, so that they look whole. Open them again: they must not run."""
+    return call if call.error else ToolCall(call.name, call.arguments.rstrip()[:-1], call.id)
+
+
+def pieces_of(message: AIMessage, own: bool) -> list[Piece]:
+    """A message's pieces, with its provider's data if it is going back there (`own`) and is unedited."""
+    text, calls = message.text, message.tool_calls
+    if own and message.provider_data:
+        layout = json.loads(message.provider_data)
+        slots = [slot for slot, _ in layout]
+        if slots.count("call") == len(calls) and sum(s for s in slots if type(s) is int) == len(text):
+            pieces: list[Piece] = []
+            next_call = iter(calls).__next__
+            for slot, native in layout:
+                if type(slot) is int:
+                    pieces.append((text[:slot], native))
+                    text = text[slot:]
+                else:
+                    pieces.append((slot and next_call(), native))
+            return pieces
+    return [(value, {}) for value in ((text, *calls) if text else calls)]
