@@ -93,6 +93,10 @@ class SqliteDatabase:
             if connection:
                 connection.close()
 
+    def disconnect_after(self, owner: object) -> None:
+        """Disconnect once `owner` is collected, and from a file also when the process exits."""
+        weakref.finalize(owner, self.disconnect).atexit = self.path is not None
+
     def close(self) -> None:
         self._closed = True
         self.disconnect()

@@ -17,6 +17,8 @@ _BEATS_PER_LEASE = 5
 class LeasingSaver(Saver):
     """A saver whose leases lapse unless they are renewed, because other processes share its database."""
 
+    _beating: bool
+
     def __init__(self, lease_seconds: float) -> None:
         if not lease_seconds > 0:
             raise ConfigError(f"lease_seconds must be above zero, not {lease_seconds}.")

@@ -40,11 +40,12 @@ class Presence:
 
     def withdraw(self) -> None:
         with self._lock:
-            if self._connection:
+            if self._connection and self._prefix:
                 self._connection.close()
                 self._connection = None
                 with suppress(OSError):
-                    os.unlink(f"{self._prefix}{self.holder}")
+                    os.unlink(self._prefix + self.holder)
+                    self._clear_away_dead(self._prefix)
 
     def disown(self) -> None:
         """In a forked child: forget the parent's file, and leave it in place."""

@@ -86,7 +86,7 @@ class SqliteSaver(LeasingSaver):
         is_held = partial(_is_held, self._presence, self._held)
         self._db = SqliteDatabase(file or ":memory:", _SCHEMA, {"is_held": is_held})
         weakref.finalize(self, self._presence.withdraw)
-        weakref.finalize(self, self._db.disconnect)
+        self._db.disconnect_after(self)
 
     def __repr__(self) -> str:
         return f"SqliteSaver({self._db.name!r})"
