@@ -178,7 +178,7 @@ def _parse(url: Any) -> dict[str, Any]:
     if scheme := POSTGRES_SCHEME.match(url):
         url = "postgresql://" + url[scheme.end() :]
     # After a bare / or @, the rest of a password would be taken for a host or a database, and be shown.
-    if url and not re.match(r"postgresql://[^/@]*[/@][^?]*@", url):
+    if url and not re.match(r"postgresql://[^/@]*(/[^?]*|@[^/]*|@[^?]*)@", url):
         try:
             return conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):
