@@ -147,7 +147,8 @@ def test_a_full_disk_is_explained_and_leaves_the_thread_free(postgres_url, sql):
         sql.execute("""
             CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS
                 'BEGIN RAISE disk_full USING MESSAGE = ''No space left on device''; END';
-            CREATE TRIGGER no_room BEFORE INSERT ON treadle_records FOR EACH ROW EXECUTE FUNCTION no_room()""")
+            CREATE TRIGGER no_room BEFORE INSERT ON treadle_records
+            FOR EACH ROW EXECUTE FUNCTION no_room()""")
         with pytest.raises(StorageError, match="No space left"):
             saver.release(saver.acquire("t"), "idle", [Record(1, "", b"")])
         assert other.acquire("t").head == 0
@@ -212,7 +213,9 @@ def test_lookups_do_not_grow_with_the_thread(postgres_url, sql):
             assert pages_read(connection, statements._READ_ALL, before=before) < 8
 
     with PostgresSaver(postgres_url) as saver:
-        records = [Record(seq, "rare" if seq == 1 else "common", b"x" * 200) for seq in range(1, 5000)]
+        saver.release(saver.acquire("t"), "idle", [Record(1, "rare", b"")])
+        sql.execute("VACUUM ANALYZE treadle_records")
+        records = [Record(seq, "common", b"x" * 200) for seq in range(2, 5000)]
         saver.release(saver.acquire("t"), "idle", records)
         saver._db.run(check)
         sql.execute("ANALYZE treadle_records")

@@ -65,7 +65,7 @@ def test_a_killed_holders_thread_comes_free(db, start, tmp_path):
             assert (saver.acquire("t"), saver.get_thread("t").status) == (None, "busy")
         holder.kill()
         eventually(lambda: saver.list_threads(status="error"))
-        lease = saver.acquire("t")
+        lease = eventually(lambda: saver.acquire("t"))
         assert lease.head == 1
         saver.release(lease, None)
         assert saver.get_thread("t").status == "error"

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from threading import Lock
 from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -42,7 +43,9 @@ _PASSING_STATES = ("08", "57P", "40")
 
 
 class PostgresDatabase:
-    def __init__(self, url: Any, schema: Schema | None = None, pool_size: int = 10) -> None:
+    """`session` is SQL to run on each new connection."""
+
+    def __init__(self, url: Any, schema: Schema | None, pool_size: int, session: str = "") -> None:
         import_extra("psycopg", "postgres")
         import_extra("psycopg_pool", "postgres")
         if pool_size < 1:
@@ -51,6 +54,7 @@ class PostgresDatabase:
         host, port, database = (self._settings.get(name, "") for name in ("host", "port", "dbname"))
         self.name = f"postgresql://{host}{port and ':'}{port}/{database}"
         self._pool_size = pool_size
+        self._session = f"{_SESSION}; {session}"
         # By process id: a forked child must neither use nor close its parent's connections.
         self._pools: dict[int, ConnectionPool[Any]] = {}
         self._lock = Lock()
@@ -112,7 +116,7 @@ class PostgresDatabase:
                     kwargs={**self._settings, "autocommit": True},
                     min_size=1,
                     max_size=self._pool_size,
-                    configure=_configure,
+                    configure=partial(_configure, self._session),
                     num_workers=1,
                     # The pool's own retries back off for seconds. It gives up early, and `run` asks again.
                     reconnect_timeout=0.25,
@@ -127,7 +131,7 @@ class PostgresDatabase:
         # Not through the pool, which would hide why a first connection fails.
         try:
             with psycopg.connect(autocommit=True, **self._settings) as connection:
-                _configure(connection)
+                _configure(self._session, connection)
                 if self._has(connection, schema):
                     return
                 # Taken before the transaction begins, so that it sees the tables of whoever went first.
@@ -161,8 +165,8 @@ def digest(text: str) -> bytes:
     return sha256(text.encode()).digest()[:16]
 
 
-def _configure(connection: Connection) -> None:
-    connection.execute(_SESSION)
+def _configure(session: str, connection: Connection) -> None:
+    connection.execute(session)
 
 
 def _parse(url: Any) -> dict[str, Any]:

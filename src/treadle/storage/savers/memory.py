@@ -115,7 +115,7 @@ class InMemorySaver(Saver):
 
     def get_thread(self, thread_id: str) -> ThreadInfo | None:
         with self._lock:
-            thread = self._threads.get(thread_id)
+            thread = self._threads.get(str(thread_id))
             return thread.info() if thread else None
 
     def list_threads(

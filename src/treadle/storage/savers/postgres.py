@@ -22,7 +22,7 @@ _SCHEMA = Schema(
     "threads",
     1,
     [
-        # The id is a digest of thread_id, which may be too long for an index.
+        # The id is a digest of thread_id, which may be too long for an index entry.
         """CREATE TABLE treadle_threads (
             id bytea PRIMARY KEY, thread_id text NOT NULL, salt text NOT NULL, graph text,
             status text NOT NULL, created_at timestamptz NOT NULL, updated_at timestamptz NOT NULL,
@@ -36,6 +36,9 @@ _SCHEMA = Schema(
     ],
     langgraph_column=("checkpoints", "checkpoint_ns"),
 )
+
+# A plan that was cached while the tables were small would otherwise go on scanning them as they grow.
+_BY_INDEX = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off"
 
 _EXPIRY = "clock_timestamp() + make_interval(secs => %(seconds)s)"
 _FENCE = "id = %(id)s AND salt = %(salt)s AND epoch = %(epoch)s AND holder IS NOT NULL"
@@ -89,7 +92,7 @@ _REWRITE = f"""
 _COUNT_STORED = f"SELECT count(*) FROM treadle_records NATURAL JOIN {_GIVEN} WHERE thread = %(id)s"
 _READ = "SELECT seq, scope, body FROM treadle_records WHERE thread = %(id)s AND "
 _READ_ALL = _READ + "seq < %(before)s ORDER BY seq DESC LIMIT %(limit)s"
-# Written as a range, so that only the index by scope gives this order and the planner cannot choose a scan.
+# Written as a range, so that only the index by scope gives this order.
 _READ_SCOPE = f"""{_READ} scope >= %(scope)s AND (scope, seq) < (%(scope)s, %(before)s)
     ORDER BY scope DESC, seq DESC LIMIT %(limit)s"""
 
@@ -99,9 +102,9 @@ class PostgresSaver(LeasingSaver):
 
     def __init__(self, url: Any, *, pool_size: int = 10, lease_seconds: float = LEASE_SECONDS) -> None:
         super().__init__(lease_seconds)
-        self._db = PostgresDatabase(url, _SCHEMA, pool_size)
+        self._db = PostgresDatabase(url, _SCHEMA, pool_size, _BY_INDEX)
         # Heartbeats have a connection of their own, so that a busy pool cannot starve them.
-        self._heartbeat_db = PostgresDatabase(url, pool_size=1)
+        self._heartbeat_db = PostgresDatabase(url, None, 1, _BY_INDEX)
         weakref.finalize(self, self._db.disconnect)
         weakref.finalize(self, self._heartbeat_db.disconnect)
 
@@ -123,7 +126,7 @@ class PostgresSaver(LeasingSaver):
         return list(map(Record._make, self._db.execute(_READ_ALL if scope is None else _READ_SCOPE, values)))
 
     def get_thread(self, thread_id: str) -> ThreadInfo | None:
-        rows = self._db.execute(f"{_INFO} WHERE id = %s", [digest(thread_id)])
+        rows = self._db.execute(f"{_INFO} WHERE id = %s", [digest(str(thread_id))])
         return _info(rows[0]) if rows else None
 
     def list_threads(

@@ -119,7 +119,7 @@ class SqliteSaver(LeasingSaver):
         return list(map(Record._make, self._db.execute(*query)))
 
     def get_thread(self, thread_id: str) -> ThreadInfo | None:
-        rows = self._db.execute(f"{_INFO} WHERE thread_id = ?", (thread_id,))
+        rows = self._db.execute(f"{_INFO} WHERE thread_id = ?", (str(thread_id),))
         return _info(rows[0]) if rows else None
 
     def list_threads(
