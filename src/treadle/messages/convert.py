@@ -85,6 +85,8 @@ def _from_dict(role: str, data: Mapping[Any, Any]) -> BaseMessage:
     for key in ("name", "stop_reason", "model", "reasoning", "provider_data"):
         if not isinstance(given.get(key, ""), str):
             raise InvalidUpdateError(f"A message's {key!r} must be text, not {given[key]!r:.60}.")
+    if not isinstance(given.get("tool_calls", ()), list | tuple):
+        raise InvalidUpdateError(f"A message's 'tool_calls' must be a list, not {given['tool_calls']!r:.60}.")
     return cls(**given)
 
 

@@ -289,14 +289,17 @@ class Usage(_ReadsAsDict):
 
 def to_usage(counts: Mapping[str, Any]) -> Usage:
     """Read counts as `dict(usage)` or `usage_metadata` gives them."""
-    inputs, outputs = counts.get("input_token_details", {}), counts.get("output_token_details", {})
-    return Usage(
-        counts.get("input_tokens", 0),
-        counts.get("output_tokens", 0),
-        counts.get("cache_read_tokens") or inputs.get("cache_read", 0),
-        counts.get("cache_write_tokens") or inputs.get("cache_creation", 0),
-        counts.get("reasoning_tokens") or outputs.get("reasoning", 0),
-    )
+    try:
+        inputs, outputs = counts.get("input_token_details") or {}, counts.get("output_token_details") or {}
+        return Usage(
+            int(counts.get("input_tokens", 0)),
+            int(counts.get("output_tokens", 0)),
+            int(counts.get("cache_read_tokens") or inputs.get("cache_read") or 0),
+            int(counts.get("cache_write_tokens") or inputs.get("cache_creation") or 0),
+            int(counts.get("reasoning_tokens") or outputs.get("reasoning") or 0),
+        )
+    except (AttributeError, TypeError, ValueError):
+        raise InvalidUpdateError(f"Usage must be a dict of whole numbers, not {counts!r:.100}.") from None
 
 
 register_type(TextPart, name="text")

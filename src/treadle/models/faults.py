@@ -93,7 +93,7 @@ def _advice(status: int, text: str) -> tuple[str, bool]:
         return "The provider is having trouble. Try again later, or add with_fallbacks.", True
     if status in (404, 405):
         return (
-            "Check the model's name and the base URL. A server with only Chat Completions needs 'openai-chat:'.",
+            "Check the model's name and the base URL. Most compatible servers need 'openai-chat:'.",
             False,
         )
     return "Check the model's settings and tools.", False

@@ -54,7 +54,7 @@ class LocalModel(ChatModel):
             return self._generate(*_loaded[self._weights], request, tokens)
         except (RuntimeError, ValueError, MemoryError) as error:
             raise ModelError(
-                f"{self.name}: {_first_line(error)} Check its settings, or use a smaller model if memory ran out."
+                f"{self.name}: {_first_line(error)} Check its settings, or try a smaller model."
             ) from error
         finally:
             _turn.release()

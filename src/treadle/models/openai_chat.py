@@ -16,7 +16,6 @@ from treadle.models.request import ModelRequest
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _STOP_REASONS = {
-    None: "stop",
     "": "stop",
     "eos": "stop",
     "eos_token": "stop",
@@ -107,7 +106,7 @@ def _begins_another(call: Json, id: str | None, name: str | None, arguments: str
     so_far = call["function"]
     if not so_far["arguments"].rstrip().endswith("}") or ToolCall(name, so_far["arguments"]).error:
         return False
-    return name != so_far["name"] or bool(arguments.strip()) or not (id or "").strip()
+    return name != so_far["name"] or bool(arguments.strip())
 
 
 class ChatCompletionsModel(RemoteModel):
@@ -187,9 +186,9 @@ class ChatCompletionsModel(RemoteModel):
             draft.pieces.append(
                 (ToolCall(function["name"] or "", function.get("arguments"), call.get("id")), native)
             )
-        reason = "refusal" if message.get("refusal") else choice.get("finish_reason")
+        reason = "refusal" if message.get("refusal") else (choice.get("finish_reason") or "").lower()
         usage = _usage(body["usage"]) if body.get("usage") else None
-        return draft.message(_STOP_REASONS.get(reason) or str(reason), usage)
+        return draft.message(_STOP_REASONS.get(reason, reason), usage)
 
 
 class OllamaModel(ChatCompletionsModel):

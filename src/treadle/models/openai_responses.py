@@ -121,7 +121,7 @@ class ResponsesModel(RemoteModel):
 
     def _decode(self, body: Json) -> AIMessage:
         draft, stop_reason = Draft(), "stop"
-        if body.get("status") not in (None, "completed"):
+        if body.get("status") in ("incomplete", "failed", "cancelled", "in_progress", "queued"):
             reason = (body.get("incomplete_details") or {}).get("reason") or body["status"]
             stop_reason = _STOP_REASONS.get(reason, reason)
         # An item's id ties it to the reasoning before it, and is of no other use.

@@ -31,7 +31,11 @@ class FunctionSchema:
 
     def __init__(self, fn: Callable[..., Any], name: str | None = None, description: str | None = None):
         source = _underlying(fn)
-        name = name or getattr(fn, "__name__", None) or source.__qualname__.removesuffix(".__call__")
+        name = (
+            name
+            or getattr(fn, "__name__", None)
+            or source.__qualname__.removesuffix(".__call__").rpartition(".")[2]
+        )
         doc = docstring_parser.parse(inspect.getdoc(_documented(fn, source)) or "")
         notes = {entry.arg_name: entry.description for entry in doc.params}
         self.fn = fn
