@@ -77,6 +77,8 @@ def test_every_spelling_of_an_image(part):
         ({"role": "user", "content": 5}, "text or a list of parts"),
         ({"role": "user", "content": "Hi", "name": []}, "must be text"),
         ({"role": "user", "content": [{"type": "audio"}]}, "not a part"),
+        (("user", [{"type": "image", "url": "photo.png"}]), "from_path"),
+        (("user", [{"type": "file", "base64": "A"}]), "base64"),
         ({"role": "tool", "content": "Hi"}, "tool_call_id"),
         ({"role": "ai", "content": "", "tool_calls": [{"name": "f", "args": {"a": {1}}}]}, "JSON"),
         ({"role": "ai", "content": "", "tool_calls": 5}, "tool_calls"),

@@ -71,6 +71,14 @@ def test_any_argument_name_and_kind():
     assert schema.bind(kwargs)() == (1, "c", 2, True, [], 5, {"more": 0})
 
 
+def test_a_default_is_the_functions_own_object():
+    seen = []
+
+    def note(text: str, log: list = seen): ...
+
+    assert FunctionSchema(note).parse({"text": "a"})["log"] is seen
+
+
 def test_local_types_fields_partials_and_callable_objects():
     class Order(BaseModel):
         id: int

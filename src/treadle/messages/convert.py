@@ -1,7 +1,7 @@
 """Messages from the shorthands that people write, and to and from plain dicts."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
@@ -106,9 +106,7 @@ def _call_to_dict(call: ToolCall) -> dict[str, Any]:
     return {**call, "arguments": call.arguments} if call.error else dict(call)
 
 
-@cache
-def _field_names(cls: type[BaseMessage]) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(cls))
+_field_names: Callable[[type], tuple[str, ...]] = cache(lambda cls: tuple(each.name for each in fields(cls)))
 
 
 def copy_as(cls: type[M], message: BaseMessage, id: str | None) -> M:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
@@ -65,6 +66,14 @@ class TextPart(_ReadsAsDict):
 class _Media(_ReadsAsDict):
     url: str
 
+    def __post_init__(self) -> None:
+        # A provider would refuse it on every later turn, so it must not enter a thread.
+        if not isinstance(self.url, str) or not _is_media_url(self.url):
+            raise InvalidUpdateError(
+                f"{self.url!r:.60} is neither a web address nor a base64 data: URL. "
+                f"For a file of your own, use {type(self).__name__}.from_path or from_bytes."
+            )
+
     @property
     def inline(self) -> tuple[str, str] | None:
         """The media type and base64 text of a `data:` URL."""
@@ -118,10 +127,19 @@ Content: TypeAlias = str | tuple[Part, ...]
 ContentLike: TypeAlias = str | Part | Iterable[str | Part | Mapping[str, Any]] | None
 
 
-def _data_url(data: bytes, media_type: str) -> str:
-    from base64 import b64encode
+def _is_media_url(url: str) -> bool:
+    if not url.startswith("data:"):
+        return "://" in url
+    header, _, data = url.partition(",")
+    try:
+        a2b_base64(data)
+    except ValueError:
+        return False
+    return header.endswith(";base64")
 
-    return f"data:{media_type};base64,{b64encode(data).decode()}"
+
+def _data_url(data: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{b2a_base64(data, newline=False).decode()}"
 
 
 def _file_url(path: str | os.PathLike[str]) -> str:
@@ -146,7 +164,7 @@ def to_content(content: object) -> Content:
     )
 
 
-def _to_part(part: object) -> Part:
+def _to_part(part: Any) -> Part:
     """Read a part as Treadle, OpenAI, Anthropic or LangChain spells it."""
     match part:
         case TextPart() | ImagePart() | FilePart():
@@ -158,13 +176,17 @@ def _to_part(part: object) -> Part:
         case {"type": "file", "file": {**file}}:
             return _to_part({**file, "type": "file"})
         case {"type": "image" | "image_url" | "input_image", **image} if url := _url_in(image, "image/png"):
-            return ImagePart(url, image.get("detail"))
+            return ImagePart(url, _text_at(image, "detail"))
         case {"type": "file" | "document" | "input_file", **file} if url := _url_in(file, "application/pdf"):
-            return FilePart(url, file.get("filename"))
+            return FilePart(url, _text_at(file, "filename"))
     raise InvalidUpdateError(
         f"{part!r:.120} is not a part of a message. Use text, TextPart, ImagePart, FilePart, "
         "or a dict such as {'type': 'image', 'url': ...}."
     )
+
+
+def _text_at(data: Mapping[Any, Any], key: str) -> str | None:
+    return None if data.get(key) is None else str(data[key])
 
 
 def _url_in(part: Mapping[Any, Any], default_type: str) -> str | None:
@@ -240,14 +262,14 @@ class ToolCall(_ReadsAsDict):
         return hash(self.id)
 
 
-def to_tool_call(call: object) -> ToolCall:
+def to_tool_call(call: Any) -> ToolCall:
     match call:
         case ToolCall():
             return call
-        case {"function": {"name": str(name), **function}, **rest}:
-            return ToolCall(name, function.get("arguments"), rest.get("id"))
-        case {"name": str(name), **rest}:
-            return ToolCall(name, rest.get("arguments", rest.get("args")), rest.get("id"))
+        case {"function": {**function}}:
+            return to_tool_call({**function, "id": call.get("id")})
+        case {"name": str(name)}:
+            return ToolCall(name, call.get("arguments", call.get("args")), call.get("id"))
     raise InvalidUpdateError(f"{call!r:.120} is not a tool call. Use {{'name': ..., 'args': {{...}}}}.")
 
 

@@ -116,7 +116,7 @@ class AnthropicModel(RemoteModel):
                 break
             so_far = request.replace(messages=(*request.messages, reply.replace(model=self.name)))
             more = yield from self._post(so_far, tokens, resumed=True)
-            usage = sum((reply.usage, self._decoded(more).usage), Usage())
+            usage = Usage() + reply.usage + self._decoded(more).usage
             body = {**more, "content": body["content"] + more["content"]}
             reply = self._decoded(body).replace(usage=usage)
         return reply

@@ -123,7 +123,9 @@ class ChatModel:
     ) -> list[AIMessage]:
         return await flows.arun(self._batch(inputs, config, settings))
 
-    def _batch(self, inputs: Iterable[Messages], config: Config, settings: Mapping[str, Any]) -> Flow[Any]:
+    def _batch(
+        self, inputs: Iterable[Messages], config: Config, settings: Mapping[str, Any]
+    ) -> Flow[list[AIMessage]]:
         calls = [self.flow(self._request_for(input, config, settings)) for input in inputs]
         return _side_by_side(calls, (config or {}).get("max_concurrency"))
 

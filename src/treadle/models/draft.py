@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from treadle.messages import AIMessage, ToolCall, Usage
@@ -49,18 +50,23 @@ def _cut_off(call: ToolCall) -> ToolCall:
 
 def pieces_of(message: AIMessage, own: bool) -> list[Piece]:
     """A message's pieces, with its provider's data if it is going back there (`own`) and is unedited."""
-    text, calls = message.text, message.tool_calls
     if own and message.provider_data:
-        layout = json.loads(message.provider_data)
-        slots = [slot for slot, _ in layout]
-        if slots.count("call") == len(calls) and sum(s for s in slots if type(s) is int) == len(text):
-            pieces: list[Piece] = []
-            next_call = iter(calls).__next__
-            for slot, native in layout:
-                if type(slot) is int:
-                    pieces.append((text[:slot], native))
-                    text = text[slot:]
-                else:
-                    pieces.append((slot and next_call(), native))
-            return pieces
-    return [(value, {}) for value in ((text, *calls) if text else calls)]
+        with suppress(ValueError, TypeError):
+            return _laid_out(json.loads(message.provider_data), message.text, message.tool_calls)
+    pieces: list[Piece] = [(message.text, {})] if message.text else []
+    return pieces + [(call, {}) for call in message.tool_calls]
+
+
+def _laid_out(layout: list[tuple[Any, Json]], text: str, calls: tuple[ToolCall, ...]) -> list[Piece]:
+    slots = [slot for slot, _ in layout]
+    if slots.count("call") != len(calls) or sum(slot for slot in slots if type(slot) is int) != len(text):
+        raise ValueError("The message was edited.")
+    pieces: list[Piece] = []
+    remaining = iter(calls)
+    for slot, native in layout:
+        if type(slot) is int:
+            pieces.append((text[:slot], native))
+            text = text[slot:]
+        else:
+            pieces.append((next(remaining) if slot == "call" else None, native))
+    return pieces

@@ -94,7 +94,7 @@ def render_prompt(tokenizer: Any, request: ModelRequest) -> str:
         raise ModelError(
             f"local:{tokenizer.name_or_path} has no chat template. Use an instruction-tuned model."
         )
-    from jinja2 import TemplateError
+    jinja2 = import_extra("jinja2", "local")
 
     def render(chat: list[Json], tools: list[Json] | None = None) -> str:
         return str(
@@ -106,7 +106,7 @@ def render_prompt(tokenizer: Any, request: ModelRequest) -> str:
         if tools and render(probe, tools) != render(probe):
             return render(native_chat(request), tools)
         return render(prompted_chat(request))
-    except TemplateError as error:
+    except jinja2.TemplateError as error:
         raise ModelError(
             f"The chat template of local:{tokenizer.name_or_path} refused this conversation: {error}"
         ) from error

@@ -155,7 +155,8 @@ class ReplyReader:
             self._write(self._held.rstrip())
         draft = Draft()
         draft.reasoning.append(self._written["reasoning"])
-        draft.pieces += [(value, {}) for value in (self._written["text"], *calls)]
+        draft.pieces.append((self._written["text"], {}))
+        draft.pieces += [(call, {}) for call in calls]
         return draft.message("length" if cut_off else "stop", usage)
 
 

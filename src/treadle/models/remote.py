@@ -29,6 +29,8 @@ _url_secrets = re.compile(r"(?<=://)[^/\s]*@|\?.*")
 
 
 class Accumulator(Protocol):
+    def __init__(self, emit: Emit) -> None: ...
+
     def feed(self, event: Json) -> None: ...
 
     def body(self) -> Json:
@@ -43,7 +45,7 @@ class RemoteModel(ChatModel):
     _key_variable: ClassVar[str]
     _url_variable: ClassVar[str]
     _other_variables: ClassVar[tuple[str, ...]] = ()
-    _accumulator: ClassVar[Callable[[Emit], Accumulator]]
+    _accumulator: ClassVar[type[Accumulator]]
 
     def __init__(
         self,
@@ -141,7 +143,7 @@ class RemoteModel(ChatModel):
         return retrying(attempt, self._max_retries, allowed)
 
     def _exchange(self, post: Json, tokens: TokenSink | None) -> Flow[Json]:
-        stream = None if tokens is None else type(self)._accumulator(tokens.put)
+        stream = None if tokens is None else self._accumulator(tokens.put)
         blocking, awaited = partial(self._send, post, stream), partial(self._asend, post, stream)
         if self._client is None:
             body = yield Either(blocking, awaited)

@@ -84,7 +84,10 @@ class FunctionSchema:
         for name in kwargs.keys() & {INVALID_JSON, *self.injected, *self._signature.parameters}:
             raise ArgumentsError(f"{name}: Extra inputs are not permitted")
         for key, parameter in self._parameters.items():
-            kwargs[parameter.name] = getattr(valid, key)
+            # pydantic copies a mutable default, where a plain call would share it.
+            plain = parameter.default is not parameter.empty and not isinstance(parameter.default, FieldInfo)
+            defaulted = plain and key not in valid.model_fields_set
+            kwargs[parameter.name] = parameter.default if defaulted else getattr(valid, key)
         return kwargs
 
     def bind(self, kwargs: Mapping[str, Any]) -> Callable[[], Any]:
@@ -103,11 +106,12 @@ def to_tool_spec(tool: Any) -> ToolSpec:
             return spec
         case {"function": {**function}}:
             return to_tool_spec(function)
-        case {"name": str(name), **rest}:
-            parameters = rest.get("parameters") or rest.get("input_schema") or ToolSpec(name).parameters
-            return ToolSpec(name, rest.get("description") or "", parameters)
-        case {"title": str(name), **schema}:
-            return ToolSpec(name, schema.pop("description", ""), schema)
+        case {"name": str(name)}:
+            parameters = tool.get("parameters") or tool.get("input_schema") or ToolSpec(name).parameters
+            return ToolSpec(name, tool.get("description") or "", parameters)
+        case {"title": str(name)}:
+            parameters = {key: value for key, value in tool.items() if key not in ("title", "description")}
+            return ToolSpec(name, tool.get("description") or "", parameters)
         case type():
             return to_tool_spec({**_object_at_root(_adapt(tool)[1]), "title": tool.__name__})
     if callable(tool):
