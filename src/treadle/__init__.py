@@ -4,6 +4,7 @@ The public names are those in the `__all__` of the packages below. Each package 
 """
 
 from importlib import import_module as _import_module
+from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING
 
 _PACKAGES = ("errors", "graph", "messages", "storage.savers", "storage.stores", "models", "agent")
@@ -22,7 +23,7 @@ else:
         packages = (_import_module(f"treadle.{package}") for package in _PACKAGES)
         if name == "__all__":
             return [public for package in packages for public in package.__all__]
-        if not name.startswith("_"):
+        if not name.startswith("_") and _find_spec(f"treadle.{name}") is None:
             for package in packages:
                 if name in package.__all__:
                     globals()[name] = getattr(package, name)

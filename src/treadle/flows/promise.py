@@ -8,12 +8,12 @@ T = TypeVar("T")
 
 
 class Promise(Generic[T]):
-    __slots__ = ("_callbacks", "_error", "_lock", "_value", "done")
+    __slots__ = ("_callbacks", "_lock", "_value", "done", "error")
 
     def __init__(self) -> None:
         self.done = False
         self._value: Any = None
-        self._error: BaseException | None = None
+        self.error: BaseException | None = None
         self._callbacks: list[Callable[[], object]] = []
         self._lock = Lock()
 
@@ -22,7 +22,7 @@ class Promise(Generic[T]):
         with self._lock:
             if self.done:
                 return
-            self._value, self._error, self.done = value, error, True
+            self._value, self.error, self.done = value, error, True
         while self._callbacks:
             self._callbacks.pop()()
 
@@ -43,7 +43,7 @@ class Promise(Generic[T]):
         callback()
 
     def result(self) -> T:
-        if self._error is not None:
-            raise self._error
+        if self.error is not None:
+            raise self.error
         value: T = self._value
         return value

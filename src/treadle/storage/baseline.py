@@ -32,7 +32,7 @@ class Baseline:
         return Baseline(trees, kept)
 
     def load(self, trees: dict[str, Tree], decoder: Decoder) -> "tuple[dict[str, Any], Baseline]":
-        """Fresh live values for some trees, and their baseline. What this baseline has is not decoded again."""
+        """Fresh live values for some trees, and their baseline. Items that we hold are not decoded again."""
         values: dict[str, Any] = {}
         kept: dict[str, Any] = {}
         for key, tree in trees.items():

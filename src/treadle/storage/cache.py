@@ -2,10 +2,9 @@
 
 from collections import OrderedDict
 from threading import Lock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from treadle.storage.baseline import Baseline
-from treadle.storage.log import Entry
 
 _MOST_THREADS = 1024
 _MOST_BYTES = 64 * 2**20
@@ -13,9 +12,11 @@ _MOST_BYTES = 64 * 2**20
 
 class Recent(NamedTuple):
     salt: str
+    seq: int
     head: int
-    """The thread's highest seq when this was so. If it still is, `entry` is the latest checkpoint."""
-    entry: Entry
+    """The thread's highest seq at that time. If it still is, checkpoint `seq` is the latest."""
+    details: Any
+    """The rest of that checkpoint, for the engine."""
     baseline: Baseline
     weight: int
 

@@ -4,7 +4,7 @@ Plain JSON data is its own tree. Anything else is `{"$": tag, "v": ...}`; a dict
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, fields
 from enum import Enum
 from functools import cached_property, lru_cache
 from itertools import compress, count
@@ -161,7 +161,7 @@ class Encoder:
             return self._tree(registration.encode(value))
         if isinstance(value, Enum):
             return self._tree(value.value)
-        if is_dataclass(cls):
+        if hasattr(cls, "__dataclass_fields__"):
             layout = _layout(cls)
             self.mutables += not layout.frozen
             tree = {

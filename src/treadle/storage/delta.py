@@ -64,19 +64,21 @@ class Packer:
         }
         if len(changed) == len(new):
             return changed
-        kept = [key for key in old if key in new]
-        if kept != list(new)[: len(kept)]:  # A patch cannot reorder.
+        kept = [key for key in old if key in new] if len(old) <= 2 * len(new) else None
+        if kept is None or kept != list(new)[: len(kept)]:  # A patch would be longer, or cannot reorder.
             return {key: changed[key] if key in changed else self.pack(new[key], old[key]) for key in new}
         if len(kept) == len(old):
             return {"$": "patch", "v": changed}
         return {"$": "patch", "v": changed, "drop": [key for key in old if key not in new]}
 
     def _list(self, new: list[Tree], old: Tree) -> Tree:
-        if type(old) is list and old:
+        # A much longer list is not searched: a short write must not cost what the history's length costs.
+        if type(old) is list and 0 < len(old) <= 4 * len(new):
             return {"$": "splice", "v": self._runs(new, old)}
         if len(new) > 3:
             for key, other in self._state.items():
-                if type(other) is list and len(other) > 3 and (other[0] == new[0] or other[-1] == new[-1]):
+                comparable = type(other) is list and 3 < len(other) <= 4 * len(new)
+                if comparable and (other[0] == new[0] or other[-1] == new[-1]):
                     return {"$": "splice", "v": self._runs(new, other), "key": key}
         return [self.pack(item) for item in new]
 

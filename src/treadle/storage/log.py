@@ -30,8 +30,7 @@ def is_checkpoint(entry: Entry) -> bool:
 
 def base_of(entry: Entry) -> int:
     """The checkpoint whose state the entry's delta is a difference from, or 0."""
-    base: int = entry.get("base", entry.get("parent", 0))
-    return base
+    return int(entry["base"] if "base" in entry else entry.get("parent", 0))
 
 
 def data_base_of(entry: Entry) -> int:

@@ -1,0 +1,144 @@
+"""The state between two steps, the jobs that come next, and how one step's routes plan the next."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from treadle.engine.control import ABSENT, Command, Interrupt, Send
+from treadle.engine.program import Program
+from treadle.engine.state import Update, Values
+from treadle.storage.appender import NEW_CHAIN
+from treadle.storage.baseline import EMPTY, Baseline
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class Outcome(NamedTuple):
+    """What a finished job wrote, and where it leads."""
+
+    updates: list[Update]
+    routes: Sequence[str | Send] = ()
+    """From its node's edges and routers."""
+    jumps: Sequence[str | Send] = ()
+    """From its Commands."""
+    upward: Sequence[Command[Any]] = ()
+    """Its Commands for the parent graph."""
+
+
+class Job:
+    """One planned run of a node. `origin` and `index` identify it for as long as it is unfinished."""
+
+    origin = 0
+    """The checkpoint that planned it. An edit carries it into a later one, with its progress."""
+    index = 0
+    jumped = False
+    """A Command chose it."""
+    applied = False
+    """An edit has already put its writes in the state."""
+    outcome: Outcome | None = None
+    error: BaseException | str | None = None
+    interrupts: tuple[Interrupt, ...] = ()
+    paused = False
+    recorded: Mapping[str, Any] = _NOTHING
+    answers: Mapping[str, Any] = _NOTHING
+    preview: Values | None = None
+    """The state after its own writes alone."""
+
+    def __init__(self, node: str, arg: Any = ABSENT) -> None:
+        self.node = node
+        self.arg = arg
+
+    @property
+    def open_questions(self) -> tuple[Interrupt, ...]:
+        if self.outcome is not None:
+            return ()
+        return tuple(question for question in self.interrupts if question.id not in self.answers)
+
+    def afresh(self) -> "Job":
+        job = Job(self.node, self.arg)
+        job.jumped = self.jumped
+        return job
+
+
+class Checkpoint:
+    seq = 0
+    parent = 0
+    at = 0
+    """Microseconds since the epoch."""
+    joins: Mapping[str, frozenset[str]] = _NOTHING
+    """The sources that have reached each join."""
+    deferred: frozenset[str] = frozenset()
+    ran: Sequence[str] = ()
+    metadata: Mapping[str, Any] = _NOTHING
+    namespace = ""
+    caller: tuple[int, int, str] | None = None
+    """In a subgraph: the origin and index of the job that called it, and which of its calls this is."""
+    baseline: Baseline = EMPTY
+    chain = NEW_CHAIN
+
+    def __init__(self, step: int, source: str, values: Values, jobs: list[Job]) -> None:
+        self.step = step
+        self.source = source
+        self.values = values
+        self.jobs = jobs
+
+    @property
+    def open_questions(self) -> list[Interrupt]:
+        return [question for job in self.jobs for question in job.open_questions]
+
+    def copy(self, source: str, jobs: list[Job]) -> "Checkpoint":
+        after = Checkpoint(self.step + 1, source, self.values, jobs)
+        after.joins, after.deferred, after.ran = self.joins, self.deferred, self.ran
+        return after
+
+
+def writes_of(jobs: Iterable[Job]) -> list[tuple[str, list[Update]]]:
+    return [(job.node, job.outcome.updates) for job in jobs if job.outcome is not None and not job.applied]
+
+
+def plan(program: Program, before: Checkpoint, finished: Sequence[Job], after: Checkpoint) -> None:
+    """Give `after` the jobs, join arrivals and deferred nodes that follow from the finished jobs."""
+    nodes = program.nodes
+    wanted: dict[str, bool] = {}
+    sent: list[Job] = []
+    joins, deferred = before.joins, before.deferred
+    if joins or deferred:
+        # A full join and a deferred node are used up by running, and an edit runs nothing.
+        ran = {job.node for job in finished if job.arg is ABSENT and job.origin}
+        joins = {key: seen for key, seen in joins.items() if not _used(program, key, seen, ran)}
+        deferred = deferred - ran
+    for job in finished:
+        assert job.outcome is not None
+        for jumped, targets in ((True, job.outcome.jumps), (False, job.outcome.routes)):
+            for target in targets:
+                if type(target) is Send:
+                    sent.append(Job(target.node, target.arg))
+                    if jumped:
+                        sent[-1].jumped = True
+                elif nodes[target].defer:  # type: ignore[index]
+                    deferred = deferred | {target}  # type: ignore[arg-type]
+                elif jumped or target not in wanted:
+                    wanted[target] = jumped  # type: ignore[index]
+        for join in nodes[job.node].joins:
+            joins = {**joins, join.key: joins.get(join.key, frozenset()) | {job.node}}
+    waiting = deferred
+    for key, seen in joins.items():
+        join = program.joins[key]
+        if seen == join.sources:
+            if nodes[join.target].defer:
+                waiting = waiting | {join.target}
+            else:
+                wanted.setdefault(join.target, False)
+    if waiting and not wanted and not sent:
+        wanted = dict.fromkeys(waiting, False)
+    for name in sorted(wanted):
+        after.jobs.append(Job(name))
+        if wanted[name]:
+            after.jobs[-1].jumped = True
+    after.jobs += sent
+    after.joins, after.deferred = joins, deferred
+
+
+def _used(program: Program, key: str, seen: frozenset[str], ran: set[str]) -> bool:
+    join = program.joins[key]
+    return join.target in ran and seen == join.sources

@@ -1,0 +1,49 @@
+"""A run's config: its keys, and how one is laid over another."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict, cast
+
+from treadle.errors import ConfigError, did_you_mean
+
+RECURSION_LIMIT = 10_000
+_LIMITS = ("recursion_limit", "max_concurrency")
+_OWN_KEYS = {"configurable", "metadata", "tags", "run_name", "run_id", "callbacks", *_LIMITS}
+
+
+class Config(TypedDict, total=False):
+    configurable: dict[str, Any]
+    """`thread_id`, `checkpoint_id`, `model`, `on_busy`, `busy_timeout`, `idempotency_key`, and your own."""
+    recursion_limit: int
+    max_concurrency: int | None
+    metadata: dict[str, Any]
+    tags: list[str]
+
+
+def merge(*configs: Mapping[str, Any] | None) -> Config:
+    """Later configs win. A key that is not one of the config's own counts as `configurable`."""
+    merged: dict[str, Any] = {"configurable": {}}
+    for config in configs:
+        if config is not None and not isinstance(config, Mapping):
+            raise ConfigError(
+                f"A config is a dict, such as {{'configurable': {{'thread_id': '1'}}}}; got {config!r}."
+            )
+        for key, value in (config or {}).items():
+            if value is None:
+                continue
+            if key in ("configurable", "metadata"):
+                merged[key] = {**merged.get(key, {}), **value}
+            elif key == "tags":
+                merged[key] = list(dict.fromkeys([*merged.get(key, ()), *value]))
+            elif key in _LIMITS and (not isinstance(value, int) or value < 1):
+                raise ConfigError(f"{key} must be a whole number of 1 or more, not {value!r}.")
+            elif key in _OWN_KEYS:
+                merged[key] = value
+            else:
+                merged["configurable"][key] = value
+    return cast(Config, merged)
+
+
+def one_of(name: str, value: Any, choices: tuple[str, ...]) -> Any:
+    if value not in choices:
+        raise ConfigError(f"{value!r} is not a {name}. {did_you_mean(value, choices)}")
+    return value

@@ -1,0 +1,299 @@
+"""Where code is running: a Run holds Frames, one for each graph that it enters, and these hold Tasks."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import count
+from threading import Lock
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
+
+from treadle.engine import journal
+from treadle.engine.checkpoint import Checkpoint, Job
+from treadle.engine.config import Config
+from treadle.engine.control import ABSENT, Command, RunControl
+from treadle.engine.events import Event
+from treadle.engine.policies import InMemoryCache
+from treadle.engine.program import Function, Node, Program
+from treadle.engine.state import Update, isolated
+from treadle.errors import AnswerError, ConfigError
+from treadle.flows import IO, Await, Call, Flow
+from treadle.storage.appender import Appender
+
+if TYPE_CHECKING:
+    from treadle.engine.listeners import Listener
+    from treadle.engine.recorded import TaskFuture
+
+C = TypeVar("C")
+T = TypeVar("T")
+StreamWriter: TypeAlias = Callable[[Any], None]
+
+
+@dataclass(frozen=True)
+class Runtime(Generic[C]):
+    """What a run offers its nodes beside the state."""
+
+    context: C = None  # type: ignore[assignment]
+    store: Any = None
+    stream_writer: StreamWriter = lambda data: None
+
+
+class Run:
+    """One call from outside, with everything beneath it."""
+
+    log: Appender | None = None
+    lazy = False
+    """Nothing is committed until the run ends."""
+    control: RunControl | None = None
+
+    def __init__(self) -> None:
+        self.answers: dict[str, Any] = {}
+        self.refusals: list[AnswerError] = []
+        self.lasting: set[str] = set()
+        """The namespaces of subgraphs that keep their state and are running now."""
+        self.unstored_seqs = count(2**31)
+        self.lock = Lock()
+
+    @cached_property
+    def salt(self) -> str:
+        return self.log.salt if self.log else os.urandom(10).hex()
+
+
+def task_id(salt: str, origin: int, index: int) -> str:
+    return f"{origin:08x}-{index >> 16:04x}-{index & 0xFFFF:04x}-{salt[:4]}-{salt[4:16]}"
+
+
+class Frame:
+    """One graph's part in a run."""
+
+    checkpoint: Checkpoint
+    log: Appender | None = None
+    context: Any = None
+    store: Any = None
+    cache: InMemoryCache | None = None
+    namespace = ""
+    caller: tuple[int, int, str] | None = None
+    path: tuple[str, ...] = ()
+    stream_path: tuple[str, ...] = ()
+    listeners: "tuple[Listener, ...]" = ()
+    paced = False
+    """A stream's reader sets its pace, step by step."""
+    live = False
+    """That reader must get chunks while a node runs, so no node may run on the reader's thread."""
+    handed: list[Update] | None = None
+    """As a node: every write since its input."""
+    upward: "list[Command[Any]] | tuple[()]" = ()
+
+    def __init__(self, run: Run, program: Program, config: Config, parent: "Task | None" = None) -> None:
+        self.run = run
+        self.program = program
+        self.config = config
+        self.parent = parent
+        self.agent: str | None = program.name or (parent.frame.agent if parent else None)
+        self.interrupt_before = program.interrupt_before
+        self.interrupt_after = program.interrupt_after
+        self.locals: dict[Any, Any] = {}
+        """For nodes to share things that last as long as this call of the graph, and are not stored."""
+        self.announcements: list[Callable[[], None]] = []
+        """What listeners hear once the buffered records are committed."""
+
+    def store_checkpoint(
+        self, checkpoint: Checkpoint, base: Checkpoint | None, written: Iterable[str] = (), **options: Any
+    ) -> None:
+        """Make this the frame's checkpoint, and buffer its record."""
+        checkpoint.namespace, checkpoint.caller = self.namespace, self.caller
+        if base is not None and "replaces" not in options:
+            checkpoint.parent = base.seq
+        if self.log is None:
+            checkpoint.seq = next(self.run.unstored_seqs)
+        else:
+            checkpoint.metadata = self._metadata
+            journal.write_checkpoint(self.log, checkpoint, base, written, **options)
+        for index, job in enumerate(checkpoint.jobs):
+            if not job.origin:
+                job.origin, job.index = checkpoint.seq, index
+        self.checkpoint = checkpoint
+
+    @cached_property
+    def _metadata(self) -> dict[str, Any]:
+        """Of `configurable`, only the model's name is stored: the rest may hold keys."""
+        model = self.config["configurable"].get("model")
+        given = {**self.config.get("metadata", {}), **({"model": model} if isinstance(model, str) else {})}
+        return {key: value for key, value in given.items() if isinstance(value, str | int | float)}
+
+    def commit(self, *, now: bool = False, sync: bool = False) -> Flow[None]:
+        log = self.log
+        if log is not None and log.stored < log.head and (now or not self.run.lazy):
+            if log.saver.blocking:
+                yield IO(log.flush, sync)
+            else:
+                log.flush(sync)
+
+    def announce(self, event: str, *args: Any) -> None:
+        self.announcements += [partial(getattr(listener, event), self, *args) for listener in self.listeners]
+
+    def deliver(self) -> None:
+        announcements, self.announcements = self.announcements, []
+        for announcement in announcements:
+            announcement()
+
+    def outward(self) -> "Iterator[Frame]":
+        """This frame, then those of the graphs around it."""
+        frame: Frame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.parent.frame if frame.parent else None
+
+
+class TaskConfig(dict[str, Any]):
+    """The config that a node gets. Passed on to a graph, even on another thread, it makes that a subgraph."""
+
+    task: "Task"
+
+
+class Task:
+    """One attempt at a job, or a recorded call inside one."""
+
+    key = ""
+    """Which recorded call inside the job this is."""
+    questions = 0
+    calls = 0
+    graphs = 0
+
+    def __init__(self, frame: Frame, job: Job, node: Node) -> None:
+        self.frame = frame
+        self.checkpoint = frame.checkpoint
+        self.job = job
+        self.node = node
+        self.notes: list[Any] = []
+        """Storable values that go into the log with this task's result, for tools that read it."""
+        self.spawned: list[TaskFuture[Any]] = []
+
+    @property
+    def id(self) -> str:
+        return task_id(self.frame.run.salt, self.job.origin, self.job.index)
+
+    @property
+    def config(self) -> Config:
+        return self.frame.config
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        frame, node = self.frame, self.node
+        thread = {"thread_id": frame.run.log.thread_id} if frame.run.log else {}
+        return {
+            **frame.config.get("metadata", {}),
+            **node.metadata,
+            **thread,
+            "langgraph_step": self.checkpoint.step + 1,
+            "langgraph_node": node.name,
+            "langgraph_checkpoint_ns": "|".join([*frame.stream_path, f"{node.name}:{self.id}"]),
+        }
+
+    def user_config(self) -> Config:
+        config = TaskConfig(self.frame.config, metadata=self.metadata)
+        config["configurable"], config.task = dict(config["configurable"]), self
+        return cast(Config, config)
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        return Runtime(self.frame.context, self.frame.store, self.write)
+
+    def effect(self, function: Function, state: Any) -> Call | Await:
+        if not function.wants:
+            return function.effect(function.fn, state)
+        given = {name: _INJECTED[name](self) for name in function.wants}
+        return function.effect(partial(function.fn, **given), state)
+
+    @property
+    def wants_tokens(self) -> bool:
+        return any(listener.wants_tokens for listener in self.frame.listeners)
+
+    def write(self, data: Any) -> None:
+        for listener in self.frame.listeners:
+            listener.custom(self, data)
+
+    def emit_message(self, chunk: Any) -> None:
+        for listener in self.frame.listeners:
+            listener.message(self, chunk)
+
+    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+        for listener in self.frame.listeners:
+            listener.event(self, kind, fields)
+
+    def next_number(self, counter: str) -> int:
+        with self.frame.run.lock:
+            number: int = getattr(self, counter)
+            setattr(self, counter, number + 1)
+        return number
+
+    def record(self, key: str, work: "Callable[[Task], Flow[T]]") -> Flow[T]:
+        """Do some work once for this job: after a pause, crash or retry, its stored result is returned.
+
+        The work gets a task of its own, with its own interrupts and subgraphs.
+        """
+        inner, job, frame = Task(self.frame, self.job, self.node), self.job, self.frame
+        inner.key = f"{self.key}/{key}" if self.key else key
+        result: T = job.recorded.get(inner.key, ABSENT)
+        if result is not ABSENT:
+            return cast(T, isolated(result))
+        token = running_task.set(inner)
+        try:
+            result = yield from work(inner)
+        finally:
+            running_task.reset(token)
+        if frame.log is not None:
+            where = f"the result of {key!r} in node {job.node!r}"
+            journal.write_progress(
+                frame.log, self.checkpoint, job, "result", result, where, inner.key, inner.notes
+            )
+        with frame.run.lock:
+            if type(job.recorded) is not dict:
+                job.recorded = {}
+            job.recorded[inner.key] = isolated(result)
+        yield from frame.commit()
+        return result
+
+
+_INJECTED: Mapping[str, Callable[[Task], Any]] = {
+    "config": Task.user_config,
+    "runtime": lambda task: task.runtime,
+    "writer": lambda task: task.write,
+    "store": lambda task: task.frame.store,
+}
+INJECTABLE = tuple(_INJECTED)
+
+running_task: ContextVar[Task | None] = ContextVar("treadle_task", default=None)
+current_task = running_task.get
+
+around: "list[Callable[[Frame | Task, Flow[Any]], Flow[Any]]]" = []
+"""Each wraps the flow of every graph call and of every attempt at a node. Tracing adds one."""
+
+
+def require_task(what: str) -> Task:
+    task = current_task()
+    if task is None:
+        raise ConfigError(f"{what} works only while a graph runs. Call it from a node or a tool.")
+    return task
+
+
+def get_config() -> Config:
+    """The config of the node that is running."""
+    return require_task("get_config()").user_config()
+
+
+def get_store() -> Any:
+    """The store that the running graph was compiled with, or None."""
+    return require_task("get_store()").frame.store
+
+
+def get_stream_writer() -> StreamWriter:
+    """A function that sends a value to the `custom` stream. Outside a graph it does nothing."""
+    task = current_task()
+    return task.write if task else lambda data: None
+
+
+def get_runtime(context_schema: type[C] | None = None) -> Runtime[C]:
+    """The Runtime of the node that is running. The argument only informs type checkers."""
+    return require_task("get_runtime()").runtime

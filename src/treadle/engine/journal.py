@@ -1,0 +1,236 @@
+"""Checkpoints and jobs' progress, to and from a thread's log."""
+
+from collections.abc import Iterable, Mapping
+from time import time_ns
+from typing import Any
+
+from treadle.engine.checkpoint import Checkpoint, Job, Outcome
+from treadle.engine.control import ABSENT, START
+from treadle.engine.program import Program
+from treadle.engine.state import who
+from treadle.errors import StorageError
+from treadle.storage.appender import NEW_CHAIN, Appender
+from treadle.storage.baseline import EMPTY, Baseline
+from treadle.storage.codec import Decoder, Tree
+from treadle.storage.log import HIDDEN, Entry, Log, task_scope
+
+
+def write_checkpoint(
+    log: Appender,
+    checkpoint: Checkpoint,
+    base: Checkpoint | None,
+    written: Iterable[str],
+    *,
+    outer: Checkpoint | None = None,
+    replaces: int = 0,
+    extra: Mapping[str, Any] | None = None,
+) -> None:
+    """Buffer a checkpoint whose state is `base`'s but for the `written` keys, and give it its seq.
+
+    A subgraph's first checkpoints give the calling graph's as `outer`, so as not to copy its history.
+    """
+    stored = base.baseline if base else EMPTY
+    known = outer.baseline if outer else stored
+    baseline = stored.after(checkpoint.values, written, known) if written else stored
+    entry: Entry = {"step": checkpoint.step, "source": checkpoint.source, "at": time_ns() // 1000}
+    if checkpoint.parent:
+        entry["parent"] = checkpoint.parent
+    chain, data_base = base.chain if base else NEW_CHAIN, baseline
+    if outer and checkpoint.source == "input":
+        entry["against"], data_base = outer.seq, known
+    elif outer and base and base.step < 0:
+        base, stored, chain = outer, known, NEW_CHAIN
+    if (base.seq if base else 0) != checkpoint.parent:
+        entry["base"] = base.seq if base else 0
+    data: dict[str, Tree] = {}
+    if checkpoint.jobs:
+        entry["next"] = [_describe(job) for job in checkpoint.jobs]
+        if args := [_encode_arg(job, data_base) for job in checkpoint.jobs if job.arg is not ABSENT]:
+            data["args"] = args
+    for name, value in (extra or {}).items():
+        data[name] = baseline.encoder().encode(value, "a write")
+    if checkpoint.metadata:
+        data["metadata"] = baseline.encoder().encode(checkpoint.metadata, "the config's metadata")
+    if checkpoint.ran:
+        entry["ran"] = checkpoint.ran
+    if checkpoint.joins:
+        entry["joins"] = {key: sorted(seen) for key, seen in checkpoint.joins.items()}
+    if checkpoint.deferred:
+        entry["deferred"] = sorted(checkpoint.deferred)
+    if checkpoint.caller:
+        entry["up"] = checkpoint.caller
+    if replaces:
+        entry["replaces"] = replaces
+    checkpoint.at, checkpoint.baseline = entry["at"], baseline
+    checkpoint.seq, checkpoint.chain = log.add_checkpoint(
+        checkpoint.namespace,
+        entry,
+        state=baseline.trees,
+        base=stored.trees,
+        chain=chain,
+        data=data,
+        data_base=data_base.trees,
+    )
+
+
+def _describe(job: Job) -> str | dict[str, Any]:
+    if job.arg is ABSENT and not job.origin and not job.jumped:
+        return job.node
+    marks = {
+        "arg": job.arg is not ABSENT,
+        "jumped": job.jumped,
+        "applied": job.applied,
+        "of": job.origin and (job.origin, job.index),
+    }
+    return {"node": job.node, **{name: mark for name, mark in marks.items() if mark}}
+
+
+def _encode_arg(job: Job, baseline: Baseline) -> Tree:
+    if job.node == START:
+        return _encode_update(job.arg, START, baseline)
+    return baseline.encoder().encode(job.arg, f"the argument of Send({job.node!r}, ...)")
+
+
+def _encode_update(update: dict[str, Any], writer: str, baseline: Baseline) -> Tree:
+    try:
+        return baseline.encoder().encode(update, "an update")
+    except StorageError:
+        for key, value in update.items():  # Only now is it worth finding out which key is at fault.
+            baseline.encoder().encode(
+                value, f"{key!r}, which {who(writer).lower()[:4]}{who(writer)[4:]} wrote"
+            )
+        raise
+
+
+def write_outcome(
+    log: Appender, checkpoint: Checkpoint, job: Job, outcome: Outcome, notes: list[Any]
+) -> None:
+    data = {"writes": [_encode_update(update, job.node, checkpoint.baseline) for update in outcome.updates]}
+    for name, part in (("routes", outcome.routes), ("jumps", outcome.jumps), ("upward", outcome.upward)):
+        if part:
+            data[name] = checkpoint.baseline.encoder().encode(
+                list(part), f"where node {job.node!r} goes next"
+            )
+    _write_task(log, checkpoint, job, {}, data, notes)
+
+
+def write_progress(
+    log: Appender,
+    checkpoint: Checkpoint,
+    job: Job,
+    name: str,
+    value: Any,
+    where: str,
+    key: str = "",
+    notes: list[Any] | None = None,
+) -> None:
+    """Buffer one of: "result" (under a `key`), "paused", "answers", "error"."""
+    data = {name: checkpoint.baseline.encoder().encode(value, where)}
+    _write_task(log, checkpoint, job, {"key": key} if key else {}, data, notes)
+
+
+def _write_task(
+    log: Appender,
+    checkpoint: Checkpoint,
+    job: Job,
+    entry: Entry,
+    data: dict[str, Tree],
+    notes: list[Any] | None,
+) -> None:
+    entry["task"] = job.index
+    if job.origin != checkpoint.seq:
+        entry["against"] = checkpoint.seq
+    if notes:
+        data["notes"] = checkpoint.baseline.encoder().encode(notes, f"a note of node {job.node!r}")
+    log.add(task_scope(job.origin), entry, data, checkpoint.baseline.trees)
+
+
+class Reader:
+    """Rebuilds one graph's checkpoints. It blocks on the saver."""
+
+    def __init__(self, log: Log, program: Program | None, known: Baseline = EMPTY) -> None:
+        self.log = log
+        self._renamed = program.renamed if program else {}
+        self._program = program
+        self._decoder = Decoder(program.classes if program else ())
+        self._known = known
+
+    def checkpoint(self, entry: Entry) -> Checkpoint:
+        """The checkpoint, with all that its jobs have done so far."""
+        log = self.log
+        values, self._known = self._known.load(log.state(entry["seq"]), self._decoder)
+        if self._program is not None:
+            values = self._program.channels.filled(values)
+        with log.parsing():
+            data = log.data(entry)
+            checkpoint = Checkpoint(entry["step"], entry["source"], values, self.jobs(entry, data))
+            checkpoint.seq, checkpoint.parent = entry["seq"], entry.get("parent", 0)
+            checkpoint.namespace = entry["scope"].removeprefix(HIDDEN)
+            checkpoint.at, checkpoint.baseline = entry["at"], self._known
+            checkpoint.chain = tuple(entry["chain"])
+            checkpoint.caller = tuple(entry["up"]) if "up" in entry else None
+            checkpoint.metadata = self._decoder.decode(data.get("metadata", {}))
+            checkpoint.ran = [self._name(name) for name in entry.get("ran", ())]
+            checkpoint.deferred = frozenset(map(self._name, entry.get("deferred", ())))
+            checkpoint.joins = dict(self._joins(entry.get("joins", {})))
+        return checkpoint
+
+    def jobs(self, entry: Entry, data: dict[str, Tree]) -> list[Job]:
+        args = iter(data.get("args", ()))
+        jobs: dict[tuple[int, int], Job] = {}
+        for index, described in enumerate(entry.get("next", ())):
+            marks = {"node": described} if type(described) is str else described
+            job = Job(
+                self._name(marks["node"]), self._decoder.decode(next(args)) if "arg" in marks else ABSENT
+            )
+            job.jumped, job.applied = "jumped" in marks, "applied" in marks
+            job.origin, job.index = marks.get("of", (entry["seq"], index))
+            jobs[job.origin, job.index] = job
+        for origin in {origin for origin, _ in jobs}:
+            for progress in self.log.task_entries(origin):
+                if (origin, progress["task"]) in jobs:
+                    self._advance(jobs[origin, progress["task"]], progress)
+        return list(jobs.values())
+
+    def part(self, entry: Entry, name: str) -> list[Any]:
+        """One of a checkpoint's `extra` lists."""
+        items: list[Any] = self._decoder.decode(self.log.data(entry).get(name, []))
+        return items
+
+    def _advance(self, job: Job, entry: Entry) -> None:
+        data = {
+            name: self._decoder.decode(tree) for name, tree in self.log.data(entry).items() if name != "notes"
+        }
+        if "writes" in data:
+            routes, jumps = (list(map(self._target, data.get(name, ()))) for name in ("routes", "jumps"))
+            job.outcome, job.error = Outcome(data["writes"], routes, jumps, data.get("upward", ())), None
+        elif "result" in data:
+            job.recorded = {**job.recorded, entry["key"]: data["result"]}
+        elif "answers" in data:
+            job.answers = {**job.answers, **data["answers"]}
+        elif "paused" in data:
+            # A question that is asked again had its answer refused.
+            asked = {question.id for question in data["paused"]}
+            job.answers = {key: answer for key, answer in job.answers.items() if key not in asked}
+            job.interrupts, job.paused, job.error = tuple(data["paused"]), True, None
+        else:
+            job.outcome, job.error = None, data["error"]
+
+    def _name(self, name: str) -> str:
+        return self._renamed.get(name, name)
+
+    def _target(self, target: Any) -> Any:
+        return (
+            self._name(target) if type(target) is str else type(target)(self._name(target.node), target.arg)
+        )
+
+    def _joins(self, stored: dict[str, list[str]]) -> Iterable[tuple[str, frozenset[str]]]:
+        for old_key, seen in stored.items():
+            *sources, target = map(self._name, old_key.split("|"))
+            key = join_key(sources, target)
+            if self._program is None or key in self._program.joins:
+                yield key, frozenset(map(self._name, seen))
+
+
+def join_key(sources: Iterable[str], target: str) -> str:
+    return "|".join([*sorted(sources), target])

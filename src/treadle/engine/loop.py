@@ -1,0 +1,235 @@
+"""The superstep loop: run the planned jobs, apply their writes, plan again. It exists once, as a flow."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from treadle.engine import journal
+from treadle.engine.attempts import caching, outlasting_spawned, retrying, within
+from treadle.engine.checkpoint import Checkpoint, Job, Outcome, plan, writes_of
+from treadle.engine.config import RECURSION_LIMIT
+from treadle.engine.context import Frame, Task, around, running_task
+from treadle.engine.control import ABSENT, START, ParentCommand, Pause
+from treadle.engine.outcomes import conclude, interpret
+from treadle.engine.program import FlowNode, Function, Node
+from treadle.engine.state import blamed_keys, isolated, shallow
+from treadle.errors import (
+    GraphDefinitionError,
+    GraphRecursionError,
+    RunDrainedError,
+    StorageError,
+    did_you_mean,
+)
+from treadle.flows import FLUSH, Flow, Parallel
+
+
+def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
+    """Run steps until no job is left. Raises Pause if the graph must wait.
+
+    The last checkpoint is left in the buffer, so that the caller commits it together with its own ending.
+    """
+    limit = frame.config.get("recursion_limit", RECURSION_LIMIT)
+    last_step = frame.checkpoint.step + limit + (2 if resumed else 1)
+    control, gate_is_open = frame.run.control, resumed
+    if resumed:
+        _check_nodes_exist(frame)
+    while True:
+        checkpoint = frame.checkpoint
+        jobs = checkpoint.jobs
+        if checkpoint.step >= last_step:
+            raise GraphRecursionError(
+                f"The graph reached its recursion_limit of {limit} steps at node {checkpoint.ran[-1]!r}. "
+                "Raise recursion_limit in the config, or look for a loop with no way to END."
+            )
+        if not jobs:
+            return
+        if (
+            frame.interrupt_before
+            and not gate_is_open
+            and any(j.node in frame.interrupt_before for j in jobs)
+        ):
+            raise _gate(frame)
+        gate_is_open = False
+        if jobs[0].node != START or frame.program.nodes[START].routers:
+            if control is not None and control.draining:
+                raise RunDrainedError(
+                    f"The run was drained before node {jobs[0].node!r}. Input None continues it."
+                )
+            if frame.log is not None:
+                yield from frame.commit()
+            if frame.listeners:
+                frame.announce("step_started")
+                frame.deliver()
+                if frame.paced:
+                    yield FLUSH
+
+        if len(jobs) == 1 and not frame.live and jobs[0].outcome is None:
+            yield from _execute(frame, jobs[0], True)
+        else:
+            work = [_execute(frame, job, len(jobs) == 1) for job in jobs if job.outcome is None]
+            yield Parallel(work, frame.config.get("max_concurrency"))
+        for job in jobs:
+            if job.outcome is None:
+                raise _why_unfinished(jobs)
+        _cross_barrier(frame)
+        if frame.upward:
+            return
+        if frame.interrupt_after and any(job.node in frame.interrupt_after for job in jobs):
+            raise _gate(frame)
+
+
+def _check_nodes_exist(frame: Frame) -> None:
+    checkpoint, nodes = frame.checkpoint, frame.program.nodes
+    needed = [*(job.node for job in checkpoint.jobs), *checkpoint.deferred]
+    for outcome in filter(None, (job.outcome for job in checkpoint.jobs)):
+        needed += [getattr(target, "node", target) for target in (*outcome.routes, *outcome.jumps)]  # type: ignore[misc]
+    for name in needed:
+        if name not in nodes:
+            raise GraphDefinitionError(
+                f"The thread waits at node {name!r}, which this graph does not have. If it was renamed, "
+                f"use compile(renamed={{{name!r}: 'new name'}}). {did_you_mean(name, list(nodes)[1:])}"
+            )
+
+
+def _gate(frame: Frame) -> Pause:
+    frame.announce("gated")
+    return Pause()
+
+
+def _why_unfinished(jobs: list[Job]) -> BaseException:
+    unfinished = [job for job in jobs if job.outcome is None]
+    for job in unfinished:
+        if isinstance(job.error, BaseException):
+            return job.error
+    return Pause([question for job in unfinished for question in job.interrupts])
+
+
+def _execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
+    """Run a job and store how it ended. A lone job's record is committed with the checkpoint after it."""
+    node, checkpoint, log = frame.program.nodes[job.node], frame.checkpoint, frame.log
+    job.error = None
+    cached = False
+    try:
+        try:
+            attempt = partial(_attempt, frame, job, node, alone)
+            task, outcome, cached = yield from (retrying(node.retry, attempt) if node.retry else attempt())
+            if log is not None and (job.node != START or not alone):
+                journal.write_outcome(log, checkpoint, job, outcome, task.notes)
+            job.outcome = outcome
+        except Pause as pause:
+            if log is not None:
+                where = f"the question that node {job.node!r} asked"
+                journal.write_progress(log, checkpoint, job, "paused", list(pause.interrupts), where)
+            asked = {question.id for question in pause.interrupts}
+            job.interrupts, job.paused = pause.interrupts, True
+            job.answers = {key: answer for key, answer in job.answers.items() if key not in asked}
+    except Exception as error:
+        error.add_note(f"In node {job.node!r}, at step {checkpoint.step + 1}.")
+        _fail(frame, job, error)
+    if alone:
+        if frame.listeners:
+            frame.announce("job_ended", checkpoint, job, cached)
+        return
+    if log is not None:
+        yield from frame.commit()
+    for listener in frame.listeners:
+        listener.job_ended(frame, checkpoint, job, cached)
+
+
+def _fail(frame: Frame, job: Job, error: Exception) -> None:
+    job.outcome, job.preview, job.error = None, None, error
+    if frame.log is not None:
+        with suppress(StorageError):
+            journal.write_progress(frame.log, frame.checkpoint, job, "error", f"{error!r:.2000}", "an error")
+
+
+def _attempt(frame: Frame, job: Job, node: Node, alone: bool) -> Flow[tuple[Task, Outcome, bool]]:
+    task = Task(frame, job, node)
+    # What a failed attempt changes in place must not reach the next one.
+    values = isolated(task.checkpoint.values) if node.retry else task.checkpoint.values
+    cached = False
+    token = running_task.set(task)
+    try:
+        if node.action is None:
+            outcome = Outcome([job.arg] if job.arg else [])
+        else:
+            if job.arg is ABSENT:
+                state = node.view.build(values)
+            else:
+                state = (
+                    isolated(job.arg)
+                    if node.retry
+                    else shallow(job.arg)
+                    if type(job.arg) is dict
+                    else job.arg
+                )
+            work = outlasting_spawned(task, _act(task, node.action, state))
+            for wrap in around:
+                work = wrap(task, work)
+            if node.timeout is not None:
+                work = within(node.timeout, f"Node {node.name!r}", work)
+            if node.cache is None or frame.cache is None:
+                result = yield from work
+            else:
+                owner = node.name, node.action.fn if type(node.action) is Function else node.action
+                result, cached = yield from caching(frame.cache, node.cache, owner, ((state,), {}), work)
+            outcome = interpret(frame.program, node.name, result, has_parent=frame.parent is not None)
+        return task, (yield from conclude(task, outcome, values, alone=alone)), cached
+    finally:
+        running_task.reset(token)
+
+
+def _act(task: Task, action: Function | FlowNode, state: Any) -> Flow[Any]:
+    try:
+        if isinstance(action, Function):
+            return (yield task.effect(action, state))
+        return (yield from action._flow(state, task))
+    except ParentCommand as signal:
+        return signal.commands
+
+
+def _cross_barrier(frame: Frame) -> None:
+    before, channels = frame.checkpoint, frame.program.channels
+    jobs = before.jobs
+    writes = writes_of(jobs)
+    written = {key: None for _, updates in writes for update in updates for key in update}
+    try:
+        values = jobs[0].preview if len(jobs) == 1 else None
+        if values is None:
+            values = channels.apply(before.values, writes)
+            channels.validate(values, writes)
+        after = Checkpoint(before.step + 1, "loop", values, [])
+        after.ran = [jobs[0].node] if len(jobs) == 1 else list(dict.fromkeys(job.node for job in jobs))
+        if frame.parent is None:
+            plan(frame.program, before, jobs, after)
+            frame.store_checkpoint(after, before, written)
+        else:
+            _store_nested(frame, after, writes, written)
+    except Exception as error:
+        # These writes can never be applied, so their jobs must run again when the thread continues.
+        refused = blamed_keys(error) or written
+        for job in jobs:
+            if job.outcome and any(key in update for update in job.outcome.updates for key in refused):
+                _fail(frame, job, error)
+        frame.announcements.clear()
+        raise
+    if frame.listeners:
+        frame.announce("step_ended", after, written)
+
+
+def _store_nested(frame: Frame, after: Checkpoint, writes: list[tuple[str, list[Any]]], written: Any) -> None:
+    """A subgraph's checkpoint also holds what the step leaves for the parent."""
+    before, extra = frame.checkpoint, {}
+    assert frame.parent is not None
+    upward = [command for job in before.jobs if job.outcome for command in job.outcome.upward]
+    if upward:
+        extra["upward"] = frame.upward = upward
+    else:
+        plan(frame.program, before, before.jobs, after)
+    if frame.handed is not None and (
+        handed := [u for node, updates in writes if node != START for u in updates]
+    ):
+        extra["handed"] = handed
+        frame.handed += handed
+    outer = frame.parent.checkpoint if before.source == "input" else None
+    frame.store_checkpoint(after, before, written, outer=outer, extra=extra)

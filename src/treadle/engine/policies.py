@@ -1,0 +1,102 @@
+"""When a node is tried again, and when its result is reused."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from threading import Lock
+from time import monotonic
+from typing import Any
+
+from treadle.errors import ModelError, NodeTimeoutError, TreadleError
+
+_MISTAKES = (
+    ArithmeticError,
+    ImportError,
+    LookupError,
+    NameError,
+    OSError,
+    ReferenceError,
+    RuntimeError,
+    StopAsyncIteration,
+    StopIteration,
+    SyntaxError,
+    TreadleError,
+    TypeError,
+    ValueError,
+)
+
+
+def may_pass(error: Exception) -> bool:
+    """Whether an error looks like bad luck and not like a mistake that would only happen again."""
+    if isinstance(error, ConnectionError | NodeTimeoutError | ModelError):
+        return bool(getattr(error, "retryable", True))
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return status >= 500 if isinstance(status, int) else not isinstance(error, _MISTAKES)
+
+
+@dataclass(frozen=True, slots=True)
+class RetryPolicy:
+    initial_interval: float = 0.5
+    backoff_factor: float = 2.0
+    max_interval: float = 128.0
+    max_attempts: int = 3
+    jitter: bool = True
+    retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = may_pass
+
+    def _covers(self, error: Exception) -> bool:
+        if isinstance(self.retry_on, Sequence):
+            return isinstance(error, tuple(self.retry_on))
+        if isinstance(self.retry_on, type):
+            return isinstance(error, self.retry_on)
+        return self.retry_on(error)
+
+
+def as_policies(given: RetryPolicy | Sequence[RetryPolicy] | None) -> tuple[RetryPolicy, ...]:
+    return (given,) if isinstance(given, RetryPolicy) else tuple(given or ())
+
+
+def retry_delay(policies: Sequence[RetryPolicy], error: Exception, attempts: int) -> float | None:
+    """The seconds to wait before another attempt, or None to give up."""
+    from random import uniform
+
+    policy = next((policy for policy in policies if policy._covers(error)), None)
+    if policy is None or attempts >= policy.max_attempts:
+        return None
+    delay = min(
+        policy.max_interval, policy.initial_interval * policy.backoff_factor ** min(attempts - 1, 100)
+    )
+    return delay + uniform(0, min(delay, 1)) if policy.jitter else delay
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CachePolicy:
+    """Reuse a node's result for the same input, or the same `key_func(input)`, for `ttl` seconds."""
+
+    key_func: Callable[..., Hashable] | None = None
+    ttl: float | None = None
+
+
+class InMemoryCache:
+    """Results of nodes with a CachePolicy. Past `max_entries`, the least recently used go."""
+
+    def __init__(self, max_entries: int = 10_000) -> None:
+        self._max_entries = max_entries
+        self._entries: OrderedDict[Hashable, tuple[float, Any]] = OrderedDict()
+        self._lock = Lock()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+
+    def _get(self, key: Hashable, default: Any) -> Any:
+        with self._lock:
+            if key not in self._entries or self._entries[key][0] <= monotonic():
+                return default
+            self._entries.move_to_end(key)
+            return self._entries[key][1]
+
+    def _put(self, key: Hashable, value: Any, ttl: float | None) -> None:
+        with self._lock:
+            self._entries[key] = (float("inf") if ttl is None else monotonic() + ttl, value)
+            if len(self._entries) > self._max_entries:
+                self._entries.popitem(last=False)

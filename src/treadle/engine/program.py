@@ -1,0 +1,105 @@
+"""A compiled graph, as the engine reads it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from treadle.engine.config import Config
+from treadle.engine.policies import CachePolicy, InMemoryCache, RetryPolicy
+from treadle.engine.state import Channels, View
+from treadle.flows import Await, Call, Flow
+
+if TYPE_CHECKING:
+    from treadle.engine.context import Task
+    from treadle.storage.saver import Saver
+
+
+class FlowNode(ABC):
+    """A node that is written as a flow, and so runs natively on both drivers."""
+
+    destinations: Sequence[str] = ()
+    """Nodes that it may go to by Command. They are drawn if the graph has them."""
+
+    _salvages = False
+    """Whether it has a `_salvage`."""
+
+    @abstractmethod
+    def _flow(self, state: Any, task: "Task") -> Flow[Any]:
+        """Return what a node's function would."""
+
+    def _salvage(self, state: Any, recorded: dict[str, Any], task: "Task") -> Any:
+        """The update that keeps what an unfinished job has recorded, when new input takes its place."""
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """A user's node or router."""
+
+    fn: Callable[..., Any]
+    effect: type[Call] | type[Await]
+    wants: tuple[str, ...]
+    """Which of config, runtime, writer and store it takes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Router:
+    function: Function
+    view: View | None
+    """None: the graph's state schema."""
+    path_map: dict[Hashable, str] | None
+    hinted: tuple[str, ...] | None
+    """The destinations that its return annotation lists."""
+    inline: bool = False
+    """It cannot block, so it needs no thread."""
+
+
+@dataclass(frozen=True, slots=True)
+class Join:
+    key: str
+    sources: frozenset[str]
+    target: str
+
+
+@dataclass(slots=True)
+class Node:
+    name: str
+    action: Function | FlowNode | None
+    view: View
+    edges: list[str] = field(default_factory=list)
+    routers: list[Router] = field(default_factory=list)
+    joins: list[Join] = field(default_factory=list)
+    """Those that it is a source of."""
+    ends: bool = False
+    """It has an edge to END, which matters only to drawings."""
+    retry: tuple[RetryPolicy, ...] = ()
+    cache: CachePolicy | None = None
+    timeout: float | None = None
+    defer: bool = False
+    destinations: dict[str, str | None] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    subgraph: "Program | None" = None
+    """The graph that it is, or was seen to call."""
+
+
+@dataclass(slots=True)
+class Program:
+    name: str | None
+    nodes: dict[str, Node]
+    """In the order they were added, after START."""
+    joins: dict[str, Join]
+    channels: Channels
+    state: View
+    input: View
+    output: View
+    context_schema: Any
+    classes: frozenset[type]
+    """Every class that its schemas mention."""
+    checkpointer: "Saver | bool | None"
+    store: Any
+    cache: InMemoryCache | None
+    interrupt_before: frozenset[str]
+    interrupt_after: frozenset[str]
+    renamed: dict[str, str]
+    config: Config

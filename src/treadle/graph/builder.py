@@ -1,0 +1,226 @@
+"""StateGraph: describe nodes and edges, then compile them."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from enum import Enum
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias
+
+from treadle.engine.control import END, START
+from treadle.engine.policies import CachePolicy, InMemoryCache, RetryPolicy, as_policies
+from treadle.engine.program import FlowNode, Function, Node, Program, Router
+from treadle.engine.state import Channels
+from treadle.engine.subgraphs import SubgraphNode
+from treadle.errors import GraphDefinitionError
+from treadle.graph import functions
+from treadle.graph.compiled import CompiledGraph
+from treadle.graph.schemas import add_schema, classes_in
+from treadle.graph.wiring import check_gates, check_renamed, wire
+from treadle.storage.saver import Saver
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    S = TypeVar("S", default=Any)
+else:
+    from typing import TypeVar
+
+    S = TypeVar("S")
+
+Action: TypeAlias = Callable[..., Any] | FlowNode | CompiledGraph
+PathMap: TypeAlias = Mapping[Any, str] | Sequence[str] | None
+
+
+class StateGraph(Generic[S]):
+    """A graph whose nodes share a typed state. Every method but `compile` returns the builder."""
+
+    def __init__(
+        self,
+        state_schema: Any,
+        context_schema: Any = None,
+        *,
+        input_schema: Any = None,
+        output_schema: Any = None,
+    ) -> None:
+        self._channels = Channels()
+        self._state = add_schema(self._channels, state_schema)
+        self._input = add_schema(self._channels, input_schema) if input_schema else self._state
+        self._output = add_schema(self._channels, output_schema) if output_schema else self._state
+        self._context_schema = context_schema
+        self._nodes = {START: Node(START, None, self._state)}
+        self._edges: list[tuple[tuple[str, ...], str]] = []
+        self._routers: list[tuple[str, Router]] = []
+
+    def add_node(
+        self,
+        node: str | Action,
+        action: Action | None = None,
+        *,
+        retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
+        cache_policy: CachePolicy | None = None,
+        timeout: float | timedelta | None = None,
+        defer: bool = False,
+        destinations: Mapping[str, str] | Sequence[str] | None = None,
+        input_schema: Any = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Add a node, as `add_node(name, action)` or as `add_node(action)` under the action's own name."""
+        if not isinstance(node, str):
+            action = node
+        name = _plain(node) if isinstance(node, str) else _name_of(node)
+        if (
+            name in self._nodes
+            or name == END
+            or not name
+            or any(mark in name for mark in "|:@")
+            or name[0] in "#!~"
+        ):
+            problem = (
+                "is already taken"
+                if name in (*self._nodes, END)
+                else "is empty, has one of |:@, or starts with one of #!~"
+            )
+            raise GraphDefinitionError(f"The node name {name!r} {problem}. Choose another.")
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        if seconds is not None and not seconds > 0:
+            raise GraphDefinitionError(f"The timeout of node {name!r} must be more than 0 seconds.")
+        added = Node(
+            name, None, self._state, retry=as_policies(retry_policy), cache=cache_policy, timeout=seconds
+        )
+        added.defer, added.metadata = defer, dict(metadata or {})
+        if isinstance(action, CompiledGraph):
+            added.action, added.subgraph = SubgraphNode(action._program), action._program
+        elif isinstance(action, FlowNode):
+            added.action = action
+        else:
+            added.action = functions.read_function(action, f"Node {name!r}")  # type: ignore[arg-type]
+            input_schema = input_schema or self._annotated_schema(action)
+            destinations = destinations or functions.jumps_of(action)
+        if input_schema is not None:
+            added.view = add_schema(self._channels, input_schema)
+        added.destinations = (
+            dict(destinations) if isinstance(destinations, Mapping) else dict.fromkeys(destinations or ())
+        )
+        self._nodes[name] = added
+        return self
+
+    def add_sequence(self, nodes: Sequence[Action | tuple[str, Action]]) -> Self:
+        """Add nodes, with an edge from each to the next."""
+        if not nodes:
+            raise GraphDefinitionError("add_sequence needs at least one node.")
+        named = [node if isinstance(node, tuple) else (_name_of(node), node) for node in nodes]
+        for place, (name, action) in enumerate(named):
+            self.add_node(name, action)
+            if place:
+                self.add_edge(named[place - 1][0], name)
+        return self
+
+    def add_edge(
+        self,
+        start_key: str | Sequence[str],
+        end_key: str | None = None,
+        *,
+        condition: Callable[..., Any] | None = None,
+        path_map: PathMap = None,
+    ) -> Self:
+        """Go to `end_key` after a node, or after all of a list of nodes; or go where `condition` says."""
+        if condition is not None and end_key is None and isinstance(start_key, str):
+            return self.add_conditional_edges(start_key, condition, path_map)
+        if condition is not None or not isinstance(end_key, str) or not start_key:
+            raise GraphDefinitionError(
+                f"The edge from {start_key!r} needs one node to go to, or one source and a condition=."
+            )
+        sources = tuple(map(_plain, [start_key] if isinstance(start_key, str) else start_key))
+        if END in sources or end_key == START:
+            raise GraphDefinitionError("No edge can leave END or lead to START.")
+        self._edges.append((sources, _plain(end_key)))
+        return self
+
+    def add_conditional_edges(self, source: str, path: Callable[..., Any], path_map: PathMap = None) -> Self:
+        """After `source`, go where `path` says: a name, END, a Send, a list of those, or a key of the map."""
+        function = functions.read_function(path, f"The router after {source!r}")
+        schema = self._annotated_schema(path)
+        view = add_schema(self._channels, schema) if schema else None
+        mapped: dict[Hashable, str] | None = None
+        if path_map is not None:
+            pairs = (
+                path_map.items() if isinstance(path_map, Mapping) else zip(path_map, path_map, strict=True)
+            )
+            mapped = {key: _plain(name) for key, name in pairs}
+        router = Router(
+            function, view, mapped, functions.routes_of(path), getattr(path, "_never_blocks", False)
+        )
+        self._routers.append((_plain(source), router))
+        return self
+
+    def add_entry(self, key: str) -> Self:
+        return self.add_edge(START, key)
+
+    set_entry_point = add_entry
+
+    def set_finish_point(self, key: str) -> Self:
+        return self.add_edge(key, END)
+
+    def add_conditional_entry(self, source: str, path: Callable[..., Any], path_map: PathMap = None) -> Self:
+        if source != START:
+            raise GraphDefinitionError(f"A conditional entry begins at START, not {source!r}.")
+        return self.add_conditional_edges(START, path, path_map)
+
+    def set_conditional_entry_point(self, path: Callable[..., Any], path_map: PathMap = None) -> Self:
+        return self.add_conditional_edges(START, path, path_map)
+
+    def compile(
+        self,
+        checkpointer: Saver | bool | None = None,
+        *,
+        store: Any = None,
+        cache: InMemoryCache | None = None,
+        interrupt_before: Iterable[str] | None = None,
+        interrupt_after: Iterable[str] | None = None,
+        name: str | None = None,
+        renamed: Mapping[str, str] | None = None,
+    ) -> CompiledGraph:
+        """Check the graph and make it runnable. Later changes to the builder do not reach it."""
+        if not isinstance(checkpointer, Saver | bool | None):
+            raise GraphDefinitionError(
+                f"checkpointer must be a Treadle saver, such as SqliteSaver(path), not {checkpointer!r}."
+            )
+        nodes, joins = wire(self._nodes, self._edges, self._routers)
+        for node in nodes.values():
+            if isinstance(node.action, Function):
+                node.subgraph = functions.graph_called_by(node.action.fn)
+        views = [self._input, self._output, *(node.view for node in nodes.values())]
+        program = Program(
+            name=name,
+            nodes=nodes,
+            joins=joins,
+            channels=self._channels.copy(),
+            state=self._state,
+            input=self._input,
+            output=self._output,
+            context_schema=self._context_schema,
+            classes=classes_in({id(view.schema): view.schema for view in views}.values()),
+            checkpointer=checkpointer,
+            store=store,
+            cache=cache,
+            interrupt_before=check_gates(nodes, "interrupt_before", interrupt_before),
+            interrupt_after=check_gates(nodes, "interrupt_after", interrupt_after),
+            renamed=check_renamed(nodes, renamed or {}),
+            config={},
+        )
+        return CompiledGraph(program)
+
+    def _annotated_schema(self, fn: Any) -> Any:
+        return None if self._state.kind == "whole" else functions.state_schema_of(fn)
+
+
+def _plain(name: Any) -> str:
+    return str(name.value) if isinstance(name, Enum) else name
+
+
+def _name_of(action: Any) -> str:
+    if isinstance(action, CompiledGraph) and action._program.name is None:
+        raise GraphDefinitionError(
+            "This subgraph has no name. Use add_node(name, graph) or compile(name=...)."
+        )
+    name = action.name if isinstance(action, CompiledGraph | FlowNode) and hasattr(action, "name") else None
+    return str(name or getattr(action, "__name__", type(action).__name__))

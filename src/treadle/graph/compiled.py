@@ -1,0 +1,337 @@
+"""CompiledGraph: the ways to run a graph and to look at its threads. Each pair of twins shares one flow."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass, replace
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
+
+from treadle import flows
+from treadle.engine import snapshots
+from treadle.engine.config import Config, merge, one_of
+from treadle.engine.context import Frame, Run
+from treadle.engine.control import INTERRUPT, ParentCommand, RunControl
+from treadle.engine.edits import edit
+from treadle.engine.events import Event
+from treadle.engine.listeners import EventListener, ModeListener, StreamMode
+from treadle.engine.program import Program
+from treadle.engine.runs import run_root
+from treadle.engine.snapshots import StateSnapshot, require_saver
+from treadle.engine.subgraphs import calling_task, nested_frame, run_nested
+from treadle.engine.threads import on_thread
+from treadle.errors import ConfigError
+from treadle.flows import Flow, Outbox, Parallel
+from treadle.graph.wiring import check_gates
+from treadle.storage.classes import is_pydantic
+from treadle.storage.saver import Saver
+
+if TYPE_CHECKING:
+    from treadle.graph.drawing import Drawing
+
+AnyConfig: TypeAlias = Config | Mapping[str, Any]
+Modes: TypeAlias = StreamMode | Sequence[StreamMode]
+
+
+class RunOptions(TypedDict, total=False):
+    context: Any
+    interrupt_before: Iterable[str] | None
+    interrupt_after: Iterable[str] | None
+    durability: Literal["sync", "async", "exit"] | None
+    control: RunControl | None
+
+
+class CompiledGraph:
+    """A graph that is ready to run. It holds no state, so any number of calls may share it."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    @property
+    def name(self) -> str:
+        return self._program.name or "graph"
+
+    @property
+    def checkpointer(self) -> Saver | bool | None:
+        return self._program.checkpointer
+
+    @property
+    def store(self) -> Any:
+        return self._program.store
+
+    def with_config(self, config: AnyConfig | None = None, **more: Any) -> "CompiledGraph":
+        """This graph with defaults for its calls' configs."""
+        return CompiledGraph(replace(self._program, config=merge(self._program.config, config, more)))
+
+    def with_storage(
+        self, checkpointer: Saver | None = None, store: Any = None, *, name: str | None = None
+    ) -> "CompiledGraph":
+        """This graph on another saver or store, or under another name. None keeps what it has."""
+        given = {"checkpointer": checkpointer, "store": store, "name": name}
+        return CompiledGraph(replace(self._program, **{k: v for k, v in given.items() if v is not None}))
+
+    def invoke(
+        self,
+        input: Any,
+        config: AnyConfig | None = None,
+        *,
+        stream_mode: Modes = "values",
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> Any:
+        """Run to the end or to a pause, and return the state. Input None continues the thread."""
+        return flows.run(self._invoke(input, config, stream_mode, subgraphs, options))
+
+    async def ainvoke(
+        self,
+        input: Any,
+        config: AnyConfig | None = None,
+        *,
+        stream_mode: Modes = "values",
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> Any:
+        return await flows.arun(self._invoke(input, config, stream_mode, subgraphs, options))
+
+    def stream(
+        self,
+        input: Any,
+        config: AnyConfig | None = None,
+        *,
+        stream_mode: Modes | None = None,
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> Generator[Any, None, None]:
+        """Run, yielding chunks ("updates" by default). No step starts until its reader asks for more."""
+        return flows.stream(*self._stream(input, config, stream_mode or "updates", subgraphs, options))
+
+    def astream(
+        self,
+        input: Any,
+        config: AnyConfig | None = None,
+        *,
+        stream_mode: Modes | None = None,
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> AsyncGenerator[Any, None]:
+        return flows.astream(*self._stream(input, config, stream_mode or "updates", subgraphs, options))
+
+    def events(
+        self, input: Any, config: AnyConfig | None = None, **options: Unpack[RunOptions]
+    ) -> Generator[Event, None, None]:
+        """Run, yielding typed events from every depth."""
+        return flows.stream(*self._stream(input, config, None, True, options))
+
+    def aevents(
+        self, input: Any, config: AnyConfig | None = None, **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[Event, None]:
+        return flows.astream(*self._stream(input, config, None, True, options))
+
+    def batch(
+        self,
+        inputs: Iterable[Any],
+        config: AnyConfig | Sequence[AnyConfig] | None = None,
+        *,
+        return_exceptions: bool = False,
+        stream_mode: Modes = "values",
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> list[Any]:
+        """Invoke on several inputs at once, with one config for all or one for each."""
+        return flows.run(
+            self._batch(list(inputs), config, return_exceptions, stream_mode, subgraphs, options)
+        )
+
+    async def abatch(
+        self,
+        inputs: Iterable[Any],
+        config: AnyConfig | Sequence[AnyConfig] | None = None,
+        *,
+        return_exceptions: bool = False,
+        stream_mode: Modes = "values",
+        subgraphs: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> list[Any]:
+        return await flows.arun(
+            self._batch(list(inputs), config, return_exceptions, stream_mode, subgraphs, options)
+        )
+
+    def get_state(self, config: AnyConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        """The thread's present state, or the one at the config's `checkpoint_id`."""
+        return flows.run(self._get_state(config, subgraphs))
+
+    async def aget_state(self, config: AnyConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        return await flows.arun(self._get_state(config, subgraphs))
+
+    def get_state_history(
+        self,
+        config: AnyConfig,
+        *,
+        limit: int | None = None,
+        before: AnyConfig | None = None,
+        filter: Mapping[str, Any] | None = None,
+    ) -> Iterator[StateSnapshot]:
+        """The thread's checkpoints, newest first, each read when it is asked for."""
+        saver, merged = require_saver(self._program, "get_state_history"), merge(self._program.config, config)
+        return islice(snapshots.get_history(self._program, saver, merged, merge(before), filter or {}), limit)
+
+    async def aget_state_history(
+        self,
+        config: AnyConfig,
+        *,
+        limit: int | None = None,
+        before: AnyConfig | None = None,
+        filter: Mapping[str, Any] | None = None,
+    ) -> AsyncIterator[StateSnapshot]:
+        history = self.get_state_history(config, limit=limit, before=before, filter=filter)
+        saver = require_saver(self._program, "aget_state_history")
+        while snapshot := await flows.arun(saver._perform(next, history, None)):
+            yield snapshot
+
+    def update_state(self, config: AnyConfig, values: Any, as_node: str | None = None) -> Config:
+        """Write to a thread as `as_node` (by default, the last node to run). Returns the new config."""
+        return flows.run(self._update_state(config, values, as_node))
+
+    async def aupdate_state(self, config: AnyConfig, values: Any, as_node: str | None = None) -> Config:
+        return await flows.arun(self._update_state(config, values, as_node))
+
+    def get_graph(self, config: AnyConfig | None = None, *, xray: bool | int = False) -> "Drawing":
+        """The nodes and edges, for drawing. `xray` opens subgraphs: all of them, or so many levels."""
+        from treadle.graph.drawing import draw
+
+        return draw(self._program, float("inf") if xray is True else int(xray))
+
+    async def aget_graph(self, config: AnyConfig | None = None, *, xray: bool | int = False) -> "Drawing":
+        return self.get_graph(config, xray=xray)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return self.get_graph()._repr_mimebundle_()
+
+    def __repr__(self) -> str:
+        return f"<CompiledGraph {self.name!r}: {', '.join(list(self._program.nodes)[1:])}>"
+
+    def _frame(self, config: AnyConfig | None, options: RunOptions) -> Frame:
+        program, task = self._program, calling_task(config)
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            raise TypeError(f"Unexpected argument {unknown.pop()!r}.")
+        if task is not None and not _has_own_thread(program, config, task.frame):
+            frame = nested_frame(task, program, merge(program.config, task.frame.config, config))
+        else:
+            frame = Frame(
+                Run(), program, merge(program.config, _inherited(task.frame if task else None), config)
+            )
+            frame.store, frame.cache = program.store, program.cache
+            durability = one_of("durability", options.get("durability") or "sync", ("sync", "async", "exit"))
+            frame.run.lazy, frame.run.control = durability == "exit", options.get("control")
+        if (context := options.get("context")) is not None:
+            schema = program.context_schema
+            is_raw = isinstance(context, dict) and (is_pydantic(schema) or is_dataclass(schema))
+            frame.context = schema(**context) if is_raw else context
+        if (before := options.get("interrupt_before")) is not None:
+            frame.interrupt_before = check_gates(program.nodes, "interrupt_before", before)
+        if (after := options.get("interrupt_after")) is not None:
+            frame.interrupt_after = check_gates(program.nodes, "interrupt_after", after)
+        return frame
+
+    def _run(self, frame: Frame, given: Any) -> Flow[Any]:
+        if frame.parent is None:
+            values, interrupts = yield from run_root(frame, given)
+        else:
+            yield from run_nested(frame, given)
+            if frame.upward:
+                raise ParentCommand(frame.upward)
+            values, interrupts = frame.checkpoint.values, ()
+            frame.announce("ended", values, ())
+            frame.deliver()
+        output = self._program.output.pick(values)
+        return (
+            {**(output if isinstance(output, dict) else {}), INTERRUPT: list(interrupts)}
+            if interrupts
+            else output
+        )
+
+    def _invoke(
+        self, given: Any, config: AnyConfig | None, modes: Modes, subgraphs: bool, options: RunOptions
+    ) -> Flow[Any]:
+        frame = self._frame(config, options)
+        if modes == "values":
+            return self._run(frame, given)
+        chunks: list[Any] = []
+        frame.listeners += (ModeListener(chunks.append, modes, subgraphs),)
+
+        def collect() -> Flow[list[Any]]:
+            yield from self._run(frame, given)
+            return chunks
+
+        return collect()
+
+    def _stream(
+        self, given: Any, config: AnyConfig | None, modes: Modes | None, subgraphs: bool, options: RunOptions
+    ) -> tuple[Flow[Any], Outbox]:
+        frame, outbox = self._frame(config, options), Outbox()
+        listener = (
+            EventListener(outbox.put, frame) if modes is None else ModeListener(outbox.put, modes, subgraphs)
+        )
+        frame.listeners += (listener,)
+        frame.paced, frame.live = True, listener.is_live
+        return self._run(frame, given), outbox
+
+    def _batch(
+        self,
+        inputs: list[Any],
+        config: AnyConfig | Sequence[AnyConfig] | None,
+        return_exceptions: bool,
+        modes: Modes,
+        subgraphs: bool,
+        options: RunOptions,
+    ) -> Flow[list[Any]]:
+        configs = list(config) if isinstance(config, Sequence) else [config] * len(inputs)
+        if len(configs) != len(inputs):
+            raise ConfigError(
+                f"batch got {len(inputs)} inputs and {len(configs)} configs. Give one, or one for each."
+            )
+
+        def guarded(run: Flow[Any]) -> Flow[Any]:
+            try:
+                return (yield from run)
+            except Exception as error:
+                return error
+
+        runs = [
+            self._invoke(given, own, modes, subgraphs, options)
+            for given, own in zip(inputs, configs, strict=True)
+        ]
+        limit = merge(self._program.config, *configs[:1]).get("max_concurrency")
+        results: list[Any] = yield Parallel([*map(guarded, runs)] if return_exceptions else runs, limit)
+        return results
+
+    def _get_state(self, config: AnyConfig, subgraphs: bool) -> Flow[StateSnapshot]:
+        saver, merged = require_saver(self._program, "get_state"), merge(self._program.config, config)
+        return saver._perform(snapshots.get_state, self._program, saver, merged, subgraphs)
+
+    def _update_state(self, config: AnyConfig, values: Any, as_node: str | None) -> Flow[Config]:
+        program = self._program
+        frame = Frame(Run(), program, merge(program.config, config))
+        frame.store = program.store
+        yield from on_thread(frame, require_saver(program, "update_state"), edit(frame, values, as_node))
+        assert frame.log is not None
+        return snapshots.describe(frame.log, frame.checkpoint, {})[0]
+
+
+_OF_ONE_THREAD = ("thread_id", "checkpoint_id", "checkpoint_ns", "idempotency_key")
+
+
+def _has_own_thread(program: Program, config: AnyConfig | None, outer: Frame) -> bool:
+    """A graph with its own saver, called inside a node, is a subgraph unless it is given another thread."""
+    if not isinstance(program.checkpointer, Saver):
+        return False
+    thread_id = merge(program.config, config)["configurable"].get("thread_id")
+    return outer.run.log is None or (thread_id is not None and str(thread_id) != outer.run.log.thread_id)
+
+
+def _inherited(outer: Frame | None) -> Config | None:
+    if outer is None:
+        return None
+    dropped = _OF_ONE_THREAD if outer.run.log else ()
+    return {
+        **outer.config,
+        "configurable": {k: v for k, v in outer.config["configurable"].items() if k not in dropped},
+    }

@@ -1,0 +1,101 @@
+"""Reading a node's or router's signature: what it takes, and where its annotations say it goes."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import CodeType, SimpleNamespace
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from treadle.engine.context import INJECTABLE
+from treadle.engine.control import Command
+from treadle.engine.program import Function, Program
+from treadle.errors import GraphDefinitionError
+from treadle.flows import Await, Call, is_async
+from treadle.graph.schemas import has_keys
+
+
+def read_function(fn: Callable[..., Any], what: str) -> Function:
+    if not callable(fn):
+        hint = " Compile it first." if hasattr(fn, "compile") else ""
+        raise GraphDefinitionError(f"{what} must be a function or a compiled graph, not {fn!r}.{hint}")
+    effect = Await if is_async(fn) else Call
+    try:
+        signature = inspect.signature(fn)
+    except ValueError:  # Some builtins have none.
+        return Function(fn, effect, ())
+    bound = fn.keywords if isinstance(fn, partial) else ()
+    wants = tuple(name for name in list(signature.parameters)[1:] if name in INJECTABLE and name not in bound)
+    try:
+        signature.bind(None, **dict.fromkeys(wants))
+    except TypeError as error:
+        raise GraphDefinitionError(
+            f"{what} cannot be called ({error}). It takes the state, then any of: {', '.join(INJECTABLE)}."
+        ) from None
+    return Function(fn, effect, wants)
+
+
+def _code_of(fn: Any) -> Any:
+    while isinstance(fn, partial):
+        fn = fn.func
+    return inspect.unwrap(fn if inspect.isroutine(fn) else type(fn).__call__)
+
+
+def _hint(fn: Any, name: str) -> Any:
+    """One annotation. Another that cannot be resolved does not hide it."""
+    code = _code_of(fn)
+    with suppress(Exception):
+        only = SimpleNamespace(__annotations__={name: code.__annotations__[name]})
+        return get_type_hints(only, code.__globals__, _closure(code))[name]
+    return None
+
+
+def _closure(code: Any) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(code.__code__.co_freevars, code.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable is not set yet.
+            found[name] = cell.cell_contents
+    return found
+
+
+def state_schema_of(fn: Any) -> Any:
+    """The annotation of its first parameter, if that is a state schema."""
+    with suppress(ValueError, StopIteration):
+        hint = _hint(fn, next(iter(inspect.signature(fn).parameters)))
+        return hint if has_keys(hint) else None
+    return None
+
+
+def routes_of(router: Any) -> tuple[str, ...] | None:
+    """The names in a return annotation such as `Literal["a", "b"]`."""
+    hint = _hint(router, "return")
+    return get_args(hint) if get_origin(hint) is Literal else None
+
+
+def jumps_of(node: Any) -> list[str]:
+    """The names in a return annotation such as `Command[Literal["a", "b"]]`."""
+    hint = _hint(node, "return")
+    commands = [part for part in (hint, *get_args(hint)) if get_origin(part) is Command]
+    return [name for command in commands for name in get_args(get_args(command)[0]) if isinstance(name, str)]
+
+
+def graph_called_by(fn: Any) -> Program | None:
+    """The first compiled graph that a function names, so that its state can be shown and edited."""
+    code = _code_of(fn)
+    if not hasattr(code, "__code__"):
+        return None
+    names = list(_names_in(code.__code__))
+    owner = getattr(fn, "__self__", fn)
+    for place in (_closure(code), code.__globals__, getattr(owner, "__dict__", {})):
+        for name in names:
+            program = inspect.getattr_static(place[name], "_program", None) if name in place else None
+            if isinstance(program, Program):
+                return program
+    return None
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from (*code.co_freevars, *code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)

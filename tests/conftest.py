@@ -1,0 +1,11 @@
+import pytest
+
+from tests.support.drivers import AsyncDriver, SyncDriver
+
+pytest_plugins = ["tests.support.backends"]
+
+
+@pytest.fixture(params=[SyncDriver, AsyncDriver], ids=["sync", "async"])
+def drive(request):
+    """Calls a graph through its blocking methods, or through their async twins."""
+    return request.param()
