@@ -3,6 +3,7 @@ import importlib.util
 import pytest
 
 from treadle import AIMessage, MissingExtraError, ModelError, ToolMessage, ToolSpec, Usage, init_chat_model
+from treadle.models import local
 from treadle.models.local_prompt import ReplyReader, native_chat, prompted_chat
 
 SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -74,6 +75,11 @@ def test_a_small_model_answers_and_streams(tmp_path):
     reply, chunks = model.invoke("Tell a story."), list(model.stream("Tell a story."))
     assert reply.text and "".join(chunk.text for chunk in chunks) == reply.text and len(chunks) > 2
     assert (reply.stop_reason, reply.usage.output_tokens) == ("length", 6)
+    longer = ["Tell a story.", reply, "Name a colour."]
+    from_cache = model.invoke(longer).text
+    model.invoke([("system", "Unrelated."), "Hi"])
+    assert model.invoke(longer).text == from_cache
+    assert all(cache.take([1, 2, 3]) is not None for *_, cache in local._loaded.values())
     with pytest.raises(ModelError, match="max_context_tokens"):
         model.invoke("word " * 9000)
     with pytest.raises(ModelError, match="could not be loaded"):
@@ -84,11 +90,9 @@ def test_a_small_model_answers_and_streams(tmp_path):
 def test_a_models_own_tool_template_is_used():
     from transformers import AutoTokenizer
 
-    from treadle.models.local import render_prompt
-
     tokenizer = AutoTokenizer.from_pretrained(SMALL.removeprefix("local:"))
-    assert "<tools>" in render_prompt(tokenizer, tool_request())
+    assert "<tools>" in local.render_prompt(tokenizer, tool_request())
     tokenizer.chat_template = (
         "{% for t in tools or [] %}{{ t.function.name }}:{% endfor %}{{ messages[-1].role }}"
     )
-    assert render_prompt(tokenizer, tool_request()) == "add:tool"
+    assert local.render_prompt(tokenizer, tool_request()) == "add:tool"

@@ -155,21 +155,21 @@ class AnthropicModel(RemoteModel):
         turns: list[Json] = []
         for message in request.messages:
             if isinstance(message, AIMessage):
-                role, blocks = "assistant", _assistant_blocks(message, self._wrote(message))
+                role, content = "assistant", _assistant_content(message, self._wrote(message))
             elif isinstance(message, ToolMessage):
-                role, blocks = "user", [_tool_result(message)]
+                role, content = "user", [_tool_result(message)]
             elif isinstance(message, SystemMessage):
                 continue
             else:
-                role, blocks = "user", _blocks(message) or [{"type": "text", "text": NO_TEXT}]
+                role, content = "user", _content(message)
             if turns and turns[-1]["role"] == role:
-                turns[-1]["content"] += blocks
-            elif blocks:
-                turns.append({"role": role, "content": blocks})
+                turns[-1]["content"] = _as_blocks(turns[-1]["content"]) + _as_blocks(content)
+            elif content:
+                turns.append({"role": role, "content": content})
         if not turns or turns[0]["role"] != "user":
-            turns.insert(0, {"role": "user", "content": [{"type": "text", "text": "Begin."}]})
+            turns.insert(0, {"role": "user", "content": "Begin."})
         if turns[-1]["role"] != "user" and getattr(request.messages[-1], "stop_reason", None) != "pause_turn":
-            turns.append({"role": "user", "content": [{"type": "text", "text": "Continue."}]})
+            turns.append({"role": "user", "content": "Continue."})
         return turns
 
     def _decode(self, body: Json) -> AIMessage:
@@ -218,7 +218,13 @@ def _tool_choice(choice: str | None, parallel: bool | None) -> Json | None:
     return {**encoded, "disable_parallel_tool_use": True} if parallel is False and kind != "none" else encoded
 
 
-def _assistant_blocks(message: AIMessage, own: bool) -> list[Json]:
+def _as_blocks(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _assistant_content(message: AIMessage, own: bool) -> str | list[Json]:
+    if not message.tool_calls and not (own and message.provider_data):
+        return message.text if message.text.strip() else []
     blocks: list[Json] = []
     for value, native in pieces_of(message, own):
         if value is None:
@@ -234,13 +240,13 @@ def _assistant_blocks(message: AIMessage, own: bool) -> list[Json]:
 
 
 def _tool_result(message: ToolMessage) -> Json:
-    plain = isinstance(message.content, str) and message.content.strip()
-    content = message.content if plain else _blocks(message) or NO_TEXT
-    result = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": content}
+    result = {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": _content(message)}
     return {**result, "is_error": True} if message.status == "error" else result
 
 
-def _blocks(message: BaseMessage) -> list[Json]:
+def _content(message: BaseMessage) -> str | list[Json]:
+    if isinstance(message.content, str):
+        return message.content if message.content.strip() else NO_TEXT
     blocks: list[Json] = []
     for part in parts_of(message):
         if not isinstance(part, TextPart):
@@ -250,4 +256,4 @@ def _blocks(message: BaseMessage) -> list[Json]:
             blocks.append({"type": "image" if isinstance(part, ImagePart) else "document", "source": source})
         elif part.text.strip():
             blocks.append({"type": "text", "text": part.text})
-    return blocks
+    return blocks or NO_TEXT

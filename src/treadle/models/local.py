@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable
+from itertools import takewhile
+from operator import eq
 from threading import Lock
 from typing import Any
 
@@ -20,7 +22,7 @@ from treadle.models.request import ModelRequest
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 MAX_TOKENS = 1024
 
-_loaded: dict[tuple[str, str | None, str | None], tuple[Any, Any]] = {}
+_loaded: dict[tuple[str, str | None, str | None], tuple[Any, Any, "_PromptCache"]] = {}
 # One generation already uses every core, or the whole GPU.
 _turn = Lock()
 
@@ -50,7 +52,7 @@ class LocalModel(ChatModel):
             check_cancelled()
         try:
             if self._weights not in _loaded:
-                _loaded[self._weights] = _load(*self._weights)
+                _loaded[self._weights] = (*_load(*self._weights), _PromptCache())
             return self._generate(*_loaded[self._weights], request, tokens)
         except (RuntimeError, ValueError, MemoryError) as error:
             raise ModelError(
@@ -60,7 +62,12 @@ class LocalModel(ChatModel):
             _turn.release()
 
     def _generate(
-        self, tokenizer: Any, model: Any, request: ModelRequest, tokens: TokenSink | None
+        self,
+        tokenizer: Any,
+        model: Any,
+        cache: "_PromptCache",
+        request: ModelRequest,
+        tokens: TokenSink | None,
     ) -> AIMessage:
         prompt = render_prompt(tokenizer, request)
         inputs = tokenizer(prompt, return_tensors="pt", add_special_tokens=False, verbose=False).to(
@@ -77,13 +84,19 @@ class LocalModel(ChatModel):
         reader = ReplyReader(
             request.tools, tokens.put if tokens else None, prompt.rstrip().endswith("<think>")
         )
-        output = model.generate(
+        cache_name = _cache_name()
+        generated = model.generate(
             input_ids=inputs["input_ids"],
             attention_mask=inputs["attention_mask"],
             streamer=_Streamer(tokenizer, ends, reader.feed),
             tokenizer=tokenizer,
+            **{cache_name: cache.take(inputs["input_ids"][0].tolist())},
+            return_dict_in_generate=True,
             **{"eos_token_id": list(ends), "pad_token_id": tokenizer.eos_token_id, **settings},
-        )[0, length:].tolist()
+        )
+        ids = generated.sequences[0].tolist()
+        cache.keep(ids, getattr(generated, cache_name, None))
+        output = ids[length:]
         cut_off = len(output) >= settings["max_new_tokens"] and output[-1] not in ends
         return reader.message(cut_off, Usage(length, len(output)))
 
@@ -139,8 +152,38 @@ def _load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any]:
     return tokenizer, model.to(device)
 
 
+def _cache_name() -> str:
+    """transformers renamed this, in the arguments and the output of `generate`, during version 5."""
+    from transformers.generation import GenerateDecoderOnlyOutput
+
+    return "cache" if "cache" in GenerateDecoderOnlyOutput.__dataclass_fields__ else "past_key_values"
+
+
 def _first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".") + "."
+
+
+class _PromptCache:
+    """The last call's attention state. Each turn repeats the one before, and on a CPU that is most of it."""
+
+    def __init__(self) -> None:
+        self._ids: list[int] = []
+        self._state: Any = None
+
+    def take(self, ids: list[int]) -> Any:
+        """The state for as much of this prompt as it covers. A failed call leaves none behind."""
+        state, self._state = self._state, None
+        shared = sum(takewhile(bool, map(eq, self._ids, ids[:-1])))
+        if state is None or not shared:
+            return None
+        if extra := state.get_seq_length() - shared:
+            state.crop(-extra)
+        return state
+
+    def keep(self, ids: list[int], state: Any) -> None:
+        # Sliding windows and recurrent layers cannot be wound back.
+        if {type(layer).__name__ for layer in getattr(state, "layers", ())} == {"DynamicLayer"}:
+            self._ids, self._state = ids[: state.get_seq_length()], state
 
 
 class _Streamer:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from textwrap import shorten
 from typing import Any
 
 from treadle.messages import AIMessage, BaseMessage, SystemMessage, TextPart, ToolCall, ToolMessage, Usage
@@ -17,7 +18,7 @@ You can call the tools that are listed here:
 When a tool helps to answer, reply with only the call, in exactly this form:
 <tool_call>[{{"name": "tool_name", "arguments": {{"argument": "value"}}}}]</tool_call>
 When no tool is needed, answer in plain words."""
-_AFTER_RESULTS = "Using this, answer my last question in plain words."
+_AFTER_RESULTS = 'Using this, answer in plain words what I asked you: "{question}"'
 
 _CALL_TAGS = ("<tool_call>", "[TOOL_CALLS]", "<|python_tag|>", "<|tool_call|>")
 _TAGS = (*_CALL_TAGS, "<think>", "</think>")
@@ -62,17 +63,19 @@ def prompted_chat(request: ModelRequest) -> list[Json]:
         system.append(_TOOLS_PROMPT.format(tools=json.dumps(tool_schemas(request.tools), ensure_ascii=False)))
     chat = _system_turn(system)
     waiting: list[ToolCall] = []
+    question = ""
     for message in request.messages:
         if isinstance(message, ToolMessage):
             verb = "failed" if message.status == "error" else "returned"
             _add_turn(chat, "user", f"The tool {waiting.pop(0).name} {verb}: {_text(message)}")
-            if not waiting:
-                _add_turn(chat, "user", _AFTER_RESULTS)
+            if not waiting:  # A small model takes the last user turn for the question, so repeat that.
+                _add_turn(chat, "user", _AFTER_RESULTS.format(question=shorten(question, 300)))
         elif isinstance(message, AIMessage) and message.tool_calls:
             waiting = list(message.tool_calls)
             calls = json.dumps([{"name": c.name, "arguments": c.args} for c in waiting], ensure_ascii=False)
             _add_turn(chat, "assistant", f"{message.text}<tool_call>{calls}</tool_call>")
         elif not isinstance(message, SystemMessage):
+            question = message.text if message.type == "human" else question
             _add_turn(chat, message.role, _text(message))
     return chat
 

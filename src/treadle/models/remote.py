@@ -89,6 +89,7 @@ class RemoteModel(ChatModel):
     def _reply(self, request: ModelRequest, tokens: TokenSink | None) -> Flow[AIMessage]:
         if self._sdk_name not in _sdks:
             yield Call(_load_sdk, self._sdk_name)
+        # Middleware may have changed the history since the request was made.
         request = request.replace(messages=tuple(with_legal_calls(repair_history(request.messages))))
         if not request.messages:
             raise ModelError(f"{self.name} was called with no messages. Give it at least one.")
