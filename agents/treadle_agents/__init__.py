@@ -1,0 +1,3 @@
+"""Ready-made agents, built on Treadle's public API."""
+
+NAMES: tuple[str, ...] = ()

@@ -1,0 +1,23 @@
+"""The `treadle` command. Its modules import heavy things inside functions, so that `--help` is quick."""
+
+import os
+import sys
+
+__all__ = ["main"]
+
+
+def main() -> None:
+    """Run the command line. A failure is one line on stderr, unless TREADLE_DEBUG asks for its traceback."""
+    from dotenv import load_dotenv
+
+    from treadle.cli.app import app
+    from treadle.cli.text import error_line
+
+    try:
+        load_dotenv(".env", encoding="utf-8-sig")
+        app(prog_name="treadle")
+    except Exception as error:
+        if os.environ.get("TREADLE_DEBUG"):
+            raise
+        print(f"error: {error_line(error)}", file=sys.stderr)
+        sys.exit(1)
