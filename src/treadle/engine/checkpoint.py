@@ -41,11 +41,13 @@ class Job:
     paused = False
     recorded: Mapping[str, Any] = _NOTHING
     answers: Mapping[str, Any] = _NOTHING
+    notes: Sequence[Any] = ()
+    """Its last attempt's."""
     preview: Values | None = None
     """The state after its own writes alone."""
 
     def __init__(self, node: str, arg: Any = ABSENT) -> None:
-        self.node = node
+        self.node = self.planned_as = node  # They differ if the node has been renamed since.
         self.arg = arg
 
     @property
@@ -54,9 +56,13 @@ class Job:
             return ()
         return tuple(question for question in self.interrupts if question.id not in self.answers)
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.outcome or self.paused or self.recorded or self.error)
+
     def afresh(self) -> "Job":
         job = Job(self.node, self.arg)
-        job.jumped = self.jumped
+        job.jumped, job.planned_as = self.jumped, self.planned_as
         return job
 
 

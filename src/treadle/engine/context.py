@@ -240,13 +240,13 @@ class Task:
             return cast(T, isolated(result))
         token = running_task.set(inner)
         try:
-            result = yield from work(inner)
+            result = yield from wrapped(inner, work(inner))
         finally:
             running_task.reset(token)
         if frame.log is not None:
             where = f"the result of {key!r} in node {job.node!r}"
             journal.write_progress(
-                frame.log, self.checkpoint, job, "result", result, where, inner.key, inner.notes
+                frame.log, self.checkpoint, job, "result", result, where, inner.notes, inner.key
             )
         with frame.run.lock:
             if type(job.recorded) is not dict:
@@ -268,7 +268,13 @@ running_task: ContextVar[Task | None] = ContextVar("treadle_task", default=None)
 current_task = running_task.get
 
 around: "list[Callable[[Frame | Task, Flow[Any]], Flow[Any]]]" = []
-"""Each wraps the flow of every graph call and of every attempt at a node. Tracing adds one."""
+"""Each wraps the flow of every graph call, attempt at a node and recorded call. Tracing adds one."""
+
+
+def wrapped(place: Frame | Task, flow: Flow[T]) -> Flow[T]:
+    for wrap in around:
+        flow = wrap(place, flow)
+    return flow
 
 
 def require_task(what: str) -> Task:

@@ -111,7 +111,7 @@ def _jumps_again(unfinished: list[Job]) -> list[Job]:
 def _carried(frame: Frame, job: Job, unfinished: list[Job]) -> Job:
     """The old job in place of a new one that is just like it, if the old one has got anywhere."""
     for old in unfinished:
-        has_begun = old.paused or old.recorded or frame.program.nodes[job.node].subgraph is not None
+        has_begun = old.has_begun or frame.program.nodes[job.node].subgraph is not None
         with suppress(ValueError):  # Arguments such as arrays cannot be compared.
             if old.node == job.node and has_begun and old.arg == job.arg:
                 unfinished.remove(old)

@@ -20,7 +20,7 @@ def settle_on(frame: Frame, named: Checkpoint, *, answering: bool) -> None:
     replays = not answering and bool(frame.config["configurable"].get("checkpoint_id"))
     is_edit = named.source in ("update", "fork")
     if not named.namespace:
-        is_unused = not any(job.outcome or job.paused or job.recorded or job.error for job in named.jobs)
+        is_unused = named.source == "update" and not any(job.has_begun for job in named.jobs)
         if replays and not (is_edit and (is_unused or is_latest(log, named))):
             fork(frame, named)
         else:

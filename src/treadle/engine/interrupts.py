@@ -28,7 +28,8 @@ def interrupt(value: Any = None, response_schema: Any = None) -> Any:
             "keep the paused thread. Use compile(checkpointer=InMemorySaver()) and give a thread_id."
         )
     place = f"{_place(task)}/{task.next_number('questions')}"
-    question_id = blake2b(place.encode(errors="replace"), digest_size=16).hexdigest()
+    # The salt stays outside the hash, so that a copy of the thread can work out its own ids.
+    question_id = blake2b(place.encode(errors="replace"), digest_size=8).hexdigest() + run.salt[:16]
     if question_id in run.answers:
         try:
             return _checked(isolated(run.answers[question_id]), response_schema)
@@ -47,7 +48,7 @@ def _place(task: Task) -> str:
     """Names a task in the same way each time that it runs."""
     frame = task.frame
     if frame.log is not None or frame.parent is None or frame.caller is None:
-        return f"{task.id}/{task.key}"
+        return f"{task.job.origin}/{task.job.index}/{task.key}"
     # A graph that stores nothing starts over at each resume, with new task ids.
     return f"{_place(frame.parent)}/{frame.caller[2]}/{task.checkpoint.step}/{task.job.index}/{task.key}"
 

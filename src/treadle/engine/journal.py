@@ -1,6 +1,6 @@
 """Checkpoints and jobs' progress, to and from a thread's log."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from time import time_ns
 from typing import Any
 
@@ -75,14 +75,14 @@ def write_checkpoint(
 
 def _describe(job: Job) -> str | dict[str, Any]:
     if job.arg is ABSENT and not job.origin and not job.jumped:
-        return job.node
+        return job.planned_as
     marks = {
         "arg": job.arg is not ABSENT,
         "jumped": job.jumped,
         "applied": job.applied,
         "of": job.origin and (job.origin, job.index),
     }
-    return {"node": job.node, **{name: mark for name, mark in marks.items() if mark}}
+    return {"node": job.planned_as, **{name: mark for name, mark in marks.items() if mark}}
 
 
 def _encode_arg(job: Job, baseline: Baseline) -> Tree:
@@ -102,16 +102,14 @@ def _encode_update(update: dict[str, Any], writer: str, baseline: Baseline) -> T
         raise
 
 
-def write_outcome(
-    log: Appender, checkpoint: Checkpoint, job: Job, outcome: Outcome, notes: list[Any]
-) -> None:
+def write_outcome(log: Appender, checkpoint: Checkpoint, job: Job, outcome: Outcome) -> None:
     data = {"writes": [_encode_update(update, job.node, checkpoint.baseline) for update in outcome.updates]}
     for name, part in (("routes", outcome.routes), ("jumps", outcome.jumps), ("upward", outcome.upward)):
         if part:
             data[name] = checkpoint.baseline.encoder().encode(
                 list(part), f"where node {job.node!r} goes next"
             )
-    _write_task(log, checkpoint, job, {}, data, notes)
+    _write_task(log, checkpoint, job, {}, data, job.notes)
 
 
 def write_progress(
@@ -121,12 +119,12 @@ def write_progress(
     name: str,
     value: Any,
     where: str,
+    notes: Sequence[Any] = (),
     key: str = "",
-    notes: list[Any] | None = None,
 ) -> None:
     """Buffer one of: "result" (under a `key`), "paused", "answers", "error"."""
     data = {name: checkpoint.baseline.encoder().encode(value, where)}
-    _write_task(log, checkpoint, job, {"key": key} if key else {}, data, notes)
+    _write_task(log, checkpoint, job, {"key": key} if key else {}, data, job.notes)
 
 
 def _write_task(
@@ -135,7 +133,7 @@ def _write_task(
     job: Job,
     entry: Entry,
     data: dict[str, Tree],
-    notes: list[Any] | None,
+    notes: Sequence[Any],
 ) -> None:
     entry["task"] = job.index
     if job.origin != checkpoint.seq:
@@ -183,6 +181,7 @@ class Reader:
             job = Job(
                 self._name(marks["node"]), self._decoder.decode(next(args)) if "arg" in marks else ABSENT
             )
+            job.planned_as = marks["node"]
             job.jumped, job.applied = "jumped" in marks, "applied" in marks
             job.origin, job.index = marks.get("of", (entry["seq"], index))
             jobs[job.origin, job.index] = job

@@ -160,13 +160,15 @@ class ModeListener(Listener):
                 self._whole_messages(_task(frame, checkpoint, job), job.outcome.updates)
             self._update(frame, job, cached)
         elif job.error is None:
+            if not job.interrupts:  # Its subgraph stopped at a gate, which `gated` reports.
+                return
             self._interrupted(frame, checkpoint.values, job.interrupts)
         if not self._modes.isdisjoint(("tasks", "debug")):
             ended = _ended(_task(frame, checkpoint, job))
             self._trace(frame, "tasks", "task_result", checkpoint.step + 1, ended.copy)
 
     def gated(self, frame: Frame) -> None:
-        self._interrupted(frame, frame.checkpoint.values, ())
+        self._send(frame, "updates", lambda: {INTERRUPT: ()})
 
     def ended(self, frame: Frame, values: Values, interrupts: tuple[Interrupt, ...]) -> None:
         if any(job.outcome and job.outcome.updates for job in frame.checkpoint.jobs):
@@ -178,11 +180,8 @@ class ModeListener(Listener):
 
     def _interrupted(self, frame: Frame, values: Values, interrupts: tuple[Interrupt, ...]) -> None:
         self._send(frame, "updates", lambda: {INTERRUPT: interrupts})
-        if interrupts:
-            state = frame.program.channels.everything(values)
-            self._send(
-                frame, "values", lambda: {**(state if isinstance(state, dict) else {}), INTERRUPT: interrupts}
-            )
+        state = frame.program.channels.everything(values)
+        self._send(frame, "values", lambda: {**(state if type(state) is dict else {}), INTERRUPT: interrupts})
 
     def _whole_messages(self, task: Task, updates: list[Values]) -> None:
         """Messages that a node returns are streamed too, unless they were as tokens or are old."""

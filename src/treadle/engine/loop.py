@@ -8,7 +8,7 @@ from treadle.engine import journal
 from treadle.engine.attempts import caching, outlasting_spawned, retrying, within
 from treadle.engine.checkpoint import Checkpoint, Job, Outcome, plan, writes_of
 from treadle.engine.config import RECURSION_LIMIT
-from treadle.engine.context import Frame, Task, around, running_task
+from treadle.engine.context import Frame, Task, running_task, wrapped
 from treadle.engine.control import ABSENT, START, ParentCommand, Pause
 from treadle.engine.outcomes import conclude, interpret
 from treadle.engine.program import FlowNode, Function, Node
@@ -31,8 +31,6 @@ def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
     limit = frame.config.get("recursion_limit", RECURSION_LIMIT)
     last_step = frame.checkpoint.step + limit + (2 if resumed else 1)
     control, gate_is_open = frame.run.control, resumed
-    if resumed:
-        _check_nodes_exist(frame)
     while True:
         checkpoint = frame.checkpoint
         jobs = checkpoint.jobs
@@ -48,7 +46,7 @@ def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
             and not gate_is_open
             and any(j.node in frame.interrupt_before for j in jobs)
         ):
-            raise _gate(frame)
+            raise Pause
         gate_is_open = False
         if jobs[0].node != START or frame.program.nodes[START].routers:
             if control is not None and control.draining:
@@ -70,15 +68,15 @@ def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
             yield Parallel(work, frame.config.get("max_concurrency"))
         for job in jobs:
             if job.outcome is None:
-                raise _why_unfinished(jobs)
+                raise _why_unfinished(frame)
         _cross_barrier(frame)
         if frame.upward:
             return
         if frame.interrupt_after and any(job.node in frame.interrupt_after for job in jobs):
-            raise _gate(frame)
+            raise Pause
 
 
-def _check_nodes_exist(frame: Frame) -> None:
+def check_nodes_exist(frame: Frame) -> None:
     checkpoint, nodes = frame.checkpoint, frame.program.nodes
     needed = [*(job.node for job in checkpoint.jobs), *checkpoint.deferred]
     for outcome in filter(None, (job.outcome for job in checkpoint.jobs)):
@@ -91,17 +89,28 @@ def _check_nodes_exist(frame: Frame) -> None:
             )
 
 
-def _gate(frame: Frame) -> Pause:
-    frame.announce("gated")
-    return Pause()
-
-
-def _why_unfinished(jobs: list[Job]) -> BaseException:
-    unfinished = [job for job in jobs if job.outcome is None]
+def _why_unfinished(frame: Frame) -> BaseException:
+    checkpoint = frame.checkpoint
+    unfinished = [job for job in checkpoint.jobs if job.outcome is None]
     for job in unfinished:
         if isinstance(job.error, BaseException):
             return job.error
+    try:  # Nobody should be asked a question in a step that is bound to fail.
+        frame.program.channels.apply(checkpoint.values, writes_of(checkpoint.jobs), trial=True)
+    except Exception as error:
+        _void_writes(frame, error)
+        return error
     return Pause([question for job in unfinished for question in job.interrupts])
+
+
+def _void_writes(frame: Frame, error: Exception) -> None:
+    """Drop writes that can never be applied, so that their jobs run again when the thread continues."""
+    refused = blamed_keys(error)
+    for job in frame.checkpoint.jobs:
+        keys = [key for update in job.outcome.updates for key in update] if job.outcome else []
+        if not job.applied and any(key in refused or not refused for key in keys):
+            _fail(frame, job, error)
+    frame.announcements.clear()
 
 
 def _execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
@@ -112,14 +121,16 @@ def _execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
     try:
         try:
             attempt = partial(_attempt, frame, job, node, alone)
-            task, outcome, cached = yield from (retrying(node.retry, attempt) if node.retry else attempt())
+            outcome, cached = yield from (retrying(node.retry, attempt) if node.retry else attempt())
             if log is not None and (job.node != START or not alone):
-                journal.write_outcome(log, checkpoint, job, outcome, task.notes)
+                journal.write_outcome(log, checkpoint, job, outcome)
             job.outcome = outcome
         except Pause as pause:
             if log is not None:
                 where = f"the question that node {job.node!r} asked"
-                journal.write_progress(log, checkpoint, job, "paused", list(pause.interrupts), where)
+                journal.write_progress(
+                    log, checkpoint, job, "paused", list(pause.interrupts), where, job.notes
+                )
             asked = {question.id for question in pause.interrupts}
             job.interrupts, job.paused = pause.interrupts, True
             job.answers = {key: answer for key, answer in job.answers.items() if key not in asked}
@@ -140,13 +151,15 @@ def _fail(frame: Frame, job: Job, error: Exception) -> None:
     job.outcome, job.preview, job.error = None, None, error
     if frame.log is not None:
         with suppress(StorageError):
-            journal.write_progress(frame.log, frame.checkpoint, job, "error", f"{error!r:.2000}", "an error")
+            journal.write_progress(
+                frame.log, frame.checkpoint, job, "error", f"{error!r:.2000}", "an error", job.notes
+            )
 
 
-def _attempt(frame: Frame, job: Job, node: Node, alone: bool) -> Flow[tuple[Task, Outcome, bool]]:
+def _attempt(frame: Frame, job: Job, node: Node, alone: bool) -> Flow[tuple[Outcome, bool]]:
     task = Task(frame, job, node)
-    # What a failed attempt changes in place must not reach the next one.
-    values = isolated(task.checkpoint.values) if node.retry else task.checkpoint.values
+    job.notes = task.notes
+    values = task.checkpoint.values
     cached = False
     token = running_task.set(task)
     try:
@@ -156,16 +169,10 @@ def _attempt(frame: Frame, job: Job, node: Node, alone: bool) -> Flow[tuple[Task
             if job.arg is ABSENT:
                 state = node.view.build(values)
             else:
-                state = (
-                    isolated(job.arg)
-                    if node.retry
-                    else shallow(job.arg)
-                    if type(job.arg) is dict
-                    else job.arg
-                )
-            work = outlasting_spawned(task, _act(task, node.action, state))
-            for wrap in around:
-                work = wrap(task, work)
+                state = shallow(job.arg) if type(job.arg) is dict else job.arg
+            if node.retry:  # What a failed attempt changes in place must not reach the next one.
+                state = isolated(state)
+            work = wrapped(task, outlasting_spawned(task, _act(task, node.action, state)))
             if node.timeout is not None:
                 work = within(node.timeout, f"Node {node.name!r}", work)
             if node.cache is None or frame.cache is None:
@@ -174,7 +181,7 @@ def _attempt(frame: Frame, job: Job, node: Node, alone: bool) -> Flow[tuple[Task
                 owner = node.name, node.action.fn if type(node.action) is Function else node.action
                 result, cached = yield from caching(frame.cache, node.cache, owner, ((state,), {}), work)
             outcome = interpret(frame.program, node.name, result, has_parent=frame.parent is not None)
-        return task, (yield from conclude(task, outcome, values, alone=alone)), cached
+        return (yield from conclude(task, outcome, values, alone=alone)), cached
     finally:
         running_task.reset(token)
 
@@ -206,12 +213,7 @@ def _cross_barrier(frame: Frame) -> None:
         else:
             _store_nested(frame, after, writes, written)
     except Exception as error:
-        # These writes can never be applied, so their jobs must run again when the thread continues.
-        refused = blamed_keys(error) or written
-        for job in jobs:
-            if job.outcome and any(key in update for update in job.outcome.updates for key in refused):
-                _fail(frame, job, error)
-        frame.announcements.clear()
+        _void_writes(frame, error)
         raise
     if frame.listeners:
         frame.announce("step_ended", after, written)

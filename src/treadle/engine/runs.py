@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 from treadle.engine.addresses import is_latest, thread_id_of
 from treadle.engine.checkpoint import Checkpoint
-from treadle.engine.context import Frame, around
+from treadle.engine.context import Frame, wrapped
 from treadle.engine.control import ABSENT, Command, Interrupt, Pause
 from treadle.engine.forks import settle_on
 from treadle.engine.inputs import amend, salvage, start_turn, store_answers
 from treadle.engine.interrupts import already_answered, match_answers, names_its_questions
 from treadle.engine.journal import Reader
-from treadle.engine.loop import advance
+from treadle.engine.loop import advance, check_nodes_exist
 from treadle.engine.snapshots import present_values
 from treadle.engine.state import Values
 from treadle.engine.threads import load, on_thread
@@ -37,14 +37,14 @@ def run_root(frame: Frame, given: Any) -> Flow[Ending]:
         )
     else:
         work = _run_unstored(frame, given)
-    for wrap in around:
-        work = wrap(frame, work)
     try:
-        yield from work
+        yield from wrapped(frame, work)
         ending = Ending(frame.checkpoint.values)
     except Pause as pause:
         if frame.run.refusals:
             raise frame.run.refusals[0] from frame.run.refusals[0].__cause__
+        if not pause.interrupts:
+            frame.announce("gated")
         ending = Ending(present_values(frame.program, frame.checkpoint), pause.interrupts)
     except Exception:
         frame.deliver()
@@ -135,6 +135,7 @@ def _meet(frame: Frame, given: Any, named: Checkpoint | None, glimpse: _Glimpse)
         _start(frame, given, named, salvaged)
         return False
     yield from log.saver._perform(lambda: settle_on(frame, named, answering=_is_answer(given)))
+    check_nodes_exist(frame)
     if given is not None:
         answers = match_answers(given.resume, frame.checkpoint, log.thread_id) if _is_answer(given) else {}
         if glimpse.open is not None and not glimpse.open.issuperset(answers):

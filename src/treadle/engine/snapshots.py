@@ -149,7 +149,7 @@ def task_snapshot(
     node = program.nodes.get(job.node) if program else None
     state: Config | None = None
     if node is not None and node.subgraph is not None:
-        namespace = child_namespace(checkpoint.namespace, job.node, own_id)
+        namespace = child_namespace(checkpoint.namespace, job.planned_as, own_id)
         if node.subgraph.checkpointer is True:
             namespace = "|".join(node_path(namespace))
         state = {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}

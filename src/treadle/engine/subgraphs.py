@@ -7,11 +7,11 @@ from typing import Any
 from treadle.engine.addresses import callers, child_namespace, handed_so_far
 from treadle.engine.checkpoint import Checkpoint
 from treadle.engine.config import Config, merge
-from treadle.engine.context import Frame, Task, around, running_task
+from treadle.engine.context import Frame, Task, running_task, wrapped
 from treadle.engine.control import Command, Overwrite, Pause
 from treadle.engine.inputs import salvage, start_turn
 from treadle.engine.journal import Reader
-from treadle.engine.loop import advance
+from treadle.engine.loop import advance, check_nodes_exist
 from treadle.engine.outcomes import Handover
 from treadle.engine.program import FlowNode, Program
 from treadle.engine.state import WHOLE, Update, Values, is_overwrite
@@ -30,13 +30,13 @@ def nested_frame(task: Task, program: Program, config: Config | None = None) -> 
     call = f"{task.key.replace('|', '/')}{f'#{number}' if number else ''}"
     frame.caller = task.job.origin, task.job.index, call
     frame.path = (*outer.path, node.name)
-    frame.stream_path = (*outer.stream_path, child_namespace("", node.name, task.id, call))
+    frame.stream_path = (*outer.stream_path, child_namespace("", task.job.planned_as, task.id, call))
     if program.checkpointer is True:
         which = f"@{program.name if task.key else ''}{number or ''}" if call else ""
         frame.namespace = "|".join(frame.path) + which.replace("|", "/").replace(":", "/")
         frame.stream_path = tuple(frame.namespace.split("|"))
     else:
-        frame.namespace = child_namespace(outer.namespace, node.name, task.id, call)
+        frame.namespace = child_namespace(outer.namespace, task.job.planned_as, task.id, call)
     if program.checkpointer is not False:
         frame.log = outer.log
     frame.context = outer.context
@@ -50,10 +50,7 @@ def nested_frame(task: Task, program: Program, config: Config | None = None) -> 
 
 def run_nested(frame: Frame, given: Any) -> Flow[None]:
     """Start the graph, or go on from where this same call left off."""
-    work = _run_nested(frame, given)
-    for wrap in around:
-        work = wrap(frame, work)
-    return work
+    return wrapped(frame, _run_nested(frame, given))
 
 
 def _run_nested(frame: Frame, given: Any) -> Flow[None]:
@@ -67,6 +64,7 @@ def _run_nested(frame: Frame, given: Any) -> Flow[None]:
             before = yield from log.saver._perform(_load, frame)
         resumed = before is not None and before.caller == frame.caller
         if resumed:
+            check_nodes_exist(frame)
             frame.announce("resumed", before)
         elif given is None or isinstance(given, Command):
             raise InvalidUpdateError(

@@ -1,0 +1,113 @@
+"""A run that fails or is stopped at any point, and is then continued, ends as an undisturbed run does."""
+
+import os
+from contextlib import suppress
+from itertools import count
+
+import pytest
+from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import strategies as st
+
+import treadle
+from tests.support.drivers import AsyncDriver, SyncDriver
+from tests.support.random_graphs import build, graph_specs
+from treadle import Command, InMemorySaver, StorageError
+from treadle.engine.context import Frame
+from treadle.storage.codec import encode
+from treadle.storage.log import Log
+
+THREAD = {"configurable": {"thread_id": "t"}}
+INPUT = {"log": ["in"], "seen": ["in"]}
+
+cases = settings(
+    max_examples=int(os.environ.get("TREADLE_CASES", 60)),
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+specs = graph_specs(conflicts=False)
+drivers = st.sampled_from([SyncDriver(), AsyncDriver()])
+
+
+class TripError(Exception):
+    pass
+
+
+class Stop(BaseException):
+    """Like Ctrl-C, it is not an Exception."""
+
+
+class FlakySaver(InMemorySaver):
+    def __init__(self, failures):
+        super().__init__()
+        self.failures, self.appends = failures, count()
+
+    def append(self, lease, records, *, sync=False):
+        if next(self.appends) in self.failures:
+            raise StorageError("The disk is full.")
+        super().append(lease, records, sync=sync)
+
+
+def finish(graph, after_each=lambda: None):
+    """Answer every question and go on after every failure, until the thread has nothing left to do."""
+    while True:
+        state = graph.get_state(THREAD)
+        if state.metadata and not state.tasks:
+            return state.values, state.metadata["step"]
+        answers = {question.id: question.value[0] for question in state.interrupts}
+        with suppress(TripError, Stop, StorageError):
+            graph.invoke(Command(resume=answers) if answers else None if state.metadata else INPUT, THREAD)
+        after_each()
+
+
+@seed(2)
+@cases
+@given(specs, st.sets(st.integers(0, 25), min_size=1), st.sampled_from([TripError, Stop]), drivers)
+def test_failing_nodes_and_routers(spec, moments, failure, drive):
+    calls = count()
+
+    def trip(name):
+        if next(calls) in moments:
+            raise failure
+
+    expected = finish(build(treadle, spec, InMemorySaver()))
+    assert finish(drive(build(treadle, spec, InMemorySaver(), on_run=trip))) == expected
+
+
+@seed(3)
+@cases
+@given(specs, st.sets(st.integers(0, 15), min_size=1), drivers)
+def test_failing_appends(spec, moments, drive):
+    expected = finish(build(treadle, spec, InMemorySaver()))
+    assert finish(drive(build(treadle, spec, FlakySaver(moments)))) == expected
+
+
+@seed(4)
+@cases
+@given(specs, drivers)
+def test_pruning_and_forgetting_at_every_pause(spec, drive):
+    saver = InMemorySaver()
+
+    def prune():
+        saver.prune(keep_last=1)
+        saver._cache.forget("t")
+
+    expected = finish(build(treadle, spec, InMemorySaver()))
+    assert finish(drive(build(treadle, spec, saver)), prune) == expected
+
+
+@seed(5)
+@cases
+@given(specs)
+def test_the_folded_log_equals_the_live_state_at_every_step(spec):
+    live, store = {}, Frame.store_checkpoint
+
+    def spy(frame, checkpoint, *args, **kwargs):
+        store(frame, checkpoint, *args, **kwargs)
+        live[checkpoint.seq] = encode(checkpoint.values)
+
+    saver = InMemorySaver()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Frame, "store_checkpoint", spy)
+        finish(build(treadle, spec, saver))
+    assert {seq: Log(saver, "t", "").state(seq) for seq in live} == live

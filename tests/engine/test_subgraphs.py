@@ -1,0 +1,201 @@
+import asyncio
+import operator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
+
+import pytest
+
+from tests.support.logs import THREAD, Logged, chain, logs, side_by_side
+from treadle import (
+    END,
+    START,
+    AIMessage,
+    Command,
+    GraphDefinitionError,
+    InMemorySaver,
+    MessagesState,
+    Overwrite,
+    RemoveMessage,
+    Send,
+    StateGraph,
+    interrupt,
+)
+
+
+class Added(TypedDict):
+    total: Annotated[int, operator.add]
+
+
+class Replaced(TypedDict):
+    total: int
+
+
+@dataclass
+class Defaulted:
+    total: Annotated[int, operator.add] = 100
+
+
+def writing(schema, *values):
+    nodes = [(f"n{place}", lambda state, value=value: {"total": value}) for place, value in enumerate(values)]
+    return StateGraph(schema).add_sequence(nodes).add_entry("n0").compile()
+
+
+def around(schema, child):
+    return StateGraph(schema).add_node("child", child).add_entry("child")
+
+
+def ask(state):
+    return {"log": [interrupt("q")]}
+
+
+@pytest.mark.parametrize(
+    ("parent", "child", "expected"),
+    [
+        (Added, writing(Added, 1), 11),
+        (Added, writing(Added, 1, 2), 13),
+        (Added, writing(Replaced, 1, 2), 12),
+        (Replaced, writing(Added, 1, 2), 13),
+        (Replaced, writing(Defaulted, 1), 11),
+        (Added, writing(Added, 1, Overwrite(0), 2), 2),
+        (Added, around(Added, writing(Added, 1, 1)).compile(), 12),
+    ],
+)
+def test_a_subgraph_hands_over_its_writes(drive, saver, parent, child, expected):
+    assert drive(around(parent, child).compile(saver)).invoke({"total": 10}, THREAD) == {"total": expected}
+
+
+def test_parallel_subgraphs_do_not_clash_on_a_key_that_they_only_read(drive):
+    graph = drive(side_by_side(a=chain(x=None, y=None).compile(), b=chain(z=None).compile()).compile())
+    assert graph.invoke({"note": "read"}) == {"log": ["x", "y", "z"], "note": "read"}
+    assert {"a": {"log": ["x", "y"]}} in graph.stream({})
+
+
+def test_a_subgraph_can_remove_messages_old_and_new(drive, saver):
+    def tidy(state):
+        return {"messages": [RemoveMessage(id=message.id) for message in state["messages"][:-1]]}
+
+    nodes = [("draft", lambda state: {"messages": ["draft", AIMessage("final")]}), tidy]
+    child = StateGraph(MessagesState).add_sequence(nodes).add_entry("draft").compile()
+    result = drive(around(MessagesState, child).compile(saver)).invoke({"messages": "old"}, THREAD)
+    assert [message.text for message in result["messages"]] == ["final"]
+
+
+def test_commands_to_the_parent_from_parallel_tasks(drive, saver):
+    def leave(name):
+        return lambda state: Command(graph=Command.PARENT, update={"log": [f"to {name}"]}, goto=name)
+
+    child = side_by_side(x=leave("left"), y=leave("right"), z=None).add_node("never", logs("never"))
+    builder = chain(child=child.add_edge("z", "never").compile())
+    graph = builder.add_node("left", logs("left")).add_node("right", logs("right")).compile(saver)
+    assert drive(graph).invoke({}, THREAD)["log"] == ["z", "to left", "to right", "left", "right"]
+
+
+def test_a_called_graph_commands_its_callers_graph(drive):
+    child = chain(x=lambda state: Command(graph=Command.PARENT, goto="next")).compile()
+    graph = chain(call=lambda state: child.invoke({})).add_node("next", logs("next")).compile()
+    assert drive(graph).invoke({}) == {"log": ["next"]}
+
+
+@pytest.mark.parametrize("style", ["plain", "gather", "threads"])
+def test_called_graphs_resume_where_they_were(drive, saver, style):
+    runs = []
+    child = chain(first=lambda state: runs.append(state["note"]), ask=ask).compile()
+
+    def plain(state):
+        return [{"log": child.invoke({"note": note})["log"]} for note in "ab"]
+
+    async def gather(state):
+        both = await asyncio.gather(*(child.ainvoke({"note": note}) for note in "ab"))
+        return {"log": [entry for result in both for entry in result["log"]]}
+
+    def threads(state, config):
+        with ThreadPoolExecutor(1) as pool:
+            return {
+                "log": [pool.submit(child.invoke, {"note": note}, config).result()["log"][0] for note in "ab"]
+            }
+
+    graph = drive(chain(call={"plain": plain, "gather": gather, "threads": threads}[style]).compile(saver))
+    result = graph.invoke({}, THREAD)
+    for number in range(2):
+        result = graph.invoke(Command(resume={result["__interrupt__"][0].id: number}), THREAD)
+    assert (sorted(result["log"]), sorted(runs)) == ([0, 1], ["a", "b"])
+
+
+def test_sends_into_a_subgraph_pause_and_resume_apart(drive, saver):
+    child = chain(first=None, ask=lambda state: {"log": [interrupt(state["note"])]}).compile()
+    builder = StateGraph(Logged).add_node("child", child)
+    builder.add_conditional_edges(START, lambda state: [Send("child", {"note": note}) for note in "ab"])
+    graph = drive(builder.compile(saver))
+    answers = {question.id: question.value.upper() for question in graph.invoke({}, THREAD)["__interrupt__"]}
+    assert graph.invoke(Command(resume=answers), THREAD) == {"log": ["first", "A", "first", "B"]}
+
+
+class Counting(TypedDict):
+    calls: Annotated[int, operator.add]
+    note: str
+
+
+def counter(checkpointer):
+    count = lambda state: {"calls": 1, "note": state["calls"] + 1}  # noqa: E731
+    return around(Counting, count).compile(checkpointer)
+
+
+@pytest.mark.parametrize(("setting", "notes"), [(None, [1, 1, 1]), (False, [1, 1, 1]), (True, [1, 2, 3])])
+def test_the_three_checkpointer_settings(drive, saver, setting, notes):
+    graph = drive(chain(middle=chain(child=counter(setting)).compile()).compile(saver))
+    assert [graph.invoke({}, THREAD)["note"] for _ in range(3)] == notes
+    assert any("child" in record.scope for record in saver.read("t")) == (setting is not False)
+    saver.prune(keep_last=1)
+    assert graph.invoke({}, THREAD)["note"] == (4 if setting else 1)
+
+
+def test_a_subgraph_that_keeps_its_state_follows_a_fork(drive, saver):
+    graph = drive(chain(child=counter(True)).compile(saver))
+    for _ in range(3):
+        graph.invoke({}, THREAD)
+    second_turn = [state for state in graph.get_state_history(THREAD) if state.next == ("child",)][1]
+    assert graph.invoke(None, second_turn.config)["note"] == 2
+    assert graph.invoke({}, THREAD)["note"] == 3
+
+
+def test_a_subgraph_that_keeps_its_state_cannot_run_twice_at_once():
+    async def slow(state):
+        await asyncio.sleep(0.01)
+
+    builder = StateGraph(Logged).add_node("child", chain(slow=slow).compile(True))
+    builder.add_conditional_edges(START, lambda state: [Send("child", {})] * 2)
+    with pytest.raises(GraphDefinitionError, match="checkpointer=None"):
+        asyncio.run(builder.compile(InMemorySaver()).ainvoke({}, THREAD))
+
+
+def test_a_subgraph_that_stores_nothing_can_still_ask(drive):
+    graph = drive(chain(child=chain(first=None, ask=ask).compile(False)).compile(InMemorySaver()))
+    graph.invoke({}, THREAD)
+    assert graph.invoke(Command(resume="a"), THREAD) == {"log": ["first", "a"]}
+
+
+def test_a_graph_with_its_own_saver_and_thread_is_no_subgraph(drive):
+    own = chain(x=None).compile(InMemorySaver())
+    other = {"configurable": {"thread_id": "other"}}
+    graph = drive(chain(call=lambda state: {"note": own.invoke({}, other)["log"]}).compile(InMemorySaver()))
+    assert [graph.invoke({}, THREAD)["note"] for _ in range(2)] == [["x"], ["x", "x"]]
+
+
+def test_config_context_and_store_flow_down(drive):
+    def look(state, config, runtime):
+        return {"log": [config["configurable"]["who"], runtime.context, runtime.store]}
+
+    inner = chain(look=look).compile()
+    graph = drive(chain(middle=chain(call=lambda state: inner.invoke({})).compile()).compile(store="shelf"))
+    assert graph.invoke({}, {"configurable": {"who": "me"}}, context=7) == {"log": ["me", 7, "shelf"]}
+
+
+def test_a_subgraph_in_a_loop_starts_fresh_each_time(drive, saver):
+    builder = chain(child=chain(ask=ask).compile())
+    graph = drive(
+        builder.add_edge("child", condition=lambda s: END if len(s["log"]) == 2 else "child").compile(saver)
+    )
+    graph.invoke({}, THREAD)
+    assert "__interrupt__" in graph.invoke(Command(resume=1), THREAD)
+    assert graph.invoke(Command(resume=2), THREAD) == {"log": [1, 2]}
