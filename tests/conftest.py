@@ -9,3 +9,13 @@ pytest_plugins = ["tests.support.backends"]
 def drive(request):
     """Calls a graph through its blocking methods, or through their async twins."""
     return request.param()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_tiktoken_download():
+    def refuse(name):
+        raise ConnectionError("The tests use no network.")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tiktoken.get_encoding", refuse)
+        yield
