@@ -124,7 +124,7 @@ def write_progress(
 ) -> None:
     """Buffer one of: "result" (under a `key`), "paused", "answers", "error"."""
     data = {name: checkpoint.baseline.encoder().encode(value, where)}
-    _write_task(log, checkpoint, job, {"key": key} if key else {}, data, job.notes)
+    _write_task(log, checkpoint, job, {"key": key} if key else {}, data, notes)
 
 
 def _write_task(
