@@ -1,0 +1,60 @@
+// What a run's events have told so far.
+
+import { messagesIn, withNew } from "./messages.js";
+
+const NOTES_KEPT = 3;
+
+export class LiveRun {
+  id = null;
+  isReconnecting = false;
+  /** The path of each running node, by task id. */
+  running = new Map();
+  /** The ids of the tool calls that are running. */
+  calls = new Set();
+  /** The latest of what nodes wrote to their stream writers. */
+  notes = [];
+  #messages = new Map();
+  #earlier;
+
+  constructor(earlier) {
+    this.#earlier = earlier;
+  }
+
+  get conversation() {
+    return withNew(this.#earlier, [...this.#messages.values()]);
+  }
+
+  hear(event) {
+    switch (event.type) {
+      case "token":
+        return this.#addToken(event);
+      case "stream_restart":
+        return this.#messages.delete(event.message_id);
+      case "node_start":
+        return this.running.set(event.task_id, event.path);
+      case "node_end":
+        this.running.delete(event.task_id);
+        return this.#addWhole(event.update);
+      case "tool_start":
+        return this.calls.add(event.call.id);
+      case "tool_end":
+        this.calls.delete(event.call.id);
+        return this.#addWhole({ messages: event.result });
+      case "custom":
+        this.notes = [...this.notes, event.data].slice(-NOTES_KEPT);
+    }
+  }
+
+  #addToken({ message_id: id, agent, text, reasoning }) {
+    const message = this.#messages.get(id) ?? { type: "ai", id, name: agent, content: "", reasoning: "" };
+    const part = reasoning ? "reasoning" : "content";
+    this.#messages.set(id, { ...message, [part]: message[part] + text, isStreaming: true });
+  }
+
+  #addWhole(update) {
+    for (const message of messagesIn(update)) {
+      const isResult = message.type === "tool";
+      this.#messages.set(isResult ? message.tool_call_id : message.id, { ...message, id: message.id ?? message.tool_call_id });
+    }
+  }
+}
