@@ -16,6 +16,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
+from treadle.engine.config import Config
 from treadle.errors import ConfigError
 from treadle.messages.parts import INVALID_JSON
 from treadle.messages.repair import legal_name
@@ -30,13 +31,7 @@ class FunctionSchema:
     """A function's `spec` for models, and the check of the arguments that they send."""
 
     def __init__(self, fn: Callable[..., Any], name: str | None = None, description: str | None = None):
-        source = _underlying(fn)
-        name = (
-            name
-            or getattr(fn, "__name__", None)
-            or source.__qualname__.removesuffix(".__call__").rpartition(".")[2]
-        )
-        doc = docstring_parser.parse(inspect.getdoc(_documented(fn, source)) or "")
+        source, name, doc = _underlying(fn), name or _name_of(fn), _docstring(fn)
         notes = {entry.arg_name: entry.description for entry in doc.params}
         self.fn = fn
         self.injected: dict[str, type] = {}
@@ -96,6 +91,16 @@ class FunctionSchema:
         parameters = self._signature.parameters.values()
         positional = [rest.pop(each.name) for each in parameters if each.kind is each.POSITIONAL_ONLY]
         return partial(self.fn, *positional, **rest)
+
+
+def describe_function(fn: Callable[..., Any]) -> tuple[str, str, dict[str, type]]:
+    """Only a function's name, description and injected parameters, for when its schema is given."""
+    name, injected = _name_of(fn), {}
+    for parameter in inspect.signature(fn).parameters.values():
+        hint = _resolve(parameter.annotation, _underlying(fn), f"Parameter {parameter.name!r} of {name!r}")
+        if marker := _injected_class(hint):
+            injected[parameter.name] = marker
+    return name, (_docstring(fn).description or "").strip(), injected
 
 
 def to_tool_spec(tool: Any) -> ToolSpec:
@@ -208,8 +213,14 @@ def _underlying(fn: Any) -> Any:
     return fn if inspect.isroutine(fn) or inspect.isclass(fn) else type(fn).__call__
 
 
-def _documented(fn: Any, source: Any) -> Any:
-    return source if isinstance(fn, partial) or not fn.__doc__ else fn
+def _name_of(fn: Any) -> str:
+    name: str | None = getattr(fn, "__name__", None)
+    return name or _underlying(fn).__qualname__.removesuffix(".__call__").rpartition(".")[2]
+
+
+def _docstring(fn: Any) -> docstring_parser.Docstring:
+    documented = _underlying(fn) if isinstance(fn, partial) or not fn.__doc__ else fn
+    return docstring_parser.parse(inspect.getdoc(documented) or "")
 
 
 def _resolve(annotation: Any, owner: Any, what: str) -> Any:
@@ -237,7 +248,7 @@ def _injected_class(hint: Any) -> type | None:
     if get_origin(hint) in (Union, UnionType, Annotated):
         return next(filter(None, map(_injected_class, get_args(hint))), None)
     cls = get_origin(hint) or hint
-    return cls if getattr(cls, "injected_into_tools", False) is True else None
+    return cls if cls is Config or getattr(cls, "injected_into_tools", False) is True else None
 
 
 def _field(parameter: inspect.Parameter, hint: Any, note: str | None) -> Any:
