@@ -1,0 +1,1 @@
+"""Treadle and LangGraph, side by side. Run `python -m benchmarks --help`."""

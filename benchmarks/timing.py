@@ -1,0 +1,106 @@
+"""Interleaved rounds, medians, agreement of results, and profiles."""
+
+import cProfile
+import gc
+import json
+import pstats
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from tempfile import mkdtemp
+
+from benchmarks.libraries import Library
+
+ROOT = Path(__file__).parent.parent
+
+
+class Disagreement(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Plan:
+    libraries: tuple[Library, ...]
+    scratch: Path
+    rounds: int = 7
+    round_seconds: float = 0.2
+    quick: bool = False
+
+    def folder(self):
+        return Path(mkdtemp(dir=self.scratch))
+
+
+def check_agreement(results):
+    """`results` holds each side's list of outcomes. A faster side may have run more trials."""
+    (first, expected), *others = results.items()
+    for name, outcomes in others:
+        for one, other in zip(expected, outcomes, strict=False):
+            if one != other:
+                raise Disagreement(f"{first} gave {one!r:.200}, but {name} gave {other!r:.200}.")
+
+
+def race(sides, plan, outcome=None, clock=time.perf_counter):
+    """The median seconds that a trial takes on each side. With `outcome`, their results must agree."""
+    results = {name: [] for name in sides}
+    rounds = {name: [] for name in sides}
+
+    def trial(name):
+        run = next(sides[name])
+        start = clock()
+        result = run()
+        elapsed = clock() - start
+        if outcome:
+            results[name].append(outcome(result))
+        return elapsed
+
+    with ExitStack() as stack:
+        for name, trials in sides.items():
+            stack.enter_context(closing(trials))
+            trial(name)
+        # The collector stays on, but neither side pays for walking the other's modules.
+        gc.collect()
+        gc.freeze()
+        stack.callback(gc.unfreeze)
+        for number in range(plan.rounds):
+            for name in reversed(sides) if number % 2 else sides:
+                gc.collect()
+                deadline = time.perf_counter() + plan.round_seconds
+                times = [trial(name)]
+                while time.perf_counter() < deadline:
+                    times.append(trial(name))
+                rounds[name].append(median(times))
+    check_agreement(results)
+    return {name: median(times) for name, times in rounds.items()}
+
+
+def python(*arguments):
+    """What a new Python process prints."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def child(module, *arguments):
+    """The figures that a module of this package measures in a process of its own."""
+    return json.loads(python("-m", module, *arguments))
+
+
+def profile(trials, seconds=2.0):
+    profiler = cProfile.Profile()
+    with closing(trials):
+        next(trials)()
+        deadline, runs = time.perf_counter() + seconds, 0
+        while time.perf_counter() < deadline:
+            profiler.runcall(next(trials))
+            runs += 1
+    print(f"{runs} trials")
+    print_profile(profiler)
+
+
+def print_profile(profiler):
+    stats = pstats.Stats(profiler).strip_dirs()
+    stats.sort_stats("tottime").print_stats(30)
+    stats.sort_stats("cumtime").print_stats(30)

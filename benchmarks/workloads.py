@@ -1,0 +1,115 @@
+"""The main table: each program at its usual size against LangGraph, and at ten times that size."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks import programs, timing
+from benchmarks.figures import Row, duration, faster, number
+from benchmarks.libraries import LANGGRAPH, TREADLE
+
+MAX_GROWTH = 1.5
+
+
+@dataclass(frozen=True)
+class Workload:
+    program: Callable
+    size: int
+    unit: str
+    """What `size` counts."""
+    target: int
+    label: str
+    title: str
+    per_unit: bool = True
+    """Whether the main table gives the time of one unit, or of the whole trial."""
+    on_burr: Callable | None = None
+
+    def measure(self, plan):
+        sides = {lib.name: self.program(lib, self.size, plan.folder()) for lib in plan.libraries}
+        if self.on_burr and LANGGRAPH in plan.libraries:
+            sides["Burr"] = self.on_burr(self.size)
+        seconds = timing.race(sides, plan, programs.outcome)
+        if self.per_unit:
+            seconds = {name: total / self.size for name, total in seconds.items()}
+        yield faster("speed", self.title, seconds, self.target, label=self.label)
+        if "Burr" in seconds:
+            yield faster("speed", "The same, against Apache Burr", seconds, 1, rival="Burr")
+
+    def measure_growth(self, plan):
+        sides = {size: self.program(TREADLE, size, plan.folder()) for size in (self.size, 10 * self.size)}
+        small, large = (total / size for size, total in timing.race(sides, plan).items())
+        cells = {
+            "Workload": self.label,
+            "Cost of one": self.unit,
+            "At its size": duration(small),
+            "At ten times": duration(large),
+            "Growth": number(large / small),
+            "At most": str(MAX_GROWTH),
+        }
+        yield Row("growth", cells, large / small <= MAX_GROWTH)
+
+    def profile(self, plan, scale=1):
+        timing.profile(self.program(TREADLE, scale * self.size, plan.folder()))
+
+
+WORKLOADS = {
+    "counter": Workload(
+        programs.counter,
+        size=1000,
+        unit="step",
+        target=15,
+        label="Counter loop",
+        title="A step of a counter loop with a router: 1,000 steps, no saver",
+        on_burr=programs.counter_on_burr,
+    ),
+    "counter-sqlite": Workload(
+        programs.counter_on_sqlite,
+        size=300,
+        unit="step",
+        target=8,
+        label="Counter loop on SQLite",
+        title="A step of that loop on a SQLite file: 300 steps",
+    ),
+    "sends": Workload(
+        programs.sends,
+        size=1000,
+        unit="task",
+        target=10,
+        label="1,000 Sends",
+        title="A task among 1,000 Sends to an async node",
+    ),
+    "subgraphs": Workload(
+        programs.subgraphs,
+        size=50,
+        unit="subgraph",
+        target=10,
+        label="50 subgraphs",
+        title="50 Sends into a 10-step async subgraph, in-memory saver",
+        per_unit=False,
+    ),
+    "agent": Workload(
+        programs.agent,
+        size=40,
+        unit="round trip",
+        target=15,
+        label="Agent with tools",
+        title="A tool round trip of `create_agent`: 40 of them, in-memory saver",
+    ),
+    "chat": Workload(
+        programs.chat,
+        size=20,
+        unit="message held",
+        target=8,
+        label="Chat, 20 messages",
+        title="A chat turn on SQLite, 20 messages of 500 bytes in the history",
+        per_unit=False,
+    ),
+    "long-chat": Workload(
+        programs.chat,
+        size=2000,
+        unit="message held",
+        target=100,
+        label="Chat, 2,000 messages",
+        title="The same with 2,000 in the history",
+        per_unit=False,
+    ),
+}
