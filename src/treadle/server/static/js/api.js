@@ -84,7 +84,6 @@ export const api = {
     get(checkpoint ? route`threads/${id}/state/${checkpoint}` : route`threads/${id}/state`, { subgraphs: true }),
   updateState: (id, body) => post(route`threads/${id}/state`, body),
   runs: (id, status) => get(route`threads/${id}/runs`, { status }),
-  run: (id, runId) => get(route`threads/${id}/runs/${runId}`),
   createRun: (id, body) => post(route`threads/${id}/runs`, body),
   cancelRun: (id, runId) => send("POST", route`threads/${id}/runs/${runId}/cancel`),
   followRun: async (id, runId, lastEventId, signal) => {

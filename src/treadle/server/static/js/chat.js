@@ -5,7 +5,7 @@ import { byId, followEnd, h, reconcile } from "./dom.js";
 import { editMessage, stepThatAdded } from "./fork.js";
 import { oneLine } from "./format.js";
 import { icon } from "./icons.js";
-import { mediaOf, textOf } from "./messages.js";
+import { mediaOf, resultsOfCalls, textOf } from "./messages.js";
 import { questionCard } from "./questions.js";
 import { valueTree } from "./values.js";
 import { button, emptyState, loading, spinner } from "./widgets.js";
@@ -34,8 +34,8 @@ function welcome(graph) {
 
 function* conversation(thread) {
   const messages = thread.conversation;
-  const results = new Map(messages.filter(({ type }) => type === "tool").map((each) => [each.tool_call_id, each]));
-  const called = new Set(messages.flatMap((message) => message.tool_calls ?? []).map((call) => call.id));
+  const { results, answers } = resultsOfCalls(messages);
+  const turnStart = messages.findLastIndex(({ type }) => type === "human");
   const agents = [...new Set(messages.filter(({ type }) => type === "ai").map(({ name }) => name || "Assistant"))];
   const editable = thread.live ? new Map() : stepThatAdded(thread.steps);
   let speaking = null;
@@ -55,16 +55,16 @@ function* conversation(thread) {
       if (name !== speaking) yield { key: `speaker:${key}`, version: name + message.model, draw };
       speaking = name;
       if (textOf(message) || message.reasoning || mediaOf(message).length) yield { key, version, draw: () => reply(message) };
-      for (const call of message.tool_calls ?? []) yield callItem(thread, key, call, results.get(call.id));
-    } else if (!called.has(message.tool_call_id)) {
-      yield callItem(thread, key, { name: message.name ?? "tool" }, message);
+      for (const call of message.tool_calls ?? []) yield callItem(key, call, results.get(call), place > turnStart && thread.status);
+    } else if (!answers.has(message)) {
+      yield callItem(key, { name: message.name ?? "tool" }, message);
     }
   }
 }
 
-function callItem(thread, messageKey, call, result) {
-  let progress = thread.questions.some(({ value }) => value?.call_id === call.id) ? "waiting" : "unanswered";
-  if (thread.live?.calls.has(call.id) || (thread.live && progress === "unanswered")) progress = "running";
+/** A call of the present turn that has no result is doing whatever the thread is. */
+function callItem(messageKey, call, result, threadStatus) {
+  let progress = { busy: "running", interrupted: "waiting" }[threadStatus] ?? "unanswered";
   if (result) progress = result.status === "error" ? "error" : "success";
   const version = JSON.stringify([call.args, progress, result && textOf(result)]);
   return { key: `${messageKey}:${call.id}`, version, draw: () => toolCall(call, result, progress) };

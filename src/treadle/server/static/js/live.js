@@ -9,8 +9,6 @@ export class LiveRun {
   isReconnecting = false;
   /** The path of each running node, by task id. */
   running = new Map();
-  /** The ids of the tool calls that are running. */
-  calls = new Set();
   /** The latest of what nodes wrote to their stream writers. */
   notes = [];
   #messages = new Map();
@@ -24,6 +22,12 @@ export class LiveRun {
     return withNew(this.#earlier, [...this.#messages.values()]);
   }
 
+  /** Some events were missed, as after a restart of the server, so what was under way may never end. */
+  skip() {
+    this.running.clear();
+    for (const [id, message] of this.#messages) if (message.isStreaming) this.#messages.delete(id);
+  }
+
   hear(event) {
     switch (event.type) {
       case "token":
@@ -35,11 +39,8 @@ export class LiveRun {
       case "node_end":
         this.running.delete(event.task_id);
         return this.#addWhole(event.update);
-      case "tool_start":
-        return this.calls.add(event.call.id);
       case "tool_end":
-        this.calls.delete(event.call.id);
-        return this.#addWhole({ messages: event.result });
+        return this.#addWhole({ messages: { ...event.result, id: `${event.task_id}:${event.call.id}` } });
       case "custom":
         this.notes = [...this.notes, event.data].slice(-NOTES_KEPT);
     }
@@ -52,9 +53,6 @@ export class LiveRun {
   }
 
   #addWhole(update) {
-    for (const message of messagesIn(update)) {
-      const isResult = message.type === "tool";
-      this.#messages.set(isResult ? message.tool_call_id : message.id, { ...message, id: message.id ?? message.tool_call_id });
-    }
+    for (const message of messagesIn(update)) this.#messages.set(message.id, message);
   }
 }

@@ -26,16 +26,31 @@ export function statesWithin(state, path = []) {
   return state ? [{ state, path }, ...inner.flatMap((task) => statesWithin(task.state, [...path, task.name]))] : [];
 }
 
-/** While a subgraph is paused, its new messages are only in its own state. */
+/**
+ * While a subgraph is paused, its new messages are only in its own state. What it has there as the user's
+ * is the task that another agent gave it, and that shows already as the other's tool call.
+ */
 export function conversationIn(state) {
   const [own = [], ...inner] = statesWithin(state).map((each) => messagesIn(each.state.values));
-  return withNew(own, inner.flat());
+  return withNew(own, inner.flat().filter(({ type }) => type !== "human"));
 }
 
 /** `messages`, then those of `more` whose ids are new. */
 export function withNew(messages, more) {
   const seen = new Set(messages.map(({ id }) => id));
   return [...messages, ...more.filter(({ id }) => id && !seen.has(id) && seen.add(id))];
+}
+
+/** The result of each tool call. Some models use a call's id again, so a result answers the nearest before it. */
+export function resultsOfCalls(messages) {
+  const [latest, results, answers] = [new Map(), new Map(), new Set()];
+  for (const message of messages) {
+    for (const call of message.tool_calls ?? []) latest.set(call.id, call);
+    if (!latest.has(message.tool_call_id)) continue;
+    results.set(latest.get(message.tool_call_id), message);
+    answers.add(message);
+  }
+  return { results, answers };
 }
 
 export function textOf({ content }) {

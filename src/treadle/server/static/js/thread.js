@@ -8,7 +8,7 @@ import { conversationIn, messagesIn, statesWithin } from "./messages.js";
 const STEPS_PER_PAGE = 200;
 const REFRESH_MS = 200;
 const RECONNECT_MS = 1000;
-const FROM_THE_START = "0";
+const FROM_THE_START = "-1";
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
@@ -194,17 +194,15 @@ export class OpenThread extends EventTarget {
     this.dispatchEvent(new Event("run"));
     while (!signal.aborted) {
       try {
-        await this.#listen(live, place, signal);
-        const { status } = await api.run(this.id, live.id);
-        if (status !== "running" && status !== "pending") break;
+        if (await this.#listen(live, place, signal)) break;
       } catch (error) {
         if (error.status >= 400 && error.status < 500) {
           this.problem = error.message;
           break;
         }
-        live.isReconnecting = true;
-        this.update({});
       }
+      live.isReconnecting = true;
+      this.update({});
       await sleep(RECONNECT_MS);
     }
     clearTimeout(this.#refreshTimer);
@@ -215,15 +213,19 @@ export class OpenThread extends EventTarget {
     this.dispatchEvent(new Event("run"));
   }
 
+  /** Resolves to whether the run has ended, rather than only the connection. */
   async #listen(live, place, signal) {
     for await (const { event, id, data } of await api.followRun(this.id, live.id, place.lastEventId, signal)) {
       place.lastEventId = id ?? place.lastEventId;
       live.isReconnecting = false;
-      if (event === "error") this.problem = data.message;
+      if (event === "error") this.problem = data.message || data.error;
+      if (event === "error" || event === "end") return true;
+      if (event === "gap") live.skip();
       if (event === "treadle") live.hear(data);
       if (data?.type === "node_start") this.#refreshSoon();
       this.update({});
     }
+    return false;
   }
 
   #refreshSoon() {
