@@ -1,3 +1,18 @@
-"""Ready-made agents, built on Treadle's public API."""
+"""Ready-made agents, built on Treadle's public API. `treadle chat NAME` calls `create_NAME`."""
 
-NAMES: tuple[str, ...] = ()
+from treadle_agents.analyst import create_analyst
+from treadle_agents.assistant import create_assistant
+from treadle_agents.defaults import default_model
+from treadle_agents.researcher import create_researcher
+from treadle_agents.support import create_support
+
+__all__ = [
+    "NAMES",
+    "create_analyst",
+    "create_assistant",
+    "create_researcher",
+    "create_support",
+    "default_model",
+]
+
+NAMES = ("assistant", "analyst", "researcher", "support")

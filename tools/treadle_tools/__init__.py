@@ -1,0 +1,32 @@
+"""Ready-made tools. Each can be given to an agent, or called as a function."""
+
+from treadle_tools.calculator import calculate
+from treadle_tools.clock import current_time
+from treadle_tools.files import Folder
+from treadle_tools.memory import recall, remember
+from treadle_tools.reports import Reports
+from treadle_tools.shop import Shop
+from treadle_tools.tables import Tables
+
+__all__ = [
+    "Folder",
+    "Reports",
+    "Shop",
+    "Tables",
+    "calculate",
+    "current_time",
+    "describe_data",
+    "list_files",
+    "query_data",
+    "read_file",
+    "recall",
+    "remember",
+    "search_files",
+]
+
+# These work under whatever the working folder is when they are called.
+list_files = Folder().list_files
+search_files = Folder().search_files
+read_file = Folder().read_file
+describe_data = Tables().describe_data
+query_data = Tables().query_data

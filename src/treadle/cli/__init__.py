@@ -1,6 +1,6 @@
 """The `treadle` command. Its modules import heavy things inside functions, so that `--help` is quick."""
 
-import os
+import io
 import sys
 
 __all__ = ["main"]
@@ -11,13 +11,15 @@ def main() -> None:
     from dotenv import load_dotenv
 
     from treadle.cli.app import app
-    from treadle.cli.text import error_line
+    from treadle.cli.text import error_line, wants_tracebacks
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has every character.
     try:
         load_dotenv(".env", encoding="utf-8-sig")
         app(prog_name="treadle")
     except Exception as error:
-        if os.environ.get("TREADLE_DEBUG"):
+        if wants_tracebacks():
             raise
         print(f"error: {error_line(error)}", file=sys.stderr)
         sys.exit(1)

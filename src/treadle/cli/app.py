@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from treadle.cli import draw
+from treadle.cli import chat, draw, replay, threads
 
 app = typer.Typer(
     help="LLM agents on a small, durable graph engine.",
@@ -14,7 +14,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(chat.chat)
 app.command()(draw.draw)
+app.command()(replay.replay)
+app.add_typer(threads.app, name="threads")
 
 
 def _show_version(wanted: bool) -> None:

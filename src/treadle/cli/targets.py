@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -20,12 +21,14 @@ def ready_made() -> Any:
     return import_module("treadle_agents")
 
 
-def load_target(target: str, tools: Sequence[Any] = ()) -> tuple[str, CompiledGraph]:
+def load_target(
+    target: str, tools: Sequence[Any] = (), model: str | None = None
+) -> tuple[str, CompiledGraph]:
     """The name and the graph of a TARGET: a graph, a builder, or a function that returns either.
 
-    `tools` go to a function that has a parameter of that name.
+    `tools` go to a function that has a parameter of that name, and `model` to a ready-made agent.
     """
-    name, found = _find(target)
+    name, found = _find(target, model)
     if not isinstance(found, CompiledGraph | StateGraph) and callable(found):
         found = _call(target, found, tools)
     elif tools:
@@ -38,7 +41,7 @@ def load_target(target: str, tools: Sequence[Any] = ()) -> tuple[str, CompiledGr
     return name, found
 
 
-def _find(target: str) -> tuple[str, object]:
+def _find(target: str, model: str | None) -> tuple[str, object]:
     place, colon, attribute = target.rpartition(":")
     if not colon and target.endswith(".py"):
         raise ConfigError(f"Say which graph in {target} to use: {target}:attribute.")
@@ -46,7 +49,7 @@ def _find(target: str) -> tuple[str, object]:
         names = ready_made().NAMES
         if target not in names:
             raise ConfigError(f"There is no agent called {target!r}. {did_you_mean(target, names)} {_FORMS}")
-        return target, getattr(ready_made(), f"create_{target}")
+        return target, partial(getattr(ready_made(), f"create_{target}"), model)
     if not place or not attribute:
         raise ConfigError(f"{target!r} is incomplete. {_FORMS}")
     module = _import_file(Path(place).expanduser()) if place.endswith(".py") else _import_module(place)
@@ -97,11 +100,10 @@ def _search_first(folder: Path) -> None:
 
 def _call(target: str, factory: Callable[..., object], tools: Sequence[Any]) -> object:
     signature = inspect.signature(factory)
-    arguments = {"tools": list(tools)} if "tools" in signature.parameters else {}
-    if tools and not arguments:
+    wanted = signature.parameters.get("tools")
+    if tools and wanted is None:
         raise _takes_no_tools(target)
-    if not tools and arguments and signature.parameters["tools"].default is not inspect.Parameter.empty:
-        arguments = {}
+    arguments = {"tools": list(tools)} if wanted and (tools or wanted.default is wanted.empty) else {}
     try:
         signature.bind(**arguments)
     except TypeError as error:

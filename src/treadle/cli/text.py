@@ -1,5 +1,6 @@
 """Making other people's text safe to show in a terminal."""
 
+import os
 import re
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,10 @@ def error_line(error: BaseException) -> str:
     kind = "" if isinstance(error, TreadleError) else f"{type(error).__name__}: "
     notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
     return one_line(f"{kind}{error}{notes}")
+
+
+def wants_tracebacks() -> bool:
+    return bool(os.environ.get("TREADLE_DEBUG"))
 
 
 def make_console(*, stderr: bool = False) -> "Console":

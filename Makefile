@@ -1,0 +1,51 @@
+# make chat [ARGS="support --model openai:gpt-6-luna"]    talk to an agent
+# make test [ARGS="-k sqlite"]                            run the tests
+# Both install what they need into .venv, and uv into .tools if it is missing.
+
+PYTHON ?= python3
+UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
+INSTALL := $(UV) pip install --python .venv
+
+# The local model is needed when it is named, or when nothing names another: no option, key or setting.
+SETTINGS := { env; cat .env; } 2>/dev/null | grep -E
+NAMED := $(findstring --model,$(ARGS))$(shell $(SETTINGS) -c \
+	'(^|[^A-Z_])(ANTHROPIC_API_KEY|OPENAI_API_KEY|TREADLE_MODEL) *= *[^[:alnum:]]?[[:alnum:]]' | grep -v '^0')
+LOCAL := $(findstring local:,$(ARGS) $(shell $(SETTINGS) 'TREADLE_MODEL *='))$(if $(NAMED),,needed)
+
+.PHONY: chat test
+
+chat: .venv/.base $(if $(LOCAL),.venv/.local) $(if $(findstring --mcp,$(ARGS)),.venv/.mcp)
+	@.venv/bin/treadle chat $(ARGS)
+
+test: .venv/.dev
+	.venv/bin/pytest -n 2 $(ARGS)
+
+.tools/bin/uv:
+	$(PYTHON) -m pip install --quiet --target .tools uv \
+		|| { $(PYTHON) -m venv .tools && .tools/bin/pip install --quiet uv; }
+
+.venv/pyvenv.cfg: | $(filter .tools/%,$(UV))
+	$(UV) venv --quiet --python '>=3.11' .venv
+
+.venv/.base: pyproject.toml | .venv/pyvenv.cfg $(filter .tools/%,$(UV))
+	$(INSTALL) --quiet --editable .
+	@touch $@
+
+.venv/.dev: .venv/.base
+	$(INSTALL) --quiet --editable . --group dev
+	@touch $@
+
+.venv/.mcp: .venv/.base
+	$(INSTALL) --quiet --editable '.[mcp]'
+	@touch $@
+
+# PyPI's torch for Linux brings gigabytes of CUDA, so first try for a smaller one: from the wheels that pip has
+# been pointed at, or, with no GPU, PyTorch's own CPU build. If that fails, PyPI's is used.
+.venv/.local: .venv/.base
+ifdef PIP_FIND_LINKS
+	@$(INSTALL) --quiet --no-deps --no-index $(addprefix --find-links=,$(PIP_FIND_LINKS)) torch 2>/dev/null || true
+else ifeq ($(shell uname)$(shell command -v nvidia-smi),Linux)
+	@$(INSTALL) --no-deps --torch-backend=cpu torch || true
+endif
+	$(INSTALL) --editable '.[local]'
+	@touch $@
