@@ -14,6 +14,8 @@ class Row:
     """None where there is no target, or nothing to compare with."""
     bar: tuple[str, float, float] | None = None
     """For the chart: a label, how many times faster Treadle is, and the target."""
+    behind: bool = False
+    """Whether Treadle does worse than what it is compared with."""
 
     def shown(self):
         return {**self.cells, "Result": {True: "met", False: "**missed**", None: ABSENT}[self.met]}
@@ -50,8 +52,8 @@ def faster(table, title, seconds, target=None, *, rival="LangGraph", label=None)
         "Target": str(target or ABSENT),
     }
     if not (ratio and target):
-        return Row(table, cells)
-    return Row(table, cells, ratio >= target, label and (label, ratio, target))
+        return Row(table, cells, behind=bool(ratio and ratio < 1))
+    return Row(table, cells, ratio >= target, label and (label, ratio, target), behind=ratio < 1)
 
 
 def tables(rows):

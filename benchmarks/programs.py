@@ -11,6 +11,8 @@ from functools import partial
 from itertools import count
 from typing import Annotated, TypedDict
 
+from benchmarks.libraries import LANGGRAPH
+
 MESSAGE_BYTES = 500
 
 
@@ -50,7 +52,7 @@ def counter(lib, steps, folder):
         yield partial(graph.invoke, {"count": 0}, {"recursion_limit": 100_000})
 
 
-def counter_on_burr(steps):
+def counter_on_burr(steps, folder):
     from burr.core import ApplicationBuilder, Condition, action, default
 
     @action(reads=["count"], writes=["count"])
@@ -154,11 +156,11 @@ def text(position):
     return random.Random(position).randbytes(MESSAGE_BYTES // 2).hex()
 
 
-def chat_graph(lib, saver):
+def chat_graph(lib, saver, schema=None):
     def reply(state):
         return {"messages": [lib.AIMessage(text(len(state["messages"])))]}
 
-    builder = lib.StateGraph(lib.MessagesState)
+    builder = lib.StateGraph(schema or lib.MessagesState)
     builder.add_node("reply", reply)
     builder.add_edge(lib.START, "reply")
     return builder.compile(checkpointer=saver)
@@ -170,11 +172,31 @@ def said(lib, start, stop):
     return {"messages": [kinds[position % 2](text(position)) for position in range(start, stop)]}
 
 
-def chat(lib, history, folder):
+def lengths(history):
+    """Turns lengthen the history, so a thread is left once it has grown by a tenth."""
+    return range(history, history + history // 10 + 1, 2)
+
+
+def turns(lib, graph, history):
+    for number in count():
+        graph.invoke(said(lib, 0, history - 1), thread(number))
+        for length in lengths(history):
+            yield partial(graph.invoke, said(lib, length, length + 1), thread(number))
+
+
+def chat(lib, history, folder, schema=None):
     with lib.sqlite_saver(folder / "threads.db") as saver:
-        graph = chat_graph(lib, saver)
-        for number in count():
-            graph.invoke(said(lib, 0, history - 1), thread(number))
-            # Turns lengthen the history, so a thread is left once it has grown by a tenth.
-            for length in range(history, history + history // 10 + 1, 2):
-                yield partial(graph.invoke, said(lib, length, length + 1), thread(number))
+        yield from turns(lib, chat_graph(lib, saver, schema), history)
+
+
+def chat_on_delta_channel(history, folder):
+    from langgraph.channels import DeltaChannel
+    from langgraph.graph import add_messages
+
+    def add_batches(messages, writes):
+        return add_messages(messages, [message for write in writes for message in write])
+
+    class State(TypedDict):
+        messages: Annotated[list, DeltaChannel(add_batches)]
+
+    return chat(LANGGRAPH, history, folder, State)

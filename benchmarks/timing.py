@@ -3,7 +3,9 @@
 import cProfile
 import gc
 import json
+import os
 import pstats
+import re
 import subprocess
 import sys
 import time
@@ -80,7 +82,9 @@ def race(sides, plan, outcome=None, clock=time.perf_counter):
 def python(*arguments):
     """What a new Python process prints."""
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
+    # An installed package has its bytecode, so a checkout must be allowed to keep its own.
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    return subprocess.run(command, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 def child(module, *arguments):
@@ -88,19 +92,32 @@ def child(module, *arguments):
     return json.loads(python("-m", module, *arguments))
 
 
-def profile(trials, seconds=2.0):
+def profile(trials, seconds=1.5):
+    """A profile of the calling thread over several trials, after a warm-up."""
     profiler = cProfile.Profile()
     with closing(trials):
         next(trials)()
-        deadline, runs = time.perf_counter() + seconds, 0
+        deadline = time.perf_counter() + seconds
+        profiler.runcall(next(trials))
         while time.perf_counter() < deadline:
             profiler.runcall(next(trials))
-            runs += 1
-    print(f"{runs} trials")
-    print_profile(profiler)
+    return pstats.Stats(profiler).strip_dirs()
 
 
-def print_profile(profiler):
-    stats = pstats.Stats(profiler).strip_dirs()
-    stats.sort_stats("tottime").print_stats(30)
-    stats.sort_stats("cumtime").print_stats(30)
+def in_processes(plan, measure, rounds):
+    """Each library's median figures, over interleaved calls of `measure(lib)` whose outcomes must agree."""
+    runs = {lib.name: [] for lib in plan.libraries}
+    for _ in range(rounds):
+        for lib in plan.libraries:
+            runs[lib.name].append(measure(lib))
+    check_agreement({name: [run.pop("outcome", None) for run in runs[name]] for name in runs})
+    return {name: {key: median(run[key] for run in runs[name]) for key in runs[name][0]} for name in runs}
+
+
+def column(figures, key):
+    return {name: values[key] for name, values in figures.items()}
+
+
+def process_counter(file, name):
+    """A number that Linux keeps about this process."""
+    return int(re.search(rf"^{name}:\s*(\d+)", Path("/proc/self", file).read_text(), re.MULTILINE)[1])

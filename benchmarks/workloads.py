@@ -11,6 +11,16 @@ MAX_GROWTH = 1.5
 
 
 @dataclass(frozen=True)
+class Rival:
+    """A third way to run a workload."""
+
+    name: str
+    program: Callable
+    title: str
+    target: int | None = None
+
+
+@dataclass(frozen=True)
 class Workload:
     program: Callable
     size: int
@@ -21,18 +31,18 @@ class Workload:
     title: str
     per_unit: bool = True
     """Whether the main table gives the time of one unit, or of the whole trial."""
-    on_burr: Callable | None = None
+    rival: Rival | None = None
 
     def measure(self, plan):
         sides = {lib.name: self.program(lib, self.size, plan.folder()) for lib in plan.libraries}
-        if self.on_burr and LANGGRAPH in plan.libraries:
-            sides["Burr"] = self.on_burr(self.size)
+        if rival := LANGGRAPH in plan.libraries and self.rival:
+            sides[rival.name] = rival.program(self.size, plan.folder())
         seconds = timing.race(sides, plan, programs.outcome)
         if self.per_unit:
             seconds = {name: total / self.size for name, total in seconds.items()}
         yield faster("speed", self.title, seconds, self.target, label=self.label)
-        if "Burr" in seconds:
-            yield faster("speed", "The same, against Apache Burr", seconds, 1, rival="Burr")
+        if rival:
+            yield faster("speed", rival.title, seconds, rival.target, rival=rival.name)
 
     def measure_growth(self, plan):
         sides = {size: self.program(TREADLE, size, plan.folder()) for size in (self.size, 10 * self.size)}
@@ -48,7 +58,7 @@ class Workload:
         yield Row("growth", cells, large / small <= MAX_GROWTH)
 
     def profile(self, plan, scale=1):
-        timing.profile(self.program(TREADLE, scale * self.size, plan.folder()))
+        return timing.profile(self.program(TREADLE, scale * self.size, plan.folder()))
 
 
 WORKLOADS = {
@@ -59,7 +69,7 @@ WORKLOADS = {
         target=15,
         label="Counter loop",
         title="A step of a counter loop with a router: 1,000 steps, no saver",
-        on_burr=programs.counter_on_burr,
+        rival=Rival("Burr", programs.counter_on_burr, "The same step, against Apache Burr", target=1),
     ),
     "counter-sqlite": Workload(
         programs.counter_on_sqlite,
@@ -67,7 +77,7 @@ WORKLOADS = {
         unit="step",
         target=8,
         label="Counter loop on SQLite",
-        title="A step of that loop on a SQLite file: 300 steps",
+        title="A step of the counter loop on a SQLite file: 300 steps",
     ),
     "sends": Workload(
         programs.sends,
@@ -109,7 +119,8 @@ WORKLOADS = {
         unit="message held",
         target=100,
         label="Chat, 2,000 messages",
-        title="The same with 2,000 in the history",
+        title="A chat turn on SQLite, 2,000 in the history",
+        rival=Rival("DeltaChannel", programs.chat_on_delta_channel, "The same turn, against `DeltaChannel`"),
         per_unit=False,
     ),
 }

@@ -1,0 +1,87 @@
+import asyncio
+from contextlib import closing
+
+import pytest
+
+from benchmarks import crowd, page, programs, sdks, startup, timing
+from benchmarks.figures import faster
+from benchmarks.libraries import LANGGRAPH, TREADLE
+from benchmarks.workloads import WORKLOADS
+from tests.support.fake_provider import FakeProvider
+
+SQLITE = "langgraph.checkpoint.sqlite"
+NEEDS = {
+    "counter": "burr",
+    "counter-sqlite": SQLITE,
+    "agent": "langchain",
+    "chat": SQLITE,
+    "long-chat": SQLITE,
+}
+
+
+@pytest.fixture
+def plan(tmp_path):
+    return timing.Plan((TREADLE, LANGGRAPH), tmp_path, rounds=1, round_seconds=0)
+
+
+def outcomes(trials, outcome=programs.outcome):
+    with closing(trials):
+        return [outcome(next(trials)()) for _ in range(2)]
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_each_workload_gives_the_same_result_everywhere(name, plan):
+    pytest.importorskip(NEEDS.get(name, "langgraph"))
+    workload = WORKLOADS[name]
+    ours, theirs = (outcomes(workload.program(lib, 4, plan.folder())) for lib in plan.libraries)
+    assert ours == theirs
+    expected = {
+        "step": {"count": 4},
+        "task": {"results": [0, 1, 4, 9]},
+        "subgraph": {"results": [9, 10, 11, 12]},
+        "round trip": {"messages": 10},
+        "message held": {"messages": 6},
+    }
+    assert all(result.items() >= expected[workload.unit].items() for result in ours)
+    if workload.rival:
+        assert outcomes(workload.rival.program(4, plan.folder())) == ours
+
+
+def test_the_first_turn_and_the_crowd_agree(plan):
+    pytest.importorskip(SQLITE)
+
+    def results(lib):
+        first = startup.first_turn(lib, 2, startup.write_thread(lib, 2, plan.folder()))
+        together = asyncio.run(crowd.crowd(lib, crowd.new_file(plan), 3, delay=0))
+        return [first["outcome"], *together["outcome"]]
+
+    ours = results(TREADLE)
+    assert ours == results(LANGGRAPH)
+    assert [result["messages"] for result in ours] == [4] * 4
+
+
+@pytest.mark.parametrize("sdk", sdks.SDKS)
+def test_a_graph_and_the_bare_sdk_get_the_same_replies(sdk):
+    with FakeProvider(default=sdks.answer).serve() as provider:
+        for turns in (sdks.graph_turns, sdks.bare_turns):
+            assert outcomes(turns(sdk, provider.url, 4), str) == [programs.text(5)] * 2
+        for streams in (sdks.graph_streams, sdks.bare_streams):
+            assert outcomes(streams(sdk, provider.url, 3), str) == ["word " * 3] * 2
+
+
+def test_different_results_stop_the_run():
+    with pytest.raises(timing.Disagreement, match="Treadle gave 2, but Burr gave 3"):
+        timing.check_agreement({"Treadle": [1, 2, 9], "LangGraph": [1, 2], "Burr": [1, 3]})
+
+
+def test_a_miss_is_written_between_its_markers():
+    rows = [faster("speed", f"Took {ours}", {"Treadle": ours, "LangGraph": 10}, 5) for ours in (2, 3)]
+    old = "Before\n<!-- shortfalls -->\nStale\n<!-- /shortfalls -->\nAfter"
+    new = page.with_parts(old, {"shortfalls": page.shortfalls(rows, {})})
+    assert [word for word in ("Before", "Stale", "Took 2", "Took 3", "After") if word in new] == [
+        "Before",
+        "Took 3",
+        "After",
+    ]
+    with pytest.raises(ValueError, match="<!-- speed -->"):
+        page.with_parts(old, {"speed": ""})
