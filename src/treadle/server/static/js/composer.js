@@ -5,8 +5,6 @@ import { parseJson, pretty } from "./format.js";
 import { icon } from "./icons.js";
 import { humanMessage } from "./messages.js";
 
-export const modelChoices = (info) => [["", info.default_model ?? "Graph's model"], ...info.models.filter((name) => name !== info.default_model).map((name) => [name, name])];
-
 export class Composer {
   #thread;
   #graph;
@@ -16,10 +14,11 @@ export class Composer {
   #draftKey = null;
   #box = byId("draft");
 
-  constructor(info) {
-    fill(byId("graph-name"), info.graphs.map(({ name }) => h("option", { value: name }, name)));
-    fill(byId("model"), modelChoices(info).map(([value, label]) => h("option", { value }, label)));
-    byId("model").parentElement.hidden = byId("model").length < 2;
+  constructor(graphs, models, defaultModel) {
+    const option = (name) => h("option", { value: name }, name);
+    fill(byId("graph-name"), graphs.map(({ name }) => option(name)));
+    fill(byId("model"), h("option", { value: "" }, defaultModel ?? "Graph's model"), models.map(option));
+    byId("model").parentElement.hidden = !defaultModel && !models.length;
     byId("model").addEventListener("change", ({ target }) => this.#thread.update({ model: target.value }));
     byId("graph-name").addEventListener("change", ({ target }) => this.#thread.update({ graph: target.value }));
     byId("stop").addEventListener("click", () => this.#thread.stop());

@@ -9,7 +9,7 @@ export const svg = (...args) => build((tag) => document.createElementNS("http://
 function build(create, selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = create(tag);
-  element.classList.add(...classes);
+  for (const name of classes) element.classList.add(name);
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (isShown(value)) element.setAttribute(name, value === true ? "" : value);

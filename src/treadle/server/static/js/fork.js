@@ -20,13 +20,22 @@ export async function editState(thread, step) {
   if (!state) return;
   const editor = codeEditor(show(state.values));
   const original = JSON.parse(editor.value);
+  const route = routeChoice(step, thread.history.byId.has(step.checkpoint_id));
+  const run = () => {
+    const values = changes(original, parseJson(editor.value));
+    if (values === undefined) return thread.fork(step.checkpoint_id);
+    if (route?.value === "") return thread.fork(step.checkpoint_id, { command: { update: values } });
+    return thread.editAndFork(step.checkpoint_id, values, route?.value);
+  };
+  const fields = [field("State", editor), route && field("What runs next", route)];
+  await forkDialog(thread, { title: `Fork from step ${step.step}`, fields, run });
+}
+
+/** An edit counts as one node's, whose edges are followed anew. After a parallel step, that needs a choice. */
+function routeChoice(step, isOutermost) {
   const nodes = [...new Set(step.ran.map((task) => task.node))];
-  const writer = nodes.length > 1 && select(nodes.map((node) => [node, node]));
-  await forkDialog(thread, {
-    title: `Fork from step ${step.step}`,
-    fields: [field("State", editor), writer && field("Go on as if the edit came from", writer)],
-    run: () => thread.fork(step.checkpoint_id, changes(original, parseJson(editor.value)), writer ? writer.value : undefined),
-  });
+  const same = isOutermost ? [["", "The same as before"]] : [];
+  return nodes.length > 1 ? select([...same, ...nodes.map((node) => [node, `Whatever follows ${node}`])]) : null;
 }
 
 export function editMessage(thread, step, message) {
@@ -36,7 +45,7 @@ export function editMessage(thread, step, message) {
     const media = mediaOf(message);
     const content = media.length ? [{ type: "text", text: editor.value }, ...media] : editor.value;
     const messages = values.messages.map((each) => (each.id === message.id ? { ...each, content } : each));
-    await thread.fork(step.checkpoint_id, { messages: { __overwrite__: messages } });
+    await thread.editAndFork(step.checkpoint_id, { messages: { __overwrite__: messages } });
   };
   return forkDialog(thread, { title: "Edit this message", fields: [field("New text", editor)], run });
 }

@@ -35,6 +35,9 @@ export function oneLine(value) {
   return clip(isObject(value) ? Object.entries(value).map(pair).join(", ") : (JSON.stringify(value) ?? ""), 160);
 }
 
+/** A line of Markdown without its marks, for a preview. */
+export const unmarked = (text) => text.replace(/\*\*|`+|(^|\s)#+ |\|[-:| ]*/g, " ").replace(/ +([.,:;!?] ?)/g, "$1");
+
 export function parseJson(text) {
   try {
     return JSON.parse(text);

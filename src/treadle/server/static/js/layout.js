@@ -1,6 +1,6 @@
 // A layered, top-down layout: break cycles, rank, order to avoid crossings, place, then route the edges.
 
-const GAP = { across: 22, down: 30, line: 14, port: 16 };
+const GAP = { across: 22, down: 26, line: 14, port: 16 };
 const LABEL_HEIGHT = 16;
 const LOOP_WIDTH = 26;
 const SWEEPS = 12;
@@ -18,9 +18,9 @@ export function layout(nodes, edges) {
   const links = rank(boxes, edges.filter((edge) => edge.source !== edge.target));
   const layers = layer(boxes, links);
   order(layers);
-  const size = place(layers);
   return {
-    ...size,
+    width: placeAcross(layers, links),
+    height: placeDown(layers),
     nodes: [...boxes.values()].map((box) => ({ ...box, x: box.x - box.width / 2, y: box.y - box.height / 2 })),
     edges: [...links.map(route), ...loops.map((loop) => routeLoop(loop, boxes.get(loop.source)))],
   };
@@ -99,24 +99,46 @@ function crossingsBelow(boxes) {
   return ends.reduce((sum, end, i) => sum + ends.slice(0, i).filter((earlier) => earlier > end).length, 0);
 }
 
-function place(layers) {
-  let y = 0;
-  for (const boxes of layers) {
-    const height = Math.max(...boxes.map((box) => box.height));
-    for (const box of boxes) Object.assign(box, { x: 0, y: y + height / 2, layerTop: y, layerBottom: y + height });
-    // A wide fan of edges needs more height to stay apart.
-    y += height + GAP.down + Math.min(4 * (Math.max(...boxes.map((box) => box.below.length)) - 1), 24);
-  }
+function placeAcross(layers, links) {
+  const all = layers.flat();
+  for (const box of all) box.x = 0;
   for (let sweep = 0; sweep <= SWEEPS; sweep++) {
     const side = sweep % 2 ? "below" : "above";
     for (const boxes of sweep % 2 ? layers.toReversed() : layers) {
       spread(boxes, boxes.map((box) => (box[side].length ? mean(box[side].map((other) => other.x)) : box.x)));
     }
   }
-  const all = layers.flat();
+  for (const link of [...links, ...links]) straighten(link.chain.slice(1, -1), layers);
   const left = Math.min(...all.map((box) => box.x - box.room / 2));
   for (const box of all) box.x -= left;
-  return { width: Math.max(...all.map((box) => box.x + box.room / 2)), height: layers.at(-1)[0].layerBottom };
+  return Math.max(...all.map((box) => box.x + box.room / 2));
+}
+
+function placeDown(layers) {
+  let y = 0;
+  for (const boxes of layers) {
+    const height = Math.max(...boxes.map((box) => box.height));
+    for (const box of boxes) Object.assign(box, { y: y + height / 2, layerTop: y, layerBottom: y + height });
+    // Edges that go far sideways need more height to stay apart.
+    const reach = Math.max(0, ...boxes.flatMap((box) => box.below.map((other) => Math.abs(other.x - box.x))));
+    y += height + GAP.down + Math.min(reach / 6, GAP.down);
+  }
+  return layers.at(-1)[0].layerBottom;
+}
+
+const distance = (a, b) => (a.room + b.room) / 2 + (a.room || b.room ? GAP.across : GAP.line);
+
+/** Line up a long edge's waypoints, if there is a place where all of them have room. */
+function straighten(waypoints, layers) {
+  let [least, most] = [-Infinity, Infinity];
+  for (const waypoint of waypoints) {
+    const boxes = layers[waypoint.rank];
+    const [left, right] = [-1, 1].map((side) => boxes[boxes.indexOf(waypoint) + side]);
+    if (left) least = Math.max(least, left.x + distance(left, waypoint));
+    if (right) most = Math.min(most, right.x - distance(waypoint, right));
+  }
+  const x = Math.min(Math.max(mean(waypoints.map((waypoint) => waypoint.x)), least), most);
+  if (least <= most) for (const waypoint of waypoints) waypoint.x = x;
 }
 
 /** Put each box as near to its wish as it can be without overlap: neighbours that collide move as one group. */
@@ -124,8 +146,7 @@ function spread(boxes, wishes) {
   const groups = [];
   let offset = 0;
   boxes.forEach((box, i) => {
-    const previous = boxes[i - 1];
-    if (previous) offset += (previous.room + box.room) / 2 + (previous.room || box.room ? GAP.across : GAP.line);
+    if (i > 0) offset += distance(boxes[i - 1], box);
     let group = [{ box, offset, shift: wishes[i] - offset }];
     while (groups.length && shiftOf(groups.at(-1)) > shiftOf(group)) group = [...groups.pop(), ...group];
     groups.push(group);

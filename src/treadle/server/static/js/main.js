@@ -21,8 +21,9 @@ class Inspector {
 
   constructor(info) {
     this.graphs = info.graphs;
+    this.models = info.models.filter((name) => name !== info.default_model);
     this.sidebar = new Sidebar(info.version);
-    this.composer = new Composer(info);
+    this.composer = new Composer(info.graphs, this.models, info.default_model);
     this.graphPane = new GraphPane();
     this.sidebar.addEventListener("change", () => this.#catchUp());
     addEventListener("hashchange", () => this.#open());
@@ -37,8 +38,7 @@ class Inspector {
     const previous = this.#thread;
     previous?.close();
     const graph = this.graphs.find(({ name }) => name === previous?.graph) ?? this.graphs[0];
-    const thread = (this.#thread = new OpenThread(id, graph.name));
-    thread.model = previous?.model ?? "";
+    const thread = (this.#thread = new OpenThread(id, graph.name, this.models));
     thread.addEventListener("change", () => (this.#frame ??= requestAnimationFrame(() => this.#draw())));
     thread.addEventListener("run", () => {
       if (thread !== this.#thread) return;

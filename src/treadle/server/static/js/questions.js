@@ -21,7 +21,10 @@ function card(label, iconName, aside, ...body) {
 
 function approvalCard({ tool, args, agent }, answer) {
   const body = h("div");
-  const show = (view) => fill(body, view()).querySelector("textarea, input, button").focus();
+  const show = (view) => {
+    fill(body, view()).querySelector("textarea, input, button").focus();
+    body.scrollIntoView({ block: "nearest" });
+  };
   const back = () => button("Back", null, () => show(choose));
 
   const choose = () =>

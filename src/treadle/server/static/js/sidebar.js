@@ -2,7 +2,7 @@
 
 import { api } from "./api.js";
 import { byId, h, reconcile } from "./dom.js";
-import { age, oneLine } from "./format.js";
+import { age, oneLine, unmarked } from "./format.js";
 import { isApproval } from "./questions.js";
 import { button, emptyState, loading, statusPill } from "./widgets.js";
 
@@ -106,7 +106,7 @@ function threadLink(row, isOpen) {
     "a.thread",
     { href: `#${new URLSearchParams({ thread: row.thread_id })}`, "aria-current": isOpen && "page" },
     h("span.row", {}, h("strong.grow", {}, row.title || row.thread_id), h("time", { datetime: row.updated_at }, age(row.updated_at))),
-    h("span.row", {}, row.status !== "idle" && statusPill(row.status), h("span.preview", {}, question || row.preview || row.graph)),
+    h("span.row", {}, row.status !== "idle" && statusPill(row.status), h("span.preview", {}, question || unmarked(row.preview) || row.graph)),
   );
 }
 

@@ -21,15 +21,18 @@ export class OpenThread extends EventTarget {
   live = null;
   /** Why the last action or run failed. */
   problem = null;
+  /** Empty for the server's default. */
   model = "";
+  #models;
   #pages = 1;
   #reads = 0;
   #refreshTimer = null;
   #closed = new AbortController();
 
-  /** A new thread has no id until its first run. */
-  constructor(id, graph) {
+  /** A new thread has no id until its first run. `models` are those that the user may pick. */
+  constructor(id, graph, models) {
     super();
+    this.#models = models;
     this.id = id;
     this.graph = graph;
     this.isLoading = Boolean(id);
@@ -83,6 +86,7 @@ export class OpenThread extends EventTarget {
       ]);
       this.graph = thread.metadata.graph_id ?? this.graph;
       await this.#read();
+      if (this.isLoading) this.model = this.#models.find((name) => name === this.state?.metadata.model) ?? "";
       const run = running[0] ?? queued.at(-1);
       if (!run || this.live || this.viewing) return;
       this.live = Object.assign(new LiveRun(this.conversation), { id: run.run_id });
@@ -93,7 +97,7 @@ export class OpenThread extends EventTarget {
 
   /** Rejects if the server did not accept the input, so that the caller can keep it. */
   send(input) {
-    return this.#start({ input }, messagesIn(input));
+    return this.#start({ input }, [...this.conversation, ...messagesIn(input)]);
   }
 
   answer(questionId, answer) {
@@ -108,15 +112,15 @@ export class OpenThread extends EventTarget {
     return this.#attempt(() => api.cancelRun(this.id, this.live.id));
   }
 
-  /** Run a new branch from a checkpoint, after writing `values` to it if there are any. */
-  async fork(checkpointId, values, asNode) {
-    let from = checkpointId;
-    if (values !== undefined) {
-      const edited = await api.updateState(this.id, { values, checkpoint_id: checkpointId, as_node: asNode });
-      from = edited.checkpoint.checkpoint_id;
-    }
-    this.state = await api.state(this.id, from);
-    await this.#start({ checkpoint_id: from });
+  /** Run a new branch from a checkpoint. */
+  async fork(checkpointId, request = {}) {
+    const state = await api.state(this.id, checkpointId);
+    await this.#start({ checkpoint_id: checkpointId, ...request }, messagesIn(state.values));
+  }
+
+  async editAndFork(checkpointId, values, asNode) {
+    const edited = await api.updateState(this.id, { values, checkpoint_id: checkpointId, as_node: asNode });
+    await this.fork(edited.checkpoint.checkpoint_id);
   }
 
   replay(checkpointId) {
@@ -165,9 +169,9 @@ export class OpenThread extends EventTarget {
     return new History(steps, true);
   }
 
-  async #start(request, sent = []) {
+  async #start(request, conversation = this.conversation) {
     if (this.live) throw new Error("A run is under way. Wait for it, or stop it.");
-    this.update({ live: new LiveRun([...this.conversation, ...sent]), problem: null });
+    this.update({ live: new LiveRun(conversation), problem: null });
     try {
       this.id ??= (await api.createThread(this.graph)).thread_id;
       const run = await api.createRun(this.id, {

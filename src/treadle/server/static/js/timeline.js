@@ -3,7 +3,7 @@
 import { api } from "./api.js";
 import { byId, disclosure, fill, followEnd, h, reconcile } from "./dom.js";
 import { editState } from "./fork.js";
-import { cost, duration, isObject, plural, tokens } from "./format.js";
+import { cost, duration, isObject, plural, tokens, unmarked } from "./format.js";
 import { icon } from "./icons.js";
 import { messagesIn, textOf } from "./messages.js";
 import { gist, valueTree } from "./values.js";
@@ -61,7 +61,7 @@ function titleOf(step) {
 function changesOf(step) {
   const updates = step.ran.flatMap((task) => task.update ?? []);
   const last = messagesIn(updates).findLast((message) => textOf(message) || message.tool_calls?.length);
-  if (last) return textOf(last).slice(0, 160) || last.tool_calls.map((call) => `${call.name}()`).join(" ");
+  if (last) return unmarked(textOf(last).slice(0, 160)) || last.tool_calls.map((call) => `${call.name}()`).join(" ");
   return updates.map(gist).join(", ");
 }
 
@@ -94,7 +94,6 @@ function stepDetails(thread, step) {
     "div.step-body",
     {},
     h("p.note", {}, facts.filter(Boolean).join(" · ")),
-    step.ran.map((task) => taskDetails(thread, task, step.ran.length > 1)),
     h(
       "div.row.step-actions",
       {},
@@ -102,6 +101,7 @@ function stepDetails(thread, step) {
       step.next.length > 0 && button("Replay from here", "replay", () => thread.replay(id), ".small"),
       thread.history.byId.has(id) && button("View", "eye", () => thread.view(id), ".small"),
     ),
+    step.ran.map((task) => taskDetails(thread, task, step.ran.length > 1)),
   );
 }
 
