@@ -14,6 +14,7 @@ from treadle.messages.convert import Messages, copy_as
 from treadle.messages.parts import new_id
 from treadle.messages.repair import repair_history
 from treadle.models.events import TokenSink, UsageEvent
+from treadle.models.notes import note_call, playback
 from treadle.models.request import ModelRequest, OutputFormat, ToolSpec
 
 if TYPE_CHECKING:
@@ -86,8 +87,17 @@ class ChatModel:
     def _attempt(self, request: ModelRequest, tokens: TokenSink | None) -> Flow[AIMessage]:
         if tokens is not None:
             tokens.restart()  # A fallback or an interceptor may be asking for the second time.
-        reply = yield from self._reply(request, tokens)
-        if reply.usage is not None and (task := current_task()) is not None:
+        task, recording = current_task(), playback.get()
+        try:
+            reply = recording(request) if recording else (yield from self._reply(request, tokens))
+        except Exception as error:
+            note_call(task, request, type(error).__name__)
+            raise
+        # It gets its last id now, so that the note and the state hold one message, which is stored once.
+        own_id = tokens.id_for(reply) if tokens is not None else reply.id or new_id()
+        reply = reply if reply.id == own_id else copy_as(type(reply), reply, own_id)
+        note_call(task, request, reply)
+        if reply.usage is not None and task is not None:
             task.emit(UsageEvent, model=reply.model or self.name, usage=reply.usage)
         return reply
 

@@ -59,10 +59,14 @@ class TokenSink:
             self._task.emit(StreamRestartEvent, message_id=self.message_id)
         self.message_id, self._started = new_id(), False
 
+    def id_for(self, reply: AIMessage) -> str:
+        """The id of the chunks that were sent, or else the reply's own."""
+        return self.message_id if self._started else reply.id or self.message_id
+
     def finish(self, reply: AIMessage) -> AIMessage:
         """Send whatever of the reply was not streamed, and give it the id of its chunks."""
+        self.message_id = self.id_for(reply)
         if not self._started:
-            self.message_id = reply.id or self.message_id
             if reply.reasoning:
                 self.put(reply.reasoning, reasoning=True)
             if reply.text:

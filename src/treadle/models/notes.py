@@ -1,0 +1,113 @@
+"""The note that each model call leaves in its thread's log, from which a replay can answer it again.
+
+A note is `["model", fingerprint, reply]`. A failed call has its error's class name for a reply.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from treadle.engine.context import Task
+from treadle.messages import AIMessage, AnyMessage
+from treadle.models.request import ModelRequest
+from treadle.storage.codec import shared_prefix
+
+MODEL = "model"
+
+playback: ContextVar[Callable[[ModelRequest], AIMessage] | None] = ContextVar(
+    "treadle_playback", default=None
+)
+"""While it is set, it answers in place of every model."""
+
+_HISTORIES_REMEMBERED = 64
+_histories: dict[int, tuple[tuple[AnyMessage, ...], int]] = {}
+
+
+class Fingerprint(NamedTuple):
+    """Checksums of a request's parts. Ids, usage and the choice of model are in none of them."""
+
+    system_prompt: int
+    tools: int
+    settings: int
+    history: int
+    length: int
+    """How many messages follow the system prompt."""
+
+    @classmethod
+    def of(cls, request: ModelRequest) -> "Fingerprint":
+        messages, output = request.messages, request.response_format
+        start = next((at for at, message in enumerate(messages) if message.type != "system"), len(messages))
+        return cls(
+            _sum_messages(messages[:start], 0),
+            _sum_data([(tool.name, tool.description, tool.parameters) for tool in request.tools]),
+            _sum_data(
+                [each for each in (request.tool_choice, output and output.schema, request.settings) if each]
+            ),
+            _sum_history(messages[start:]),
+            len(messages) - start,
+        )
+
+    @classmethod
+    def parse(cls, text: str) -> "Fingerprint":
+        return cls(*(int(part, 16) for part in text.split()))
+
+    def __str__(self) -> str:
+        return " ".join([f"{part:x}" for part in self])
+
+
+def noting_task(task: Task | None) -> Task | None:
+    """The task whose record gets the notes: this one, or the nearest above it that is stored."""
+    while task is not None and task.frame.log is None:
+        task = task.frame.parent
+    return task
+
+
+def note_call(task: Task | None, request: ModelRequest, ending: AIMessage | str) -> None:
+    if (task := noting_task(task)) is not None:
+        task.notes.append([MODEL, str(Fingerprint.of(request)), ending])
+
+
+def signed(task: Task, reply: AIMessage, name: str) -> AIMessage:
+    """The reply under its agent's name. Its note gets the same message, so that the log holds one copy."""
+    named = reply.replace(name=name)
+    for note in (noting_task(task) or task).notes:
+        if note[0] == MODEL and isinstance(note[2], AIMessage) and note[2] == reply:
+            note[2] = named
+    return named
+
+
+def _sum_history(messages: tuple[AnyMessage, ...]) -> int:
+    """A history that has only grown since the last call costs what its new messages cost."""
+    if not messages:
+        return 0
+    key = id(messages[0])
+    known, checksum = _histories.pop(key, ((), 0))
+    if shared_prefix(known, messages) < len(known):
+        known, checksum = (), 0
+    checksum = _sum_messages(messages[len(known) :], checksum)
+    if len(_histories) >= _HISTORIES_REMEMBERED:
+        _histories.clear()
+    _histories[key] = messages, checksum
+    return checksum
+
+
+def _sum_messages(messages: tuple[AnyMessage, ...], checksum: int) -> int:
+    for message in messages:
+        content = message.content
+        words = [message.type, message.name or "", getattr(message, "status", "")]
+        words += [content] if isinstance(content, str) else [str(dict(part)) for part in content]
+        for call in getattr(message, "tool_calls", ()):
+            words += call.name, call.arguments
+        checksum = crc32("\0".join(words).encode(errors="surrogatepass"), checksum)
+    return checksum
+
+
+def _sum_data(data: list[Any]) -> int:
+    return crc32(_to_json(data).encode()) if data else 0
+
+
+_to_json = json.JSONEncoder(
+    skipkeys=True, default=lambda value: dict(value) if isinstance(value, Mapping) else type(value).__name__
+).encode
