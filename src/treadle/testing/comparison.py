@@ -1,0 +1,79 @@
+"""Finding the first place where two stored values differ in more than their ids."""
+
+import json
+from collections.abc import Collection
+from itertools import compress, count
+from operator import ne
+
+from treadle.engine.control import ABSENT
+from treadle.storage.codec import Tree
+from treadle.storage.plain import plain
+
+_HAVE_IDS = frozenset(("human", "ai", "ai_chunk", "system", "tool", "remove", "call", "Interrupt"))
+_IDS = ("id", "tool_call_id")
+_SHOWN = 200
+
+
+class Comparison:
+    """It learns which of today's ids stands for which recorded one, in case a node keeps one in the state."""
+
+    def __init__(self) -> None:
+        self._recorded_ids: dict[str, Tree] = {}
+
+    def of_keys(self, recorded: dict[str, Tree], today: dict[str, Tree], skip: Collection[str]) -> str | None:
+        keys = [key for key in recorded | today if key not in skip]
+        for _ in range(2):  # An id may come before the message that has it.
+            found = [self.of(recorded.get(key, ABSENT), today.get(key, ABSENT), key) for key in keys]
+            if not any(found):
+                return None
+        return next(filter(None, found))
+
+    def of(self, recorded: Tree, today: Tree, path: str) -> str | None:
+        """A sentence on the first difference, if there is one."""
+        if recorded is today or recorded == today:
+            return None
+        if isinstance(today, str) and self._recorded_ids.get(today, today) == recorded:
+            return None
+        if isinstance(recorded, list) and isinstance(today, list):
+            for index in range(max(len(recorded), len(today))):
+                old, new = (items[index] if index < len(items) else ABSENT for items in (recorded, today))
+                if old is not new and (found := self.of(old, new, f"{path}[{index}]")):
+                    return found
+            return None
+        if isinstance(recorded, dict) and isinstance(today, dict) and _kind(recorded) == _kind(today):
+            if "$" not in today:
+                for key in recorded | today:
+                    if found := self.of(recorded.get(key, ABSENT), today.get(key, ABSENT), f"{path}.{key}"):
+                        return found
+                return None
+            if today.get("class") in _HAVE_IDS:
+                if "id" in today["v"]:
+                    self._recorded_ids[today["v"]["id"]] = recorded["v"].get("id")
+                return self.of(_without_ids(recorded["v"]), _without_ids(today["v"]), path)
+            if today["$"] in ("object", "tuple", "dict"):
+                return self.of(recorded["v"], today["v"], path)
+        return contrast(path, _show(recorded), _show(today))
+
+
+def contrast(what: str, recorded: str, today: str) -> str:
+    """Long texts are shown from just before the place where they part."""
+    shared = next(compress(count(), map(ne, recorded, today)), min(len(recorded), len(today)))
+    start = max(0, shared - _SHOWN // 2)
+    old, new = (
+        "…" * (start > 0) + text[start : start + _SHOWN] + "…" * (len(text) > start + _SHOWN)
+        for text in (recorded, today)
+    )
+    return f"{what}\n  recorded: {old}\n  today:    {new}"
+
+
+def _kind(tree: dict[str, Tree]) -> tuple[str | None, str]:
+    """A class may have been in `__main__`, or in another module, when the thread was recorded."""
+    return (tree["$"], tree.get("class", "").rpartition(":")[2]) if "$" in tree else (None, "")
+
+
+def _without_ids(fields: dict[str, Tree]) -> dict[str, Tree]:
+    return {name: value for name, value in fields.items() if name not in _IDS}
+
+
+def _show(tree: Tree) -> str:
+    return "nothing" if tree is ABSENT else json.dumps(plain(tree), ensure_ascii=False)

@@ -1,0 +1,213 @@
+"""Following today's log as it is written, record by record, beside a stretch of the recorded one."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from threading import RLock
+from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
+
+from treadle.engine.addresses import namespace_of, node_path
+from treadle.engine.control import START
+from treadle.engine.program import Program
+from treadle.storage.appender import Appender
+from treadle.storage.codec import Tree
+from treadle.storage.export import jobs_of
+from treadle.storage.log import Entry, Log, data_base_of, is_checkpoint
+from treadle.storage.plain import plain
+from treadle.testing.comparison import Comparison, contrast
+from treadle.testing.stretches import JobId, Stretch, job_of, steady
+
+Kind: TypeAlias = Literal["request", "routing", "state", "question", "error"]
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """The first point at which today's graph leaves the recording."""
+
+    kind: Kind
+    turn: int
+    """Which input it follows, counting from 1."""
+    node: str
+    """With the subgraphs that it is in, as in `team/writer/model`."""
+    checkpoint_id: str
+    """The outermost graph's last recorded checkpoint before it."""
+    detail: str
+
+    def __str__(self) -> str:
+        return (
+            f"The {self.kind} differs in turn {self.turn}, at node {self.node!r} "
+            f"(after checkpoint {self.checkpoint_id}): {self.detail}"
+        )
+
+
+class Stop(BaseException):
+    """Unwinds a run that has differed, or has come to the end of what was recorded."""
+
+
+class _Planned(NamedTuple):
+    node: str
+    job: JobId
+    arg: Tree
+
+
+class Follower:
+    def __init__(self, recorded: Log, stretch: Stretch, writer: Appender, ignore: Collection[str]) -> None:
+        self.recorded = recorded
+        self.stretch = stretch
+        self.difference: Difference | None = None
+        self.steps = 0
+        self.programs: dict[str, Program] = {}
+        """Today's graph in each namespace."""
+        self.lock = RLock()
+        self._writer = writer
+        self._today = Log(writer.saver, writer.thread_id, writer.salt)
+        self._today.remember(stretch.start["seq"], recorded.state(stretch.start["seq"]))
+        self._ignore = ignore
+        self._comparison = Comparison()
+        self._seen = stretch.after
+        self._checkpoints: dict[int, int] = {}
+        self._jobs: dict[JobId, JobId] = {}
+        self._endings: dict[JobId, Entry] = {}
+        """Of the jobs whose step is not over."""
+        self._last_root = stretch.start["seq"]
+
+    def twin(self, job: JobId) -> JobId | None:
+        """The recorded job that one of today's stands for."""
+        return job if job[0] <= self.stretch.after else self._jobs.get(job)
+
+    def differ(self, kind: Kind, node: str, detail: str) -> NoReturn:
+        with self.lock:
+            checkpoint_id = self.recorded.checkpoint_id(self._last_root)
+            self.difference = self.difference or Difference(
+                kind, self.stretch.turn, node, checkpoint_id, detail
+            )
+        raise Stop
+
+    def catch_up(self) -> None:
+        """Compare all that was written since the last time. Raises Stop once anything has differed."""
+        with self.lock:
+            self._writer.flush()
+            while self.difference is None and self._seen < self._writer.stored:
+                self._seen += 1
+                entry = self._today.entry(self._seen)
+                if is_checkpoint(entry):
+                    self._follow(entry)
+                elif "key" not in entry:
+                    self._endings[job_of(entry)] = entry
+            if self.difference is not None:
+                raise Stop
+
+    def finish(self) -> None:
+        """Compare the jobs of the steps that a pause or an error has left open."""
+        self.catch_up()
+        for job, entry in self._endings.items():
+            self._compare_ending(job, entry, with_writes=True)
+
+    def _follow(self, entry: Entry) -> None:
+        ran = self._where(entry, ", ".join(entry.get("ran", ())) or START)
+        if entry["source"] == "input":
+            caller = self.twin((entry["up"][0], entry["up"][1]))
+            old = self.stretch.subgraphs.get((*caller, steady(entry["up"][2]))) if caller else None
+            if old is None and caller and (caller, "") in self.stretch.records:
+                self.differ("routing", ran, "it calls a graph that the recorded node did not call.")
+        else:
+            parent = entry["parent"]
+            for _, job in jobs_of(self._today.entry(parent)):
+                if job in self._endings:
+                    self._compare_ending(job, self._endings.pop(job), with_writes=False)
+            old = self.stretch.successors.get(self._recorded_seq(parent))
+        if old is None:
+            return
+        states = self.recorded.state(old["seq"]), self._today.state(entry["seq"])
+        if found := self._comparison.of_keys(*states, self._ignore):
+            self.differ("state", ran, found)
+        renamed = self._renamed(entry)
+        before, now = _planned(self.recorded, old, renamed), _planned(self._today, entry, {})
+        if [each.node for each in before] != [each.node for each in now]:
+            names = (", ".join(each.node for each in jobs) or "END" for jobs in (before, now))
+            self.differ("routing", ran, contrast("what runs next", *names))
+        for was, new in zip(before, now, strict=True):
+            if found := self._compare_values(was.arg, new.arg, f"the input of {new.node}"):
+                self.differ("state" if new.node == START else "routing", ran, found)
+            self._jobs[new.job] = was.job
+        self._checkpoints[entry["seq"]] = old["seq"]
+        self.steps += entry.get("ran", [START]) != [START]
+        if "up" not in entry:
+            self._last_root = old["seq"]
+
+    def _compare_ending(self, job: JobId, entry: Entry, *, with_writes: bool) -> None:
+        twin = self.twin(job)
+        old = self.stretch.records.get((twin, "")) if twin else None
+        if old is None:
+            if "error" not in entry["data"] or self._was_cut_short(entry):
+                return
+            old = {"data": {}}
+        checkpoint = self._today.entry(data_base_of(entry))
+        node = self._where(checkpoint, next(name for name, each in jobs_of(checkpoint) if each == job))
+        if "writes" in old["data"] and "writes" in entry["data"] and not with_writes:
+            return
+        was, now = self.recorded.data(old) if old["data"] else {}, self._today.data(entry)
+        if "error" in was and "error" in now:
+            return
+        if "writes" in was and "writes" in now:
+            self._compare_outcomes(was, now, node, self._renamed(checkpoint))
+        elif "paused" in was and "paused" in now:
+            if found := self._comparison.of(_questions(was), _questions(now), "questions"):
+                self.differ("question", node, found)
+        else:
+            kind: Kind = "error" if "error" in was or "error" in now else "question"
+            self.differ(kind, node, contrast("how it ends", _ending(was), _ending(now)))
+
+    def _was_cut_short(self, entry: Entry) -> bool:
+        """The input step leaves no record when it goes well. Any other job with none was cut short."""
+        return self._recorded_seq(data_base_of(entry)) not in self.stretch.successors
+
+    def _recorded_seq(self, seq: int) -> int:
+        return seq if seq <= self.stretch.after else self._checkpoints.get(seq, -1)
+
+    def _compare_outcomes(
+        self, was: dict[str, Tree], now: dict[str, Tree], node: str, renamed: dict[str, str]
+    ) -> None:
+        writes = ({k: v for update in each["writes"] for k, v in update.items()} for each in (was, now))
+        if found := self._comparison.of_keys(next(writes), next(writes), self._ignore):
+            self.differ("state", node, found)
+        before, after = ([*each.get("jumps", ()), *each.get("routes", ())] for each in (was, now))
+        before = [renamed.get(target, target) if isinstance(target, str) else target for target in before]
+        if found := self._comparison.of(before, after, "what runs next"):
+            self.differ("routing", node, found)
+
+    def _compare_values(self, was: Tree, now: Tree, what: str) -> str | None:
+        if not all(isinstance(each, dict) and "$" not in each for each in (was, now)):
+            return self._comparison.of(was, now, what)
+        found = self._comparison.of_keys(was, now, self._ignore)
+        return found and f"{what}, at {found}"
+
+    def _renamed(self, checkpoint: Entry) -> dict[str, str]:
+        program = self.programs.get(namespace_of(checkpoint))
+        return program.renamed if program else {}
+
+    def _where(self, checkpoint: Entry, node: str) -> str:
+        return "/".join([*node_path(namespace_of(checkpoint)), node])
+
+
+def _planned(log: Log, entry: Entry, renamed: dict[str, str]) -> list[_Planned]:
+    args, jobs = iter(log.data(entry).get("args", ())), []
+    for marks, (node, job) in zip(entry.get("next", ()), jobs_of(entry), strict=True):
+        arg = next(args) if isinstance(marks, dict) and "arg" in marks else None
+        jobs.append(_Planned(renamed.get(node, node), job, arg))
+    return sorted(jobs, key=lambda each: each.node)
+
+
+def _questions(data: dict[str, Tree]) -> list[Any]:
+    """In a steady order, and without the call id in an approval."""
+    values = [each["v"]["value"] for each in data["paused"]]
+    values = [
+        {k: v for k, v in each.items() if k != "call_id"} if isinstance(each, dict) else each
+        for each in values
+    ]
+    return [value for _, value in sorted({repr(value): value for value in values}.items())]
+
+
+def _ending(data: dict[str, Tree]) -> str:
+    if "paused" in data:
+        return f"asks {plain(_questions(data))}"
+    return f"fails with {plain(data['error'])}" if "error" in data else "finishes"
