@@ -6,8 +6,9 @@ One that keeps its state has no task ids in it.
 
 from collections.abc import Iterator
 
-from treadle.engine.checkpoint import Checkpoint, Job
+from treadle.engine.checkpoint import Checkpoint, Job, writes_of
 from treadle.engine.config import Config
+from treadle.engine.control import START
 from treadle.engine.journal import Reader
 from treadle.engine.program import Program
 from treadle.errors import ConfigError
@@ -96,10 +97,15 @@ def waiting_callers(log: Log, root: Program, entry: Entry) -> list[tuple[Checkpo
 
 def handed_so_far(reader: Reader, entry: Entry) -> list[dict[str, object]]:
     """Every write of a subgraph between its input and this checkpoint."""
-    steps = []
+    log, steps = reader.log, []
     while entry["source"] != "input":
-        steps.append(reader.part(entry, "handed"))
-        if entry["source"] == "fork" or "parent" not in entry:  # A fork holds all the earlier ones.
+        if entry["source"] == "loop":
+            earlier = log.entry(entry["parent"])
+            writes = writes_of(reader.jobs(earlier, log.data(earlier)))
+            steps.append([update for node, updates in writes if node != START for update in updates])
+        else:
+            steps.append(reader.part(entry, "handed"))
+        if entry["source"] == "fork":  # It holds all the earlier ones.
             break
-        entry = reader.log.entry(entry["parent"])
+        entry = log.entry(entry["parent"])
     return [update for step in reversed(steps) for update in step]

@@ -1,8 +1,9 @@
 """The state between two steps, the jobs that come next, and how one step's routes plan the next."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.engine.control import ABSENT, Command, Interrupt, Send
 from treadle.engine.program import Program
@@ -13,7 +14,8 @@ from treadle.storage.baseline import EMPTY, Baseline
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
-class Outcome(NamedTuple):
+@dataclass(slots=True)
+class Outcome:
     """What a finished job wrote, and where it leads."""
 
     updates: list[Update]
@@ -91,6 +93,12 @@ class Checkpoint:
     @property
     def open_questions(self) -> list[Interrupt]:
         return [question for job in self.jobs for question in job.open_questions]
+
+    def holding(self, values: Values) -> "Checkpoint":
+        """This checkpoint, which has no jobs, with other objects for its values."""
+        twin = object.__new__(Checkpoint)
+        twin.__dict__ = {**self.__dict__, "values": values, "jobs": []}
+        return twin
 
     def copy(self, source: str, jobs: list[Job]) -> "Checkpoint":
         after = Checkpoint(self.step + 1, source, self.values, jobs)

@@ -20,8 +20,7 @@ def settle_on(frame: Frame, named: Checkpoint, *, answering: bool) -> None:
     replays = not answering and bool(frame.config["configurable"].get("checkpoint_id"))
     is_edit = named.source in ("update", "fork")
     if not named.namespace:
-        is_unused = named.source == "update" and not any(job.has_begun for job in named.jobs)
-        if replays and not (is_edit and (is_unused or is_latest(log, named))):
+        if replays and not (is_edit and is_latest(log, named)):
             fork(frame, named)
         else:
             frame.checkpoint = named

@@ -7,11 +7,11 @@ from typing import Any
 from treadle.engine.checkpoint import Checkpoint, Job, Outcome
 from treadle.engine.control import ABSENT, START
 from treadle.engine.program import Program
-from treadle.engine.state import who
+from treadle.engine.state import Update
 from treadle.errors import StorageError
 from treadle.storage.appender import NEW_CHAIN, Appender
 from treadle.storage.baseline import EMPTY, Baseline
-from treadle.storage.codec import Decoder, Tree
+from treadle.storage.codec import Decoder, Encoder, Tree
 from treadle.storage.log import HIDDEN, Entry, Log, task_scope
 
 
@@ -29,28 +29,30 @@ def write_checkpoint(
 
     A subgraph's first checkpoints give the calling graph's as `outer`, so as not to copy its history.
     """
-    stored = base.baseline if base else EMPTY
+    stored, chain = (base.baseline, base.chain) if base else (EMPTY, NEW_CHAIN)
     known = outer.baseline if outer else stored
-    baseline = stored.after(checkpoint.values, written, known) if written else stored
-    entry: Entry = {"step": checkpoint.step, "source": checkpoint.source, "at": time_ns() // 1000}
+    encoder = known.encoder(log.memo)
+    baseline = data_base = stored.after(checkpoint.values, written, encoder) if written else stored
+    checkpoint.at, checkpoint.baseline = time_ns() // 1000, baseline
+    entry: Entry = {"step": checkpoint.step, "source": checkpoint.source, "at": checkpoint.at}
     if checkpoint.parent:
         entry["parent"] = checkpoint.parent
-    chain, data_base = base.chain if base else NEW_CHAIN, baseline
     if outer and checkpoint.source == "input":
         entry["against"], data_base = outer.seq, known
     elif outer and base and base.step < 0:
-        base, stored, chain = outer, known, NEW_CHAIN
-    if (base.seq if base else 0) != checkpoint.parent:
-        entry["base"] = base.seq if base else 0
+        base, stored, chain, baseline.appended = outer, known, NEW_CHAIN, {}
+    if base and base.seq != checkpoint.parent:
+        entry["base"] = base.seq
     data: dict[str, Tree] = {}
     if checkpoint.jobs:
-        entry["next"] = [_describe(job) for job in checkpoint.jobs]
-        if args := [_encode_arg(job, data_base) for job in checkpoint.jobs if job.arg is not ABSENT]:
-            data["args"] = args
-    for name, value in (extra or {}).items():
-        data[name] = baseline.encoder().encode(value, "a write")
+        entry["next"] = [*map(_describe, checkpoint.jobs)]
+        for job in checkpoint.jobs:
+            if job.arg is not ABSENT:
+                data.setdefault("args", []).append(_encode_arg(data_base.encoder(log.memo), job))
+    if extra:
+        data |= {name: encoder.encode(value, "a write") for name, value in extra.items()}
     if checkpoint.metadata:
-        data["metadata"] = baseline.encoder().encode(checkpoint.metadata, "the config's metadata")
+        data["metadata"] = encoder.encode(checkpoint.metadata, "the config's metadata")
     if checkpoint.ran:
         entry["ran"] = checkpoint.ran
     if checkpoint.joins:
@@ -61,15 +63,8 @@ def write_checkpoint(
         entry["up"] = checkpoint.caller
     if replaces:
         entry["replaces"] = replaces
-    checkpoint.at, checkpoint.baseline = entry["at"], baseline
     checkpoint.seq, checkpoint.chain = log.add_checkpoint(
-        checkpoint.namespace,
-        entry,
-        state=baseline.trees,
-        base=stored.trees,
-        chain=chain,
-        data=data,
-        data_base=data_base.trees,
+        checkpoint.namespace, entry, baseline, stored, chain, data, data_base
     )
 
 
@@ -85,30 +80,32 @@ def _describe(job: Job) -> str | dict[str, Any]:
     return {"node": job.planned_as, **{name: mark for name, mark in marks.items() if mark}}
 
 
-def _encode_arg(job: Job, baseline: Baseline) -> Tree:
+def _encode_arg(encoder: Encoder, job: Job) -> Tree:
     if job.node == START:
-        return _encode_update(job.arg, START, baseline)
-    return baseline.encoder().encode(job.arg, f"the argument of Send({job.node!r}, ...)")
+        return _encode_updates(encoder, [job.arg], START)[0]
+    return encoder.encode(job.arg, f"the argument of Send({job.node!r}, ...)")
 
 
-def _encode_update(update: dict[str, Any], writer: str, baseline: Baseline) -> Tree:
+def _encode_updates(encoder: Encoder, updates: list[Update], writer: str) -> Tree:
     try:
-        return baseline.encoder().encode(update, "an update")
+        return encoder.encode(updates, "an update")
     except StorageError:
-        for key, value in update.items():  # Only now is it worth finding out which key is at fault.
-            baseline.encoder().encode(
-                value, f"{key!r}, which {who(writer).lower()[:4]}{who(writer)[4:]} wrote"
-            )
+        source = "in the input" if writer == START else f"which node {writer!r} wrote"
+        for update in updates:  # Only now is it worth finding out which key is at fault.
+            for key, value in update.items():
+                encoder.encode(value, f"{key!r}, {source}")
         raise
 
 
 def write_outcome(log: Appender, checkpoint: Checkpoint, job: Job, outcome: Outcome) -> None:
-    data = {"writes": [_encode_update(update, job.node, checkpoint.baseline) for update in outcome.updates]}
-    for name, part in (("routes", outcome.routes), ("jumps", outcome.jumps), ("upward", outcome.upward)):
-        if part:
-            data[name] = checkpoint.baseline.encoder().encode(
-                list(part), f"where node {job.node!r} goes next"
-            )
+    encoder = checkpoint.baseline.encoder(log.memo)
+    data = {"writes": _encode_updates(encoder, outcome.updates, job.node)}
+    if outcome.routes:
+        data["routes"] = encoder.encode(outcome.routes, "a Send's argument")
+    if outcome.jumps:
+        data["jumps"] = encoder.encode(outcome.jumps, "a Send's argument")
+    if outcome.upward:
+        data["upward"] = encoder.encode(outcome.upward, "a Command for the parent")
     _write_task(log, checkpoint, job, {}, data, job.notes)
 
 
@@ -123,7 +120,7 @@ def write_progress(
     key: str = "",
 ) -> None:
     """Buffer one of: "result" (under a `key`), "paused", "answers", "error"."""
-    data = {name: checkpoint.baseline.encoder().encode(value, where)}
+    data = {name: checkpoint.baseline.encoder(log.memo).encode(value, where)}
     _write_task(log, checkpoint, job, {"key": key} if key else {}, data, notes)
 
 
@@ -139,7 +136,7 @@ def _write_task(
     if job.origin != checkpoint.seq:
         entry["against"] = checkpoint.seq
     if notes:
-        data["notes"] = checkpoint.baseline.encoder().encode(notes, f"a note of node {job.node!r}")
+        data["notes"] = checkpoint.baseline.encoder(log.memo).encode(notes, f"a note of node {job.node!r}")
     log.add(task_scope(job.origin), entry, data, checkpoint.baseline.trees)
 
 

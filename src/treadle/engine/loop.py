@@ -220,7 +220,7 @@ def _cross_barrier(frame: Frame) -> None:
 
 
 def _store_nested(frame: Frame, after: Checkpoint, writes: list[tuple[str, list[Any]]], written: Any) -> None:
-    """A subgraph's checkpoint also holds what the step leaves for the parent."""
+    """A subgraph's step may leave writes and Commands for the parent."""
     before, extra = frame.checkpoint, {}
     assert frame.parent is not None
     upward = [command for job in before.jobs if job.outcome for command in job.outcome.upward]
@@ -228,10 +228,8 @@ def _store_nested(frame: Frame, after: Checkpoint, writes: list[tuple[str, list[
         extra["upward"] = frame.upward = upward
     else:
         plan(frame.program, before, before.jobs, after)
-    if frame.handed is not None and (
-        handed := [u for node, updates in writes if node != START for u in updates]
-    ):
-        extra["handed"] = handed
-        frame.handed += handed
+    for node, updates in writes:
+        if frame.handed is not None and node != START:
+            frame.handed += updates
     outer = frame.parent.checkpoint if before.source == "input" else None
     frame.store_checkpoint(after, before, written, outer=outer, extra=extra)

@@ -85,7 +85,8 @@ def conclude(task: Task, outcome: Outcome, values: Values, *, alone: bool) -> Fl
         routes += _targets(program, node.name, _listed(chosen), router)
     if alone:
         job.preview = values
-    return Outcome(outcome.updates, routes, outcome.jumps, outcome.upward)
+    outcome.routes = routes
+    return outcome
 
 
 def _listed(chosen: Any) -> Iterable[Any]:

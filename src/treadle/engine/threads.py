@@ -1,7 +1,6 @@
 """Holding a thread for a run or an edit: take its lease, load it, and commit and free it at the end."""
 
 from collections.abc import Callable
-from copy import copy
 from typing import TypeVar
 
 from treadle.engine.addresses import locate, namespace_of, reader_at, thread_id_of
@@ -64,8 +63,7 @@ def _close(frame: Frame, log: Appender, error: BaseException | None) -> bool:
         details = None
         # After an error or a cancellation, a later checkpoint than the frame's may have been added.
         if not checkpoint.jobs and error is None:
-            details = copy(checkpoint)
-            details.values = {}
+            details = checkpoint.holding({})
         recent = Recent(
             log.salt, checkpoint.seq, log.head, details, checkpoint.baseline, max(checkpoint.chain)
         )
@@ -82,10 +80,8 @@ def load(frame: Frame) -> Flow[Checkpoint | None]:
             return None
         recent = log.saver._cache.get(log.thread_id, log.salt)
         if recent is not None and recent.head == log.lease.head and recent.details is not None:
-            latest: Checkpoint = copy(recent.details)
-            values, _ = recent.baseline.load(recent.baseline.trees, Decoder(program.classes))
-            latest.values, latest.jobs = program.channels.filled(values), []
-            return latest
+            stored: Checkpoint = recent.details
+            return stored.holding(program.channels.filled(recent.baseline.restore(Decoder(program.classes))))
 
     def read() -> Checkpoint | None:
         entry = locate(log, frame.config)

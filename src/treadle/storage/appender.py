@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from threading import Lock
-from typing import Any
 
 import orjson
 
 from treadle.errors import StorageError
 from treadle.flows import Cancelled
-from treadle.storage.codec import Tree
+from treadle.storage.baseline import EMPTY, Baseline
+from treadle.storage.codec import Memo, Tree
 from treadle.storage.delta import Packer
 from treadle.storage.log import HIDDEN, Entry, Log
 from treadle.storage.saver import Lease, Record, Saver, ThreadStatus
@@ -32,43 +32,42 @@ class Appender(Log):
         self.stored = lease.head
         self.namespaces: set[str] = set()
         """Those in which this run has added a checkpoint."""
+        self.memo: Memo = {}
         self._buffer: list[Record] = []
         self._buffer_lock = Lock()
         self._commit_lock = Lock()
         self._failure: BaseException | None = None
-        self._references: dict[str | bytes, Tree] = {}
-        self._new_references: dict[str | bytes, Tree] = {}
+        self._references: dict[str | int, tuple[Tree, Tree]] = {}
         self._new_shared: list[Tree] = []
 
     def add(self, scope: str, entry: Entry, data: dict[str, Tree], state: dict[str, Tree]) -> None:
         """Buffer a record whose `data` is packed against `state`."""
         with self._buffer_lock:
-            self._push(scope, self._serialise(entry, data, state))
+            self._push(scope, entry, data, state)
 
     def add_checkpoint(
         self,
         namespace: str,
         entry: Entry,
-        *,
-        state: dict[str, Tree],
-        base: dict[str, Tree],
+        state: Baseline,
+        base: Baseline,
         chain: tuple[int, int],
         data: dict[str, Tree],
-        data_base: dict[str, Tree],
+        data_base: Baseline,
     ) -> tuple[int, tuple[int, int]]:
         """Buffer a checkpoint as its difference from `base`. Returns its seq and its chain."""
         weight, limit = chain
         if weight > limit:
-            limit = _SNAPSHOT_RATIO * len(_dumps(state)) + _SMALLEST_CHAIN
+            limit = _SNAPSHOT_RATIO * len(orjson.dumps(state.trees)) + _SMALLEST_CHAIN
             if weight > limit:
-                entry["values"], weight = state, 0
+                entry["values"], weight, base = state.trees, 0, state
             else:
                 limit = max(limit, weight + weight // 4)
         entry["chain"] = (weight, limit)
+        self.namespaces.add(namespace)
         with self._buffer_lock:
-            body = self._serialise(entry, data, data_base, () if "values" in entry else (state, base))
-            self.namespaces.add(namespace)
-            return self._push(namespace, body), (0 if "values" in entry else weight + len(body), limit)
+            size = self._push(namespace, entry, data, data_base.trees, state, base)
+            return self.head, (0 if "values" in entry else weight + size, limit)
 
     def flush(self, sync: bool = False) -> None:
         """Commit all that is buffered. Once one commit fails, so do all later ones: the log has no holes."""
@@ -105,57 +104,46 @@ class Appender(Log):
             records, self._buffer = self._buffer, []
             return records
 
-    def _serialise(
-        self, entry: Entry, data: dict[str, Tree], data_base: dict[str, Tree], change: Any = ()
-    ) -> bytes:
-        self._new_references, self._new_shared = {}, []
+    def _push(
+        self,
+        scope: str,
+        entry: Entry,
+        data: dict[str, Tree],
+        data_base: dict[str, Tree],
+        state: Baseline = EMPTY,
+        base: Baseline = EMPTY,
+    ) -> int:
+        """Pack and buffer the next record, and return its size."""
+        shared = self._new_shared = []
         try:
-            if change and change[0] is not change[1]:
-                state, base = change
-                pack = Packer(base, self._share, anywhere=False).pack
-                entry["delta"] = {
-                    key: pack(tree, base.get(key))
-                    for key, tree in state.items()
-                    if base.get(key, base) is not tree
-                }
-                if not base.keys() <= state.keys():
-                    entry["drop"] = [key for key in base if key not in state]
+            if state is not base:
+                entry["delta"] = Packer(base.trees, self._share, False).changes(state.trees, state.appended)
+                if not base.trees.keys() <= state.trees.keys():
+                    entry["drop"] = [key for key in base.trees if key not in state.trees]
             if data:
-                pack = Packer(data_base, self._share, anywhere=True).pack
-                entry["data"] = {name: pack(tree) for name, tree in data.items()}
-        except (orjson.JSONEncodeError, RecursionError):
-            raise _too_deep() from None
-        if self._new_shared:
-            entry["shared"] = self._new_shared
-        return _dumps(entry)
-
-    def _share(self, tree: Tree) -> Tree:
-        key = tree if type(tree) is str else orjson.dumps(tree)
-        reference = self._references.get(key) or self._new_references.get(key)
-        if reference is None:
-            reference = self._new_references[key] = {"$": "ref", "v": (self.head + 1, len(self._new_shared))}
-            self._new_shared.append(tree)
-        return reference
-
-    def _push(self, scope: str, body: bytes) -> int:
+                pack = Packer(data_base, self._share, True).pack
+                entry["data"] = dict(zip(data, map(pack, data.values()), strict=True))
+            if shared:
+                entry["shared"] = shared
+            # orjson's result keeps a buffer of 4 kB, so the record takes a copy.
+            body = memoryview(orjson.dumps(entry)).tobytes()
+        except BaseException as error:
+            self._references.clear()  # Some may point into the record that was not added.
+            if isinstance(error, orjson.JSONEncodeError | RecursionError):
+                raise StorageError("Cannot store a value that is nested some hundred levels deep.") from None
+            raise
         self.head += 1
         self._buffer.append(Record(self.head, scope, body))
-        if self._new_references:
+        return len(body)
+
+    def _share(self, tree: Tree) -> Tree:
+        key = tree if type(tree) is str else id(tree)
+        if key not in self._references:
             if len(self._references) > _SHARED_REMEMBERED:
                 self._references.clear()
-            self._references.update(self._new_references)
-        return self.head
-
-
-def _dumps(tree: Tree) -> bytes:
-    try:
-        return orjson.dumps(tree)
-    except orjson.JSONEncodeError:
-        raise _too_deep() from None
-
-
-def _too_deep() -> StorageError:
-    return StorageError("Cannot store a value that is nested some hundred levels deep. Flatten it.")
+            self._references[key] = tree, {"$": "ref", "v": (self.head + 1, len(self._new_shared))}
+            self._new_shared.append(tree)
+        return self._references[key][1]
 
 
 def _hide_all_but_last(records: list[Record]) -> Iterable[Record]:

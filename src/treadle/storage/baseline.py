@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from treadle.storage.codec import Decoder, Encoder, Tree, shared_prefix
+from treadle.storage.codec import Decoder, Encoder, Memo, Tree, shared_prefix
 
 
 class Baseline:
@@ -12,24 +12,43 @@ class Baseline:
     That is an immutable value, or a private copy of a list of immutable items, such as messages.
     """
 
-    __slots__ = ("_kept", "_lists", "trees")
+    __slots__ = ("_kept", "_lists", "appended", "trees")
 
     def __init__(self, trees: dict[str, Tree], kept: dict[str, Any]) -> None:
         self.trees = trees
+        self.appended: dict[str, int] = {}
+        """The keys whose lists only grew since the baseline before, with their old lengths."""
         self._kept = kept
-        self._lists = [(items, trees[key]) for key, items in kept.items() if type(items) is list and items]
+        self._lists: list[tuple[list[Any], list[Tree]]] | None = None
 
-    def encoder(self) -> Encoder:
-        return Encoder(self._lists)
+    def encoder(self, memo: Memo | None = None) -> Encoder:
+        if self._lists is None:
+            self._lists = [
+                (old, self.trees[key]) for key, old in self._kept.items() if type(old) is list and old
+            ]
+        return Encoder(self._lists, memo)
 
-    def after(self, values: dict[str, Any], written: Iterable[str], known: "Baseline") -> "Baseline":
-        """The baseline once these keys were written. `known` may spare encoding some items."""
-        trees, kept = self.trees.copy(), self._kept.copy()
+    def after(self, values: dict[str, Any], written: Iterable[str], encoder: Encoder) -> "Baseline":
+        """The baseline once these keys were written."""
+        after = Baseline(self.trees.copy(), self._kept.copy())
         for key in written:
-            encoder = known.encoder()
-            trees[key] = encoder.encode(values[key], f"state key {key!r}")
-            _keep(kept, key, values[key], encoder.mutables)
-        return Baseline(trees, kept)
+            old, new, where = self._kept.get(key), values[key], f"state key {key!r}"
+            encoder.mutables = 0
+            if type(old) is list and type(new) is list and 0 < shared_prefix(old, new) == len(old):
+                after.trees[key] = self.trees[key] + encoder.encode(new[len(old) :], where)
+                after.appended[key] = len(old)
+            else:
+                after.trees[key] = encoder.encode(new, where)
+            _keep(after._kept, key, new, encoder.mutables)
+        return after
+
+    def restore(self, decoder: Decoder) -> dict[str, Any]:
+        """Fresh live values for this baseline."""
+        values = {
+            key: self._kept[key] if key in self._kept else decoder.decode(tree)
+            for key, tree in self.trees.items()
+        }
+        return values | {key: old.copy() for key, old in self._kept.items() if type(old) is list}
 
     def load(self, trees: dict[str, Tree], decoder: Decoder) -> "tuple[dict[str, Any], Baseline]":
         """Fresh live values for some trees, and their baseline. Items that we hold are not decoded again."""

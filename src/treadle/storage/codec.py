@@ -9,7 +9,7 @@ from enum import Enum
 from functools import cached_property, lru_cache
 from itertools import compress, count
 from math import isfinite
-from operator import is_not
+from operator import is_, is_not
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from treadle.errors import StorageError
@@ -18,6 +18,8 @@ from treadle.storage.standard_types import FORMS, FORMS_BY_TAG
 
 Tree: TypeAlias = Any
 C = TypeVar("C", bound=type)
+
+_MEMO_SIZE = 4096
 
 
 class FrozenTree(dict[str, Any]):
@@ -57,7 +59,9 @@ def decode(tree: Tree) -> Any:
 
 def shared_prefix(one: Sequence[Any], other: Sequence[Any]) -> int:
     """How many leading items are the very same objects."""
-    return next(compress(count(), map(is_not, one, other)), min(len(one), len(other)))
+    if all(map(is_, one, other)):
+        return min(len(one), len(other))
+    return next(compress(count(), map(is_not, one, other)))
 
 
 class _Layout(NamedTuple):
@@ -91,13 +95,18 @@ def _is_unicode(text: str) -> bool:
     return True
 
 
+Memo: TypeAlias = dict[int, tuple[Any, FrozenTree]]
+"""Immutable objects that were encoded lately, by id."""
+
+
 class Encoder:
     """`known` pairs lists of immutable items with their trees, so that a long history is encoded once."""
 
-    __slots__ = ("_known", "mutables")
+    __slots__ = ("_known", "_memo", "mutables")
 
-    def __init__(self, known: Iterable[tuple[list[Any], list[Tree]]] = ()) -> None:
+    def __init__(self, known: Iterable[tuple[list[Any], list[Tree]]] = (), memo: Memo | None = None) -> None:
         self._known = known
+        self._memo = {} if memo is None else memo
         self.mutables = 0
         """How many mutable values were met."""
 
@@ -128,13 +137,19 @@ class Encoder:
         elif cls is list:
             self.mutables += 1
             return self._items(value)
-        elif cls is dict and "$" not in value:
-            for key in value:
-                if type(key) is not str or not (key.isascii() or _is_unicode(key)):
+        elif cls is dict:
+            tree = {}
+            for key, item in value.items():
+                if type(key) is not str or key == "$" or not (key.isascii() or _is_unicode(key)):
                     break
+                tree[key] = self._tree(item)
             else:
                 self.mutables += 1
-                return {key: self._tree(item) for key, item in value.items()}
+                return tree
+        elif cls is tuple:
+            return {"$": "tuple", "v": self._items(value)}
+        elif (remembered := self._memo.get(id(value))) is not None:
+            return remembered[1]
         if cls not in classes.registrations:
             if form := FORMS.get((cls.__module__.partition(".")[0], cls.__name__)):
                 self.mutables += not form.immutable
@@ -144,15 +159,20 @@ class Encoder:
                 raise _UnstorableError(cls)
         mutables = self.mutables
         tree = {"$": "object", "class": classes.remember(cls), "v": self._fields(cls, value)}
-        return FrozenTree(tree) if self.mutables == mutables else tree
+        if self.mutables == mutables:
+            if len(self._memo) > _MEMO_SIZE:
+                self._memo.clear()
+            tree = FrozenTree(tree)
+            self._memo[id(value)] = value, tree
+        return tree
 
     def _items(self, items: Sequence[Any]) -> list[Tree]:
         if len(items) > 2:
             for known, trees in self._known:
                 if known[0] is items[0]:
                     shared = shared_prefix(known, items)
-                    return trees[:shared] + [self._tree(item) for item in items[shared:]]
-        return [self._tree(item) for item in items]
+                    return [*trees[:shared], *map(self._tree, items[shared:])]
+        return [*map(self._tree, items)]
 
     def _fields(self, cls: Any, value: Any) -> Tree:
         registration = classes.registrations.get(cls)
@@ -164,11 +184,10 @@ class Encoder:
         if hasattr(cls, "__dataclass_fields__"):
             layout = _layout(cls)
             self.mutables += not layout.frozen
-            tree = {
-                name: self._tree(item)
-                for name, omitted in layout.omitted.items()
-                if (item := getattr(value, name, omitted)) is not omitted
-            }
+            tree = {}
+            for name, omitted in layout.omitted.items():
+                if (item := getattr(value, name, omitted)) is not omitted:
+                    tree[name] = item if type(item) is str and item.isascii() else self._tree(item)
             for name in getattr(value, "__dict__", ()):
                 if name not in layout.omitted and not isinstance(getattr(cls, name, None), cached_property):
                     tree[name] = self._tree(getattr(value, name))

@@ -33,10 +33,20 @@ class Packer:
 
     __slots__ = ("_share", "_stand_in", "_state")
 
-    def __init__(self, state: dict[str, Tree], share: Callable[[Tree], Tree], *, anywhere: bool) -> None:
+    def __init__(self, state: dict[str, Tree], share: Callable[[Tree], Tree], anywhere: bool) -> None:
         self._state = state
         self._share = share
         self._stand_in = state if anywhere else {}
+
+    def changes(self, new: dict[str, Tree], appended: dict[str, int]) -> dict[str, Tree]:
+        """A checkpoint's delta. `appended` gives the old lengths of lists that are known to have only grown."""
+        delta = {}
+        for key, tree in new.items():
+            if key in appended:
+                delta[key] = {"$": "splice", "v": self._grown(tree, appended[key])}
+            elif key not in self._state or self._state[key] is not tree:
+                delta[key] = self.pack(tree, self._state.get(key))
+        return delta
 
     def pack(self, new: Tree, old: Tree = None) -> Tree:
         kind = type(new)
@@ -47,13 +57,17 @@ class Packer:
                 return {"$": "extend", "v": new[len(old) :]}
             return self._share(new)
         if kind is list:
-            return self._list(new, old) if new else new
+            runs = self._splice(new, old) if old or len(new) > 3 else None
+            return runs or [*map(self.pack, new)]
         if kind is dict or kind is FrozenTree:
             if type(old) in _DICTS:
                 return self._dict(new, old)
             if kind is FrozenTree:
                 return self._share(new)
-            return {key: self.pack(item, self._stand_in.get(key)) for key, item in new.items()}
+            packed = {}
+            for key, item in new.items():
+                packed[key] = self.pack(item, self._stand_in.get(key))
+            return packed
         return new
 
     def _dict(self, new: dict[str, Tree], old: dict[str, Tree]) -> Tree:
@@ -71,7 +85,7 @@ class Packer:
             return {"$": "patch", "v": changed}
         return {"$": "patch", "v": changed, "drop": [key for key in old if key not in new]}
 
-    def _list(self, new: list[Tree], old: Tree) -> Tree:
+    def _splice(self, new: list[Tree], old: Tree) -> Tree:
         # A much longer list is not searched: a short write must not cost what the history's length costs.
         if type(old) is list and 0 < len(old) <= 4 * len(new):
             return {"$": "splice", "v": self._runs(new, old)}
@@ -80,12 +94,15 @@ class Packer:
                 comparable = type(other) is list and 3 < len(other) <= 4 * len(new)
                 if comparable and (other[0] == new[0] or other[-1] == new[-1]):
                     return {"$": "splice", "v": self._runs(new, other), "key": key}
-        return [self.pack(item) for item in new]
+        return None
+
+    def _grown(self, new: list[Tree], length: int) -> list[Any]:
+        return [[0, length], {"add": [*map(self.pack, new[length:])]}]
 
     def _runs(self, new: list[Tree], old: list[Tree]) -> list[Any]:
         start = shared_prefix(old, new)
         if start == len(old) or _same(old[start:], new[start : len(old)]):
-            return [[0, len(old)], {"add": [self.pack(item) for item in new[len(old) :]]}]
+            return self._grown(new, len(old))
         runs: list[Any] = [[0, start]]
         texts = [dumps(item) for item in old[start:]]
         places = {text: index for index, text in reversed(list(enumerate(texts, start)))}

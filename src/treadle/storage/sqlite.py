@@ -18,7 +18,9 @@ Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
 PATIENCE = 30.0
 
-_MIN_WAL_PAGES, _MAX_WAL_PAGES = 48, 1000
+# A commit writes a few whole pages for a few hundred bytes, so small pages nearly halve its cost.
+_PAGE_BYTES = 1024
+_MIN_WAL_BYTES, _MAX_WAL_BYTES = 160 * 1024, 4 * 2**20
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "Another process has kept it locked for too long; it may be frozen.",
     sqlite3.SQLITE_CANTOPEN: "Check that the path names a file in a folder that you can write to.",
@@ -123,6 +125,8 @@ class SqliteDatabase:
         try:
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA fullfsync = ON")
+            connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # Only a new database takes it.
+            [(self._page_bytes,)] = connection.execute("PRAGMA page_size")
             self._wal_pages = 0
             self._size_wal(connection)
             for name, function in self._functions.items():
@@ -136,11 +140,12 @@ class SqliteDatabase:
     def _size_wal(self, connection: sqlite3.Connection) -> None:
         """Keep the WAL in proportion to the file: a small database stays small, a large one syncs less."""
         [(pages,)] = connection.execute("PRAGMA page_count")
-        wanted = min(max(pages // 3, _MIN_WAL_PAGES), _MAX_WAL_PAGES)
+        size = self._page_bytes
+        wanted = min(max(pages // 96 * 32, _MIN_WAL_BYTES // size), _MAX_WAL_BYTES // size)
         if wanted != self._wal_pages:
             connection.execute(f"PRAGMA wal_autocheckpoint = {wanted}")
             # Room to spare, because syncing a file that has to grow again is much slower.
-            connection.execute(f"PRAGMA journal_size_limit = {(wanted + 16) * 4096}")
+            connection.execute(f"PRAGMA journal_size_limit = {wanted * size * 5 // 4}")
             self._wal_pages = wanted
 
     def _install(self, connection: sqlite3.Connection, schema: Schema) -> None:
