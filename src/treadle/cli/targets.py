@@ -88,7 +88,7 @@ def _import_file(path: Path) -> ModuleType:
         spec.loader.exec_module(module)
     except BaseException as error:
         del sys.modules[name]
-        error.add_note(f"while loading {path}")
+        error.add_note(f"While loading {path}.")
         raise
     return module
 

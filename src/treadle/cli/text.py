@@ -27,8 +27,9 @@ def one_line(text: object, limit: int | None = None) -> str:
 def error_line(error: BaseException) -> str:
     """An error and its notes on one line. Treadle's own errors need no class name to be understood."""
     kind = "" if isinstance(error, TreadleError) else f"{type(error).__name__}: "
-    notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
-    return one_line(f"{kind}{error}{notes}")
+    notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
+    stop = "." if notes and not str(error).endswith((".", "?", "!")) else ""
+    return one_line(f"{kind}{error}{stop}{notes}")
 
 
 def wants_tracebacks() -> bool:

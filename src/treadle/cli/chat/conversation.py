@@ -31,7 +31,8 @@ class Conversation:
         return self.graph.get_state(self.config)
 
     def messages(self) -> list[AnyMessage]:
-        return messages_of(self.state().values)
+        """The thread's messages, with those of an agent that stopped in the middle of the conversation."""
+        return _deepest(self.graph.get_state(self.config, subgraphs=True))
 
     def events(self, given: Any) -> Generator[Event, None, None]:
         return self.graph.events(given, self.config)
@@ -48,6 +49,15 @@ def new_thread_id() -> str:
 
 def messages_of(values: Any) -> list[AnyMessage]:
     return list(to_messages(values.get("messages") or [])) if isinstance(values, Mapping) else []
+
+
+def _deepest(state: StateSnapshot) -> list[AnyMessage]:
+    own = messages_of(state.values)
+    for task in state.tasks:
+        inner = _deepest(task.state) if isinstance(task.state, StateSnapshot) else []
+        if len(inner) > len(own) and inner[: len(own)] == own:
+            return inner
+    return own
 
 
 def is_approval(question: Interrupt) -> bool:

@@ -2,6 +2,8 @@
 
 import json
 from contextlib import closing
+from importlib import import_module
+from threading import Thread
 from typing import Any
 
 from treadle.cli.chat.conversation import Conversation, is_approval, new_thread_id
@@ -24,6 +26,8 @@ COMMANDS = {
 }
 KEYS = "Ctrl-C stops a turn. Alt-Enter starts a new line. Up and Ctrl-R find earlier messages."
 
+_SDKS = {"anthropic": "anthropic", "openai": "openai", "openai-chat": "openai", "ollama": "openai"}
+
 
 class ChatLoop:
     def __init__(self, conversation: Conversation) -> None:
@@ -36,6 +40,7 @@ class ChatLoop:
     def run(self) -> int:
         """Chat until the input ends. From a pipe, a turn that failed makes the exit status 1."""
         self._greet()
+        self._preload()
         line = "/continue" if self._conversation.state().interrupts else ""
         while line not in ("/exit", "/quit"):
             try:
@@ -57,6 +62,12 @@ class ChatLoop:
         state = conversation.state()
         if state.next and not state.interrupts:
             screen.remark("\nThe last turn did not finish. /continue goes on with it.", "yellow")
+
+    def _preload(self) -> None:
+        """A provider's SDK takes seconds to import, which may as well pass while the user types."""
+        provider = (self._conversation.model or "").partition(":")[0]
+        if self._keyboard.is_terminal and provider in _SDKS:
+            Thread(target=import_module, args=[_SDKS[provider]], daemon=True).start()
 
     def _model_line(self) -> str:
         model, why = self._conversation.model or "the graph's own model", self._conversation.why_model
@@ -125,7 +136,11 @@ class ChatLoop:
     def _settle(self) -> None:
         """Ask and go on until the thread waits for no answer. A refused answer is asked for again."""
         while (state := self._conversation.state()).interrupts:
-            answers = {question.id: self._ask(question) for question in state.interrupts}
+            try:
+                answers = {question.id: self._ask(question) for question in state.interrupts}
+            except KeyboardInterrupt:
+                self._screen.remark("\nLeft open. /continue asks again; a new message declines.", "yellow")
+                return
             try:
                 self._take_turn(Command(resume=answers))
             except AnswerError as error:

@@ -24,9 +24,9 @@ def answer_once(conversation: Conversation, text: str) -> int:
     match conversation.state().interrupts:
         case [question] if not is_approval(question):
             given = Command(resume={question.id: read_answer(text, question)})
-    about = f"thread {conversation.thread_id}"
+    about = f"Thread {conversation.thread_id}."
     if conversation.why_model:
-        about += f"; model {conversation.model}, as {conversation.why_model}"
+        about += f" Using {conversation.model}, as {conversation.why_model}."
     try:
         done = _run(conversation, given)
     except Exception as error:
@@ -37,7 +37,7 @@ def answer_once(conversation: Conversation, text: str) -> int:
         _remark(f"Paused for {waits}\nTo go on: {conversation.reopening()}")
         return PAUSED
     print(safe(_answer(done.values)))
-    _remark(f"({about})")
+    _remark(about)
     return 0
 
 

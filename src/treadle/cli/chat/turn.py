@@ -1,5 +1,6 @@
 """One run as it happens. What is finished goes to the screen, and the rest is redrawn below it."""
 
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from treadle.messages import AIMessage, AnyMessage, ToolCall, Usage
 from treadle.models import StreamRestartEvent, TokenEvent, UsageEvent, price_of
 
 MOST_ACTIVITIES = 8
+FRAME_SECONDS = 0.06
 
 
 @dataclass
@@ -50,18 +52,34 @@ class Turn:
 
     def follow(self, events: Iterable[Event]) -> None:
         console = self._screen.console
-        live = Live(self, console=console, transient=True, refresh_per_second=12)
+        live = Live(self, console=console, transient=True, auto_refresh=False)
+        # rich's own refresh can cross with a print, and then erases what was printed.
+        drawing, over = threading.Lock(), threading.Event()
+
+        def redraw() -> None:
+            while not over.wait(FRAME_SECONDS):
+                with drawing:
+                    if not over.is_set():
+                        live.refresh()
+
         try:
             if console.is_terminal:
                 live.start()
+                threading.Thread(target=redraw, name="treadle-chat", daemon=True).start()
             for event in events:
-                self._take(event)
-                self._print_finished()
+                with drawing:
+                    self._take(event)
+                    self._print_finished()
         finally:
-            for reply in self._replies.values():
-                reply.ended = True
-            self._print_finished()
-            live.stop()
+            over.set()
+            with drawing:
+                self._running.clear()
+                for reply in self._replies.values():
+                    reply.ended = True
+                try:
+                    self._print_finished()
+                finally:
+                    live.stop()
 
     def _take(self, event: Event) -> None:
         match event:
@@ -83,7 +101,8 @@ class Turn:
                 self._running[event.task_id, event.call.id] = event.call
             case ToolEndEvent():
                 self._running.pop((event.task_id, event.call.id), None)
-                self._screen.tool(event.agent, event.call, event.result)
+                was_streamed = event.result.text.strip() in self._shown
+                self._screen.tool(event.agent, event.call, event.result, brief=was_streamed)
             case UsageEvent():
                 price = price_of(event.model, event.usage)
                 self._usage += event.usage
@@ -128,7 +147,7 @@ class Turn:
         return f"{counts}{cost} · {time.monotonic() - self._started:.1f} s"
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
-        """The part that is redrawn. This runs on rich's own thread, so it works on copies."""
+        """The part that is redrawn."""
         replies, calls = list(self._replies.values()), list(self._running.values())
         activities = [call_line(call.name, call.args) for call in calls]
         activities += [f"{one_line(reply.agent or 'Another node')} is writing" for reply in replies[1:]]
