@@ -40,10 +40,17 @@ async function send(method, path, { query = {}, body, headers, signal } = {}) {
 }
 
 async function askForToken(refused) {
-  const input = h("input", { type: "password", required: true, pattern: "\\s*[ -~]+\\s*", autocomplete: "off" });
+  const input = h("input", {
+    type: "password",
+    required: true,
+    pattern: "\\s*[ -~]+\\s*",
+    autocomplete: "off",
+  });
   const given = await dialog({
     title: "This server needs a token",
-    text: refused ? "The server refused that token. Check it and try again." : "It is kept until you close this tab.",
+    text: refused
+      ? "The server refused that token. Check it and try again."
+      : "It is kept until you close this tab.",
     fields: [field("Bearer token", input)],
     action: "Connect",
     submit: () => sessionStorage.setItem(TOKEN_KEY, input.value.trim()),
@@ -81,7 +88,9 @@ export const api = {
   deleteThread: (id) => send("DELETE", route`threads/${id}`),
   timeline: (id, query) => get(route`inspector/threads/${id}/timeline`, query),
   state: (id, checkpoint) =>
-    get(checkpoint ? route`threads/${id}/state/${checkpoint}` : route`threads/${id}/state`, { subgraphs: true }),
+    get(checkpoint ? route`threads/${id}/state/${checkpoint}` : route`threads/${id}/state`, {
+      subgraphs: true,
+    }),
   updateState: (id, body) => post(route`threads/${id}/state`, body),
   runs: (id, status) => get(route`threads/${id}/runs`, { status }),
   createRun: (id, body) => post(route`threads/${id}/runs`, body),

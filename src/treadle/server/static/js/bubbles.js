@@ -14,12 +14,23 @@ const CUT_SHORT = { length: "The reply reached the model's token limit.", refusa
 /** `place` counts agents in the order that they first spoke, so that neighbours differ in colour. */
 export function speaker(name, place, model) {
   const avatar = h("span.avatar", { "aria-hidden": "true" }, [...name][0].toUpperCase());
-  return h("div.speaker", { "data-colour": place % AGENT_COLOURS }, avatar, h("strong", {}, name), h("span", {}, model));
+  return h(
+    "div.speaker",
+    { "data-colour": place % AGENT_COLOURS },
+    avatar,
+    h("strong", {}, name),
+    h("span", {}, model),
+  );
 }
 
 export function humanBubble(message, edit) {
   const bubble = h("div.bubble", {}, textOf(message), mediaOf(message).map(attachment));
-  return h("article.human", { "aria-label": "User" }, edit && iconButton("Edit this message", "edit", edit), bubble);
+  return h(
+    "article.human",
+    { "aria-label": "User" },
+    edit && iconButton("Edit this message", "edit", edit),
+    bubble,
+  );
 }
 
 export function reply(message) {
@@ -28,7 +39,8 @@ export function reply(message) {
   return h(
     "article.reply",
     { "aria-label": message.name ?? "Assistant", "aria-busy": message.isStreaming && "true" },
-    Boolean(message.reasoning) && disclosure("details.aside", "Reasoning", thinking, Boolean(message.isStreaming && !text)),
+    Boolean(message.reasoning) &&
+      disclosure("details.aside", "Reasoning", thinking, Boolean(message.isStreaming && !text)),
     Boolean(text) && markdown(text),
     mediaOf(message).map(attachment),
     Object.hasOwn(CUT_SHORT, message.stop_reason) && h("p.note", {}, CUT_SHORT[message.stop_reason]),
@@ -68,7 +80,8 @@ export function toolCall(call, result, progress) {
 
 /** Only an image that the message itself holds is shown. Loading any other would tell its host about the reader. */
 function attachment({ type, url, filename }) {
-  if (/^data:image\/(png|jpeg|gif|webp);/.test(url)) return h("img.attachment", { src: url, alt: "Attached image" });
+  if (/^data:image\/(png|jpeg|gif|webp);/.test(url))
+    return h("img.attachment", { src: url, alt: "Attached image" });
   const name = filename ?? (url.startsWith("data:") ? "attached" : url);
   return h("p.note", {}, link(url, `${type === "image" ? "Image" : "File"}: ${name}`));
 }

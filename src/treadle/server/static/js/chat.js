@@ -16,7 +16,13 @@ let lastScene = {};
 export function drawChat(thread, graph) {
   const items = thread.isLoading
     ? [{ key: "loading", draw: loading }]
-    : [...conversation(thread), ...outcome(thread, graph), ...activity(thread), ...waiting(thread), ...trouble(thread)];
+    : [
+        ...conversation(thread),
+        ...outcome(thread, graph),
+        ...activity(thread),
+        ...waiting(thread),
+        ...trouble(thread),
+      ];
   // Another thread, step or run jumps to the end. A run that ends leaves the reader where they are.
   const scene = { place: `${thread.id}:${thread.isLoading}:${thread.viewing}`, live: thread.live };
   const jump = scene.place !== lastScene.place || (scene.live !== null && scene.live !== lastScene.live);
@@ -36,7 +42,9 @@ function* conversation(thread) {
   const messages = thread.conversation;
   const { results, answers } = resultsOfCalls(messages);
   const turnStart = messages.findLastIndex(({ type }) => type === "human");
-  const agents = [...new Set(messages.filter(({ type }) => type === "ai").map(({ name }) => name || "Assistant"))];
+  const agents = [
+    ...new Set(messages.filter(({ type }) => type === "ai").map(({ name }) => name || "Assistant")),
+  ];
   const editable = thread.live ? new Map() : stepThatAdded(thread.steps);
   let speaking = null;
   for (const [place, message] of messages.entries()) {
@@ -54,8 +62,10 @@ function* conversation(thread) {
       const draw = () => speaker(name, agents.indexOf(name), message.model);
       if (name !== speaking) yield { key: `speaker:${key}`, version: name + message.model, draw };
       speaking = name;
-      if (textOf(message) || message.reasoning || mediaOf(message).length) yield { key, version, draw: () => reply(message) };
-      for (const call of message.tool_calls ?? []) yield callItem(key, call, results.get(call), place > turnStart && thread.status);
+      if (textOf(message) || message.reasoning || mediaOf(message).length)
+        yield { key, version, draw: () => reply(message) };
+      for (const call of message.tool_calls ?? [])
+        yield callItem(key, call, results.get(call), place > turnStart && thread.status);
     } else if (!answers.has(message)) {
       yield callItem(key, { name: message.name ?? "tool" }, message);
     }
@@ -75,8 +85,14 @@ function* outcome(thread, graph) {
   if (graph.has_messages || !thread.history.latest) return;
   const { values } = thread.state;
   const label = thread.status === "idle" && !thread.isRewound ? "Result" : "State so far";
-  const draw = () => h("section.card", { "aria-label": label }, h("header", {}, icon("braces"), h("strong", {}, label)), valueTree(values, 3));
-  yield { key: "outcome", version: label + JSON.stringify(values), draw };
+  const draw = () =>
+    h(
+      "section.card",
+      { "aria-label": label },
+      h("header", {}, icon("braces"), h("strong", {}, label)),
+      valueTree(values, 3),
+    );
+  yield { key: "outcome", version: label + thread.stateVersion, draw };
 }
 
 function* activity({ live }) {
@@ -85,7 +101,13 @@ function* activity({ live }) {
   const innermost = paths.filter((path) => !paths.some((other) => other.startsWith(`${path} › `)));
   const doing = live.isReconnecting ? "Connection lost. Reconnecting…" : innermost.join(", ") || "Working…";
   const notes = live.notes.map(oneLine);
-  const draw = () => h("div.activity", {}, notes.map((note) => h("p.note", {}, note)), h("p.row", {}, spinner(), doing));
+  const draw = () =>
+    h(
+      "div.activity",
+      {},
+      notes.map((note) => h("p.note", {}, note)),
+      h("p.row", {}, spinner(), doing),
+    );
   yield { key: "activity", version: JSON.stringify([doing, notes]), draw };
 }
 
@@ -97,7 +119,14 @@ function* waiting(thread) {
   }
   if (thread.status !== "interrupted" || thread.questions.length) return;
   const title = `Paused before ${thread.state.next.join(", ")}`;
-  const draw = () => notice("interrupted", "pause", title, null, button("Continue", "play", () => thread.goOn()));
+  const draw = () =>
+    notice(
+      "interrupted",
+      "pause",
+      title,
+      null,
+      button("Continue", "play", () => thread.goOn()),
+    );
   yield { key: `paused:${thread.id}`, version: title, draw };
 }
 
@@ -109,13 +138,22 @@ function* trouble(thread) {
   const action = failure
     ? () => button("Try again", "replay", () => thread.goOn())
     : () => button("Dismiss", null, () => thread.update({ problem: null }));
-  yield { key: `trouble:${thread.id}`, version: title + text, draw: () => notice("error", "alert", title, text, action()) };
+  yield {
+    key: `trouble:${thread.id}`,
+    version: title + text,
+    draw: () => notice("error", "alert", title, text, action()),
+  };
 }
 
 function notice(status, iconName, title, text, action) {
   const header = h("header", {}, icon(iconName), h("strong", {}, title));
   const role = status === "error" ? "alert" : "status";
-  return h("section.card", { "data-status": status, role }, header, h("div.stack", {}, text && h("pre", {}, text), h("div.row", {}, action)));
+  return h(
+    "section.card",
+    { "data-status": status, role },
+    header,
+    h("div.stack", {}, text && h("pre", {}, text), h("div.row", {}, action)),
+  );
 }
 
 function drawPastBanner(thread) {
@@ -124,7 +162,14 @@ function drawPastBanner(thread) {
   const text = thread.isRewound
     ? `This is the thread at step ${step?.step}. What you send starts a new branch.`
     : "This is an older branch. What you send continues it.";
-  const draw = () => h("div.row", {}, icon("branch"), h("span.grow", {}, text), button("Back to latest", null, () => thread.view(thread.history.latest), ".small"));
+  const draw = () =>
+    h(
+      "div.row",
+      {},
+      icon("branch"),
+      h("span.grow", {}, text),
+      button("Back to latest", null, () => thread.view(thread.history.latest), ".small"),
+    );
   banner.hidden = !step;
   reconcile(banner, [{ key: thread.id, version: text, draw }]);
 }

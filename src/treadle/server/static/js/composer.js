@@ -16,11 +16,16 @@ export class Composer {
 
   constructor(graphs, models, defaultModel) {
     const option = (name) => h("option", { value: name }, name);
-    fill(byId("graph-name"), graphs.map(({ name }) => option(name)));
+    fill(
+      byId("graph-name"),
+      graphs.map(({ name }) => option(name)),
+    );
     fill(byId("model"), h("option", { value: "" }, defaultModel ?? "Graph's model"), models.map(option));
     byId("model").parentElement.hidden = !defaultModel && !models.length;
     byId("model").addEventListener("change", ({ target }) => this.#thread.update({ model: target.value }));
-    byId("graph-name").addEventListener("change", ({ target }) => this.#thread.update({ graph: target.value }));
+    byId("graph-name").addEventListener("change", ({ target }) =>
+      this.#thread.update({ graph: target.value }),
+    );
     byId("stop").addEventListener("click", () => this.#thread.stop());
     byId("as-json").addEventListener("click", () => {
       this.#prefersJson = !this.#prefersJson;

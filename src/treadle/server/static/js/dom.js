@@ -4,7 +4,8 @@ export const byId = (id) => document.getElementById(id);
 
 /** `h("a.link", {href, onclick}, ...children)`. Attributes and children that are false or null are left out. */
 export const h = (...args) => build((tag) => document.createElement(tag), ...args);
-export const svg = (...args) => build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), ...args);
+export const svg = (...args) =>
+  build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), ...args);
 
 function build(create, selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");

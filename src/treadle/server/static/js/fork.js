@@ -12,11 +12,18 @@ const show = (values) => JSON.stringify(values, (_, value) => withoutBlanks(valu
 /** The first step to write each message, by the message's id. */
 export function stepThatAdded(steps) {
   const written = (step) => messagesIn(step.ran.map((task) => task.update)).map(({ id }) => [id, step]);
-  return new Map(steps.flatMap(written).filter(([id]) => id).reverse());
+  return new Map(
+    steps
+      .flatMap(written)
+      .filter(([id]) => id)
+      .reverse(),
+  );
 }
 
 export async function editState(thread, step) {
-  const state = await api.state(thread.id, step.checkpoint_id).catch(({ message }) => thread.update({ problem: message }));
+  const state = await api
+    .state(thread.id, step.checkpoint_id)
+    .catch(({ message }) => thread.update({ problem: message }));
   if (!state) return;
   const editor = codeEditor(show(state.values));
   const original = JSON.parse(editor.value);
@@ -35,7 +42,9 @@ export async function editState(thread, step) {
 function routeChoice(step, isOutermost) {
   const nodes = [...new Set(step.ran.map((task) => task.node))];
   const same = isOutermost ? [["", "The same as before"]] : [];
-  return nodes.length > 1 ? select([...same, ...nodes.map((node) => [node, `Whatever follows ${node}`])]) : null;
+  return nodes.length > 1
+    ? select([...same, ...nodes.map((node) => [node, `Whatever follows ${node}`])])
+    : null;
 }
 
 export function editMessage(thread, step, message) {
@@ -70,7 +79,10 @@ function changes(before, after) {
   if (!isObject(before)) return pretty(before) === pretty(after) ? undefined : { __overwrite__: after };
   if (!isObject(after)) throw new Error("The state must be a JSON object.");
   const removed = Object.keys(before).find((key) => !Object.hasOwn(after, key));
-  if (removed) throw new Error(`A key cannot be removed. Put "${removed}" back, with an empty value if you like.`);
+  if (removed)
+    throw new Error(`A key cannot be removed. Put "${removed}" back, with an empty value if you like.`);
   const changed = Object.keys(after).filter((key) => pretty(after[key]) !== pretty(before[key]));
-  return changed.length ? Object.fromEntries(changed.map((key) => [key, { __overwrite__: after[key] }])) : undefined;
+  return changed.length
+    ? Object.fromEntries(changed.map((key) => [key, { __overwrite__: after[key] }]))
+    : undefined;
 }

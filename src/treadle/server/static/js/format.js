@@ -32,11 +32,14 @@ export function age(timestamp) {
 export function oneLine(value) {
   const pair = ([key, item]) => `${key}: ${JSON.stringify(item)}`;
   if (typeof value === "string") return clip(value, 160);
-  return clip(isObject(value) ? Object.entries(value).map(pair).join(", ") : (JSON.stringify(value) ?? ""), 160);
+  return clip(
+    isObject(value) ? Object.entries(value).map(pair).join(", ") : (JSON.stringify(value) ?? ""),
+    160,
+  );
 }
 
-/** A line of Markdown without its marks, for a preview. */
-export const unmarked = (text) => text.replace(/\*\*|`+|(^|\s)#+ |\|[-:| ]*/g, " ").replace(/ +([.,:;!?] ?)/g, "$1");
+/** A name for a thread that has no message to be named after. */
+export const threadName = (graph, id) => `${graph ?? "Thread"} · ${clip(id, 14)}`;
 
 export function parseJson(text) {
   try {

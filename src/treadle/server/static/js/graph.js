@@ -7,7 +7,10 @@ import { icon } from "./icons.js";
 import { layout } from "./layout.js";
 import { emptyState, loading } from "./widgets.js";
 
-const ENDS = new Map([["__start__", "start"], ["__end__", "end"]]);
+const ENDS = new Map([
+  ["__start__", "start"],
+  ["__end__", "end"],
+]);
 const NODE_HEIGHT = 34;
 const FRAME = { side: 16, top: 36, bottom: 14 };
 const MARGIN = 22;
@@ -66,7 +69,11 @@ export class GraphPane {
     this.#size = { width: width + 2 * MARGIN, height: height + 2 * MARGIN };
     const viewBox = `${-MARGIN} ${-MARGIN} ${this.#size.width} ${this.#size.height}`;
     const shape = { viewBox: "0 0 8 8", refX: 7.5, refY: 4, markerWidth: 5.5, markerHeight: 5.5 };
-    const arrow = svg("marker", { id: "arrow", orient: "auto-start-reverse", ...shape }, svg("path", { d: "M0 .5 8 4 0 7.5z" }));
+    const arrow = svg(
+      "marker",
+      { id: "arrow", orient: "auto-start-reverse", ...shape },
+      svg("path", { d: "M0 .5 8 4 0 7.5z" }),
+    );
     fill(this.#pane, svg("svg", { viewBox }, arrow, content));
     this.#resize();
     this.#light();
@@ -75,7 +82,10 @@ export class GraphPane {
   /** Lay out the graph whose ids start with `prefix`. An open subgraph is one large node of the graph around it. */
   #level(prefix) {
     const own = (id) => (id.startsWith(prefix) ? prefix + id.slice(prefix.length).split(":")[0] : null);
-    const members = Map.groupBy(this.#drawing.nodes.filter(({ id }) => own(id)), ({ id }) => own(id));
+    const members = Map.groupBy(
+      this.#drawing.nodes.filter(({ id }) => own(id)),
+      ({ id }) => own(id),
+    );
     const edges = this.#drawing.edges
       .filter(({ source, target }) => own(source) && own(target))
       .filter(({ source, target }) => own(source) !== own(target) || isLoop(source, target, own(source)))
@@ -86,15 +96,21 @@ export class GraphPane {
         labelWidth: edge.data ? textWidth(clip(edge.data, 24), 11) + 10 : 0,
       }));
     const isUsed = (id) => !id.endsWith("__end__") || edges.some((edge) => edge.target === id);
-    const nodes = [...members].filter(([id]) => isUsed(id)).map(([id, [first]]) => this.#measure(id, id.slice(prefix.length), first.id !== id));
+    const nodes = [...members]
+      .filter(([id]) => isUsed(id))
+      .map(([id, [first]]) => this.#measure(id, id.slice(prefix.length), first.id !== id));
     const placed = layout(nodes, edges);
-    return { ...placed, content: [placed.edges.map(edgeShape), placed.nodes.map((node) => this.#nodeShape(node))] };
+    return {
+      ...placed,
+      content: [placed.edges.map(edgeShape), placed.nodes.map((node) => this.#nodeShape(node))],
+    };
   }
 
   #measure(id, name, isSubgraph) {
     if (ENDS.has(name)) return { id, name: ENDS.get(name), kind: "end", width: 50, height: 22 };
     const width = Math.max(textWidth(clip(name, 28), 13) + (isSubgraph ? 50 : 30), 68);
-    if (!this.#opened.has(id)) return { id, name, kind: isSubgraph ? "closed" : "plain", width, height: NODE_HEIGHT };
+    if (!this.#opened.has(id))
+      return { id, name, kind: isSubgraph ? "closed" : "plain", width, height: NODE_HEIGHT };
     const inner = this.#level(`${id}:`);
     const height = inner.height + FRAME.top + FRAME.bottom;
     return { id, name, kind: "open", inner, width: Math.max(width, inner.width + 2 * FRAME.side), height };
@@ -120,7 +136,8 @@ export class GraphPane {
         this.#toggle(id).focus();
       });
     }
-    const inside = inner && svg("g", { transform: `translate(${(width - inner.width) / 2} ${FRAME.top})` }, inner.content);
+    const inside =
+      inner && svg("g", { transform: `translate(${(width - inner.width) / 2} ${FRAME.top})` }, inner.content);
     return svg("g", { transform: `translate(${x} ${y})` }, face, inside);
   }
 
@@ -138,13 +155,18 @@ export class GraphPane {
       if (face.dataset.status === status) continue;
       face.dataset.status = status;
       face.ariaLabel = status ? `${face.dataset.name}, ${STATUS_WORDS[status]}` : face.dataset.name;
-      if (status === "busy" && this.#zoom === null) face.scrollIntoView({ block: "nearest", inline: "nearest" });
+      if (status === "busy" && this.#zoom === null)
+        face.scrollIntoView({ block: "nearest", inline: "nearest" });
     }
   }
 
   get #fit() {
     const { offsetWidth, offsetHeight } = this.#pane;
-    return Math.min((offsetWidth - 1) / this.#size?.width, (offsetHeight - 1) / this.#size?.height, SCALE.natural);
+    return Math.min(
+      (offsetWidth - 1) / this.#size?.width,
+      (offsetHeight - 1) / this.#size?.height,
+      SCALE.natural,
+    );
   }
 
   get #scale() {
@@ -152,13 +174,17 @@ export class GraphPane {
   }
 
   #zoomTo(scale) {
-    this.#zoom = scale === this.#fit && scale >= SCALE.readable ? null : Math.min(Math.max(scale, SCALE.least), SCALE.most);
+    this.#zoom =
+      scale === this.#fit && scale >= SCALE.readable
+        ? null
+        : Math.min(Math.max(scale, SCALE.least), SCALE.most);
     this.#resize();
   }
 
   #resize() {
     if (!this.#size) return;
-    for (const side of ["width", "height"]) this.#pane.firstChild.setAttribute(side, this.#size[side] * this.#scale);
+    for (const side of ["width", "height"])
+      this.#pane.firstChild.setAttribute(side, this.#size[side] * this.#scale);
   }
 }
 
@@ -169,18 +195,32 @@ function isLoop(source, target, id) {
 
 /** Edges both ways between two nodes share one line, with an arrow at each end. */
 function edgeShape({ edges, path, pointsUp, pointsDown, label }) {
-  const text = edges.filter((edge) => edge.data).map((edge) => clip(edge.data, 24)).join(" / ");
+  const text = edges
+    .filter((edge) => edge.data)
+    .map((edge) => clip(edge.data, 24))
+    .join(" / ");
   const arrows = { "marker-start": pointsUp && "url(#arrow)", "marker-end": pointsDown && "url(#arrow)" };
-  const line = svg("path", { d: path, "data-conditional": edges.some((edge) => edge.conditional), ...arrows });
+  const line = svg("path", {
+    d: path,
+    "data-conditional": edges.some((edge) => edge.conditional),
+    ...arrows,
+  });
   return svg("g.edge", {}, line, text ? svg("text", label, text) : null);
 }
 
 /** What each node is doing, by its id in the drawing. */
 function statusesOf(thread) {
   const steps = thread.history.lineage(thread.viewing ?? thread.history.latest);
-  const turn = steps.slice(Math.max(steps.findLastIndex((step) => step.source === "input"), 0));
+  const turn = steps.slice(
+    Math.max(
+      steps.findLastIndex((step) => step.source === "input"),
+      0,
+    ),
+  );
   const statuses = new Map(turn.flatMap((step) => step.ran.map((task) => [task.node, "visited"])));
   if (thread.live) for (const path of thread.live.running.values()) statuses.set(path.join(":"), "busy");
-  else for (const task of thread.pending) statuses.set(task.path.join(":"), task.error ? "error" : "interrupted");
+  else
+    for (const task of thread.pending)
+      statuses.set(task.path.join(":"), task.error ? "error" : "interrupted");
   return statuses;
 }

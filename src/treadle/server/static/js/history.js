@@ -8,7 +8,10 @@ export class History {
     this.byId = new Map(steps.map((step) => [step.checkpoint_id, step]));
     const parents = new Set(steps.map((step) => step.parent_id));
     /** Oldest first, so the last is the branch that the thread is on. */
-    this.tips = steps.map((step) => step.checkpoint_id).filter((id) => !parents.has(id)).reverse();
+    this.tips = steps
+      .map((step) => step.checkpoint_id)
+      .filter((id) => !parents.has(id))
+      .reverse();
   }
 
   get latest() {

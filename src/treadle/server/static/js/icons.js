@@ -10,6 +10,7 @@ const PATHS = {
   close: "m4 4 8 8M12 4l-8 8",
   copy: "M5.5 5.5h8v8h-8zM2.5 10.5v-8h8",
   edit: "m10.5 2.5 3 3-8 8h-3v-3zM9 4l3 3",
+  enlarge: "M8 2v12M5 4.5 8 2l3 2.5M5 11.5 8 14l3-2.5",
   eye: "M1.5 8C4.5 2.5 11.5 2.5 14.5 8c-3 5.5-10 5.5-13 0M8 9.5a1.5 1.5 0 1 0-.01 0",
   fit: "M2.5 6V2.5H6M10 2.5h3.5V6M13.5 10v3.5H10M6 13.5H2.5V10",
   graph: "M6 2h4v3.5H6zM1.5 10.5h4V14h-4zM10.5 10.5h4V14h-4zM8 5.5V8M3.5 10.5V8h9v2.5",
@@ -33,5 +34,9 @@ const PATHS = {
 };
 
 export function icon(name, place = {}) {
-  return svg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true", ...place }, svg("path", { d: PATHS[name] }));
+  return svg(
+    "svg.icon",
+    { viewBox: "0 0 16 16", "aria-hidden": "true", ...place },
+    svg("path", { d: PATHS[name] }),
+  );
 }

@@ -12,16 +12,25 @@ const mean = (numbers) => numbers.reduce((sum, number) => sum + number, 0) / num
  * Gives the size of the whole, each node with its top left corner, and each edge with an SVG path.
  */
 export function layout(nodes, edges) {
-  const boxes = new Map(nodes.map((node) => [node.id, { ...node, room: node.width, above: [], below: [], rank: 0 }]));
+  const boxes = new Map(
+    nodes.map((node) => [node.id, { ...node, room: node.width, above: [], below: [], rank: 0 }]),
+  );
   const loops = edges.filter((edge) => edge.source === edge.target);
   for (const loop of loops) boxes.get(loop.source).room += 2 * (LOOP_WIDTH + loop.labelWidth);
-  const links = rank(boxes, edges.filter((edge) => edge.source !== edge.target));
+  const links = rank(
+    boxes,
+    edges.filter((edge) => edge.source !== edge.target),
+  );
   const layers = layer(boxes, links);
   order(layers);
   return {
     width: placeAcross(layers, links),
     height: placeDown(layers),
-    nodes: [...boxes.values()].map((box) => ({ ...box, x: box.x - box.width / 2, y: box.y - box.height / 2 })),
+    nodes: [...boxes.values()].map((box) => ({
+      ...box,
+      x: box.x - box.width / 2,
+      y: box.y - box.height / 2,
+    })),
     edges: [...links.map(route), ...loops.map((loop) => routeLoop(loop, boxes.get(loop.source)))],
   };
 }
@@ -44,14 +53,20 @@ function rank(boxes, edges) {
     const isBack = turn.get(edge.source) > turn.get(edge.target);
     const [top, bottom] = isBack ? [edge.target, edge.source] : [edge.source, edge.target];
     const key = JSON.stringify([top, bottom]);
-    const link = links.get(key) ?? { top: boxes.get(top), bottom: boxes.get(bottom), edges: [], labelWidth: 0 };
+    const link = links.get(key) ?? {
+      top: boxes.get(top),
+      bottom: boxes.get(bottom),
+      edges: [],
+      labelWidth: 0,
+    };
     links.set(key, link);
     link.edges.push(edge);
     link.labelWidth += edge.labelWidth;
     link[isBack ? "pointsUp" : "pointsDown"] = true;
   }
   const sorted = [...links.values()].sort((a, b) => turn.get(a.top.id) - turn.get(b.top.id));
-  for (const { top, bottom, labelWidth } of sorted) bottom.rank = Math.max(bottom.rank, top.rank + (labelWidth ? 2 : 1));
+  for (const { top, bottom, labelWidth } of sorted)
+    bottom.rank = Math.max(bottom.rank, top.rank + (labelWidth ? 2 : 1));
   return sorted;
 }
 
@@ -85,7 +100,8 @@ function order(layers) {
   for (let sweep = 0; sweep < SWEEPS && best.crossings > 0; sweep++) {
     const side = sweep % 2 ? "below" : "above";
     for (const boxes of sweep % 2 ? layers.toReversed() : layers) {
-      for (const box of boxes) box.pull = box[side].length ? mean(box[side].map((other) => other.place)) : box.place;
+      for (const box of boxes)
+        box.pull = box[side].length ? mean(box[side].map((other) => other.place)) : box.place;
       number(boxes.sort((a, b) => a.pull - b.pull));
     }
     const crossings = layers.reduce((sum, boxes) => sum + crossingsBelow(boxes), 0);
@@ -105,7 +121,10 @@ function placeAcross(layers, links) {
   for (let sweep = 0; sweep <= SWEEPS; sweep++) {
     const side = sweep % 2 ? "below" : "above";
     for (const boxes of sweep % 2 ? layers.toReversed() : layers) {
-      spread(boxes, boxes.map((box) => (box[side].length ? mean(box[side].map((other) => other.x)) : box.x)));
+      spread(
+        boxes,
+        boxes.map((box) => (box[side].length ? mean(box[side].map((other) => other.x)) : box.x)),
+      );
     }
   }
   for (const link of [...links, ...links]) straighten(link.chain.slice(1, -1), layers);
@@ -182,5 +201,10 @@ function route({ chain, top, bottom, edges, pointsUp, pointsDown }) {
 function routeLoop(edge, box) {
   const [x, reach] = [box.x + box.width / 2, LOOP_WIDTH * 1.2];
   const path = `M${x},${box.y - 8} c${reach},-12 ${reach},28 0,16`;
-  return { edges: [edge], path, pointsDown: true, label: { x: x + LOOP_WIDTH + edge.labelWidth / 2, y: box.y } };
+  return {
+    edges: [edge],
+    path,
+    pointsDown: true,
+    label: { x: x + LOOP_WIDTH + edge.labelWidth / 2, y: box.y },
+  };
 }

@@ -82,7 +82,10 @@ class Inspector {
   #draw() {
     this.#frame = null;
     const thread = this.#thread;
-    const graph = this.graphs.find(({ name }) => name === thread.graph) ?? { name: thread.graph, has_messages: true };
+    const graph = this.graphs.find(({ name }) => name === thread.graph) ?? {
+      name: thread.graph,
+      has_messages: true,
+    };
     drawTopbar(thread);
     this.composer.draw(thread, graph);
     drawChat(thread, graph);
@@ -92,10 +95,12 @@ class Inspector {
   }
 }
 
-function drawState({ state, history }) {
+function drawState({ state, stateVersion, history }) {
   const draw = () =>
-    history.latest ? valueTree(state.values, 3) : emptyState("braces", "No state yet", "Run the graph to see its values.");
-  reconcile(byId("state"), [{ key: "state", version: state?.checkpoint?.checkpoint_id, draw }]);
+    history.latest
+      ? valueTree(state.values, 3)
+      : emptyState("braces", "No state yet", "Run the graph to see its values.");
+  reconcile(byId("state"), [{ key: "state", version: stateVersion, draw }]);
 }
 
 setUpShell();

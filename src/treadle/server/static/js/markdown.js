@@ -15,13 +15,19 @@ export function markdown(text) {
   return h("div.markdown", {}, blocks(text.split(/\r?\n/), 0));
 }
 
+/** The start of some Markdown as one line without its marks, for a preview. */
+export function unmarked(text) {
+  const line = text.slice(0, 200).replace(/```\w*|(^|\s)#+ |\|[-:| ]*/g, " ");
+  return h("span", {}, inline(line)).textContent;
+}
+
 /** Each reader takes the lines and a place in them, and gives a node and the place after it, or nothing. */
 const READERS = [fenced, heading, rule, quote, list, table, paragraph];
 
 function blocks(lines, depth) {
   if (depth > MAX_DEPTH) return [lines.join("\n")];
   const nodes = [];
-  for (let at = 0; at < lines.length; ) {
+  for (let at = 0; at < lines.length;) {
     let found = lines[at].trim() ? null : [null, at + 1];
     for (const read of READERS) found ||= read(lines, at, depth);
     nodes.push(found[0]);
@@ -47,7 +53,10 @@ function fenced(lines, at) {
   if (!fence) return null;
   const closing = new RegExp(`^ {0,3}${fence}+ *$`);
   const end = endOf(lines, at + 1, (line) => !closing.test(line));
-  const code = lines.slice(at + 1, end).map((line) => dedent(line, indent.length)).join("\n");
+  const code = lines
+    .slice(at + 1, end)
+    .map((line) => dedent(line, indent.length))
+    .join("\n");
   const caption = h("figcaption", {}, h("span", {}, language || "text"), copyButton(code));
   return [h("figure", {}, caption, h("pre", {}, h("code", {}, code))), end + 1];
 }
@@ -73,8 +82,14 @@ function list(lines, at, depth) {
   const items = [];
   for (let match = first; match && !match[2] === !first[2]; match = lines[at]?.match(ITEM)) {
     const [marker, indent] = match;
-    const end = endOf(lines, at + 1, (line) => !line.trim() || line[0] === "\t" || indentOf(line) > indent.length + 1);
-    const head = lines[at].slice(marker.length).replace(/^\[([ xX])\] /, (_, mark) => (mark === " " ? "☐ " : "☑ "));
+    const end = endOf(
+      lines,
+      at + 1,
+      (line) => !line.trim() || line[0] === "\t" || indentOf(line) > indent.length + 1,
+    );
+    const head = lines[at]
+      .slice(marker.length)
+      .replace(/^\[([ xX])\] /, (_, mark) => (mark === " " ? "☐ " : "☑ "));
     const rest = lines.slice(at + 1, end).map((line) => dedent(line, marker.length));
     items.push(h("li", {}, blocks([head, ...rest], depth + 1)));
     at = end;
@@ -83,22 +98,39 @@ function list(lines, at, depth) {
 }
 
 function cellsOf(line) {
-  const cells = line.trim().replace(/^\||(?<!\\)\|$/g, "").split(/(?<!\\)\|/);
+  const cells = line
+    .trim()
+    .replace(/^\||(?<!\\)\|$/g, "")
+    .split(/(?<!\\)\|/);
   return cells.map((cell) => cell.trim().replaceAll("\\|", "|"));
 }
 
 function startsTable(lines, at) {
   const divider = lines[at + 1];
-  return lines[at].includes("|") && divider?.includes("|") && cellsOf(divider).every((cell) => DIVIDER_CELL.test(cell));
+  return (
+    lines[at].includes("|") &&
+    divider?.includes("|") &&
+    cellsOf(divider).every((cell) => DIVIDER_CELL.test(cell))
+  );
 }
 
 function table(lines, at) {
   if (!startsTable(lines, at)) return null;
-  const sides = cellsOf(lines[at + 1]).map((cell) => cell.endsWith(":") && (cell[0] === ":" ? "center" : "right"));
-  const row = (tag, line) => h("tr", {}, cellsOf(line).map((cell, i) => h(tag, { "data-align": sides[i] }, inline(cell))));
+  const sides = cellsOf(lines[at + 1]).map(
+    (cell) => cell.endsWith(":") && (cell[0] === ":" ? "center" : "right"),
+  );
+  const row = (tag, line) =>
+    h(
+      "tr",
+      {},
+      cellsOf(line).map((cell, i) => h(tag, { "data-align": sides[i] }, inline(cell))),
+    );
   const end = endOf(lines, at + 2, (line) => line.includes("|"));
   const body = lines.slice(at + 2, end).map((line) => row("td", line));
-  return [h("div.table", {}, h("table", {}, h("thead", {}, row("th", lines[at])), h("tbody", {}, body))), end];
+  return [
+    h("div.table", {}, h("table", {}, h("thead", {}, row("th", lines[at])), h("tbody", {}, body))),
+    end,
+  ];
 }
 
 function paragraph(lines, at) {
@@ -121,7 +153,9 @@ const SPAN = new RegExp(
     /(?<![\w*])\*(?=[^\s*])(?<emphasis>.{1,500}?)(?<=[^\s*])\*(?!\*)/,
     /(?<!\w)_(?=[^\s_])(?<emphasisToo>.{1,500}?)(?<=[^\s_])_(?!\w)/,
     /~~(?=\S)(?<struck>.{1,500}?)~~/,
-  ].map((pattern) => pattern.source).join("|"),
+  ]
+    .map((pattern) => pattern.source)
+    .join("|"),
   "gs",
 );
 
@@ -130,7 +164,10 @@ function inline(text, depth = 0) {
   const nodes = [];
   let at = 0;
   for (const match of text.matchAll(SPAN)) {
-    nodes.push(text.slice(at, match.index), span(match.groups, (inner) => inline(inner, depth + 1)));
+    nodes.push(
+      text.slice(at, match.index),
+      span(match.groups, (inner) => inline(inner, depth + 1)),
+    );
     at = match.index + match[0].length;
   }
   return [nodes, text.slice(at)];

@@ -17,13 +17,18 @@ export const isMessage = (value) => isObject(value) && "content" in value && "ty
 export function messagesIn(values) {
   if (Array.isArray(values)) return values.flatMap(messagesIn);
   const written = values?.messages?.__overwrite__ ?? values?.messages ?? [];
-  return [written].flat().map(normal).filter((message) => message.type !== "remove");
+  return [written]
+    .flat()
+    .map(normal)
+    .filter((message) => message.type !== "remove");
 }
 
 /** A state, then the states of the subgraphs that are under way in it, each with its path of node names. */
 export function statesWithin(state, path = []) {
   const inner = (state?.tasks ?? []).filter((task) => task.state?.tasks && task.result == null);
-  return state ? [{ state, path }, ...inner.flatMap((task) => statesWithin(task.state, [...path, task.name]))] : [];
+  return state
+    ? [{ state, path }, ...inner.flatMap((task) => statesWithin(task.state, [...path, task.name]))]
+    : [];
 }
 
 /**
@@ -32,7 +37,10 @@ export function statesWithin(state, path = []) {
  */
 export function conversationIn(state) {
   const [own = [], ...inner] = statesWithin(state).map((each) => messagesIn(each.state.values));
-  return withNew(own, inner.flat().filter(({ type }) => type !== "human"));
+  return withNew(
+    own,
+    inner.flat().filter(({ type }) => type !== "human"),
+  );
 }
 
 /** `messages`, then those of `more` whose ids are new. */
@@ -54,8 +62,9 @@ export function resultsOfCalls(messages) {
 }
 
 export function textOf({ content }) {
-  if (Array.isArray(content)) return content.map((part) => part?.text ?? (isObject(part) ? "" : part)).join("");
-  return typeof content === "string" ? content : JSON.stringify(content ?? undefined) ?? "";
+  if (Array.isArray(content))
+    return content.map((part) => part?.text ?? (isObject(part) ? "" : part)).join("");
+  return typeof content === "string" ? content : (JSON.stringify(content ?? undefined) ?? "");
 }
 
 export const mediaOf = ({ content }) => (Array.isArray(content) ? content.filter((part) => part?.url) : []);

@@ -38,16 +38,24 @@ function approvalCard({ tool, args, agent }, answer) {
     const editor = codeEditor(pretty(args));
     const submit = () => {
       const edited = parseJson(editor.value);
-      if (!isObject(edited)) throw new Error('The arguments must be a JSON object, such as {"name": "value"}.');
+      if (!isObject(edited))
+        throw new Error('The arguments must be a JSON object, such as {"name": "value"}.');
       return answer({ type: "edit", args: edited });
     };
-    return form(submit, field("Arguments", editor), [h("button.primary", {}, "Run with these arguments"), back()]);
+    return form(submit, field("Arguments", editor), [
+      h("button.primary", {}, "Run with these arguments"),
+      back(),
+    ]);
   }
 
   function reject() {
     const reason = h("input", { placeholder: "Optional. The model reads it." });
     const submit = () => answer({ type: "reject", ...(reason.value && { reason: reason.value }) });
-    return form(submit, [valueTree(args), field("Reason", reason)], [h("button.danger", {}, "Reject the call"), back()]);
+    return form(
+      submit,
+      [valueTree(args), field("Reason", reason)],
+      [h("button.danger", {}, "Reject the call"), back()],
+    );
   }
 
   const asking = [agent ?? "The agent", " wants to call ", h("code", {}, tool)];
@@ -69,13 +77,21 @@ function answerCard({ value, response_schema: schema }, answer) {
   const asJson = h("input", { type: "checkbox", checked: wantsJson });
   const submit = () => answer(asJson.checked ? parseJson(editor.value) : editor.value);
   const fields = [asked, field("Your answer", editor)];
-  return card("Question", "pause", null, form(submit, fields, [submitButton, h("label.check", {}, asJson, "Send as JSON")]));
+  return card(
+    "Question",
+    "pause",
+    null,
+    form(submit, fields, [submitButton, h("label.check", {}, asJson, "Send as JSON")]),
+  );
 }
 
 /** A value in the shape that a JSON Schema asks for, to be filled in. */
 function blankFor(schema) {
   if ("default" in schema) return schema.default;
   if (schema.enum) return schema.enum[0];
-  if (!schema.properties) return { string: "", integer: 0, number: 0, boolean: false, array: [], object: {} }[schema.type] ?? null;
-  return Object.fromEntries(Object.entries(schema.properties).map(([key, inner]) => [key, blankFor(Object(inner))]));
+  if (!schema.properties)
+    return { string: "", integer: 0, number: 0, boolean: false, array: [], object: {} }[schema.type] ?? null;
+  return Object.fromEntries(
+    Object.entries(schema.properties).map(([key, inner]) => [key, blankFor(Object(inner))]),
+  );
 }

@@ -14,11 +14,19 @@ export function setUpShell() {
   setUpTabs();
   byId("menu").addEventListener("click", () => showDrawer(true));
   byId("scrim").addEventListener("click", () => showDrawer(false));
-  byId("sidebar").addEventListener("click", ({ target }) => target.closest("a, #new-thread") && showDrawer(false));
-  byId("inspect").addEventListener("click", () => {
-    byId("inspect").ariaPressed = String(byId("app").classList.toggle("inspecting"));
-  });
+  byId("sidebar").addEventListener(
+    "click",
+    ({ target }) => target.closest("a, #new-thread") && showDrawer(false),
+  );
+  togglesLayout(byId("inspect"), "inspecting");
+  togglesLayout(byId("enlarge"), "large-graph");
   document.addEventListener("keydown", shortcut);
+}
+
+function togglesLayout(button, name) {
+  button.addEventListener("click", () => {
+    button.ariaPressed = String(byId("app").classList.toggle(name));
+  });
 }
 
 function showDrawer(isShown) {
@@ -29,7 +37,13 @@ function showDrawer(isShown) {
 
 function shortcut(event) {
   if (event.key === "Escape") showDrawer(false);
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, textarea, select, dialog")) return;
+  if (
+    event.ctrlKey ||
+    event.metaKey ||
+    event.altKey ||
+    event.target.closest("input, textarea, select, dialog")
+  )
+    return;
   if (event.key === "/") {
     showDrawer(true);
     byId("search").focus();

@@ -2,7 +2,8 @@
 
 import { api } from "./api.js";
 import { byId, h, reconcile } from "./dom.js";
-import { age, oneLine, unmarked } from "./format.js";
+import { age, oneLine, threadName } from "./format.js";
+import { unmarked } from "./markdown.js";
 import { isApproval } from "./questions.js";
 import { button, emptyState, loading, statusPill } from "./widgets.js";
 
@@ -79,7 +80,9 @@ export class Sidebar extends EventTarget {
       return { key: `thread:${row.thread_id}`, version, draw: () => threadLink(row, isOpen) };
     });
     const search = byId("search").value.trim();
-    const nothing = search ? ["search", "No matches", `No thread matches “${search}”.`] : NOTHING[this.#status];
+    const nothing = search
+      ? ["search", "No matches", `No thread matches “${search}”.`]
+      : NOTHING[this.#status];
     const showMore = () => {
       this.#pages++;
       this.refresh();
@@ -88,7 +91,10 @@ export class Sidebar extends EventTarget {
       ...items,
       !this.rows && { key: "loading", draw: loading },
       this.rows?.length === 0 && { key: "nothing", version: nothing[2], draw: () => emptyState(...nothing) },
-      items.length === this.#pages * THREADS_PER_PAGE && { key: "more", draw: () => button("Show more", null, showMore, ".more") },
+      items.length === this.#pages * THREADS_PER_PAGE && {
+        key: "more",
+        draw: () => button("Show more", null, showMore, ".more"),
+      },
     ]);
   }
 }
@@ -105,13 +111,25 @@ function threadLink(row, isOpen) {
   return h(
     "a.thread",
     { href: `#${new URLSearchParams({ thread: row.thread_id })}`, "aria-current": isOpen && "page" },
-    h("span.row", {}, h("strong.grow", {}, row.title || row.thread_id), h("time", { datetime: row.updated_at }, age(row.updated_at))),
-    h("span.row", {}, row.status !== "idle" && statusPill(row.status), h("span.preview", {}, question || unmarked(row.preview) || row.graph)),
+    h(
+      "span.row",
+      {},
+      h("strong.grow", {}, row.title || threadName(row.graph, row.thread_id)),
+      h("time", { datetime: row.updated_at }, age(row.updated_at)),
+    ),
+    h(
+      "span.row",
+      {},
+      row.status !== "idle" && statusPill(row.status),
+      h("span.preview", {}, question || unmarked(row.preview) || row.graph),
+    ),
   );
 }
 
 function moveFocus(event) {
-  const next = { ArrowDown: event.target.nextElementSibling, ArrowUp: event.target.previousElementSibling }[event.key];
+  const next = { ArrowDown: event.target.nextElementSibling, ArrowUp: event.target.previousElementSibling }[
+    event.key
+  ];
   if (!next) return;
   event.preventDefault();
   next.focus();

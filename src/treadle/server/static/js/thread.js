@@ -42,6 +42,11 @@ export class OpenThread extends EventTarget {
     return this.live?.conversation ?? conversationIn(this.state);
   }
 
+  /** Changes when the state's values do: at a new checkpoint, or as a step's tasks finish. */
+  get stateVersion() {
+    return `${this.state?.checkpoint.checkpoint_id}:${this.state?.next}`;
+  }
+
   get steps() {
     return this.history.lineage(this.branch ?? this.history.latest);
   }
@@ -49,7 +54,9 @@ export class OpenThread extends EventTarget {
   /** The unfinished tasks at every depth, each with its path of node names. */
   get pending() {
     return statesWithin(this.state).flatMap(({ state, path }) =>
-      state.tasks.filter((task) => state.next.includes(task.name)).map((task) => ({ ...task, path: [...path, task.name] })),
+      state.tasks
+        .filter((task) => state.next.includes(task.name))
+        .map((task) => ({ ...task, path: [...path, task.name] })),
     );
   }
 
@@ -163,7 +170,9 @@ export class OpenThread extends EventTarget {
   async #readHistory() {
     const steps = [];
     for (let page = 1; page <= this.#pages; page++) {
-      steps.push(...(await api.timeline(this.id, { limit: STEPS_PER_PAGE, before: steps.at(-1)?.checkpoint_id })));
+      steps.push(
+        ...(await api.timeline(this.id, { limit: STEPS_PER_PAGE, before: steps.at(-1)?.checkpoint_id })),
+      );
       if (steps.length < page * STEPS_PER_PAGE) return new History(steps);
     }
     return new History(steps, true);
@@ -219,7 +228,12 @@ export class OpenThread extends EventTarget {
 
   /** Resolves to whether the run has ended, rather than only the connection. */
   async #listen(live, place, signal) {
-    for await (const { event, id, data } of await api.followRun(this.id, live.id, place.lastEventId, signal)) {
+    for await (const { event, id, data } of await api.followRun(
+      this.id,
+      live.id,
+      place.lastEventId,
+      signal,
+    )) {
       place.lastEventId = id ?? place.lastEventId;
       live.isReconnecting = false;
       if (event === "error") this.problem = data.message || data.error;

@@ -3,8 +3,9 @@
 import { api } from "./api.js";
 import { byId, disclosure, fill, followEnd, h, reconcile } from "./dom.js";
 import { editState } from "./fork.js";
-import { cost, duration, isObject, plural, tokens, unmarked } from "./format.js";
+import { cost, duration, isObject, plural, tokens } from "./format.js";
 import { icon } from "./icons.js";
+import { unmarked } from "./markdown.js";
 import { messagesIn, textOf } from "./messages.js";
 import { gist, valueTree } from "./values.js";
 import { button, emptyState, loading, spinner, statusPill } from "./widgets.js";
@@ -23,7 +24,8 @@ export function drawTimeline(thread) {
   const steps = thread.steps.filter(isWorthARow);
   const viewed = thread.steps.find((step) => step.checkpoint_id === thread.viewing);
   const earlier = () => button("Show earlier steps", null, () => thread.loadEarlier(), ".more");
-  const nothing = () => emptyState("branch", "No steps yet", "Each step appears here with its changes, time and cost.");
+  const nothing = () =>
+    emptyState("branch", "No steps yet", "Each step appears here with its changes and cost.");
   const items = [
     thread.history.hasEarlier && { key: "earlier", version: thread, draw: earlier },
     ...steps.map((step) => ({ key: step.checkpoint_id, version: thread, draw: () => stepRow(thread, step) })),
@@ -36,11 +38,16 @@ export function drawTimeline(thread) {
 
   const pane = byId("timeline");
   pane.classList.toggle("running", Boolean(thread.live));
-  pane.style.setProperty("--longest", steps.reduce((most, step) => Math.max(most, step.duration_ms ?? 0), 1));
+  pane.style.setProperty(
+    "--longest",
+    steps.reduce((most, step) => Math.max(most, step.duration_ms ?? 0), 1),
+  );
   for (const row of pane.querySelectorAll(":scope > [data-step]")) {
     row.classList.toggle("later", Number(row.dataset.step) > viewed?.step);
   }
-  byId("totals").textContent = steps.length ? [plural(steps.length, "step"), ...spending(steps)].join(" · ") : "";
+  byId("totals").textContent = steps.length
+    ? [plural(steps.length, "step"), ...spending(steps)].join(" · ")
+    : "";
 }
 
 /** Tokens, and the cost if every model's price is known. */
@@ -61,7 +68,7 @@ function titleOf(step) {
 function changesOf(step) {
   const updates = step.ran.flatMap((task) => task.update ?? []);
   const last = messagesIn(updates).findLast((message) => textOf(message) || message.tool_calls?.length);
-  if (last) return unmarked(textOf(last).slice(0, 160)) || last.tool_calls.map((call) => `${call.name}()`).join(" ");
+  if (last) return unmarked(textOf(last)) || last.tool_calls.map((call) => `${call.name}()`).join(" ");
   return updates.map(gist).join(", ");
 }
 
@@ -122,7 +129,15 @@ function innerSteps(thread, task) {
     (steps) => {
       const cut = steps.length === INNER_STEPS && h("p.note", {}, `The last ${INNER_STEPS} steps.`);
       const unfinished = (steps[0]?.pending ?? []).map((inner) => pendingRow(thread, inner));
-      fill(list, cut, steps.filter(isWorthARow).reverse().map((step) => stepRow(thread, step)), unfinished);
+      fill(
+        list,
+        cut,
+        steps
+          .filter(isWorthARow)
+          .reverse()
+          .map((step) => stepRow(thread, step)),
+        unfinished,
+      );
     },
     (error) => fill(list, h("p.problem", {}, error.message)),
   );
@@ -132,11 +147,20 @@ function innerSteps(thread, task) {
 function pendingItems(thread) {
   if (thread.live) {
     const names = [...new Set([...thread.live.running.values()].map((path) => path[0]))].join(", ");
-    const draw = () => h("div.step", {}, h("div.step-line", {}, h("span.dot.bare", {}, spinner()), h("strong", {}, names), statusPill("busy")));
+    const draw = () =>
+      h(
+        "div.step",
+        {},
+        h("div.step-line", {}, h("span.dot.bare", {}, spinner()), h("strong", {}, names), statusPill("busy")),
+      );
     return names ? [{ key: "running", version: names, draw }] : [];
   }
   const tasks = thread.steps.at(-1)?.pending ?? [];
-  return tasks.map((task) => ({ key: task.task_id, version: thread.history, draw: () => pendingRow(thread, task) }));
+  return tasks.map((task) => ({
+    key: task.task_id,
+    version: JSON.stringify(task),
+    draw: () => pendingRow(thread, task),
+  }));
 }
 
 function pendingRow(thread, task) {
@@ -153,7 +177,10 @@ function pendingRow(thread, task) {
       {},
       task.error && h("pre.problem", {}, task.error),
       task.checkpoint_ns ? innerSteps(thread, task) : task.interrupts.map(({ value }) => valueTree(value)),
-      !task.error && !task.checkpoint_ns && !task.interrupts.length && h("p.note", {}, "It has not finished."),
+      !task.error &&
+        !task.checkpoint_ns &&
+        !task.interrupts.length &&
+        h("p.note", {}, "It has not finished."),
     );
   return disclosure("details.step", summary, details);
 }

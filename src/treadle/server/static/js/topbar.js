@@ -1,14 +1,17 @@
 // The open thread's title and status, and the switch between its branches.
 
 import { byId, h, reconcile } from "./dom.js";
-import { clip } from "./format.js";
+import { clip, threadName } from "./format.js";
 import { icon } from "./icons.js";
 import { textOf } from "./messages.js";
 import { iconButton, statusPill } from "./widgets.js";
 
 export function drawTopbar(thread) {
   const opening = thread.conversation.find((message) => message.type === "human");
-  const title = clip((opening && textOf(opening)) || (thread.id ?? "New thread"), 120);
+  const title = clip(
+    (opening && textOf(opening)) || (thread.id ? threadName(thread.graph, thread.id) : "New thread"),
+    120,
+  );
   if (byId("title").textContent !== title) {
     byId("title").textContent = title;
     document.title = `${title} · Treadle`;

@@ -16,7 +16,9 @@ export function valueTree(value, openDepth = 1) {
 export function withoutBlanks(value) {
   if (!isMessage(value)) return value;
   const isBlank = (item) => item == null || item === "" || (typeof item === "object" && !hasEntries(item));
-  return Object.fromEntries(Object.entries(value).filter(([key, item]) => key === "content" || !isBlank(item)));
+  return Object.fromEntries(
+    Object.entries(value).filter(([key, item]) => key === "content" || !isBlank(item)),
+  );
 }
 
 const hasEntries = (value) => typeof value === "object" && value !== null && Object.keys(value).length > 0;
@@ -31,14 +33,24 @@ function entries(value, openDepth, from = 0) {
   const end = from + ENTRIES_PER_PAGE;
   const showMore = ({ currentTarget }) => currentTarget.replaceWith(entries(value, openDepth, end));
   const more = all.length > end && button(`Show more (${all.length - end} left)`, null, showMore, ".small");
-  return h("div", {}, all.slice(from, end).map(([key, item]) => entry(key, item, openDepth)), more);
+  return h(
+    "div",
+    {},
+    all.slice(from, end).map(([key, item]) => entry(key, item, openDepth)),
+    more,
+  );
 }
 
 function entry(key, value, openDepth) {
   const name = h("span.key", {}, key);
   if (!hasEntries(value)) return h("div.entry", {}, name, leaf(value));
   const isOpen = openDepth > 0 && !isMessage(value) && Object.keys(value).length <= SMALL_LIST * openDepth;
-  return disclosure("details", [name, h("span.gist", {}, gist(value))], () => entries(value, openDepth - 1), isOpen);
+  return disclosure(
+    "details",
+    [name, h("span.gist", {}, gist(value))],
+    () => entries(value, openDepth - 1),
+    isOpen,
+  );
 }
 
 /** A value in a few words. */
@@ -47,6 +59,7 @@ export function gist(value) {
     const calls = (value.tool_calls ?? []).map((call) => `${call.name}()`);
     return `${value.type}: ${clip([textOf(value), ...calls].join(" ").trim(), 160)}`;
   }
-  if (Array.isArray(value) && value.some(isObject)) return plural(value.length, value.every(isMessage) ? "message" : "item");
+  if (Array.isArray(value) && value.some(isObject))
+    return plural(value.length, value.every(isMessage) ? "message" : "item");
   return oneLine(value);
 }

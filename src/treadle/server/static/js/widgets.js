@@ -5,7 +5,8 @@ import { icon } from "./icons.js";
 
 const STATUS_NAMES = { idle: "Idle", busy: "Running", interrupted: "Waiting", error: "Failed" };
 
-export const statusPill = (status) => h("span.pill", { "data-status": status }, STATUS_NAMES[status] ?? status);
+export const statusPill = (status) =>
+  h("span.pill", { "data-status": status }, STATUS_NAMES[status] ?? status);
 export const spinner = () => h("span.spinner", { "aria-hidden": "true" });
 export const loading = () => h("div.empty", { role: "status" }, spinner(), "Loading…");
 export const problemLine = () => h("p.problem", { role: "alert" });
@@ -15,11 +16,22 @@ export function button(label, iconName, onclick, look = "") {
 }
 
 export function iconButton(label, iconName, onclick, disabled = false) {
-  return h("button.quiet", { type: "button", "aria-label": label, title: label, onclick, disabled }, icon(iconName));
+  return h(
+    "button.quiet",
+    { type: "button", "aria-label": label, title: label, onclick, disabled },
+    icon(iconName),
+  );
 }
 
 export function emptyState(iconName, title, text, ...more) {
-  return h("div.empty", {}, h("span.emblem", {}, icon(iconName)), h("strong", {}, title), h("p", {}, text), more);
+  return h(
+    "div.empty",
+    {},
+    h("span.emblem", {}, icon(iconName)),
+    h("strong", {}, title),
+    h("p", {}, text),
+    more,
+  );
 }
 
 export const field = (label, control) => h("label.field", {}, h("span", {}, label), control);
@@ -62,7 +74,9 @@ export function dialog({ title, text, fields = [], action, look = ".primary", su
     await submit();
     element.close("submitted");
   };
-  element.append(form(finish, fields, [button("Cancel", null, () => element.close()), h(`button${look}`, {}, action)]));
+  element.append(
+    form(finish, fields, [button("Cancel", null, () => element.close()), h(`button${look}`, {}, action)]),
+  );
   document.body.append(element);
   element.showModal();
   return new Promise((resolve) => {
