@@ -1,0 +1,65 @@
+"""`treadle serve`: graphs over HTTP, with the inspector."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from treadle.cli.options import TARGET_HELP, Db, resolve_db
+from treadle.errors import ConfigError
+
+
+def serve(
+    targets: Annotated[list[str], typer.Argument(metavar="TARGET...", help=TARGET_HELP)],
+    host: Annotated[
+        str, typer.Option(help="Any address but this machine's own needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 2024,
+    db: Db = None,
+    token: Annotated[
+        str | None, typer.Option(envvar="TREADLE_TOKEN", help="The bearer token that every client must send.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model for runs that choose none.")] = None,
+    allow_model: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL", help="A model that clients may choose. Repeatable.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A host name that clients use. Repeatable.")
+    ] = None,
+    cors: Annotated[
+        list[str] | None, typer.Option(metavar="ORIGIN", help="A web origin that may call it. Repeatable.")
+    ] = None,
+) -> None:
+    """Serve graphs over HTTP, with an inspector."""
+    import logging
+
+    from treadle.cli.targets import load_target
+    from treadle.server import create_app
+    from treadle.server.guard import is_loopback
+    from treadle.server.listening import Server, listen
+
+    if token is None and not is_loopback(host):
+        raise ConfigError(
+            f"Other machines could reach {host or 'every address'}, so the server needs a bearer token. "
+            "Set TREADLE_TOKEN, or pass --token."
+        )
+    graphs = {}
+    for name, graph in map(load_target, targets):
+        if name in graphs:
+            raise ConfigError(f"Two targets are called {name!r}. Give one attribute another name.")
+        graphs[name] = graph
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    with listen(host, port) as listener:
+        app = create_app(
+            graphs,
+            db=resolve_db(db),
+            token=token,
+            models=allow_model or (),
+            default_model=model,
+            allowed_hosts=[host, *(allow_host or ())],
+            cors_origins=cors or (),
+        )
+        address = f"[{host}]" if ":" in host else host
+        print(f"Serving {', '.join(graphs)} at http://{address}:{listener.getsockname()[1]}", flush=True)
+        with suppress(KeyboardInterrupt):
+            Server(app).run([listener])

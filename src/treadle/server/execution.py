@@ -1,0 +1,155 @@
+"""Carrying out one accepted run, in whichever process a runner chooses."""
+
+import asyncio
+import logging
+from typing import Any
+
+from starlette.exceptions import HTTPException
+
+from treadle import flows
+from treadle.engine.control import INTERRUPT, RunControl
+from treadle.errors import RunDrainedError, TreadleError
+from treadle.graph.compiled import RunOptions
+from treadle.server import parts
+from treadle.server.bodies import RunRequest
+from treadle.server.catalog import Catalog
+from treadle.server.limits import Limits
+from treadle.server.run_table import Run, RunStatus, RunTable
+from treadle.server.sql import off_loop
+from treadle.server.thread_table import NOBODY
+from treadle.server.threads import Threads
+
+logger = logging.getLogger("treadle.server")
+
+_FOR_EVER = 365 * 86400
+_ERROR_LENGTH = 2000
+
+
+class Handle(RunControl):
+    """Stops one attempt at a run, before or after it has begun. Use it on the event loop that executes it.
+
+    `drain` lets the present step finish, and leaves the run for a later attempt.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cancelled = False
+        self._aborted = False
+        self._work: asyncio.Task[Any] | None = None
+
+    def cancel(self) -> None:
+        """Stop at once, for good."""
+        self.cancelled = True
+        self.abort()
+
+    def abort(self) -> None:
+        """Stop at once, and leave the run for a later attempt."""
+        self._aborted = True
+        if self._work is not None:
+            self._work.cancel()
+
+
+class Executor:
+    def __init__(self, catalog: Catalog, threads: Threads, runs: RunTable, limits: Limits) -> None:
+        self.catalog = catalog
+        self.threads = threads
+        self.runs = runs
+        self.limits = limits
+
+    async def execute(self, run_id: str, emit: parts.Emit, handle: Handle) -> bool:
+        """Make one attempt, which goes on from the last one's checkpoint. Says whether the run has ended.
+
+        However the graph ends, that is recorded. Only a failure to record it is raised, as StorageError.
+        """
+        run = await off_loop(self.runs.start, run_id)
+        if run is None:
+            return True
+        if run.cancel_reason:
+            handle.cancel()
+        outcome: dict[str, Any] | BaseException
+        if handle._aborted:
+            outcome = asyncio.CancelledError()
+        elif run.attempts > self.limits.attempts:
+            outcome = TreadleError(
+                f"The process died in each of {self.limits.attempts} attempts at this run."
+            )
+        else:
+            work = handle._work = asyncio.create_task(self._attempt(run, emit, handle))
+            try:
+                await asyncio.wait([work])
+            finally:
+                work.cancel()
+            outcome = asyncio.CancelledError() if work.cancelled() else work.result()
+        if isinstance(outcome, dict):
+            await off_loop(self._finish, run, "success", outcome)
+        elif handle.cancelled:
+            await off_loop(self._finish, run, "interrupted", {})
+        elif handle._aborted or (handle.draining and isinstance(outcome, RunDrainedError)):
+            await off_loop(self.runs.hand_back, run_id)
+            return False
+        else:
+            trace = None if isinstance(outcome, TreadleError) else outcome
+            logger.error("Run %s failed: %.500r", run_id, outcome, exc_info=trace)
+            await off_loop(self._finish, run, "error", {"error": _described(outcome)})
+        return True
+
+    async def _attempt(self, run: Run, emit: parts.Emit, handle: Handle) -> dict[str, Any] | BaseException:
+        try:
+            graph = self.catalog.graph_for(run.graph, run.owner)
+            frame = graph._frame(self._config(run), {**options_of(run.request), "control": handle})
+            frame.listeners += parts.listeners(frame, run.request, emit)
+            output = await flows.arun(graph._run(frame, run.request.given))
+        except (Exception, SystemExit) as error:  # A node that calls sys.exit() must not end the server.
+            return error
+        assert frame.log is not None
+        return {
+            "output": output,
+            "checkpoint_id": frame.log.checkpoint_id(frame.checkpoint.seq),
+            "interrupts": output.get(INTERRUPT, []) if isinstance(output, dict) else [],
+            "paused": bool(frame.checkpoint.jobs),
+        }
+
+    def _config(self, run: Run) -> dict[str, Any]:
+        request = run.request
+        config = request.config.model_dump()
+        config["metadata"] |= {**request.metadata, "run_id": run.run_id}
+        configurable = config["configurable"]
+        if model := configurable.pop("model", None) or self.catalog.default_model:
+            configurable["model"] = self.catalog.model(model)
+            config["metadata"]["model"] = model
+        if run.owner != NOBODY:
+            configurable["owner"] = run.owner
+        configurable |= request.address
+        configurable |= {"thread_id": run.thread_id, "idempotency_key": run.run_id}
+        configurable |= {"on_busy": "wait", "busy_timeout": _FOR_EVER}
+        return config
+
+    def _finish(self, run: Run, status: RunStatus, ending: dict[str, Any]) -> None:
+        thread = self.threads.table.get(run.thread_id)
+        if thread is None:
+            return
+        is_spent = thread.temporary
+        if is_spent and ending.get("paused") and run.request.on_completion != "delete":
+            self.threads.table.keep(run.thread_id)  # Or its question could never be answered.
+            is_spent = False
+        if not is_spent:
+            ending.pop("output", None)  # The thread has it. A copy for each turn would grow quadratically.
+            self.threads.refresh(thread)
+        self.runs.finish(run.run_id, status, ending)
+        if is_spent:  # Only now: until the run is finished, the log is what keeps it from being repeated.
+            self.threads.saver(thread).delete_thread(run.thread_id)
+            self.threads.sweep()
+
+
+def options_of(request: RunRequest) -> RunOptions:
+    return {
+        "context": request.context,
+        "interrupt_before": request.interrupt_before,
+        "interrupt_after": request.interrupt_after,
+        "durability": request.durability,
+    }
+
+
+def _described(error: BaseException) -> dict[str, str]:
+    message = error.detail if isinstance(error, HTTPException) else str(error)
+    return {"error": type(error).__name__, "message": message[:_ERROR_LENGTH]}

@@ -1,0 +1,31 @@
+"""How much a server takes on."""
+
+from dataclasses import dataclass, fields
+
+from treadle.errors import ConfigError
+
+_MEGABYTE = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    body_bytes: int = 10 * _MEGABYTE
+    json_depth: int = 64
+    queued_runs: int = 10_000
+    """Unfinished runs of one owner."""
+    queued_runs_per_thread: int = 100
+    concurrent_runs: int = 1000
+    attempts: int = 10
+    """How often a run may be cut off by its process's death before it counts as the cause."""
+    stream_bytes: int = 16 * _MEGABYTE
+    """The newest events of one run that are kept for its readers."""
+    replay_bytes: int = 64 * _MEGABYTE
+    """The events of all ended runs that are kept for readers who come late."""
+    replay_seconds: float = 120
+    drain_seconds: float = 10
+    """How long a stopping server lets steps finish."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if not getattr(self, field.name) > 0:
+                raise ConfigError(f"The limit {field.name} must be above zero.")

@@ -1,0 +1,58 @@
+"""JSON Schemas of a graph's input, output, state and context."""
+
+from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+from treadle.graph.schemas import _hints, has_keys
+from treadle.storage.classes import is_pydantic
+
+_BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
+
+
+class _Lenient(GenerateJsonSchema):
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}
+
+
+def json_schema(schema: Any) -> dict[str, Any] | None:
+    """A key whose type pydantic cannot describe accepts anything."""
+    if schema is None:
+        return None
+    if is_pydantic(schema):
+        return dict(schema.model_json_schema(schema_generator=_Lenient))
+    definitions: dict[str, Any] = {}
+    described = _describe(schema, definitions, ())
+    return described | ({"$defs": definitions} if definitions else {})
+
+
+def _describe(hint: Any, definitions: dict[str, Any], within: tuple[Any, ...]) -> dict[str, Any]:
+    # Key by key, as pydantic refuses the standard library's TypedDict before Python 3.12.
+    if isinstance(hint, type) and has_keys(hint) and not is_pydantic(hint):
+        hints = {} if hint in within else _hints(hint)
+        properties = {key: _describe(inner, definitions, (*within, hint)) for key, inner in hints.items()}
+        return {"title": hint.__name__, "type": "object", "properties": properties}
+    while get_origin(hint) in (Required, NotRequired):
+        hint = get_args(hint)[0]
+    try:
+        config = None if is_pydantic(hint) else ConfigDict(arbitrary_types_allowed=True)
+        described = TypeAdapter(hint, config=config).json_schema(schema_generator=_Lenient)
+    except (PydanticUserError, NameError):
+        bare = get_args(hint)[0] if get_origin(hint) is Annotated else hint
+        return {"type": "array"} if get_origin(bare) is list else {}
+    definitions.update(described.pop("$defs", {}))
+    return described
+
+
+def example_of(schema: dict[str, Any]) -> Any:
+    """A value of the right shape, for a person to fill in."""
+    if "default" in schema:
+        return schema["default"]
+    if "properties" in schema:
+        return {key: example_of(inner) for key, inner in schema["properties"].items()}
+    if "anyOf" in schema:
+        return example_of(schema["anyOf"][0])
+    if "enum" in schema:
+        return schema["enum"][0]
+    return {} if "$ref" in schema else _BLANKS.get(str(schema.get("type")))

@@ -1,0 +1,60 @@
+"""One way to run SQL with `:name` parameters on SQLite and on PostgreSQL, and to wait for it."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from os import PathLike
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+from treadle import flows
+from treadle.storage.database import Schema, is_postgres
+from treadle.storage.postgres import PostgresDatabase, fetch
+from treadle.storage.sqlite import SqliteDatabase
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Query: TypeAlias = Callable[[str, Mapping[str, Any]], list[Any]]
+
+_POOL_SIZE = 8
+
+
+async def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Make a short blocking call on a worker thread. If the caller is cancelled, the call still finishes."""
+
+    def flow() -> flows.Flow[T]:
+        result: T = yield flows.IO(partial(function, *args, **kwargs))
+        return result
+
+    return await flows.arun(flow())
+
+
+class Database:
+    """In the schema, `{serial}` is the type of a key that counts up."""
+
+    def __init__(self, db: str | PathLike[str], schema: Schema) -> None:
+        serial = "BIGINT GENERATED ALWAYS AS IDENTITY" if is_postgres(db) else "INTEGER"
+        schema = schema._replace(statements=[sql.format(serial=serial) for sql in schema.statements])
+        self._db = PostgresDatabase(db, schema, _POOL_SIZE) if is_postgres(db) else SqliteDatabase(db, schema)
+
+    def query(self, sql: str, values: Mapping[str, Any]) -> list[Any]:
+        """Run one statement, which must be safe to repeat."""
+        return self._db.execute(sql if isinstance(self._db, SqliteDatabase) else _for_psycopg(sql), values)
+
+    def transact(self, work: Callable[[Query], T]) -> T:
+        """Do some work, which must be safe to repeat, in one transaction."""
+        if isinstance(self._db, SqliteDatabase):
+            return self._db.transact(lambda db: work(lambda sql, values: db.execute(sql, values).fetchall()))
+
+        def attempt(connection: Any) -> T:
+            with connection.transaction():
+                return work(lambda sql, values: fetch(connection, _for_psycopg(sql), values))
+
+        return self._db.run(attempt)
+
+    def close(self) -> None:
+        self._db.close()
+
+
+@lru_cache(maxsize=256)
+def _for_psycopg(sql: str) -> str:
+    return re.sub(r":(\w+)", r"%(\1)s", sql)

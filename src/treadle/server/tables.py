@@ -1,0 +1,31 @@
+"""The server's own tables, in the same database as the threads that it serves."""
+
+from treadle.storage.database import Schema
+
+UNFINISHED = "status IN ('pending', 'running')"
+
+SCHEMA = Schema(
+    "server",
+    1,
+    [
+        """CREATE TABLE treadle_served_threads (
+            thread_id TEXT PRIMARY KEY, owner TEXT NOT NULL, graph TEXT, metadata TEXT NOT NULL,
+            temporary INTEGER NOT NULL, created_at DOUBLE PRECISION NOT NULL,
+            updated_at DOUBLE PRECISION NOT NULL, status TEXT NOT NULL, stamp TEXT NOT NULL,
+            title TEXT NOT NULL, preview TEXT NOT NULL, interrupts TEXT NOT NULL,
+            labels TEXT NOT NULL, words TEXT NOT NULL)""",
+        "CREATE INDEX treadle_served_threads_by_update ON treadle_served_threads (updated_at)",
+        "CREATE INDEX treadle_served_threads_by_owner ON treadle_served_threads (owner, updated_at)",
+        "CREATE INDEX treadle_served_threads_busy ON treadle_served_threads (status) WHERE status = 'busy'",
+        """CREATE INDEX treadle_served_threads_temporary ON treadle_served_threads (updated_at)
+            WHERE temporary = 1""",
+        """CREATE TABLE treadle_runs (
+            place {serial} PRIMARY KEY, run_id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL,
+            owner TEXT NOT NULL, graph TEXT NOT NULL, created_at DOUBLE PRECISION NOT NULL,
+            updated_at DOUBLE PRECISION NOT NULL, status TEXT NOT NULL, attempts INTEGER NOT NULL,
+            cancel_reason TEXT, ending TEXT, request TEXT NOT NULL)""",
+        "CREATE INDEX treadle_runs_by_thread ON treadle_runs (thread_id, place)",
+        f"CREATE INDEX treadle_runs_unfinished ON treadle_runs (thread_id) WHERE {UNFINISHED}",
+        f"CREATE INDEX treadle_runs_unfinished_by_owner ON treadle_runs (owner) WHERE {UNFINISHED}",
+    ],
+)

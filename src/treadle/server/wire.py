@@ -1,0 +1,157 @@
+"""Treadle's values as the JSON that LangGraph's clients expect."""
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import fields, is_dataclass
+from datetime import UTC, datetime
+from math import isfinite
+from typing import Any
+
+import orjson
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+from starlette.responses import Response
+
+from treadle.engine.control import Command, Interrupt, Overwrite, Send
+from treadle.engine.snapshots import StateSnapshot, TaskSnapshot
+from treadle.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall, Usage, message_to_dict
+
+_OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+_SURROGATES = re.compile("[\ud800-\udfff]")
+_DEEPEST = 100
+_ONLY_IF_SET = ("stop_reason", "model", "reasoning", "provider_data")
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return dumps(content)
+
+
+def dumps(value: Any) -> bytes:
+    """JSON for any value. A run must not fail over what its state looks like on the wire."""
+    try:
+        return orjson.dumps(value, _simpler, _OPTIONS)
+    except TypeError:  # Huge integers, lone surrogates, tuples as keys, cycles.
+        text = json.dumps(_tamed(value, ()), ensure_ascii=False, separators=(",", ":"))
+        return valid_text(text).encode()
+
+
+def valid_text(text: str) -> str:
+    return _SURROGATES.sub("\ufffd", text)
+
+
+def _simpler(value: Any) -> Any:
+    match value:
+        case BaseMessage():
+            return message(value)
+        case ToolCall() | Usage():
+            return dict(value)
+        case Interrupt():
+            schema = {"response_schema": value.response_schema} if value.response_schema else {}
+            return {"id": value.id, "value": value.value, **schema}
+        case Overwrite():
+            return {"__overwrite__": value.value}
+        case Send():
+            return {"node": value.node, "input": value.arg}
+        case Command():
+            return {"update": value.update, "goto": value.goto}
+        case BaseException():
+            return f"{type(value).__name__}: {value}"
+        case bytes() | bytearray():
+            return b64encode(value).decode()
+        case BaseModel():
+            hidden = {name for name, field in type(value).model_fields.items() if field.exclude}
+            return {name: item for name, item in value if name not in hidden}
+        case Mapping():
+            return dict(value)
+        case Collection():
+            return list(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+    # Only the class of an unknown object is shown, as a client's repr may hold its key.
+    return to_jsonable_python(value, fallback=lambda unknown: f"<{type(unknown).__name__}>")
+
+
+def _tamed(value: Any, within: tuple[int, ...]) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if isfinite(value) else None
+    if id(value) in within or len(within) > _DEEPEST:
+        return "..."
+    within += (id(value),)
+    if isinstance(value, dict):
+        return {str(key): _tamed(item, within) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_tamed(item, within) for item in value]
+    return _tamed(_simpler(value), within)
+
+
+def message(given: BaseMessage) -> dict[str, Any]:
+    """LangChain's shape, plus what Treadle needs to get an equal message back."""
+    data = {"additional_kwargs": {}, "response_metadata": {}, **message_to_dict(given)}
+    del data["role"]
+    if isinstance(given, AIMessage):
+        del data["usage"]
+        data["usage_metadata"] = given.usage_metadata
+        for key in _ONLY_IF_SET:
+            if not data[key]:
+                del data[key]
+    if isinstance(given, AIMessageChunk):
+        data["type"] = "AIMessageChunk"
+        data["tool_call_chunks"] = [
+            {
+                "type": "tool_call_chunk",
+                "index": index,
+                "id": call.id,
+                "name": call.name,
+                "args": call.arguments,
+            }
+            for index, call in enumerate(given.tool_calls)
+        ]
+    return data
+
+
+def checkpoint(config: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    if config is None:
+        return None
+    return {"checkpoint_ns": "", "checkpoint_id": None, **config["configurable"]}
+
+
+def state(snapshot: StateSnapshot) -> dict[str, Any]:
+    return {
+        "values": snapshot.values,
+        "next": snapshot.next,
+        "checkpoint": checkpoint(snapshot.config),
+        "metadata": snapshot.metadata or {},
+        "created_at": snapshot.created_at,
+        "parent_checkpoint": checkpoint(snapshot.parent_config),
+        "tasks": [_task(task) for task in snapshot.tasks],
+        "interrupts": snapshot.interrupts,
+    }
+
+
+def _task(task: TaskSnapshot) -> dict[str, Any]:
+    inner = task.state
+    if isinstance(inner, StateSnapshot):
+        return {**task._asdict(), "checkpoint": checkpoint(inner.config), "state": state(inner)}
+    return {**task._asdict(), "checkpoint": checkpoint(inner), "state": None}
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")
+
+
+def selected(data: dict[str, Any], names: Iterable[str] | None) -> dict[str, Any]:
+    """The fields that a client asked for, or all. `values.key` names one key of the state."""
+    if not names:
+        return data
+    chosen = {name: data[name] for name in names if name in data}
+    keys = [name.removeprefix("values.") for name in names if name.startswith("values.")]
+    if keys and isinstance(values := data.get("values"), dict):
+        chosen.setdefault("values", {key: values[key] for key in keys if key in values})
+    return chosen
