@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.logs import THREAD, chain, logs, side_by_side
-from treadle import Command, InMemorySaver, InvalidUpdateError, ThreadBusyError, interrupt
+from treadle import Command, InMemorySaver, InvalidUpdateError, ThreadBusyError, interrupt, task
 
 
 def ask(state):
@@ -125,6 +125,13 @@ def test_the_state_of_a_called_subgraph_is_found_before_it_runs_here(saver):
 
     graph().invoke({}, THREAD)
     assert graph().get_state(THREAD, subgraphs=True).tasks[0].state.values == {"log": ["first"]}
+
+
+def test_the_state_shown_is_that_of_the_call_that_waits(saver):
+    done, waits = chain(first=None).compile(), chain(second=None, ask=ask).compile()
+    graph = chain(call=lambda state: [done.invoke({}), task(waits.invoke)({}).result()]).compile(saver)
+    graph.invoke({}, THREAD)
+    assert graph.get_state(THREAD, subgraphs=True).tasks[0].state[:2] == ({"log": ["second"]}, ("ask",))
 
 
 def test_durability_exit_stores_only_where_the_run_stops(drive, saver):

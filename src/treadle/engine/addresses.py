@@ -60,7 +60,8 @@ def node_path(namespace: str) -> list[str]:
 
 
 def program_at(root: Program, namespace: str) -> Program | None:
-    program: Program | None = root
+    """The graph that runs in a namespace, if that is known. A node's later calls may be of any graph."""
+    program = None if "#" in namespace else root
     for name in node_path(namespace):
         node = program.nodes.get(program.renamed.get(name, name)) if program else None
         program = node.subgraph if node else None

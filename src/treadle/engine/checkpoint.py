@@ -43,6 +43,8 @@ class Job:
     paused = False
     recorded: Mapping[str, Any] = _NOTHING
     answers: Mapping[str, Any] = _NOTHING
+    called: Sequence[str] = ()
+    """Its calls of graphs, but for a node's own first one."""
     notes: Sequence[Any] = ()
     """Its last attempt's."""
     preview: Values | None = None

@@ -119,7 +119,7 @@ def write_progress(
     notes: Sequence[Any] = (),
     key: str = "",
 ) -> None:
-    """Buffer one of: "result" (under a `key`), "paused", "answers", "error"."""
+    """Buffer one of: "result" (under a `key`), "paused", "answers", "called", "error"."""
     data = {name: checkpoint.baseline.encoder(log.memo).encode(value, where)}
     _write_task(log, checkpoint, job, {"key": key} if key else {}, data, notes)
 
@@ -204,6 +204,8 @@ class Reader:
             job.recorded = {**job.recorded, entry["key"]: data["result"]}
         elif "answers" in data:
             job.answers = {**job.answers, **data["answers"]}
+        elif "called" in data:
+            job.called = [*job.called, data["called"]]
         elif "paused" in data:
             # A question that is asked again had its answer refused.
             asked = {question.id for question in data["paused"]}

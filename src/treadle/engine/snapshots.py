@@ -148,9 +148,12 @@ def task_snapshot(
     own_id = task_id(salt, job.origin, job.index)
     node = program.nodes.get(job.node) if program else None
     state: Config | None = None
-    if node is not None and node.subgraph is not None:
-        namespace = child_namespace(checkpoint.namespace, job.planned_as, own_id)
-        if node.subgraph.checkpointer is True:
+    subgraph = node.subgraph if node else None
+    if subgraph is not None or job.called:
+        # Of several calls, the last that has not finished is the one to look into.
+        calls = [call for call in job.called if call not in job.recorded] or job.called or [""]
+        namespace = child_namespace(checkpoint.namespace, job.planned_as, own_id, calls[-1])
+        if not job.called and subgraph is not None and subgraph.checkpointer is True:
             namespace = "|".join(node_path(namespace))
         state = {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}
     is_sent = job.arg is not ABSENT and job.node != START

@@ -10,7 +10,7 @@ from treadle.engine.config import Config, merge
 from treadle.engine.context import Frame, Task, running_task, wrapped
 from treadle.engine.control import Command, Overwrite, Pause
 from treadle.engine.inputs import salvage, start_turn
-from treadle.engine.journal import Reader
+from treadle.engine.journal import Reader, write_progress
 from treadle.engine.loop import advance, check_nodes_exist
 from treadle.engine.outcomes import Handover
 from treadle.engine.program import FlowNode, Program
@@ -76,6 +76,8 @@ def _run_nested(frame: Frame, given: Any) -> Flow[None]:
                 (yield from log.saver._perform(salvage, frame)) if log and before and before.jobs else []
             )
             start_turn(frame, given, before, salvaged)
+            if log and frame.caller and (call := frame.caller[2]) and not keeps_state:
+                write_progress(log, caller.checkpoint, caller.job, "called", call, "a call's name")
         try:
             yield from advance(frame, resumed=resumed)
         except (Exception, Pause):

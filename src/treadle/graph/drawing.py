@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from treadle.engine.control import END, START
@@ -89,6 +89,7 @@ def _label(text: str) -> str:
 
 
 def draw(program: Program, depth: float) -> Drawing:
+    program = _with_delegates(program)
     nodes: dict[str, DrawnNode] = {}
     edges = list(
         dict.fromkeys(edge for node in program.nodes.values() for edge in _edges_from(program, node))
@@ -116,6 +117,17 @@ def draw(program: Program, depth: float) -> Drawing:
         ]
     nodes[END] = DrawnNode(END, END)
     return Drawing(nodes, edges)
+
+
+def _with_delegates(program: Program) -> Program:
+    """The graphs that a node calls as tools are drawn as nodes that it goes to and comes back from."""
+    nodes = dict(program.nodes)
+    for node in program.nodes.values():
+        for label, graph in getattr(node.action, "delegates", {}).items():
+            if graph is not node.subgraph and label not in nodes:
+                nodes[label] = Node(label, None, node.view, subgraph=graph, destinations={node.name: None})
+                nodes[node.name] = replace(node, destinations={**nodes[node.name].destinations, label: None})
+    return replace(program, nodes=nodes)
 
 
 def _edges_from(program: Program, node: Node) -> Iterator[DrawnEdge]:

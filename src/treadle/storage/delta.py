@@ -39,7 +39,7 @@ class Packer:
         self._stand_in = state if anywhere else {}
 
     def changes(self, new: dict[str, Tree], appended: dict[str, int]) -> dict[str, Tree]:
-        """A checkpoint's delta. `appended` gives the old lengths of lists that are known to have only grown."""
+        """A checkpoint's delta. `appended` gives the old lengths of the lists that have only grown."""
         delta = {}
         for key, tree in new.items():
             if key in appended:
