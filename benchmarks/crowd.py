@@ -68,7 +68,7 @@ def compare(plan, database, new_db):
     def run(lib):
         return timing.child(__name__, lib.name, new_db())
 
-    figures = timing.in_processes(plan, run, rounds=1 if plan.quick else 3)
+    figures = timing.in_processes(plan, run, rounds=1 if plan.quick else 3, seconds=30)
     for key, (title, show) in FIGURES.items():
         values = timing.column(figures, key)
         ours, theirs = values["Treadle"], values.get("LangGraph")

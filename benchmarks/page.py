@@ -13,6 +13,7 @@ from benchmarks.timing import ROOT
 
 PAGE = ROOT / "docs/performance.md"
 CHART = ROOT / "docs/images/performance.png"
+SECTIONS = {"growth": "At ten times the size: ", "sdks": "CPU time: ", "crowd": "Many conversations, "}
 PACKAGES = (
     "treadle",
     "langgraph",
@@ -63,7 +64,9 @@ def setup(plan):
 
 def shortfalls(rows, profiles):
     def titles(chosen):
-        return [f"- {next(iter(row.cells.values()))}" for row in chosen] or ["- None."]
+        return [f"- {SECTIONS.get(row.table, '')}{next(iter(row.cells.values()))}" for row in chosen] or [
+            "- None."
+        ]
 
     lines = ["Targets missed:", "", *titles(row for row in rows if row.met is False), ""]
     lines += ["Figures that are worse than the other side's:", "", *titles(row for row in rows if row.behind)]

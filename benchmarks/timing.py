@@ -3,6 +3,7 @@
 import cProfile
 import gc
 import json
+import math
 import os
 import pstats
 import re
@@ -104,12 +105,19 @@ def profile(trials, seconds=1.5):
     return pstats.Stats(profiler).strip_dirs()
 
 
-def in_processes(plan, measure, rounds):
-    """Each library's median figures, over interleaved calls of `measure(lib)` whose outcomes must agree."""
+def in_processes(plan, measure, rounds, seconds=math.inf):
+    """Each library's median figures, over interleaved calls of `measure(lib)` whose outcomes must agree.
+
+    A library that has used up its `seconds` sits out the remaining rounds.
+    """
     runs = {lib.name: [] for lib in plan.libraries}
+    spent = dict.fromkeys(runs, 0.0)
     for _ in range(rounds):
         for lib in plan.libraries:
-            runs[lib.name].append(measure(lib))
+            if spent[lib.name] < seconds:
+                start = time.perf_counter()
+                runs[lib.name].append(measure(lib))
+                spent[lib.name] += time.perf_counter() - start
     check_agreement({name: [run.pop("outcome", None) for run in runs[name]] for name in runs})
     return {name: {key: median(run[key] for run in runs[name]) for key in runs[name][0]} for name in runs}
 

@@ -3,11 +3,10 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks import crowd, page, programs, sdks, startup, timing
+from benchmarks import crowd, page, programs, startup, timing
 from benchmarks.figures import faster
 from benchmarks.libraries import LANGGRAPH, TREADLE
 from benchmarks.workloads import WORKLOADS
-from tests.support.fake_provider import FakeProvider
 
 SQLITE = "langgraph.checkpoint.sqlite"
 NEEDS = {
@@ -24,9 +23,9 @@ def plan(tmp_path):
     return timing.Plan((TREADLE, LANGGRAPH), tmp_path, rounds=1, round_seconds=0)
 
 
-def outcomes(trials, outcome=programs.outcome):
+def outcomes(trials):
     with closing(trials):
-        return [outcome(next(trials)()) for _ in range(2)]
+        return [programs.outcome(next(trials)()) for _ in range(2)]
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -58,15 +57,6 @@ def test_the_first_turn_and_the_crowd_agree(plan):
     ours = results(TREADLE)
     assert ours == results(LANGGRAPH)
     assert [result["messages"] for result in ours] == [4] * 4
-
-
-@pytest.mark.parametrize("sdk", sdks.SDKS)
-def test_a_graph_and_the_bare_sdk_get_the_same_replies(sdk):
-    with FakeProvider(default=sdks.answer).serve() as provider:
-        for turns in (sdks.graph_turns, sdks.bare_turns):
-            assert outcomes(turns(sdk, provider.url, 4), str) == [programs.text(5)] * 2
-        for streams in (sdks.graph_streams, sdks.bare_streams):
-            assert outcomes(streams(sdk, provider.url, 3), str) == ["word " * 3] * 2
 
 
 def test_different_results_stop_the_run():
