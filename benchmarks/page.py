@@ -8,7 +8,7 @@ import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.figures import tables
+from benchmarks.figures import number, tables
 from benchmarks.timing import ROOT
 
 PAGE = ROOT / "docs/performance.md"
@@ -90,7 +90,7 @@ def draw(bars):
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
-    met, missed, ink = "#2b7a8c", "#e0a040", "#222222"
+    met, missed, ink = "#7cc4d0", "#f0b860", "#222222"
     labels, ratios, targets = zip(*bars, strict=True)
     figure = Figure(figsize=(8.5, 1.4 + 0.4 * len(bars)), layout="constrained")
     axes = figure.subplots()
@@ -98,9 +98,10 @@ def draw(bars):
     axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, height=0.6, color=colors)
     mark = {"marker": "|", "markersize": 20, "markeredgewidth": 2, "color": ink, "linestyle": ""}
     axes.plot(targets, labels, **mark)
-    for label, ratio, target in bars:
-        axes.text(1.08 * max(ratio, target), label, f"{ratio:.1f}\N{MULTIPLICATION SIGN}", va="center")
-    axes.set(xscale="log", xlim=(min(1, *ratios), 1.8 * max(*ratios, *targets)))
+    for label, ratio, _ in bars:
+        shown = f"{number(ratio)}\N{MULTIPLICATION SIGN}"
+        axes.annotate(shown, (1, label), (6, 0), textcoords="offset points", va="center", fontweight="bold")
+    axes.set(xscale="log", xlim=(min(1, *ratios), 1.3 * max(*ratios, *targets)))
     ticks = [tick for tick in (1, 2, 5, 10, 20, 50, 100, 200, 500) if tick < axes.get_xlim()[1]]
     axes.set_xticks(ticks, map(str, ticks))
     axes.set_xlabel("LangGraph's time divided by Treadle's (log scale)")
