@@ -93,3 +93,9 @@ def test_tiktoken_has_a_deadline_and_is_used_once_it_loads(monkeypatch, caplog):
     assert flows.run(fit_window(request, 100)).dropped == request.messages[:1]
     with pytest.raises(ValueError, match="at least 1"):
         fit_window(request, 0).send(None)
+
+
+def test_a_request_whose_bytes_fit_loads_no_encoding(monkeypatch):
+    monkeypatch.setattr(tokens, "_loader", loader := tokens._Loader())
+    request = ModelRequest((HumanMessage("Hi"),))
+    assert flows.run(fit_window(request, 100)) == (request, ()) and not loader.started

@@ -15,8 +15,6 @@ from treadle.models.tokens import token_counter
 
 T = TypeVar("T")
 
-_GOING_ON = "The thread is intact: input None goes on with a new budget, and so does a new message."
-
 
 @dataclass(frozen=True)
 class Budget:
@@ -78,7 +76,8 @@ class _Meter:
                 limit = getattr(self._budget, name)
                 if limit is not None and spent >= limit:
                     raise BudgetExceededError(
-                        f"The run reached its Budget({name}={limit}), having used {round(spent, 6)}. {_GOING_ON}"
+                        f"The run reached its Budget({name}={limit}), having used {round(spent, 6)}. The "
+                        "thread is intact: input None, or a new message, goes on with a new budget."
                     )
             self._spent["model_calls"] += 1
 

@@ -13,7 +13,7 @@ from treadle.agent.tools import Tool
 from treadle.engine.attempts import outlasting_spawned
 from treadle.engine.context import Task
 from treadle.engine.control import ParentCommand, Pause
-from treadle.errors import ModelError, StorageError, did_you_mean
+from treadle.errors import ConfigError, ModelError, StorageError, did_you_mean
 from treadle.flows import Flow
 from treadle.messages import ToolCall, ToolMessage
 
@@ -102,8 +102,8 @@ class CallRun:
             return self._failed(tool, call, error)
 
     def _failed(self, tool: Tool, call: ToolCall, error: Exception) -> ToolMessage:
-        # When a subagent's provider or database fails, the run stops where it can be continued.
-        is_outage = tool._plumbing and isinstance(error, ModelError | StorageError)
+        # When a subagent's set-up, provider or database fails, the run stops where it can be continued.
+        is_outage = tool._plumbing and isinstance(error, ConfigError | ModelError | StorageError)
         handler = self._node._errors
         if is_outage or isinstance(error, ENDS_THE_RUN) or not isinstance(error, handler.catches):
             error.add_note(f"In the tool {tool.name!r}.")

@@ -91,7 +91,7 @@ def build_agent(
     )
     runners = [
         ToolNode(own, name=name, handle_tool_errors=errors, middleware=middleware)
-        for name, own in {"tools": offered.values(), **{n: [t] for n, t in members.items()}}.items()
+        for name, own in [("tools", [*offered.values()]), *((n, [t]) for n, t in members.items())]
     ]
     builder: StateGraph = StateGraph(_state_schema(options), options.get("context_schema"))
     for node in (llm, *runners):

@@ -1,12 +1,13 @@
 """The two ways in which an agent passes work on: asking another as a tool, and handing over to it."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Unpack
 
 from treadle.agent.results import to_content
 from treadle.agent.runtime import ToolRuntime
 from treadle.agent.tools import Tool, ToolOptions
-from treadle.engine.context import Task, require_task
+from treadle.engine.context import Task, current_task, require_task
 from treadle.engine.control import Command
 from treadle.engine.state import Update, Values
 from treadle.engine.subgraphs import SubgraphNode
@@ -16,6 +17,7 @@ from treadle.graph import CompiledGraph
 from treadle.messages import AIMessage, HumanMessage, ToolCall, ToolMessage, Usage
 from treadle.messages.parts import to_usage
 from treadle.messages.repair import legal_name
+from treadle.storage.saver import Saver
 
 ACTIVE_AGENT = "active_agent"
 SHOWN_OF_A_RESULT = 500
@@ -32,7 +34,9 @@ class AgentTool(Tool):
             raise ConfigError("This agent has no name. Use create_agent(name=...) or as_tool(name=...).")
         if "messages" not in program.input.keys or "messages" not in program.output.keys:
             raise ConfigError(f"The graph {agent.name!r} has no 'messages' key, so it cannot take a task.")
-        self.agent = agent if program.name else agent.with_storage(name=name)
+        # It is stored in its caller's thread, never in a thread of its own that every call would share.
+        storage = None if isinstance(program.checkpointer, Saver) else program.checkpointer
+        self.agent = CompiledGraph(replace(program, name=program.name or name, checkpointer=storage))
         about = getattr(agent, "description", None) or f"Give a task to the agent {self.agent.name}."
         options["description"] = options.get("description") or about
 
@@ -43,7 +47,8 @@ class AgentTool(Tool):
 
     def _perform(self, kwargs: dict[str, Any], runtime: Callable[[], ToolRuntime]) -> Flow[Any]:
         task = HumanMessage(kwargs["task"] if list(kwargs) == ["task"] else to_content(kwargs))
-        output = yield from self.agent._invoke({"messages": [task]}, runtime().config, "values", False, {})
+        config = None if current_task() else runtime().config
+        output = yield from self.agent._invoke({"messages": [task]}, config, "values", False, {})
         messages = output["messages"]
         asked = max((place for place, each in enumerate(messages) if each.type == "human"), default=0)
         answer = output.get("structured_response")
@@ -69,10 +74,10 @@ class AgentTool(Tool):
         return "".join([" Its own tool calls so far:", *lines]) if lines else ""
 
 
+@dataclass(frozen=True)
 class _Answer:
-    def __init__(self, content: Any, usage: Usage) -> None:
-        self.content = content
-        self.usage = usage
+    content: Any
+    usage: Usage
 
 
 class _Leftovers(SubgraphNode):
@@ -110,7 +115,8 @@ class Handoff(Tool):
 
     def _transfer(self) -> list[Any]:
         own = require_task("A handoff").frame
-        frames = list(own.outward())[:2]
+        # An agent that was called as a tool has no siblings: its caller waits for its answer.
+        frames = [own, own.parent.frame] if own.parent and not own.parent.key else [own]
         team = next((frame for frame in reversed(frames) if self.target in frame.program.nodes), None)
         if team is None:
             hint = did_you_mean(self.target, list(frames[1].program.nodes)[1:]) if frames[1:] else ""

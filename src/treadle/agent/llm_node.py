@@ -16,6 +16,7 @@ from treadle.graph.functions import read_function
 from treadle.messages import AnyMessage, SystemMessage, to_messages
 from treadle.messages.repair import repair_history
 from treadle.models import ChatModel, ModelRequest, ToolSpec
+from treadle.models.notes import signed
 from treadle.models.registry import resolve_model
 from treadle.models.request import OutputFormat
 from treadle.models.structured import ask_structured
@@ -95,16 +96,14 @@ class LLMNode(MessagesNode):
             if is_news and STRUCTURED_RESPONSE in task.frame.program.channels.keys:
                 more[STRUCTURED_RESPONSE] = value
         if task.frame.agent is not None and reply.name is None:
-            reply = reply.replace(name=task.frame.agent)
+            reply = signed(task, reply, task.frame.agent)
         update = self._update(state, [reply])
         return update | more if more else update
 
     def _choose_model(self, task: Task) -> ChatModel:
-        """In a dict of models, this agent's name beats that of a team around it, and that beats "default"."""
         chosen = task.config["configurable"].get("model")
         if isinstance(chosen, Mapping):
-            names = [*(frame.program.name for frame in task.frame.outward()), "default"]
-            chosen = next((chosen[name] for name in names if name in chosen), None)
+            chosen = chosen.get(task.frame.agent) or chosen.get("default")
         model = chosen or self._model
         if model is None:
             raise ConfigError(
@@ -116,7 +115,7 @@ class LLMNode(MessagesNode):
     def _history(self, state: Any, task: Task) -> list[AnyMessage]:
         """The transcript as providers accept it. Within a run, only what is new is looked over."""
         messages = messages_in(state, self.messages_key)
-        sound = task.frame.locals.get(self, [])
+        sound: list[AnyMessage] = task.frame.locals.get(self, [])
         if messages[: len(sound)] != sound:
             sound = []
         history = sound + repair_history(to_messages(messages[len(sound) :]))

@@ -131,11 +131,15 @@ class HookedModel(ChatModel):
         streamed: list[str] = []
 
         def send(asked: ModelCallRequest) -> Flow[AIMessage]:
+            model, first = resolve_model(asked.model), self._extras["model"]
+            # Settings that are bound to one model may mean nothing to another.
+            chosen = {k: v for k, v in asked.settings.items() if (k, v) not in first._bound.settings.items()}
             plain = ModelRequest(**_request_fields(asked)).replace(
                 messages=tuple(repair_history(to_messages(list(asked.messages)))),
                 tools=tuple(map(to_tool_spec, asked.tools)),
+                settings=asked.settings if model is first else {**model._bound.settings, **chosen},
             )
-            reply = yield from resolve_model(asked.model)._intercepted(plain, tokens, chain)
+            reply = yield from model._intercepted(plain, tokens, chain)
             streamed.append(reply.text)
             return reply
 
@@ -147,6 +151,7 @@ class HookedModel(ChatModel):
         reply = AIMessage(reply) if isinstance(reply, str) else reply
         if tokens is not None and streamed[-1:] != [reply.text]:
             tokens.restart()  # What was streamed is not what the hooks settled on.
+            reply = reply.replace(id=None)
         return reply
 
 

@@ -9,7 +9,7 @@ from treadle.engine.context import Task
 from treadle.flows import Flow
 from treadle.messages import AnyMessage, HumanMessage, SystemMessage
 from treadle.models import ChatModel, ModelRequest
-from treadle.models.tokens import TokenCounter, token_counter
+from treadle.models.tokens import TokenCounter, counter_for
 from treadle.models.window import cut_to
 
 KEYS: dict[str, Any] = {"summary": str, "summarized_through": str | None}
@@ -30,7 +30,7 @@ def fit_with_summary(
     request: ModelRequest, max_tokens: int, model: ChatModel, task: Task
 ) -> Flow[tuple[ModelRequest, dict[str, Any]]]:
     """The request within its limit, and the state's update if more messages had to be summarized."""
-    counter = yield from token_counter()
+    counter = yield from counter_for(request, max_tokens - max_tokens // SHARE)
     system = tuple(takewhile(lambda message: message.type == "system", request.messages))
     summary, pinned, recent = _uncovered(request.messages[len(system) :], task.checkpoint.values)
 

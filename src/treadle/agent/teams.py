@@ -55,7 +55,7 @@ def create_swarm(
     context_schema: Any = None,
     budget: Budget | None = None,
 ) -> Agent:
-    """Agents that share one conversation and pass it on with `handoff`. The last to have it takes the next turn."""
+    """Agents that pass one conversation on with `handoff`. The last to have it takes the next turn."""
     members = _by_name(agents, "create_swarm")
     first = default_active_agent or next(iter(members))
     _check_member(first, members, "default_active_agent")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from treadle.agent import approvals
 from treadle.agent.calls import CallRun
@@ -24,6 +24,7 @@ from treadle.messages.repair import NO_RESULT
 
 DECLINED = "The user sent a new message instead of approving this call, so it was declined and did not run."
 UNANSWERED = "This call waited for an answer, and was declined when the user sent a new message instead."
+CALLED_OFF = "This handoff was called off, because the user sent a new message first."
 ONE_HANDOFF = "Error: only one handoff can be made at a time, and an earlier one in this reply was taken."
 
 
@@ -48,15 +49,17 @@ class ToolNode(MessagesNode):
         self._hooks = hooks_of(middleware, "wrap_tool_call")
         self._handoffs = {key: t.target for key, t in self.tools_by_name.items() if isinstance(t, Handoff)}
         self.destinations = list(self._handoffs.values())
+        self.delegates = {
+            k: t.agent._program for k, t in self.tools_by_name.items() if isinstance(t, AgentTool)
+        }
 
     def _work(self, state: Any, task: Task) -> Flow[Any]:
         state, calls = self._read(state, task)
-        handoffs = [index for index, call in enumerate(calls) if call.name in self._handoffs]
+        keyed = _keyed(calls)
+        handoffs = [key for key, call in keyed.items() if call.name in self._handoffs]
         runs = [
-            CallRun(self, call, state, ONE_HANDOFF if index in handoffs[1:] else None).once(
-                _key(index, call), task
-            )
-            for index, call in enumerate(calls)
+            CallRun(self, call, state, ONE_HANDOFF if key in handoffs[1:] else None).once(key, task)
+            for key, call in keyed.items()
         ]
         if len(runs) == 1:
             results = [(yield from runs[0])]
@@ -71,8 +74,9 @@ class ToolNode(MessagesNode):
 
     def _read(self, state: Any, task: Task) -> tuple[Any, Sequence[ToolCall]]:
         """The state and the calls to run. A `Send` or a direct caller may give only the calls."""
-        if isinstance(state, list) and state and all(map(_is_call, state)):
-            return task.node.view.build(task.checkpoint.values) or {}, list(map(to_tool_call, state))
+        given = [state] if isinstance(state, ToolCall) else state
+        if isinstance(given, list) and given and all(map(_is_call, given)):
+            return task.node.view.build(task.checkpoint.values) or {}, list(map(to_tool_call, given))
         answered = set()
         for message in map(to_message, reversed(messages_in(state, self.messages_key))):
             if isinstance(message, AIMessage):
@@ -113,12 +117,9 @@ class ToolNode(MessagesNode):
             state, calls = self._read(state, task)
         except ValueError:
             return None
-        results: list[Result] = [
-            recorded.get(key := _key(index, call)) or self._close(call, key, task)
-            for index, call in enumerate(calls)
-        ]
+        results = [self._settled(call, key, task) for key, call in _keyed(calls).items()]
         update, commands = self._gather(state, results, task)
-        kept = [Command(update=update)]
+        kept: list[Command[Any]] = [Command(update=update)]
         for command in commands:
             with suppress(Exception):  # An update that the state refuses must not block the thread for ever.
                 more = [*kept, replace(command, goto=())]
@@ -126,8 +127,13 @@ class ToolNode(MessagesNode):
                 kept = more
         return kept
 
-    def _close(self, call: ToolCall, key: str, task: Task) -> ToolMessage:
+    def _settled(self, call: ToolCall, key: str, task: Task) -> Result:
+        """The result of a call if it has one, and else why it never will."""
         job, tool = task.job, self.tools_by_name.get(call.name)
+        if isinstance(tool, Handoff):
+            return failure(call, CALLED_OFF)
+        if key in job.recorded:
+            return cast(Result, job.recorded[key])
         if approvals.is_asked(call, job.open_questions):
             return failure(call, DECLINED)
         only_waited = job.open_questions and job.open_questions == job.interrupts and not job.error
@@ -135,9 +141,13 @@ class ToolNode(MessagesNode):
         return failure(call, (UNANSWERED if only_waited else NO_RESULT) + progress)
 
 
-def _key(index: int, call: ToolCall) -> str:
-    """A call that was edited since gets another key, and so never a stale result."""
-    return f"{index}-{digest(call.id, call.name, call.arguments)[:12]}"
+def _keyed(calls: Iterable[ToolCall]) -> dict[str, ToolCall]:
+    """Calls by the keys of their records. Editing a call changes its key, and that of no other."""
+    keyed: dict[str, ToolCall] = {}
+    for call in calls:
+        key = digest(call.id, call.name, call.arguments)[:16]
+        keyed[f"{key}-{len(keyed)}" if key in keyed else key] = call
+    return keyed
 
 
 def _is_call(value: Any) -> bool:

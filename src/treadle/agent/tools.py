@@ -1,5 +1,6 @@
 """Tools: functions that a model may call."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial, update_wrapper
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, ov
 
 from treadle import flows
 from treadle.agent import approvals
+from treadle.agent.notes import noted_run
 from treadle.agent.results import Result, failure, to_content, to_result
 from treadle.agent.runtime import ToolRuntime, injected, runtime_for
 from treadle.engine.attempts import within
@@ -76,7 +78,7 @@ class Tool:
         self._effect = Await if flows.is_async(func) else Call
         self.func = func
         self.spec = self._schema.spec
-        self.args_schema = self.spec.parameters if args_schema is None else args_schema
+        self.args_schema = getattr(self._schema, "model", args_schema)
         self.needs_approval = needs_approval
         self.timeout = timeout
         self.return_direct = return_direct
@@ -117,14 +119,15 @@ class Tool:
         is_call = isinstance(given, ToolCall) or (
             isinstance(given, dict) and given.get("type") == "tool_call"
         )
+        task = current_task()
         if is_call:
             call = to_tool_call(given)
             kwargs = self._parse(call)
         else:
             args = given if isinstance(given, Mapping) else dict.fromkeys(list(self.args)[:1], given)
             kwargs = self._schema.parse(args)
-            call = ToolCall(self.name, to_jsonable_python(args, fallback=str), "direct")
-        task = current_task()
+            call_id = None if task is None else f"direct_{task.next_number('calls')}"
+            call = ToolCall(self.name, json.dumps(to_jsonable_python(args, fallback=str)), call_id)
         if task is not None and (yield from approvals.must_ask(self, call, kwargs, task)):
             decision = approvals.ask(self, call, task)
             if isinstance(decision, approvals.Rejection):
@@ -145,6 +148,7 @@ class Tool:
         return self._schema.parse(call.arguments)
 
     def _intercepted(self, call: ToolCall, proceed: Callable[[], Flow[Any]]) -> Flow[Any]:
+        proceed = partial(noted_run, self, call, proceed)
         for interceptor in reversed(interceptors.get()):
             proceed = partial(interceptor, self, call, proceed)
         return proceed()

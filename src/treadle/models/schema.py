@@ -56,8 +56,8 @@ class FunctionSchema:
             fields[key] = _field(parameter, _portable(hint), notes.get(parameter.name))
         config = ConfigDict(extra="allow" if takes_more else "forbid")
         try:
-            self._model = create_model("Arguments", __config__=config, **fields)
-            parameters = _object_at_root(self._model.model_json_schema(schema_generator=_Untitled))
+            self.model = create_model("Arguments", __config__=config, **fields)
+            parameters = _object_at_root(self.model.model_json_schema(schema_generator=_Untitled))
         except PydanticUserError as error:
             raise ConfigError(
                 f"The tool {name!r} has a parameter that a model cannot write as JSON. Use plain types, "
@@ -70,9 +70,9 @@ class FunctionSchema:
         """Keyword arguments from JSON text or a dict, or ArgumentsError."""
         try:
             if isinstance(arguments, str):
-                valid = self._model.model_validate_json(arguments)
+                valid = self.model.model_validate_json(arguments)
             else:
-                valid = self._model.model_validate(arguments)
+                valid = self.model.model_validate(arguments)
         except ValidationError as error:
             raise ArgumentsError(_describe(error)) from None
         kwargs = dict(valid.model_extra or ())

@@ -71,6 +71,10 @@ class _Loader:
         self._lock = Lock()
         self._said = False
 
+    @property
+    def started(self) -> bool:
+        return self._deadline is not None
+
     def counter(self) -> Flow[TokenCounter]:
         with self._lock:
             if self._deadline is None:
@@ -100,7 +104,15 @@ class _Loader:
 
 
 _loader = _Loader()
+_bytes = TokenCounter(lambda text: len(text.encode(errors="replace")))
 
 
 def token_counter() -> Flow[TokenCounter]:
     return _loader.counter()
+
+
+def counter_for(request: ModelRequest, max_tokens: int) -> Flow[TokenCounter]:
+    """A token is at least a byte, so a request whose bytes fit is no reason to load an encoding."""
+    if not _loader.started and _bytes.schemas(request) + sum(map(_bytes.message, request)) <= max_tokens:
+        return _bytes
+    return (yield from token_counter())

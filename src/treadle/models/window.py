@@ -10,7 +10,7 @@ from treadle.flows import Flow
 from treadle.messages import AnyMessage, TextPart, ToolMessage
 from treadle.models.encoding import parts_of
 from treadle.models.request import ModelRequest
-from treadle.models.tokens import PER_MESSAGE, TokenCounter, token_counter
+from treadle.models.tokens import PER_MESSAGE, TokenCounter, counter_for
 
 BLOCKS = 3
 """The start of the window moves by a third of its size at a time, so prompt caches hit in between."""
@@ -26,7 +26,7 @@ def fit_window(request: ModelRequest, max_tokens: int) -> Flow[Window]:
     """Cut a request, as `ChatModel.request` makes it, to `max_tokens`."""
     if max_tokens < 1:
         raise ConfigError(f"max_context_tokens must be at least 1, not {max_tokens}.")
-    return cut_to(request, max_tokens, (yield from token_counter()))
+    return cut_to(request, max_tokens, (yield from counter_for(request, max_tokens)))
 
 
 def cut_to(request: ModelRequest, max_tokens: int, counter: TokenCounter) -> Window:
