@@ -64,7 +64,7 @@ VALUES = [
     *(None, True, 0, 1.0, -0.0, math.inf, math.nan, 2**63, -(2**63) - 1, 7**900, 1 + 2j, range(1, 9, 2)),
     *("", "é😀", "a\0b", "\ud800", "\ud83d\ude00", "x" * 100, b"\xff\0", bytearray(b"a")),
     *((), (1, [2, (3,)]), {1, "a"}, frozenset({(1, 2)}), {1: "a", (2, 3): None, None: 1, "\ud800": 2}),
-    *({"$": "tuple", "v": [1]}, {"$": "ref", "v": [1, 0]}, {"b": 1, "a": {"$": "patch"}}, {"a\0": 1}),
+    *({"$": "tuple", "v": [1]}, {"$": [1, 0]}, {"b": 1, "a": {"$": "patch"}}, {"a\0": 1}),
     *(date(2026, 1, 2), time(1, 2, tzinfo=UTC), timedelta(-1, 2, 3), datetime(2026, 1, 2, 3, 4, 5, 6)),
     datetime(2026, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Oslo"), fold=1),
     datetime(2026, 1, 1, tzinfo=timezone(timedelta(hours=2), "EET")),

@@ -162,7 +162,7 @@ class Reader:
             checkpoint.seq, checkpoint.parent = entry["seq"], entry.get("parent", 0)
             checkpoint.namespace = entry["scope"].removeprefix(HIDDEN)
             checkpoint.at, checkpoint.baseline = entry["at"], self._known
-            checkpoint.chain = tuple(entry["chain"])
+            checkpoint.chain = tuple(entry.get("chain", NEW_CHAIN))
             checkpoint.caller = tuple(entry["up"]) if "up" in entry else None
             checkpoint.metadata = self._decoder.decode(data.get("metadata", {}))
             checkpoint.ran = [self._name(name) for name in entry.get("ran", ())]

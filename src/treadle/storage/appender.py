@@ -16,6 +16,7 @@ from treadle.storage.saver import Lease, Record, Saver, ThreadStatus
 # A full state is written once the deltas since the last one weigh this many times the state itself.
 _SNAPSHOT_RATIO = 4
 _SMALLEST_CHAIN = 16_384
+_SHORT_CALL = 2048
 _SHARED_REMEMBERED = 4096
 
 NEW_CHAIN = (0, _SMALLEST_CHAIN)
@@ -63,7 +64,9 @@ class Appender(Log):
                 entry["values"], weight, base = state.trees, 0, state
             else:
                 limit = max(limit, weight + weight // 4)
-        entry["chain"] = (weight, limit)
+        # Most calls of a subgraph are short, and are never read back to be added to.
+        if ":" not in namespace or weight > _SHORT_CALL or limit != _SMALLEST_CHAIN:
+            entry["chain"] = (weight, limit)
         self.namespaces.add(namespace)
         with self._buffer_lock:
             size = self._push(namespace, entry, data, data_base.trees, state, base)
@@ -141,7 +144,7 @@ class Appender(Log):
         if key not in self._references:
             if len(self._references) > _SHARED_REMEMBERED:
                 self._references.clear()
-            self._references[key] = tree, {"$": "ref", "v": (self.head + 1, len(self._new_shared))}
+            self._references[key] = tree, {"$": (self.head + 1, len(self._new_shared))}
             self._new_shared.append(tree)
         return self._references[key][1]
 

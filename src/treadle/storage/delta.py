@@ -2,8 +2,8 @@
 
     {"$": "patch", "v": {key: packed}, "drop": [key]}      the old dict, changed
     {"$": "splice", "v": [[i, j], {"add": [packed]}]}      runs of the old list, and new items
-    {"$": "extend", "v": text}                             the old string, and more
-    {"$": "ref", "v": [seq, i]}                            item i of that record's "shared" list
+    {"$": "more", "v": [packed] or text}                   the old list or string, and more
+    {"$": [seq, i]}                                        item i of that record's "shared" list
 
 A splice with a "key" takes its runs from that key of the state instead.
 """
@@ -22,6 +22,12 @@ _DICTS = (dict, FrozenTree)
 def _same(one: Tree, other: Tree) -> bool:
     # `==` alone would take 1 for 1.0 and for True, and overlook a dict's order.
     return one is other or (one == other and dumps(one) == dumps(other))
+
+
+def _alike(old: list[Tree], new: list[Tree]) -> int:
+    """How many leading items are surely the same: all of `old`, or else those that are the same objects."""
+    start = shared_prefix(old, new)
+    return len(old) if _same(old[start:], new[start : len(old)]) else start
 
 
 class Packer:
@@ -43,7 +49,7 @@ class Packer:
         delta = {}
         for key, tree in new.items():
             if key in appended:
-                delta[key] = {"$": "splice", "v": self._grown(tree, appended[key])}
+                delta[key] = self._grown(tree, appended[key])
             elif key not in self._state or self._state[key] is not tree:
                 delta[key] = self.pack(tree, self._state.get(key))
         return delta
@@ -54,7 +60,7 @@ class Packer:
             if len(new) < _LONG_TEXT:
                 return new
             if type(old) is str and len(old) >= _LONG_TEXT and new.startswith(old):
-                return {"$": "extend", "v": new[len(old) :]}
+                return {"$": "more", "v": new[len(old) :]}
             return self._share(new)
         if kind is list:
             runs = self._splice(new, old) if old or len(new) > 3 else None
@@ -88,21 +94,23 @@ class Packer:
     def _splice(self, new: list[Tree], old: Tree) -> Tree:
         # A much longer list is not searched: a short write must not cost what the history's length costs.
         if type(old) is list and 0 < len(old) <= 4 * len(new):
-            return {"$": "splice", "v": self._runs(new, old)}
+            start = _alike(old, new)
+            return (
+                self._grown(new, start)
+                if start == len(old)
+                else {"$": "splice", "v": self._runs(new, old, start)}
+            )
         if len(new) > 3:
             for key, other in self._state.items():
                 comparable = type(other) is list and 3 < len(other) <= 4 * len(new)
                 if comparable and (other[0] == new[0] or other[-1] == new[-1]):
-                    return {"$": "splice", "v": self._runs(new, other), "key": key}
+                    return {"$": "splice", "v": self._runs(new, other, _alike(other, new)), "key": key}
         return None
 
-    def _grown(self, new: list[Tree], length: int) -> list[Any]:
-        return [[0, length], {"add": [*map(self.pack, new[length:])]}]
+    def _grown(self, new: list[Tree], length: int) -> Tree:
+        return {"$": "more", "v": [*map(self.pack, new[length:])]}
 
-    def _runs(self, new: list[Tree], old: list[Tree]) -> list[Any]:
-        start = shared_prefix(old, new)
-        if start == len(old) or _same(old[start:], new[start : len(old)]):
-            return self._grown(new, len(old))
+    def _runs(self, new: list[Tree], old: list[Tree], start: int) -> list[Any]:
         runs: list[Any] = [[0, start]]
         texts = [dumps(item) for item in old[start:]]
         places = {text: index for index, text in reversed(list(enumerate(texts, start)))}
@@ -136,10 +144,10 @@ class Unpacker:
         if kind is not dict:
             return packed
         tag = packed.get("$")
-        if tag == "ref":
-            return self._fetch(*packed["v"])
-        if tag == "extend":
-            return old + packed["v"]
+        if type(tag) is list:
+            return self._fetch(*tag)
+        if tag == "more":
+            return old + self.unpack(packed["v"])
         if tag == "splice":
             source = self.state[packed["key"]] if "key" in packed else old
             items: list[Tree] = []
@@ -159,14 +167,12 @@ class Unpacker:
         changed = {}
         for key, packed in delta.items():
             old: Any = self.state.get(key)
-            is_splice = type(packed) is dict and packed.get("$") == "splice"
-            if is_splice and key in owned and "key" not in packed:
-                first, *rest = packed["v"]
-                if first[0] == 0 and first[1] == len(old) and len(rest) == 1 and type(rest[0]) is dict:
-                    old += self.unpack(rest[0]["add"])
-                    continue
+            tag = packed.get("$") if type(packed) is dict else None
+            if tag == "more" and key in owned:
+                old += self.unpack(packed["v"])
+                continue
             changed[key] = self.unpack(packed, old)
-            if is_splice:
+            if tag == "more" and type(old) is list:
                 owned.add(key)
             else:
                 owned.discard(key)

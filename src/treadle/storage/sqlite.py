@@ -19,8 +19,8 @@ Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
 PATIENCE = 30.0
 
 # A commit writes a few whole pages for a few hundred bytes, so small pages nearly halve its cost.
-_PAGE_BYTES = 1024
-_MIN_WAL_BYTES, _MAX_WAL_BYTES = 160 * 1024, 4 * 2**20
+_PAGE_BYTES = 512
+_MIN_WAL_BYTES, _MAX_WAL_BYTES = 96 * 1024, 4 * 2**20
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "Another process has kept it locked for too long; it may be frozen.",
     sqlite3.SQLITE_CANTOPEN: "Check that the path names a file in a folder that you can write to.",
@@ -141,7 +141,7 @@ class SqliteDatabase:
         """Keep the WAL in proportion to the file: a small database stays small, a large one syncs less."""
         [(pages,)] = connection.execute("PRAGMA page_count")
         size = self._page_bytes
-        wanted = min(max(pages // 96 * 32, _MIN_WAL_BYTES // size), _MAX_WAL_BYTES // size)
+        wanted = min(max(pages // 256 * 32, _MIN_WAL_BYTES // size), _MAX_WAL_BYTES // size)
         if wanted != self._wal_pages:
             connection.execute(f"PRAGMA wal_autocheckpoint = {wanted}")
             # Room to spare, because syncing a file that has to grow again is much slower.

@@ -88,8 +88,8 @@ def _detach(log: Log, entry: Entry, kept: set[int], shown: set[int]) -> Record:
             return [inline(item) for item in packed]
         if type(packed) is not dict:
             return packed
-        if packed.get("$") == "ref" and packed["v"][0] not in kept:
-            return log.entry(packed["v"][0])["shared"][packed["v"][1]]
+        if type(reference := packed.get("$")) is list and reference[0] not in kept:
+            return log.entry(reference[0])["shared"][reference[1]]
         return {key: inline(item) for key, item in packed.items()}
 
     body = dict(entry)

@@ -29,7 +29,8 @@ _SCHEMA = Schema(
             epoch INTEGER NOT NULL, holder TEXT, expires_at REAL)""",
         # A record's id is its thread's id << 32 | its seq, so the table is its own index by thread.
         "CREATE TABLE treadle_records (id INTEGER PRIMARY KEY, scope TEXT NOT NULL, body BLOB NOT NULL)",
-        "CREATE INDEX treadle_records_by_scope ON treadle_records (scope)",
+        # The outermost graph's checkpoints are dense enough to find without it, which saves a page a commit.
+        "CREATE INDEX treadle_records_by_scope ON treadle_records (scope) WHERE scope != ''",
     ],
     langgraph_column=("checkpoints", "checkpoint_ns"),
 )
@@ -69,7 +70,8 @@ _CLEAR = f"DELETE FROM treadle_records WHERE id BETWEEN {_FIRST_ID} AND {_FIRST_
 _READ = f"""
     SELECT id & {MAX_SEQ}, scope, CAST(body AS BLOB) FROM treadle_records
     WHERE id > {_FIRST_ID} AND id < {_FIRST_ID} + ?2 {{}} ORDER BY id DESC LIMIT ?3"""
-_READ_ALL, _READ_SCOPE = _READ.format(""), _READ.format("AND scope = ?4")
+_READ_ALL, _READ_ROOT = _READ.format(""), _READ.format("AND scope = ?4")
+_READ_SCOPE = _READ.format("AND scope = ?4 AND scope != ''")
 _ROWS_PER_INSERT = 32
 
 
@@ -115,7 +117,9 @@ class SqliteSaver(LeasingSaver):
     ) -> list[Record]:
         end = MAX_SEQ + 1 if before is None else min(before, MAX_SEQ + 1)
         bounds = (thread_id, end, -1 if limit is None else limit)
-        query = (_READ_ALL, bounds) if scope is None else (_READ_SCOPE, (*bounds, scope))
+        query = (
+            (_READ_ALL, bounds) if scope is None else (_READ_SCOPE if scope else _READ_ROOT, (*bounds, scope))
+        )
         return list(map(Record._make, self._db.execute(*query)))
 
     def get_thread(self, thread_id: str) -> ThreadInfo | None:
