@@ -33,7 +33,7 @@ def browser():
         give_up = pytest.fail if os.environ.get("TREADLE_REQUIRE_SERVICES") == "1" else pytest.skip
         give_up("Chromium is not on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-gpu"])
 
 
 @pytest.fixture(scope="module")
@@ -41,16 +41,26 @@ def tab(browser):
     return browser.new_page(reduced_motion="reduce")
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def scene():
     return Scene()
 
 
-@pytest.fixture
-def server(scene, tmp_path):
-    with serving(scene.graphs, db=tmp_path / "threads.db", models=scene.models) as server:
+@pytest.fixture(scope="module")
+def server(scene, tmp_path_factory):
+    db = tmp_path_factory.mktemp("inspector") / "threads.db"
+    with serving(scene.graphs, db=db, models=scene.models) as server:
         yield server
-        scene.gate.set()
+
+
+@pytest.fixture(autouse=True)
+def clean_slate(scene, server):
+    scene.gate.clear()
+    scene.paid.clear()
+    yield
+    scene.gate.set()
+    for thread in server.client.threads.search():
+        server.client.threads.delete(thread["thread_id"])
 
 
 @pytest.fixture
@@ -70,7 +80,7 @@ def page(tab, server):
     tab.set_viewport_size({"width": 1300, "height": 800})
     tab.goto(server.url)
     yield tab
-    tab.goto("about:blank")
+    tab.evaluate("localStorage.clear()")
     tab.remove_listener("console", logged)
     tab.remove_listener("pageerror", raised)
     assert faults == []

@@ -90,7 +90,9 @@ export class OpenThread extends EventTarget {
         api.thread(this.id),
         api.runs(this.id, "running"),
         api.runs(this.id, "pending"),
-      ]);
+      ]).catch((error) => {
+        throw error.status === 404 ? new Error("There is no such thread. It may have been deleted.") : error;
+      });
       this.graph = thread.metadata.graph_id ?? this.graph;
       await this.#read();
       if (this.isLoading) this.model = this.#models.find((name) => name === this.state?.metadata.model) ?? "";
