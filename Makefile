@@ -7,10 +7,10 @@ UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 INSTALL := $(UV) pip install --python .venv
 
 # The local model is needed when it is named, or when nothing names another: no option, key or setting.
-SETTINGS := { env; cat .env; } 2>/dev/null | grep -E
-NAMED := $(findstring --model,$(ARGS))$(shell $(SETTINGS) -c \
-	'(^|[^A-Z_])(ANTHROPIC_API_KEY|OPENAI_API_KEY|TREADLE_MODEL) *= *[^[:alnum:]]?[[:alnum:]]' | grep -v '^0')
-LOCAL := $(findstring local:,$(ARGS) $(shell $(SETTINGS) 'TREADLE_MODEL *='))$(if $(NAMED),,needed)
+is_set = $(shell { env; cat .env; } 2>/dev/null | grep -Eq \
+	'^ *(export +)?($(1)) *= *[^[:alnum:]]?$(2)' && echo yes)
+NAMED := $(findstring --model,$(ARGS))$(call is_set,ANTHROPIC_API_KEY|OPENAI_API_KEY|TREADLE_MODEL,[[:alnum:]])
+LOCAL := $(findstring local:,$(ARGS))$(call is_set,TREADLE_MODEL,local:)$(if $(NAMED),,needed)
 
 .PHONY: chat test
 

@@ -98,14 +98,15 @@ def _regularity(lines: Sequence[str], separator: str) -> int:
 
 def _header_index(rows: Sequence[Row]) -> int:
     """Titles, export details and group names come before the header, and fill fewer cells than it does."""
-    widest = max(len(row.filled) for row in rows)
-    for index, row in enumerate(rows):
-        # A data frame's export leaves its first column unnamed.
-        named = len(row.filled) + (not row.cells[0] and all(row.cells[1:]))
-        next_is_text = index + 1 < len(rows) and not any(map(is_number, rows[index + 1].filled))
-        if named >= widest or (named * 2 > widest and not next_is_text):
-            return index
-    return 0
+    widths = [len(row.filled) for row in rows]
+    has_numbers = [any(map(is_number, row.filled)) for row in rows]
+    fullest = widths.index(max(widths))
+    if not has_numbers[fullest] and any(has_numbers[fullest + 1 : fullest + 3]):
+        return fullest
+    # The header may have gaps, as when a data frame's export leaves its first column unnamed.
+    return next(
+        index for index, row in enumerate(rows) if (widths[index] + (not row.cells[0])) * 2 > max(widths)
+    )
 
 
 def _is_units(row: Row, below: Row) -> bool:
