@@ -4,13 +4,24 @@ The public names are those in the `__all__` of the packages below. Each package 
 """
 
 from importlib import import_module as _import_module
-from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING
 
-_PACKAGES = ("errors", "graph", "messages", "storage.savers", "storage.stores", "models", "agent")
+_PACKAGES = (
+    "errors",
+    "graph",
+    "messages",
+    "engine.events",
+    "storage.savers",
+    "storage.stores",
+    "models",
+    "agent",
+)
+# `from treadle import flows` asks for an attribute first, and must not load every package to look for it.
+_SUBPACKAGES = {"cli", "flows", "server", "testing", *(package.partition(".")[0] for package in _PACKAGES)}
 
 if TYPE_CHECKING:
     from treadle.agent import *  # noqa: F403
+    from treadle.engine.events import *  # noqa: F403
     from treadle.errors import *  # noqa: F403
     from treadle.graph import *  # noqa: F403
     from treadle.messages import *  # noqa: F403
@@ -23,7 +34,7 @@ else:
         packages = (_import_module(f"treadle.{package}") for package in _PACKAGES)
         if name == "__all__":
             return [public for package in packages for public in package.__all__]
-        if not name.startswith("_") and _find_spec(f"treadle.{name}") is None:
+        if not name.startswith("_") and name not in _SUBPACKAGES:
             for package in packages:
                 if name in package.__all__:
                     globals()[name] = getattr(package, name)

@@ -14,7 +14,7 @@ from treadle.storage.baseline import EMPTY, Baseline
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Outcome:
     """What a finished job wrote, and where it leads."""
 

@@ -1,9 +1,11 @@
 """A run's config: its keys, and how one is laid over another."""
 
 from collections.abc import Mapping
-from typing import Any, TypedDict, cast
+from typing import Any, Literal, TypeAlias, TypedDict, cast
 
 from treadle.errors import ConfigError, did_you_mean
+
+StreamMode: TypeAlias = Literal["values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"]
 
 RECURSION_LIMIT = 10_000
 _LIMITS = ("recursion_limit", "max_concurrency")

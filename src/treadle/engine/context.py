@@ -13,7 +13,6 @@ from treadle.engine import journal
 from treadle.engine.checkpoint import Checkpoint, Job
 from treadle.engine.config import Config
 from treadle.engine.control import ABSENT, Command, RunControl
-from treadle.engine.events import Event
 from treadle.engine.policies import InMemoryCache
 from treadle.engine.program import Function, Node, Program
 from treadle.engine.state import Update, isolated
@@ -22,6 +21,7 @@ from treadle.flows import IO, Await, Call, Flow
 from treadle.storage.appender import Appender
 
 if TYPE_CHECKING:
+    from treadle.engine.events import Event
     from treadle.engine.listeners import Listener
     from treadle.engine.recorded import TaskFuture
 
@@ -218,7 +218,7 @@ class Task:
         for listener in self.frame.listeners:
             listener.message(self, chunk)
 
-    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+    def emit(self, kind: "type[Event]", /, **fields: Any) -> None:
         for listener in self.frame.listeners:
             listener.event(self, kind, fields)
 

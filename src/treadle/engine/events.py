@@ -5,6 +5,8 @@ from typing import Any
 
 from treadle.engine.control import Interrupt
 
+__all__ = ["CustomEvent", "DoneEvent", "Event", "InterruptEvent", "NodeEndEvent", "NodeStartEvent"]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:

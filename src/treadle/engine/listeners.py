@@ -3,17 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields as dataclass_fields
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, get_args
 
 from treadle.engine.checkpoint import Checkpoint, Job
-from treadle.engine.config import one_of
+from treadle.engine.config import StreamMode, one_of
 from treadle.engine.context import Frame, Task
 from treadle.engine.control import ABSENT, INTERRUPT, START, Interrupt
 from treadle.engine.events import CustomEvent, DoneEvent, Event, InterruptEvent, NodeEndEvent, NodeStartEvent
 from treadle.engine.snapshots import describe, shown_update, task_snapshot
 from treadle.engine.state import Values
-
-StreamMode: TypeAlias = Literal["values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"]
 
 
 class Listener:

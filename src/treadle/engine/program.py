@@ -33,7 +33,7 @@ class FlowNode(ABC):
         return None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, repr=False)
 class Function:
     """A user's node or router."""
 
@@ -43,7 +43,7 @@ class Function:
     """Which of config, runtime, writer and store it takes."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, repr=False)
 class Router:
     function: Function
     view: View | None
@@ -55,14 +55,14 @@ class Router:
     """It cannot block, so it needs no thread."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False, repr=False)
 class Join:
     key: str
     sources: frozenset[str]
     target: str
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Node:
     name: str
     action: Function | FlowNode | None
@@ -83,7 +83,7 @@ class Node:
     """The graph that it is, or was seen to call."""
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Program:
     name: str | None
     nodes: dict[str, Node]

@@ -57,7 +57,7 @@ def _is_frozen(cls: type) -> bool:
     return getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(repr=False)
 class View:
     """The part of the state that a schema names, in the form that the schema gives it."""
 
@@ -88,7 +88,7 @@ class View:
         return picked
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Channels:
     """Every key of a graph's state, from all its schemas."""
 

@@ -10,7 +10,6 @@ from treadle.engine.context import (
     get_stream_writer,
 )
 from treadle.engine.control import END, START, Command, Interrupt, Overwrite, RunControl, Send
-from treadle.engine.events import CustomEvent, DoneEvent, Event, InterruptEvent, NodeEndEvent, NodeStartEvent
 from treadle.engine.interrupts import interrupt
 from treadle.engine.policies import CachePolicy, InMemoryCache, RetryPolicy
 from treadle.engine.recorded import task
@@ -30,14 +29,8 @@ __all__ = [
     "CompiledGraph",
     "CompiledStateGraph",
     "Config",
-    "CustomEvent",
-    "DoneEvent",
-    "Event",
     "InMemoryCache",
     "Interrupt",
-    "InterruptEvent",
-    "NodeEndEvent",
-    "NodeStartEvent",
     "Overwrite",
     "RetryPolicy",
     "RunControl",

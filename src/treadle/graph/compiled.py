@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
 
 from treadle import flows
 from treadle.engine import snapshots
-from treadle.engine.config import Config, merge, one_of
+from treadle.engine.config import Config, StreamMode, merge, one_of
 from treadle.engine.context import Frame, Run
 from treadle.engine.control import INTERRUPT, ParentCommand, RunControl
 from treadle.engine.edits import edit
-from treadle.engine.events import Event
-from treadle.engine.listeners import EventListener, ModeListener, StreamMode
 from treadle.engine.program import Program
 from treadle.engine.runs import run_root
 from treadle.engine.snapshots import StateSnapshot, require_saver
@@ -25,6 +23,7 @@ from treadle.storage.classes import is_pydantic
 from treadle.storage.saver import Saver
 
 if TYPE_CHECKING:
+    from treadle.engine.events import Event
     from treadle.graph.drawing import Drawing
 
 AnyConfig: TypeAlias = Config | Mapping[str, Any]
@@ -116,13 +115,13 @@ class CompiledGraph:
 
     def events(
         self, input: Any, config: AnyConfig | None = None, **options: Unpack[RunOptions]
-    ) -> Generator[Event, None, None]:
+    ) -> Generator["Event", None, None]:
         """Run, yielding typed events from every depth."""
         return flows.stream(*self._stream(input, config, None, True, options))
 
     def aevents(
         self, input: Any, config: AnyConfig | None = None, **options: Unpack[RunOptions]
-    ) -> AsyncGenerator[Event, None]:
+    ) -> AsyncGenerator["Event", None]:
         return flows.astream(*self._stream(input, config, None, True, options))
 
     def batch(
@@ -254,6 +253,8 @@ class CompiledGraph:
         frame = self._frame(config, options)
         if modes == "values":
             return self._run(frame, given)
+        from treadle.engine.listeners import ModeListener
+
         chunks: list[Any] = []
         frame.listeners += (ModeListener(chunks.append, modes, subgraphs),)
 
@@ -266,6 +267,8 @@ class CompiledGraph:
     def _stream(
         self, given: Any, config: AnyConfig | None, modes: Modes | None, subgraphs: bool, options: RunOptions
     ) -> tuple[Flow[Any], Outbox]:
+        from treadle.engine.listeners import EventListener, ModeListener
+
         frame, outbox = self._frame(config, options), Outbox()
         listener = (
             EventListener(outbox.put, frame) if modes is None else ModeListener(outbox.put, modes, subgraphs)

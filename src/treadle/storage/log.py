@@ -49,7 +49,7 @@ class Log:
         self._records: dict[int, Record] = {}
         self._entries: dict[int, Entry] = {}
         self._states: dict[int, dict[str, Tree]] = {}
-        self._parsed_at_last_page = 0
+        self._last_page = 0, 0
 
     def checkpoint_id(self, seq: int) -> str:
         salt = self.salt
@@ -68,11 +68,12 @@ class Log:
         if seq in self._entries:
             return self._entries[seq]
         if seq not in self._records:
-            # Pages grow while most of their records turn out to be needed.
-            size = min(8192, max(8, 4 * (len(self._entries) - self._parsed_at_last_page)))
-            self._parsed_at_last_page = len(self._entries)
+            # Pages grow for as long as reading goes on just below the last one.
+            lowest, size = self._last_page
+            size = min(4096, size * 4) if 0 < lowest - seq <= size else 8
             page = self.saver.read(self.thread_id, before=seq + 1, limit=size)
-            self._records.update((record.seq, record) for record in page)
+            self._last_page = page[-1].seq if page else 0, size
+            self._records |= {record[0]: record for record in page}
         return self._parse(self._records.pop(seq)) if seq in self._records else None
 
     def entry(self, seq: int) -> Entry:
@@ -118,9 +119,8 @@ class Log:
             chain: list[Entry] = []
             while seq and seq not in self._states and "values" not in (entry := self.entry(seq)):
                 chain.append(entry)
-                if base_of(entry) >= seq:
-                    raise self._damaged(f"record {seq} depends on a later one")
-                seq = base_of(entry)
+                if (seq := base_of(entry)) >= entry["seq"]:
+                    raise self._damaged(f"record {entry['seq']} depends on a later one")
             start = self._states[seq] if seq in self._states else self.entry(seq)["values"] if seq else {}
             folding = Unpacker(start, self._shared, anywhere=False)
             owned: set[str] = set()
@@ -154,16 +154,18 @@ class Log:
         return self.entry(seq)["shared"][index]
 
     def _parse(self, record: Record) -> Entry:
-        if record.seq not in self._entries:
-            try:
-                entry = orjson.loads(record.body)
-                entry["seq"], entry["scope"] = record.seq, record.scope
-            except (ValueError, TypeError) as error:
-                raise self._damaged(f"record {record.seq} is not a JSON object") from error
-            if not is_checkpoint(entry) and not record.scope.startswith(("#", "!")):
-                raise self._damaged(f"record {record.seq} is not a checkpoint")
-            self._entries[record.seq] = entry
-        return self._entries[record.seq]
+        seq, scope, body = record
+        if seq in self._entries:
+            return self._entries[seq]
+        try:
+            entry: Entry = orjson.loads(body)
+            entry["seq"], entry["scope"] = seq, scope
+        except (ValueError, TypeError) as error:
+            raise self._damaged(f"record {seq} is not a JSON object") from error
+        if "step" not in entry and scope[:1] not in ("#", "!"):
+            raise self._damaged(f"record {seq} is not a checkpoint")
+        self._entries[seq] = entry
+        return entry
 
     def _damaged(self, how: str) -> StorageError:
         return StorageError(
