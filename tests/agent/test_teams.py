@@ -100,6 +100,19 @@ def test_a_supervisor_mixes_members_and_tools_and_is_drawn(drive):
     assert ("a:model", "a:tools") in edges(team, xray=True)
 
 
+def test_an_agent_tool_is_drawn_once():
+    assert {("tools", "a"), ("a", "tools")} <= edges(create_agent(None, [member("a", []).as_tool()]))
+    assert len(create_supervisor(None, [member("a b", [])]).get_graph().nodes) == 5
+
+
+def test_a_paused_members_state_can_be_read(drive):
+    clerk = member("clerk", [calling("pay")], [tool("pay", needs_approval=True)(lambda: "paid")])
+    team = drive(create_supervisor(ScriptedModel([ask("clerk")]), [clerk], checkpointer=InMemorySaver()))
+    team.invoke({"messages": "go"}, THREAD)
+    inner = team.get_state(THREAD, subgraphs=True).tasks[0].state
+    assert (inner.values["messages"][0].text, inner.next) == ("task 0", ("tools",))
+
+
 def test_a_members_outage_stops_the_run_where_it_can_go_on(drive):
     looked = []
     flaky = member(

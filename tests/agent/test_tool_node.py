@@ -1,6 +1,7 @@
 import asyncio
 import operator
 import threading
+from contextlib import aclosing
 from typing import Annotated
 
 import pytest
@@ -239,6 +240,33 @@ def test_ctrl_c_in_a_tool_leaves_the_thread_usable():
     with pytest.raises(KeyboardInterrupt):
         agent.invoke({"messages": "go"}, THREAD)
     assert_every_call_is_answered(agent.invoke({"messages": "again"}, THREAD)["messages"])
+
+
+def test_a_cancelled_run_keeps_the_calls_that_finished():
+    async def hang():
+        await asyncio.sleep(60)
+
+    agent, _ = scripted([calling(("echo", {"text": "kept"}), "hang"), "ok"], [echo, hang])
+
+    async def leave_early():
+        async with aclosing(agent.aevents({"messages": "go"}, THREAD)) as events:
+            async for event in events:
+                if isinstance(event, ToolEndEvent):
+                    return
+
+    asyncio.run(leave_early())
+    kept, closed = results(agent.invoke({"messages": "again"}, THREAD))
+    assert (kept.text, closed.status) == ("kept", "error")
+
+
+def test_removing_one_call_during_a_pause_repeats_no_other(drive):
+    sent = []
+    tools = [tool("pay", needs_approval=True)(lambda: "paid"), tool("send")(lambda: sent.append(1))]
+    agent = drive(scripted([calling("pay", "send"), "ok"], tools)[0])
+    reply = agent.invoke({"messages": "go"}, THREAD)["messages"][-1]
+    edit = {"messages": [reply.replace(tool_calls=reply.tool_calls[1:])]}
+    state = agent.invoke(Command(update=edit), THREAD)
+    assert (len(results(state)), sent) == (1, [1])
 
 
 def test_at_a_gate_calls_can_be_edited_or_answered_by_hand(drive):

@@ -96,7 +96,7 @@ def test_args_schema_describes_and_checks(drive, schema):
 
     made = tool(search, args_schema=schema)
     assert (made.description, list(made.args)) == ("Look something up.", ["query", "limit"])
-    assert outcome(drive, search, {"query": "q"}, args_schema=schema).content == "q 3 True"
+    assert outcome(drive, search, {"query": "q", "run": "forged"}, args_schema=schema).content == "q 3 True"
     refused = outcome(drive, search, {"query": 5}, args_schema=schema)
     assert refused.status == "error" and "query" in refused.text
 
@@ -135,6 +135,16 @@ def test_a_model_cannot_supply_an_injected_parameter(drive):
     assert "Extra inputs" in outcome(drive, whoami, {"runtime": {"config": {}}}).text
 
 
+def test_outside_a_graph_a_caller_may_supply_injected_parameters(drive):
+    @tool
+    def read(key: str, runtime: ToolRuntime):
+        return runtime.state[key]
+
+    args = {"key": "a", "runtime": ToolRuntime(state={"a": 1})}
+    assert drive(read).invoke(args) == 1
+    assert "Extra inputs" in outcome(drive, lambda: read.invoke(args), name="relay").text
+
+
 def test_the_idempotency_key_survives_a_failure_and_differs_between_calls(drive):
     keys = []
 
@@ -160,6 +170,7 @@ PICTURE = ImagePart.from_bytes(b"png")
     ("value", "content"),
     [
         (None, "null"),
+        ({date(2020, 1, 2): {1}}, '{"2020-01-02": [1]}'),
         ([], "[]"),
         (["a", "b"], '["a", "b"]'),
         ({"é": 1.5}, '{"é": 1.5}'),

@@ -26,7 +26,8 @@ class GivenSchema:
 
         text = arguments if isinstance(arguments, str) else json.dumps(to_jsonable_python(arguments))
         valid = self._format.parse(text)
-        return dict(vars(valid) if hasattr(valid, "__dataclass_fields__") else valid)
+        kwargs = dict(vars(valid) if hasattr(valid, "__dataclass_fields__") else valid)
+        return {name: value for name, value in kwargs.items() if name not in self.injected}
 
     def bind(self, kwargs: Mapping[str, Any]) -> Callable[[], Any]:
         return partial(self.fn, **kwargs)

@@ -1,6 +1,7 @@
 """create_agent: a model and its tools in a loop, as an ordinary graph."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any, TypedDict, Unpack
 
@@ -89,16 +90,16 @@ def build_agent(
         response_format=options.get("response_format"),
         middleware=middleware,
     )
-    runners = [
-        ToolNode(own, name=name, handle_tool_errors=errors, middleware=middleware)
-        for name, own in [("tools", [*offered.values()]), *((n, [t]) for n, t in members.items())]
-    ]
+    runner = partial(ToolNode, handle_tool_errors=errors, middleware=middleware)
+    runners = [runner(offered.values()), *(runner([member], name=name) for name, member in members.items())]
+    for member in members.values():
+        del runners[0].delegates[member.name]  # It is drawn as its own node.
     builder: StateGraph = StateGraph(_state_schema(options), options.get("context_schema"))
     for node in (llm, *runners):
         node._budget = checked_budget(options.get("budget"))
         builder.add_node(node)
     builder.add_edge(START, "model")
-    names = [runner.name for runner in runners]
+    names = [node.name for node in runners]
     builder.add_conditional_edges("model", _dispatch(members) if members else tools_condition, [*names, END])
     direct = {name for name, each in offered.items() if each.return_direct}
     for name in names:

@@ -110,12 +110,21 @@ def to_content(value: Any) -> Any:
         if all(map(_is_block, value)):
             with suppress(ValueError):
                 return parts.to_content(value)
-    from pydantic_core import to_jsonable_python
-
     try:
-        return json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False)
+        return _to_json(value)
+    except TypeError:  # Keys that JSON does not have, such as dates.
+        return _to_json(_as_data(value))
     except ValueError:  # A cycle, or bytes that are not text.
         return str(value)
+
+
+def _as_data(value: Any) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, fallback=str)
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False, default=_as_data).encode
 
 
 def _is_block(value: Any) -> bool:

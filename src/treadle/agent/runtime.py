@@ -1,9 +1,9 @@
 """What a tool can ask for by the type of a parameter. The model never sees such parameters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
-from treadle.engine.config import Config
+from treadle.engine.config import Config, merge
 from treadle.engine.context import StreamWriter, Task
 from treadle.engine.control import ABSENT
 from treadle.errors import GraphDefinitionError, did_you_mean
@@ -24,11 +24,11 @@ class ToolRuntime(Generic[C]):
     """What a run offers a tool. Type any parameter with it."""
 
     state: Any = None
-    config: Config
+    config: Config = field(default_factory=merge)
     store: Any = None
     context: C = None  # type: ignore[assignment]
-    tool_call_id: str
-    idempotency_key: str
+    tool_call_id: str = ""
+    idempotency_key: str = ""
     """The same when a crash makes this call run again, and different for every other call."""
     stream_writer: StreamWriter = lambda data: None
 

@@ -41,7 +41,9 @@ class ToolNode(MessagesNode):
         handle_tool_errors: ErrorPolicy = True,
         messages_key: str = "messages",
         middleware: Sequence[object] = (),
+        tags: Sequence[str] | None = None,
     ) -> None:
+        """`tags` is for ported code, and unused."""
         self.name = name
         self.messages_key = messages_key
         self.tools_by_name = to_tools(tools)

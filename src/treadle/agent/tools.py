@@ -125,7 +125,10 @@ class Tool:
             kwargs = self._parse(call)
         else:
             args = given if isinstance(given, Mapping) else dict.fromkeys(list(self.args)[:1], given)
-            kwargs = self._schema.parse(args)
+            # In a graph the arguments may be a model's, which must not pass for the state or the config.
+            own = {name: args[name] for name in self._schema.injected if name in args and task is None}
+            args = {name: value for name, value in args.items() if name not in own}
+            kwargs = self._schema.parse(args) | own
             call_id = None if task is None else f"direct_{task.next_number('calls')}"
             call = ToolCall(self.name, json.dumps(to_jsonable_python(args, fallback=str)), call_id)
         if task is not None and (yield from approvals.must_ask(self, call, kwargs, task)):
@@ -160,7 +163,8 @@ class Tool:
     def _perform(self, kwargs: dict[str, Any], runtime: Callable[[], ToolRuntime]) -> Flow[Any]:
         if wanted := self._schema.injected:
             offered = runtime()
-            kwargs = kwargs | {name: injected(kind, offered) for name, kind in wanted.items()}
+            missing = (name for name in wanted if name not in kwargs)
+            kwargs = kwargs | {name: injected(wanted[name], offered) for name in missing}
         return (yield self._effect(self._schema.bind(kwargs)))
 
     def _result(self, call: ToolCall, value: Any, messages_key: str = "messages") -> Result:
