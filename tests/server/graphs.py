@@ -39,7 +39,7 @@ def reply(request):
 @tool
 def weather(city: str) -> str:
     """Today's weather."""
-    return ScriptedModel([f"rain in {city}"]).invoke("Look outside.").text
+    return ScriptedModel([AIMessage(f"rain in {city}", usage=USAGE)]).invoke("Look outside.").text
 
 
 @tool(needs_approval=True)

@@ -28,13 +28,13 @@ def test_a_whole_reply_is_the_last_message_with_all_usage(client):
     reply = ask(client, "chat", "weather")
     [choice] = reply.choices
     assert (choice.message.content, choice.finish_reason) == ("The tool said rain in Oslo", "stop")
-    assert (reply.model, reply.usage.prompt_tokens, reply.usage.total_tokens) == ("chat", 200, 220)
+    assert (reply.model, reply.usage.prompt_tokens, reply.usage.total_tokens) == ("chat", 300, 330)
 
 
 def test_a_stream_has_what_the_agent_says_but_not_what_its_tools_do(client):
     chunks = list(ask(client, "nested", "weather", stream=True, stream_options={"include_usage": True}))
     assert text_of(chunks) == "One moment.\n\nThe tool said rain in Oslo"
-    assert (chunks[-2].choices[0].finish_reason, chunks[-1].usage.total_tokens) == ("stop", 220)
+    assert (chunks[-2].choices[0].finish_reason, chunks[-1].usage.total_tokens) == ("stop", 330)
     assert text_of(ask(client, "plain", "hi", stream=True)) == "No model wrote this."
 
 

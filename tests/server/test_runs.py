@@ -45,6 +45,9 @@ def test_joining_an_old_run_gives_its_own_output(api):
     assert runs.get(thread, first["run_id"])["metadata"] == {"why": "test"}
     assert [run["status"] for run in runs.list(thread)] == ["success", "success"]
     assert runs.list(thread, offset=1, select=["run_id"]) == [{"run_id": first["run_id"]}]
+    with open_saver(api.db) as saver:
+        saver.prune(thread, keep_last=1)
+    assert "pruned" in runs.join(thread, first["run_id"])["__error__"]["message"]
     runs.delete(thread, first["run_id"])
     with pytest.raises(NotFoundError):
         runs.get(thread, first["run_id"])

@@ -164,6 +164,15 @@ def test_timeline(api):
     assert "the model is down" in timeline()[0]["pending"][0]["error"]
 
 
+def test_the_timeline_counts_model_calls_inside_tools_once(api):
+    thread = api.new_thread()
+    for _ in range(2):
+        api.client.runs.wait(thread, "chat", input={"messages": "weather"})
+    steps = api.http.get(f"/inspector/threads/{thread}/timeline").json()
+    counted = [(step["ran"][0]["node"], step["usage"]["input_tokens"]) for step in steps if step["usage"]]
+    assert counted == [("model", 100), ("tools", 100), ("model", 100)] * 2
+
+
 def test_assistants(api):
     assistants = api.client.assistants
     page = assistants.search(limit=2, response_format="object")

@@ -79,7 +79,7 @@ class Executor:
                 await asyncio.wait([work])
             finally:
                 work.cancel()
-            outcome = asyncio.CancelledError() if work.cancelled() else work.result()
+            outcome = asyncio.CancelledError() if work.cancelled() else work.exception() or work.result()
         if isinstance(outcome, dict):
             await off_loop(self._finish, run, "success", outcome)
         elif handle.cancelled:

@@ -63,13 +63,13 @@ class Gate:
             name = urlsplit(f"//{host}").hostname or ""
         # A page can make a name of its own resolve to this machine, but cannot be served from an address.
         if not (_address(name) or {name, "*"} & self._hosts):
-            return 403, f"The host {name[:80]!r} is not allowed. The operator can add it with --allow-host."
+            return 403, f"The host {name[:80]!r} is not allowed. Add it with --allow-host or allowed_hosts=."
         if (
             origin is not None
             and origin.lower().partition("://")[2] != host
             and not {origin, "*"} & self._origins
         ):
-            return 403, f"The origin {origin[:80]!r} is not allowed. The operator can add it with --cors."
+            return 403, f"The origin {origin[:80]!r} is not allowed. Add it with --cors or cors_origins=."
         peer = (scope.get("client") or [""])[0]
         if self._local_only and _address(peer) and not is_loopback(peer):
             return 403, "This server has no token and no auth hook, so it serves only its own machine."

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from treadle.engine.addresses import is_latest
 from treadle.engine.control import INTERRUPT
 from treadle.engine.snapshots import present_values
-from treadle.errors import AnswerError
+from treadle.errors import AnswerError, ConfigError, StorageError
 from treadle.server import wire
 from treadle.server.admission import check_against_thread, check_request
 from treadle.server.bodies import RunRequest, ThreadCreate, validated
@@ -167,14 +167,21 @@ class Service:
         if "output" in ending:
             return ending["output"]
         thread = self.threads.table.get(run.thread_id)
-        address = {"checkpoint_id": ending.get("checkpoint_id", "")}
-        checkpoint = None if thread is None else self.threads.checkpoint(thread, address)
-        if thread is None or checkpoint is None:
+        try:
+            return {} if thread is None else self._output_in_log(thread, run)
+        except (ConfigError, StorageError):
+            message = "The run's last checkpoint was pruned, or cannot be read. Ask for the thread's state."
+            return {"__error__": {"error": "NotFound", "message": message}}
+
+    def _output_in_log(self, thread: Thread, run: Run) -> Any:
+        checkpoint = self.threads.checkpoint(thread, {"checkpoint_id": run.ending.get("checkpoint_id", "")})
+        if checkpoint is None:
             return {}
-        program, values = self.catalog.graph(run.graph)._program, checkpoint.values
-        if checkpoint.jobs and is_latest(self.threads.log(thread), checkpoint):
-            values = present_values(program, checkpoint)
-        output = program.output.pick(values)
-        if ending.get("interrupts"):
-            return {**(output if isinstance(output, dict) else {}), INTERRUPT: ending["interrupts"]}
+        output = checkpoint.values
+        if graph := self.catalog.graphs.get(run.graph):
+            if checkpoint.jobs and is_latest(self.threads.log(thread), checkpoint):
+                output = present_values(graph._program, checkpoint)
+            output = graph._program.output.pick(output)
+        if interrupts := run.ending.get("interrupts"):
+            return {**(output if isinstance(output, dict) else {}), INTERRUPT: interrupts}
         return output

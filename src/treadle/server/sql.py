@@ -16,6 +16,7 @@ T = TypeVar("T")
 Query: TypeAlias = Callable[[str, Mapping[str, Any]], list[Any]]
 
 _POOL_SIZE = 8
+_WAL_PAGES = 2000
 
 
 async def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -35,6 +36,9 @@ class Database:
         serial = "BIGINT GENERATED ALWAYS AS IDENTITY" if is_postgres(db) else "INTEGER"
         schema = schema._replace(statements=[sql.format(serial=serial) for sql in schema.statements])
         self._db = PostgresDatabase(db, schema, _POOL_SIZE) if is_postgres(db) else SqliteDatabase(db, schema)
+        if isinstance(self._db, SqliteDatabase):
+            # Folding the WAL into the file waits for the disk. Savers do it as runs end, not as they begin.
+            self._db.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
 
     def query(self, sql: str, values: Mapping[str, Any]) -> list[Any]:
         """Run one statement, which must be safe to repeat."""

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice, pairwise, takewhile
 from typing import Any
 
-from treadle.engine.addresses import locate, program_at, reader_at
+from treadle.engine.addresses import locate, namespace_of, program_at, reader_at
 from treadle.engine.checkpoint import Checkpoint, Job
 from treadle.engine.control import START
 from treadle.engine.program import Program
 from treadle.engine.snapshots import task_snapshot
 from treadle.engine.state import Values
 from treadle.messages import AIMessage
+from treadle.models.notes import MODEL
 from treadle.models.prices import price_of
 from treadle.server import wire
-from treadle.storage.log import Log
+from treadle.storage.codec import Decoder
+from treadle.storage.log import Entry, Log
 
 
 class Timeline:
@@ -31,19 +33,34 @@ class Timeline:
     def page(self, limit: int, before: str | None) -> list[dict[str, Any]]:
         bound = locate(self._log, {"configurable": {"checkpoint_id": before}}) if before else None
         entries = self._log.history(self._namespace, bound["seq"] if bound else None)
-        return [self._step(self._checkpoint(entry["seq"])) for entry in islice(entries, limit)]
+        spans = islice(pairwise(chain((entry["seq"] for entry in entries), [0])), limit)
+        return [self._step(self._checkpoint(seq), self._model_calls(since, seq)) for seq, since in spans]
 
-    def _step(self, checkpoint: Checkpoint) -> dict[str, Any]:
+    def _model_calls(self, since: int, until: int) -> list[AIMessage]:
+        """The replies noted between two checkpoints, in this graph or below it, oldest first."""
+        log, decoder = self._log, Decoder(lenient=True)
+        entries = [*takewhile(lambda entry: entry["seq"] > since, log.scan(None, until))]
+        noted = (log.data(entry)["notes"] for entry in reversed(entries) if self._has_own_notes(entry))
+        calls = (note[2] for notes in noted for note in decoder.decode(notes) if note[0] == MODEL)
+        return [reply for reply in calls if isinstance(reply, AIMessage)]
+
+    def _has_own_notes(self, entry: Entry) -> bool:
+        if "notes" not in entry.get("data", ()):
+            return False
+        planner = self._log.get(int(entry["scope"][1:]))
+        inside = planner is not None and f"{namespace_of(planner)}|".startswith(f"{self._namespace}|")
+        return inside or not self._namespace
+
+    def _step(self, checkpoint: Checkpoint, replies: list[AIMessage]) -> dict[str, Any]:
         log = self._log
         parent = (
             self._checkpoint(checkpoint.parent) if checkpoint.parent and log.get(checkpoint.parent) else None
         )
         ran: list[dict[str, Any]] = []
-        replies: list[AIMessage] = []
         duration = None
         if parent is not None and checkpoint.source == "loop":
             ran = [self._ran(parent, job) for job in parent.jobs if not job.applied]
-            replies = _new_replies(parent)
+            replies = replies or _new_replies(parent)
             if self._went_straight_on(parent, checkpoint):
                 duration = round((checkpoint.at - parent.at) / 1000, 1)
         elif checkpoint.source == "update":
@@ -100,6 +117,7 @@ def _replies_in(values: Values) -> Iterator[AIMessage]:
 
 
 def _new_replies(parent: Checkpoint) -> list[AIMessage]:
+    """For nodes that call a provider by themselves, and so leave no notes."""
     updates = [u for job in parent.jobs if job.outcome and job.node != START for u in job.outcome.updates]
     written = [reply for update in updates for reply in _replies_in(update)]
     old = {reply.id for reply in _replies_in(parent.values)} - {None} if written else set()
