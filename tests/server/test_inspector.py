@@ -137,11 +137,12 @@ def test_a_reply_streams_lights_its_node_and_outlives_a_reload(page, scene):
     expect(chat(page).locator(".speaker strong")).to_have_text("clerk")
 
 
-def test_a_run_stops_and_goes_on(page, scene):
-    say(page, "slowly")
+def test_an_agent_called_as_a_tool_is_lit_and_stops_and_goes_on(page, scene):
+    say(page, "slowly", graph="caller")
     expect(chat(page)).to_contain_text("First words")
+    expect(node(page, "clerk")).to_have_accessible_name("clerk, running")
     press(page, "Stop")
-    expect(chat(page)).to_contain_text("Paused before model")
+    expect(chat(page)).to_contain_text("Paused before tools")
     scene.gate.set()
     press(page, "Continue")
     settles(page, "Idle", "then the rest")
@@ -203,6 +204,7 @@ def test_a_subgraph_opens_and_forks_from_within(page, scene):
     expect(node(page, "clerk:tools")).to_have_accessible_name("tools, waiting")
     press(page, "Approve")
     settles(page, "Idle", "paid 5")
+    expect(page.locator("#totals")).to_contain_text("1.2k tok")
 
     inner = open_step(open_step(page, "clerk").get_by_role("group", name="Steps inside clerk"), "tools")
     press(inner, "Edit and fork")

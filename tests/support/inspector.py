@@ -50,7 +50,12 @@ class Scene:
             return f"paid {amount}"
 
         clerk = create_agent(Parrot("parrot", self.gate), [pay], name="clerk")
-        self.graphs = {"clerk": clerk, "team": _team(clerk), "sums": self._sums()}
+        self.graphs = {
+            "clerk": clerk,
+            "team": create_supervisor(ScriptedModel(_delegate), [clerk], name="boss"),
+            "caller": create_agent(ScriptedModel(_delegate), [clerk.as_tool()]),
+            "sums": self._sums(),
+        }
 
     def _sums(self):
         def check(state):
@@ -67,10 +72,7 @@ class Scene:
         return builder.add_edge(["double", "triple"], "report").compile()
 
 
-def _team(clerk):
-    def delegate(request):
-        if request[-1].type == "tool":
-            return f"The clerk says: {request[-1].text}"
-        return AIMessage(tool_calls=[{"name": "clerk", "args": {"task": request[-1].text}}])
-
-    return create_supervisor(ScriptedModel(delegate), [clerk], name="boss")
+def _delegate(request):
+    if request[-1].type == "tool":
+        return f"The clerk says: {request[-1].text}"
+    return AIMessage(tool_calls=[{"name": "clerk", "args": {"task": request[-1].text}}])

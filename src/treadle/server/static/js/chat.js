@@ -97,7 +97,7 @@ function* outcome(thread, graph) {
 
 function* activity({ live }) {
   if (!live) return;
-  const paths = [...new Set([...live.running.values()].map((path) => path.join(" › ")))];
+  const paths = [...new Set([...live.running.values()].map(({ path }) => path.join(" › ")))];
   const innermost = paths.filter((path) => !paths.some((other) => other.startsWith(`${path} › `)));
   const doing = live.isReconnecting ? "Connection lost. Reconnecting…" : innermost.join(", ") || "Working…";
   const notes = live.notes.map(oneLine);

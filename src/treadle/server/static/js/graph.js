@@ -218,9 +218,15 @@ function statusesOf(thread) {
     ),
   );
   const statuses = new Map(turn.flatMap((step) => step.ran.map((task) => [task.node, "visited"])));
-  if (thread.live) for (const path of thread.live.running.values()) statuses.set(path.join(":"), "busy");
-  else
-    for (const task of thread.pending)
-      statuses.set(task.path.join(":"), task.error ? "error" : "interrupted");
+  for (const { path, agent } of thread.live?.running.values() ?? []) {
+    statuses.set(path.join(":"), "busy");
+    if (path.length < 2 || !agent) continue;
+    // An agent that is called as a tool is drawn under its own name, beside the node that calls it.
+    const beside = [...path.slice(0, -2), agent].join(":");
+    statuses.set(beside, "busy").set(`${beside}:${path.at(-1)}`, "busy");
+  }
+  for (const task of thread.live ? [] : thread.pending) {
+    statuses.set(task.path.join(":"), task.error ? "error" : "interrupted");
+  }
   return statuses;
 }

@@ -7,7 +7,7 @@ const NOTES_KEPT = 3;
 export class LiveRun {
   id = null;
   isReconnecting = false;
-  /** The path of each running node, by task id. */
+  /** The `node_start` event of each running node, by task id. */
   running = new Map();
   /** The latest of what nodes wrote to their stream writers. */
   notes = [];
@@ -35,7 +35,7 @@ export class LiveRun {
       case "stream_restart":
         return this.#messages.delete(event.message_id);
       case "node_start":
-        return this.running.set(event.task_id, event.path);
+        return this.running.set(event.task_id, event);
       case "node_end":
         this.running.delete(event.task_id);
         return this.#addWhole(event.update);

@@ -146,7 +146,7 @@ function innerSteps(thread, task) {
 
 function pendingItems(thread) {
   if (thread.live) {
-    const names = [...new Set([...thread.live.running.values()].map((path) => path[0]))].join(", ");
+    const names = [...new Set([...thread.live.running.values()].map(({ path }) => path[0]))].join(", ");
     const draw = () =>
       h(
         "div.step",
