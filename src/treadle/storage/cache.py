@@ -1,7 +1,7 @@
 """The present state of recent threads, so that a turn need not read the turns before it."""
 
 from collections import OrderedDict
-from threading import Lock
+from threading import RLock
 from typing import Any, NamedTuple
 
 from treadle.storage.baseline import Baseline
@@ -25,15 +25,15 @@ class ThreadCache:
     def __init__(self) -> None:
         self._threads: OrderedDict[str, Recent] = OrderedDict()
         self._weight = 0
-        self._lock = Lock()
+        self._lock = RLock()
 
     def get(self, thread_id: str, salt: str) -> Recent | None:
         recent = self._threads.get(thread_id)
         return recent if recent is not None and recent.salt == salt else None
 
     def put(self, thread_id: str, recent: Recent) -> None:
-        self.forget(thread_id)
         with self._lock:
+            self.forget(thread_id)
             self._threads[thread_id] = recent
             self._weight += recent.weight
             while len(self._threads) > _MOST_THREADS or (

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from random import uniform
-from threading import Lock
+from threading import RLock
 from time import monotonic
 
 from treadle.errors import ConfigError, StorageError, ThreadBusyError
@@ -27,7 +27,7 @@ class Turns:
 
     def __init__(self) -> None:
         self._queues: dict[str, deque[Promise[None]]] = {}
-        self._lock = Lock()
+        self._lock = RLock()  # The garbage collector may end an abandoned run in the middle of a call.
 
     def join(self, thread_id: str) -> Promise[None]:
         ticket: Promise[None] = Promise()
