@@ -1,0 +1,58 @@
+"""Run the scenarios at full size: `python -m benchmarks.reliability [SCENARIO...]`."""
+
+import sys
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+from benchmarks.reliability import crashes, growth, outages, rivals
+from tests.support.postgres import PostgresServer
+
+
+def storage(new_db):
+    ratios = [
+        f"{growth.storage_ratio(new_db(), turns, nested=bool(how)):.2f} at {turns} turns{how}"
+        for how in ("", " as a subgraph")
+        for turns in (200, 2000)
+    ]
+    return f"Bytes on disk for each byte of text: {', '.join(ratios)}."
+
+
+def scenarios(new_db, folder, server):
+    """`server` is None for SQLite."""
+    breaks = [*[(False, 0), (True, 0)] * 5, (True, 25)]
+    return {
+        "kills": lambda: crashes.random_kills(new_db(), folder, 200),
+        "appends": lambda: crashes.failing_appends(new_db(), folder, ("refusal", "lost reply", "kill")),
+        "turns": lambda: rivals.one_thread(new_db(), 8, 100),
+        "approval": lambda: rivals.one_approval(new_db(), folder, 8, 25),
+        "frozen": lambda: rivals.frozen_holder(new_db()),
+        "killed": lambda: rivals.killed_holder(new_db()),
+        "disk": lambda: outages.full_disk(new_db(), server),
+        **({"restarts": lambda: outages.restarts(new_db(), server, breaks)} if server else {}),
+        "storage": lambda: storage(new_db),
+        "memory": lambda: growth.many_threads(new_db(), 10_240),
+    }
+
+
+def main(wanted):
+    with TemporaryDirectory() as scratch, PostgresServer(fsync=True) as server:
+        numbers = count()
+        backends = {
+            "SQLite": scenarios(
+                lambda: str(Path(scratch, f"{next(numbers)}.db")), mkdtemp(dir=scratch), None
+            ),
+            "PostgreSQL": scenarios(server.create_database, mkdtemp(dir=scratch), server),
+        }
+        if unknown := set(wanted) - backends["PostgreSQL"].keys():
+            sys.exit(
+                f"No scenario is called {unknown.pop()}. Choose from: {', '.join(backends['PostgreSQL'])}."
+            )
+        for backend, runs in backends.items():
+            for name, run in runs.items():
+                if name in wanted or not wanted:
+                    print(f"{backend}, {name}: {run()}", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

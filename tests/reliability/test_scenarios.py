@@ -1,0 +1,46 @@
+"""The scenarios of docs/reliability.md at a small size. Each asserts its own outcome."""
+
+from benchmarks.reliability import crashes, growth, outages, rivals
+from tests.support.backends import private_postgres
+
+SHORT_LEASE = 0.5
+
+
+def test_random_kills(db, tmp_path):
+    crashes.random_kills(db, tmp_path, 4, SHORT_LEASE)
+
+
+def test_a_failure_at_every_append(db, tmp_path):
+    crashes.failing_appends(db, tmp_path, ["refusal"])
+
+
+def test_processes_share_one_thread(db):
+    rivals.one_thread(db, processes=4, turns=8)
+
+
+def test_simultaneous_answers_act_once(db, tmp_path):
+    rivals.one_approval(db, tmp_path, processes=4, rounds=2)
+
+
+def test_a_frozen_holder_cannot_write(db):
+    rivals.frozen_holder(db, SHORT_LEASE)
+
+
+def test_a_full_disk_under_sqlite(tmp_path):
+    assert "full.db" in outages.full_disk(str(tmp_path / "full.db"))
+
+
+def test_postgres_crashes_and_then_runs_out_of_room():
+    with private_postgres() as server:
+        outages.restarts(server.create_database(), server, [(True, 0)])
+        assert "could not extend file" in outages.full_disk(server.create_database(), server)
+
+
+def test_storage_is_linear(tmp_path):
+    assert growth.storage_ratio(str(tmp_path / "plain.db"), 200, nested=False) <= 4
+    short, long = (growth.storage_ratio(str(tmp_path / f"{n}.db"), n, nested=True) for n in (30, 90))
+    assert long <= 1.05 * short
+
+
+def test_memory_levels_off(db):
+    growth.many_threads(db, 256, cached=16)
