@@ -1,7 +1,7 @@
 """The note that each run of a tool leaves in its thread's log, from which a replay can answer it again.
 
-A note is `["tool", name, checksum of the arguments, ending]`. The ending is `[result]`, or
-`[error's class name, error's text]`, or `[]` if the result cannot be stored.
+A note is `["tool", name, checksum of the arguments, ending, notes made meanwhile]`. The ending is
+`[result]`, or `[error's class name, error's text]`, or `[]` if the result cannot be stored.
 """
 
 import re
@@ -39,12 +39,17 @@ def noted_run(tool: "Tool", call: ToolCall, proceed: Callable[[], Flow[Any]]) ->
     task = noting_task(current_task())
     if task is None or tool._plumbing:
         return (yield from proceed())
+    before = len(task.notes)
+
+    def note(ending: list[Any]) -> None:
+        task.notes.append([TOOL, tool.name, checksum(call), ending, len(task.notes) - before])
+
     try:
         result = yield from proceed()
     except Exception as error:
-        task.notes.append([TOOL, tool.name, checksum(call), [type(error).__name__, f"{error!s:.2000}"]])
+        note([type(error).__name__, f"{error!s:.2000}"])
         raise
-    task.notes.append([TOOL, tool.name, checksum(call), _ending(result)])
+    note(_ending(result))
     return result
 
 

@@ -72,7 +72,7 @@ def describe_checkpoint(log: Log, entry: Entry) -> dict[str, Any]:
 def jobs_of(entry: Entry) -> Iterable[tuple[str, tuple[int, int]]]:
     """The node of each job that a checkpoint plans, and the job's origin and index."""
     for index, job in enumerate(entry.get("next", ())):
-        marks = {"node": job} if isinstance(job, str) else job
+        marks: dict[str, Any] = {"node": job} if isinstance(job, str) else job
         origin, index = marks.get("of", (entry["seq"], index))
         yield marks["node"], (origin, index)
 
@@ -95,7 +95,8 @@ def describe_state(log: Log, entry: Entry) -> dict[str, Any]:
 
 
 def _describe_job(log: Log, job: tuple[int, int]) -> dict[str, Any]:
-    writes, error, questions = None, None, []
+    writes = error = None
+    questions: list[Any] = []
     for entry in progress_of(log, job):
         data = log.data(entry)
         if "writes" in data:

@@ -1,12 +1,14 @@
 """Finding the first place where two stored values differ in more than their ids."""
 
 import json
+import re
 from collections.abc import Collection
 from itertools import compress, count
 from operator import ne
 
+from treadle.agent.tool_node import _keyed
 from treadle.engine.control import ABSENT
-from treadle.storage.codec import Tree
+from treadle.storage.codec import Tree, decode
 from treadle.storage.plain import plain
 
 _HAVE_IDS = frozenset(("human", "ai", "ai_chunk", "system", "tool", "remove", "call", "Interrupt"))
@@ -19,6 +21,10 @@ class Comparison:
 
     def __init__(self) -> None:
         self._recorded_ids: dict[str, Tree] = {}
+
+    def recorded_key(self, key: str) -> str:
+        """The key that one of today's recorded calls had. Some are made of the id of a message or a call."""
+        return re.sub("[0-9a-f]{16,}", lambda found: self._recorded_ids.get(found[0]) or found[0], key)
 
     def of_keys(self, recorded: dict[str, Tree], today: dict[str, Tree], skip: Collection[str]) -> str | None:
         keys = [key for key in recorded | today if key not in skip]
@@ -49,6 +55,9 @@ class Comparison:
             if today.get("class") in _HAVE_IDS:
                 if "id" in today["v"]:
                     self._recorded_ids[today["v"]["id"]] = recorded["v"].get("id")
+                if today["class"] == "call":
+                    (new_key,), (old_key,) = _keyed([decode(today)]), _keyed([decode(recorded)])
+                    self._recorded_ids[new_key] = old_key
                 return self.of(_without_ids(recorded["v"]), _without_ids(today["v"]), path)
             if today["$"] in ("object", "tuple", "dict"):
                 return self.of(recorded["v"], today["v"], path)

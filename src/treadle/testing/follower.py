@@ -14,7 +14,7 @@ from treadle.storage.export import jobs_of
 from treadle.storage.log import Entry, Log, data_base_of, is_checkpoint
 from treadle.storage.plain import plain
 from treadle.testing.comparison import Comparison, contrast
-from treadle.testing.stretches import JobId, Stretch, job_of, steady
+from treadle.testing.stretches import JobId, Stretch, ending_of, job_of
 
 Kind: TypeAlias = Literal["request", "routing", "state", "question", "error"]
 
@@ -68,11 +68,16 @@ class Follower:
         self._jobs: dict[JobId, JobId] = {}
         self._endings: dict[JobId, Entry] = {}
         """Of the jobs whose step is not over."""
+        self._tries: dict[JobId, list[str]] = {}
+        self._results: dict[JobId, list[Entry]] = {}
         self._last_root = stretch.start["seq"]
 
     def twin(self, job: JobId) -> JobId | None:
         """The recorded job that one of today's stands for."""
         return job if job[0] <= self.stretch.after else self._jobs.get(job)
+
+    def recorded_key(self, key: str) -> str:
+        return self._comparison.recorded_key(key)
 
     def differ(self, kind: Kind, node: str, detail: str) -> NoReturn:
         with self.lock:
@@ -91,22 +96,46 @@ class Follower:
                 entry = self._today.entry(self._seen)
                 if is_checkpoint(entry):
                     self._follow(entry)
-                elif "key" not in entry:
+                elif "result" in entry["data"]:
+                    self._results.setdefault(job_of(entry), []).append(entry)
+                elif ending := ending_of(entry):
+                    self._tries.setdefault(job_of(entry), []).append(ending)
                     self._endings[job_of(entry)] = entry
             if self.difference is not None:
                 raise Stop
+
+    def was_continued(self, job: JobId) -> bool:
+        """Whether the recorded job went on from where today's has stopped, as at a gate or a budget."""
+        twin, tries = self.twin(job), self._tries.get(job)
+        if twin is None or not tries:
+            return twin in self.stretch.begun
+        return self.stretch.endings.get(twin, [])[:-1].count(tries[-1]) >= tries.count(tries[-1])
 
     def finish(self) -> None:
         """Compare the jobs of the steps that a pause or an error has left open."""
         self.catch_up()
         for job, entry in self._endings.items():
             self._compare_ending(job, entry, with_writes=True)
+            if "writes" not in entry["data"]:  # The next stretch starts from the recorded results.
+                for result in self._results.get(job, ()):
+                    self._compare_result(job, result)
+
+    def _compare_result(self, job: JobId, entry: Entry) -> None:
+        twin = self.twin(job)
+        if twin and (old := self.stretch.records.get((twin, self.recorded_key(entry["key"])))):
+            was, now = self.recorded.data(old)["result"], self._today.data(entry)["result"]
+            if found := self._comparison.of(was, now, "a call's result"):
+                self.differ("state", self._node_of(entry), found)
+
+    def _node_of(self, entry: Entry) -> str:
+        checkpoint, job = self._today.entry(data_base_of(entry)), job_of(entry)
+        return self._where(checkpoint, next(name for name, each in jobs_of(checkpoint) if each == job))
 
     def _follow(self, entry: Entry) -> None:
         ran = self._where(entry, ", ".join(entry.get("ran", ())) or START)
         if entry["source"] == "input":
             caller = self.twin((entry["up"][0], entry["up"][1]))
-            old = self.stretch.subgraphs.get((*caller, steady(entry["up"][2]))) if caller else None
+            old = self.stretch.subgraphs.get((*caller, self.recorded_key(entry["up"][2]))) if caller else None
             if old is None and caller and (caller, "") in self.stretch.records:
                 self.differ("routing", ran, "it calls a graph that the recorded node did not call.")
         else:
@@ -135,31 +164,28 @@ class Follower:
             self._last_root = old["seq"]
 
     def _compare_ending(self, job: JobId, entry: Entry, *, with_writes: bool) -> None:
-        twin = self.twin(job)
+        twin, planner = self.twin(job), data_base_of(entry)
         old = self.stretch.records.get((twin, "")) if twin else None
         if old is None:
-            if "error" not in entry["data"] or self._was_cut_short(entry):
-                return
-            old = {"data": {}}
-        checkpoint = self._today.entry(data_base_of(entry))
-        node = self._where(checkpoint, next(name for name, each in jobs_of(checkpoint) if each == job))
-        if "writes" in old["data"] and "writes" in entry["data"] and not with_writes:
-            return
-        was, now = self.recorded.data(old) if old["data"] else {}, self._today.data(entry)
-        if "error" in was and "error" in now:
-            return
+            # The input step leaves no record when it goes well. Any other job with none was cut short.
+            if "error" in entry["data"] and self._recorded_seq(planner) in self.stretch.successors:
+                now = _ending(self._today.data(entry))
+                self.differ("error", self._node_of(entry), contrast("how it ends", "finishes", now))
+        elif with_writes or "writes" not in old["data"] or "writes" not in entry["data"]:
+            was, renamed = self.recorded.data(old), self._renamed(self._today.entry(planner))
+            self._compare_data(was, self._today.data(entry), self._node_of(entry), renamed)
+
+    def _compare_data(
+        self, was: dict[str, Tree], now: dict[str, Tree], node: str, renamed: dict[str, str]
+    ) -> None:
         if "writes" in was and "writes" in now:
-            self._compare_outcomes(was, now, node, self._renamed(checkpoint))
+            self._compare_outcomes(was, now, node, renamed)
         elif "paused" in was and "paused" in now:
             if found := self._comparison.of(_questions(was), _questions(now), "questions"):
                 self.differ("question", node, found)
-        else:
+        elif "error" not in was or "error" not in now:
             kind: Kind = "error" if "error" in was or "error" in now else "question"
             self.differ(kind, node, contrast("how it ends", _ending(was), _ending(now)))
-
-    def _was_cut_short(self, entry: Entry) -> bool:
-        """The input step leaves no record when it goes well. Any other job with none was cut short."""
-        return self._recorded_seq(data_base_of(entry)) not in self.stretch.successors
 
     def _recorded_seq(self, seq: int) -> int:
         return seq if seq <= self.stretch.after else self._checkpoints.get(seq, -1)
@@ -209,5 +235,5 @@ def _questions(data: dict[str, Tree]) -> list[Any]:
 
 def _ending(data: dict[str, Tree]) -> str:
     if "paused" in data:
-        return f"asks {plain(_questions(data))}"
+        return f"asks {plain(_questions(data))}" if data["paused"] else "stops at a gate"
     return f"fails with {plain(data['error'])}" if "error" in data else "finishes"

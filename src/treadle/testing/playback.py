@@ -16,7 +16,7 @@ from treadle.models import ModelRequest
 from treadle.models.notes import MODEL, Fingerprint, noting_task
 from treadle.storage.codec import Decoder, Tree
 from treadle.testing.follower import Follower, Stop
-from treadle.testing.stretches import JobId, steady
+from treadle.testing.stretches import JobId
 
 active: ContextVar["Playback | None"] = ContextVar("treadle_replay", default=None)
 
@@ -40,7 +40,8 @@ class Playback:
         self._parts = [part for part in _PARTS if part not in ignore]
         self._run = run
         self._unused: dict[Task, list[Tree]] = {}
-        self._took_a_tool: set[Task] = set()
+        self._with_skipped_notes: set[Task] = set()
+        """A tool that did not run for them had made calls of its own."""
 
     def enter(self, frame: Frame, work: Flow[Any]) -> Flow[Any]:
         if frame.parent is None:
@@ -67,7 +68,7 @@ class Playback:
             self._check_all_used(task)
         finally:
             del self._unused[task]
-            self._took_a_tool.discard(task)
+            self._with_skipped_notes.discard(task)
         return result
 
     def reply(self, request: ModelRequest) -> AIMessage:
@@ -77,11 +78,11 @@ class Playback:
             # Where a fallback answered, the failure before it need not be acted out.
             notes.sort(key=lambda note: isinstance(note[2], str))
             if not notes:
-                self._unrecorded(task, "it makes a model call that the recording does not have.")
+                self._unrecorded(task, "it makes a model call that the recording lacks.", can_ask=False)
             note = min(notes, key=lambda note: len(self._changes(note, today)))
             if changes := self._changes(note, today):
                 recorded = Fingerprint.parse(note[1])
-                self._differ(task, " ".join(_explain(part, request, recorded, today) for part in changes))
+                self._differ(task, "; ".join(_explain(part, request, recorded, today) for part in changes))
             self._unused[task].remove(note)
             self.model_calls += 1
         if isinstance(note[2], str):
@@ -105,7 +106,8 @@ class Playback:
         if not notes:
             self._check_still_asks(task, call)
             self._unrecorded(task, f"it calls {tool.name}({call.arguments:.200}), which the recording lacks.")
-        self._took_a_tool.add(task)
+        if note[4]:
+            self._with_skipped_notes.add(task)
         match self._decode(task, note[3]):
             case [ToolMessage() as message]:
                 return message.replace(tool_call_id=call.id)
@@ -124,11 +126,11 @@ class Playback:
         return [part for part in self._parts if getattr(recorded, part) != getattr(today, part)]
 
     def _check_all_used(self, task: Task) -> None:
-        for note in self._unused[task]:
-            if note[0] == TOOL and len(note[3]) < 2 and task not in self._took_a_tool:
+        """A call that failed need not be made again."""
+        for note in () if task in self._with_skipped_notes else self._unused[task]:
+            if note[0] == TOOL and len(note[3]) < 2:
                 self._differ(task, f"it does not make the recorded call of the tool {note[1]!r}.")
-            # A tool that did not run may have made model calls of its own.
-            if note[0] == MODEL and not isinstance(note[2], str) and task not in self._took_a_tool:
+            if note[0] == MODEL and not isinstance(note[2], str):
                 self._differ(task, "it makes fewer model calls than the recording has.")
 
     def _check_still_asks(self, task: Task, call: ToolCall) -> None:
@@ -138,13 +140,13 @@ class Playback:
                 detail = f"it runs {call.name!r} at once, where the recording asked for approval."
                 self._follower.differ("question", _where(task), detail)
 
-    def _unrecorded(self, task: Task, detail: str) -> NoReturn:
+    def _unrecorded(self, task: Task, detail: str, *, can_ask: bool = True) -> NoReturn:
         """A call that has no record is new, unless the recorded job ended inside it."""
         ending = self._record(task, "")
         if not ending and task.frame.log is not None:
             raise Stop
         if "result" not in self._record(task, task.key):
-            if "paused" in ending and (task.key or "model call" not in detail):
+            if "paused" in ending and (task.key or can_ask):
                 raise Pause(self._decode(task, ending["paused"]))
             if "error" in ending:
                 raise RuntimeError(f"The recorded run failed here, with {ending['error']}")
@@ -163,7 +165,7 @@ class Playback:
         follower = self._follower
         with follower.lock:
             twin = self._twin(task) if task.frame.log is not None else None
-            entry = follower.stretch.records.get((twin, steady(key))) if twin else None
+            entry = follower.stretch.records.get((twin, follower.recorded_key(key))) if twin else None
             return follower.recorded.data(entry) if entry else {}
 
     def _decode(self, task: Task, tree: Tree) -> Any:
@@ -184,15 +186,15 @@ def _where(task: Task) -> str:
 def _explain(part: str, request: ModelRequest, recorded: Fingerprint, today: Fingerprint) -> str:
     if part == "system_prompt":
         prompt = "\n".join(message.text for message in request.messages[: len(request) - today.length])
-        return f"the system prompt has changed, to {prompt[:200] + '…' * (len(prompt) > 200)!r}."
+        return f"the system prompt has changed, to {prompt[:200] + '…' * (len(prompt) > 200)!r}"
     if part == "tools":
         names = ", ".join(tool.name for tool in request.tools) or "none"
-        return f"the tools have changed: a name, a description, a schema or their order (today: {names})."
+        return f"the tools have changed: a name, a description, a schema or their order (today: {names})"
     if part == "settings":
-        return "the settings, the tool choice or the response format have changed."
+        return "the settings, the tool choice or the response format have changed"
     if recorded.length != today.length:
-        return f"the history has {today.length} messages, where the recorded request had {recorded.length}."
-    return f"the history has changed, in one or more of its {today.length} messages."
+        return f"the history has {today.length} messages, where the recorded request had {recorded.length}"
+    return f"the history has changed, in one or more of its {today.length} messages"
 
 
 def _error_like(kind: str, text: str) -> Exception:

@@ -153,17 +153,16 @@ class _Stage:
         try:
             flows.run(advance(frame, resumed=True))
             return None
-        except Pause as pause:
-            goes_on = not pause.interrupts
+        except (Pause, GraphRecursionError):
+            pass
         except Exception as error:
-            follower.catch_up()
-            failed = [(job.origin, job.index) for job in frame.checkpoint.jobs if job.error]
-            if not failed and not isinstance(error, GraphRecursionError):
+            if not any(job.error for job in frame.checkpoint.jobs):
+                follower.catch_up()
                 follower.differ("error", ", ".join(job.node for job in frame.checkpoint.jobs), repr(error))
-            goes_on = all(follower.twin(job) in follower.stretch.failed for job in failed)
         follower.catch_up()
-        has_moved = any("step" in log.entry(seq) for seq in range(head + 1, log.head + 1))
-        return log.entry(frame.checkpoint.seq) if goes_on and has_moved else None
+        left = [(job.origin, job.index) for job in frame.checkpoint.jobs if job.outcome is None]
+        goes_on = log.head > head and any(map(follower.was_continued, left))
+        return log.entry(frame.checkpoint.seq) if goes_on else None
 
     def _frame(self, start: Entry, log: Appender) -> Frame:
         checkpoint = Reader(log, self._graph._program, self._known).checkpoint(start)

@@ -4,10 +4,10 @@ Input, an answer, an edit or a fork comes from outside. The log up to one is a w
 graph can go on; what the recorded graph did next is the stretch.
 """
 
-import re
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any, TypeAlias
+from operator import itemgetter
+from typing import TypeAlias
 
 from treadle.storage.log import Entry, Log, data_base_of, is_checkpoint
 
@@ -19,9 +19,8 @@ def job_of(entry: Entry) -> JobId:
     return int(entry["scope"][1:]), entry["task"]
 
 
-def steady(key: str) -> str:
-    """A recorded call's key, without the ids that are new in each run."""
-    return re.sub("[0-9a-f]{12,}", "*", key)
+def ending_of(entry: Entry) -> str | None:
+    return next((name for name in ("writes", "paused", "error") if name in entry["data"]), None)
 
 
 class Stretch:
@@ -37,17 +36,19 @@ class Stretch:
         self.records: dict[tuple[JobId, str], Entry] = {}
         """How each job ended (under the key ""), and the result of each of its recorded calls."""
         self.begun: set[JobId] = set()
-        self.failed: set[JobId] = set()
+        self.endings: dict[JobId, list[str]] = {}
+        """A job has several if the thread was continued with input None."""
         for entry in entries:
             if not is_checkpoint(entry):
-                self.records[job_of(entry), steady(entry.get("key", ""))] = entry
                 self.begun.add(job_of(entry))
-                if "error" in entry["data"]:
-                    self.failed.add(job_of(entry))
+                if ending := ending_of(entry):
+                    self.endings.setdefault(job_of(entry), []).append(ending)
+                if ending or "result" in entry["data"]:
+                    self.records[job_of(entry), entry.get("key", "")] = entry
                 continue
             if entry["source"] == "input":
                 origin, index, call = entry["up"]
-                self.subgraphs[origin, index, steady(call)] = entry
+                self.subgraphs[origin, index, call] = entry
             else:
                 self.successors[entry.get("parent", 0)] = entry
             if "up" in entry:
@@ -57,15 +58,29 @@ class Stretch:
 def stretches(log: Log, entries: list[Entry]) -> Iterator[Stretch]:
     """`entries` are all of the log's, oldest first."""
     turn, after, latest = 0, 0, None
-    runs: Any = groupby((entry for entry in entries if not entry["scope"].startswith("!")), _is_from_outside)
-    for outside, group in runs:
-        group = list(group)
+    for outside, marked in groupby(_marked(log, entries), itemgetter(0)):
+        group = [entry for _, entry in marked]
         if outside:
             turn += sum(entry.get("source") == "input" and "replaces" not in entry for entry in group)
         elif latest is not None:
             yield Stretch(max(turn, 1), _start_of(log, group) or latest, after, group)
         after = group[-1]["seq"]
         latest = next((e for e in reversed(group) if is_checkpoint(e) and "up" not in e), latest)
+
+
+def _marked(log: Log, entries: list[Entry]) -> Iterator[tuple[bool, Entry]]:
+    """Says of each entry whether it is from outside."""
+    caller = None
+    for entry in entries:
+        if entry["scope"].startswith("!"):
+            continue
+        # An edit of a subgraph goes on to rewrite the questions of the jobs above it.
+        if caller and "paused" in entry.get("data", ()) and job_of(entry) == tuple(caller[:2]):
+            caller = (log.get(caller[0]) or {}).get("up")
+            yield True, entry
+        else:
+            caller = entry.get("up") if entry.get("source") == "update" else None
+            yield _is_from_outside(entry), entry
 
 
 def _is_from_outside(entry: Entry) -> bool:
