@@ -24,6 +24,7 @@ def query(tmp_path):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", "\u00a0"),
         CLEAN.replace("é", "e\u0301"),
         CLEAN.replace("\n", ",\n\n") + ",,,,\n",
         CLEAN.replace(",", ", ").replace(",  ", ", "),

@@ -81,7 +81,7 @@ def _rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
     line = 1
     try:
         for cells in reader:
-            if any(stripped := [cell.strip() for cell in cells]):
+            if any(stripped := [cell.replace("\u00a0", " ").strip() for cell in cells]):
                 yield Row(line, stripped)
             line = reader.line_num + 1
     except csv.Error as error:
