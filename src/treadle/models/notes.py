@@ -6,6 +6,7 @@ A note is `["model", fingerprint, reply]`. A failed call has its error's class n
 import json
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from functools import reduce
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -22,7 +23,8 @@ playback: ContextVar[Callable[[ModelRequest], AIMessage] | None] = ContextVar(
 """While it is set, it answers in place of every model."""
 
 _HISTORIES_REMEMBERED = 64
-_histories: dict[int, tuple[tuple[AnyMessage, ...], int]] = {}
+_histories: dict[int, tuple[tuple[AnyMessage, ...], list[int]]] = {}
+"""Recent requests, with the checksum of each of their beginnings."""
 
 
 class Fingerprint(NamedTuple):
@@ -40,7 +42,7 @@ class Fingerprint(NamedTuple):
         messages, output = request.messages, request.response_format
         start = next((at for at, message in enumerate(messages) if message.type != "system"), len(messages))
         return cls(
-            _sum_messages(messages[:start], 0),
+            reduce(_add_message, messages[:start], 0),
             _sum_data([(tool.name, tool.description, tool.parameters) for tool in request.tools]),
             _sum_data(
                 [each for each in (request.tool_choice, output and output.schema, request.settings) if each]
@@ -79,29 +81,29 @@ def signed(task: Task, reply: AIMessage, name: str) -> AIMessage:
 
 
 def _sum_history(messages: tuple[AnyMessage, ...]) -> int:
-    """A history that has only grown since the last call costs what its new messages cost."""
+    """Only the messages that are new since this conversation's last call are read."""
     if not messages:
         return 0
     key = id(messages[0])
-    known, checksum = _histories.pop(key, ((), 0))
-    if shared_prefix(known, messages) < len(known):
-        known, checksum = (), 0
-    checksum = _sum_messages(messages[len(known) :], checksum)
+    known, sums = _histories.pop(key, None) or ((), [0])
+    shared = shared_prefix(known, messages)
+    del sums[shared + 1 :]
+    for message in messages[shared:]:
+        sums.append(_add_message(sums[-1], message))
+    checksum = sums[-1]
     if len(_histories) >= _HISTORIES_REMEMBERED:
         _histories.clear()
-    _histories[key] = messages, checksum
+    _histories[key] = messages, sums
     return checksum
 
 
-def _sum_messages(messages: tuple[AnyMessage, ...], checksum: int) -> int:
-    for message in messages:
-        content = message.content
-        words = [message.type, message.name or "", getattr(message, "status", "")]
-        words += [content] if isinstance(content, str) else [str(dict(part)) for part in content]
-        for call in getattr(message, "tool_calls", ()):
-            words += call.name, call.arguments
-        checksum = crc32("\0".join(words).encode(errors="surrogatepass"), checksum)
-    return checksum
+def _add_message(checksum: int, message: AnyMessage) -> int:
+    content = message.content
+    words = [message.type, message.name or "", getattr(message, "status", "")]
+    words += [content] if isinstance(content, str) else [str(dict(part)) for part in content]
+    for call in getattr(message, "tool_calls", ()):
+        words += call.name, call.arguments
+    return crc32("\0".join(words).encode(errors="surrogatepass"), checksum)
 
 
 def _sum_data(data: list[Any]) -> int:
