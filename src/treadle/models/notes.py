@@ -85,7 +85,7 @@ def _sum_history(messages: tuple[AnyMessage, ...]) -> int:
     if not messages:
         return 0
     key = id(messages[0])
-    known, sums = _histories.pop(key, None) or ((), [0])
+    known, sums = _histories.pop(key, ((), [0]))
     shared = shared_prefix(known, messages)
     del sums[shared + 1 :]
     for message in messages[shared:]:
