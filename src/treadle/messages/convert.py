@@ -82,9 +82,6 @@ def _from_dict(role: str, data: Mapping[Any, Any]) -> BaseMessage:
         raise InvalidUpdateError(f"This {role!r} message has no 'content', only {list(data)}.")
     known = (*_field_names(cls), "additional_kwargs", "response_metadata", *_ALIASES.get(cls, ()))
     given = {key: data[key] for key in known if data.get(key) is not None and key != "extras"}
-    for key in ("name", "stop_reason", "model", "reasoning", "provider_data"):
-        if not isinstance(given.get(key, ""), str):
-            raise InvalidUpdateError(f"A message's {key!r} must be text, not {given[key]!r:.60}.")
     if not isinstance(given.get("tool_calls", ()), list | tuple):
         raise InvalidUpdateError(f"A message's 'tool_calls' must be a list, not {given['tool_calls']!r:.60}.")
     return cls(**given)

@@ -3,7 +3,7 @@
 import json
 import os
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -15,6 +15,13 @@ INVALID_JSON = "INVALID_JSON"
 
 def new_id() -> str:
     return os.urandom(8).hex()
+
+
+def checked_text(value: object, what: str) -> str:
+    """Anything but text could be changed in place, behind the back of storage."""
+    if not isinstance(value, str):
+        raise InvalidUpdateError(f"{what} must be text, not {value!r:.60}.")
+    return value
 
 
 def to_json(value: object, what: str) -> str:
@@ -34,7 +41,7 @@ def _refuse_constant(name: str) -> None:
 _decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
 
 
-class _ReadsAsDict:
+class ReadsAsDict:
     """Lets code written for dicts use `value["key"]`, `value.get("key")` and `dict(value)`."""
 
     __slots__ = ()
@@ -42,6 +49,16 @@ class _ReadsAsDict:
 
     def keys(self) -> tuple[str, ...]:
         return self._keys
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(key, getattr(self, key)) for key in self._keys]
+
+    def copy(self) -> dict[str, Any]:
+        """A dict, which may be changed."""
+        return dict(self)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
 
     def __contains__(self, key: object) -> bool:
         return key in self._keys
@@ -56,14 +73,14 @@ class _ReadsAsDict:
 
 
 @dataclass(frozen=True, slots=True)
-class TextPart(_ReadsAsDict):
+class TextPart(ReadsAsDict):
     text: str
     type: ClassVar[str] = "text"
     _keys = ("type", "text")
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class _Media(_ReadsAsDict):
+class _Media(ReadsAsDict):
     url: str
 
     def __post_init__(self) -> None:
@@ -204,7 +221,7 @@ def _url_in(part: Mapping[Any, Any], default_type: str) -> str | None:
 
 
 @dataclass(frozen=True, slots=True, init=False)
-class ToolCall(_ReadsAsDict):
+class ToolCall(ReadsAsDict):
     """A model's request to run a tool. `arguments` is the JSON text that it wrote."""
 
     name: str
@@ -274,7 +291,7 @@ def to_tool_call(call: Any) -> ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
-class Usage(_ReadsAsDict):
+class Usage(ReadsAsDict):
     """Token counts. Input includes both cache counts, and output includes reasoning."""
 
     input_tokens: int = 0
@@ -310,12 +327,12 @@ class Usage(_ReadsAsDict):
 
 
 def to_usage(counts: Mapping[str, Any]) -> Usage:
-    """Read counts as `dict(usage)` or `usage_metadata` gives them."""
+    """Read counts as `dict(usage)`, `usage_metadata` or Chat Completions gives them."""
     try:
         inputs, outputs = counts.get("input_token_details") or {}, counts.get("output_token_details") or {}
         return Usage(
-            int(counts.get("input_tokens", 0)),
-            int(counts.get("output_tokens", 0)),
+            int(counts.get("input_tokens", counts.get("prompt_tokens", 0))),
+            int(counts.get("output_tokens", counts.get("completion_tokens", 0))),
             int(counts.get("cache_read_tokens") or inputs.get("cache_read") or 0),
             int(counts.get("cache_write_tokens") or inputs.get("cache_creation") or 0),
             int(counts.get("reasoning_tokens") or outputs.get("reasoning") or 0),

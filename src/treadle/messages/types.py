@@ -6,12 +6,14 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from treadle.errors import InvalidUpdateError
+from treadle.messages.frozen import EMPTY, frozen
 from treadle.messages.parts import (
     Content,
     ContentLike,
     TextPart,
     ToolCall,
     Usage,
+    checked_text,
     to_content,
     to_json,
     to_tool_call,
@@ -46,10 +48,13 @@ class BaseMessage:
     ) -> None:
         _set(self, "content", content if type(content) is str else to_content(content))
         _set(self, "id", id if id is None else str(id))
-        _set(self, "name", name)
+        _set(self, "name", name if name is None else checked_text(name, "A message's name"))
         _set(self, "extras", self._with_extras(extras, more) if more else extras)
 
     def _with_extras(self, extras: str | None, more: dict[str, Any]) -> str | None:
+        for key in ("type", "role"):  # As in `model_dump()`.
+            if (given := more.pop(key, None)) not in (None, self.type, self.role):
+                raise InvalidUpdateError(f"A {type(self).__name__} cannot have the {key} {given!r:.60}.")
         for key in more.keys() - _EXTRAS:
             raise TypeError(f"{type(self).__name__} has no field {key!r}. Put it in additional_kwargs.")
         merged = {**json.loads(extras or "{}"), **more}
@@ -67,6 +72,12 @@ class BaseMessage:
         return "".join(part.text for part in self.content if isinstance(part, TextPart))
 
     @property
+    def content_blocks(self) -> list[dict[str, Any]]:
+        """The content as a fresh list of dicts, whether it is text or parts."""
+        parts = (TextPart(self.content),) if isinstance(self.content, str) else self.content
+        return [dict(part) for part in parts] if self.content else []
+
+    @property
     def additional_kwargs(self) -> dict[str, Any]:
         return self._extra("additional_kwargs") or {}
 
@@ -81,10 +92,15 @@ class BaseMessage:
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         return self.replace(**(update or {}))
 
-    def model_dump(self) -> dict[str, Any]:
+    def model_dump(self, *, mode: str = "json", exclude_none: bool = False) -> dict[str, Any]:
+        """Plain JSON data, in any `mode`."""
         from treadle.messages.convert import message_to_dict
 
-        return message_to_dict(self)
+        data = message_to_dict(self)
+        return {key: value for key, value in data.items() if value is not None} if exclude_none else data
+
+    def model_dump_json(self, *, indent: int | None = None, exclude_none: bool = False) -> str:
+        return json.dumps(self.model_dump(exclude_none=exclude_none), ensure_ascii=False, indent=indent)
 
     def pretty_repr(self) -> str:
         title = f" {self.type.title()} Message " + (f"({self.name}) " if self.name else "")
@@ -101,8 +117,9 @@ class BaseMessage:
         shown = [
             f"{field.name}={getattr(self, field.name)!r}"
             for field in fields(self)[1:]
-            if field.name != "provider_data" and getattr(self, field.name) != field.default
+            if field.name not in ("extras", "provider_data") and getattr(self, field.name) != field.default
         ]
+        shown += [f"{key}={value!r}" for key, value in json.loads(self.extras or "{}").items()]
         return f"{type(self).__name__}({', '.join([repr(self.content), *shown])})"
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -129,7 +146,7 @@ class SystemMessage(BaseMessage):
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class AIMessage(BaseMessage):
-    tool_calls: tuple[ToolCall, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = EMPTY
     usage: Usage | None = None
     stop_reason: str | None = None
     """`stop`, `tool_calls`, `length`, `refusal`, or else the provider's own word."""
@@ -158,12 +175,22 @@ class AIMessage(BaseMessage):
     ) -> None:
         BaseMessage.__init__(self, content, **common)
         usage = usage_metadata or usage
-        _set(self, "tool_calls", tuple(map(to_tool_call, tool_calls)) if tool_calls else ())
+        if type(tool_calls) in (dict, ToolCall, str):
+            raise InvalidUpdateError(f"tool_calls must be a list, as in tool_calls=[{tool_calls!r:.80}].")
+        for text in (stop_reason, model, reasoning, provider_data):
+            if text is not None and type(text) is not str:
+                checked_text(text, "Each of stop_reason, model, reasoning and provider_data")
+        _set(self, "tool_calls", map(to_tool_call, tool_calls) if tool_calls else EMPTY)
         _set(self, "usage", usage if usage is None or isinstance(usage, Usage) else to_usage(usage))
         _set(self, "stop_reason", stop_reason)
         _set(self, "model", model)
         _set(self, "reasoning", reasoning)
         _set(self, "provider_data", provider_data)
+
+    @property
+    def invalid_tool_calls(self) -> list[ToolCall]:
+        """Those of `tool_calls` whose arguments cannot be read."""
+        return [call for call in self.tool_calls if call.error]
 
     @property
     def usage_metadata(self) -> dict[str, Any] | None:
@@ -180,6 +207,13 @@ class AIMessage(BaseMessage):
             },
             "output_token_details": {"reasoning": usage.reasoning_tokens},
         }
+
+
+# Storage rebuilds a message without `__init__`, so it is the slot that turns calls into a FrozenList.
+_calls = vars(AIMessage)["tool_calls"]
+AIMessage.tool_calls = property(  # type: ignore[assignment,misc]
+    _calls.__get__, lambda message, calls: _calls.__set__(message, frozen(calls))
+)
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
