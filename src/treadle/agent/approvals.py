@@ -1,14 +1,14 @@
 """Asking a person before a tool runs, and reading the answer."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from treadle.engine.context import Task
 from treadle.engine.control import Interrupt
 from treadle.engine.interrupts import interrupt
-from treadle.errors import GraphDefinitionError
+from treadle.errors import ConfigError, GraphDefinitionError, did_you_mean
 from treadle.flows import Await, Call, Flow, is_async
 from treadle.messages import ToolCall
 
@@ -47,6 +47,25 @@ def must_ask(tool: "Tool", call: ToolCall, kwargs: dict[str, Any], task: Task) -
     if not callable(rule):
         return bool(rule)
     return bool((yield (Await if is_async(rule) else Call)(_applied(rule, kwargs))))
+
+
+def check_rule(rule: object, name: str, arguments: Collection[str] | None) -> None:
+    """Refuse a rule that could never be called, which would otherwise fail only in the model's sight."""
+    if not callable(rule):
+        if not isinstance(rule, bool | None):
+            raise ConfigError(f"needs_approval is True, False or a function, not {rule!r:.60}.")
+        return
+    needed = [
+        each.name
+        for each in inspect.signature(rule).parameters.values()
+        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+    if arguments is not None and len(needed) > 1:
+        for unknown in (each for each in needed if each not in arguments):
+            raise ConfigError(
+                f"The approval rule of {name!r} takes {unknown!r}, which is none of that tool's arguments. "
+                f"Name only those, or take them all as one dict. {did_you_mean(unknown, arguments)}"
+            )
 
 
 def _applied(rule: Callable[..., Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
@@ -98,8 +117,21 @@ _SCHEMA: dict[str, Any] = {
 }
 
 
+def _unwrapped(answer: Any, call: ToolCall) -> Any:
+    """An answer as LangChain's approval middleware spells it, in Treadle's words."""
+    match answer:
+        case {"decisions": [{**only}], **rest} if not rest:
+            return _unwrapped(only, call)
+        case {"message": reason, **rest} if "reason" not in rest:
+            return {**rest, "reason": reason}
+        case {"edited_action": {"name": call.name, "args": args}, **rest} if "args" not in rest:
+            return {**rest, "args": args}
+    return answer
+
+
 def _read(tool: "Tool", call: ToolCall, answer: Any) -> ToolCall | Rejection:
     """Anything doubtful is refused, so that no slip is taken for a yes."""
+    answer = _unwrapped(answer, call)
     if not isinstance(answer, Mapping):
         answer = {"approved" if isinstance(answer, bool) else "type": answer}
     rest = {key: value for key, value in answer.items() if value is not None}

@@ -131,8 +131,17 @@ class Handoff(Tool):
         return [f"Transferred to {self.target}.", command]
 
 
-def handoff(agent: str | CompiledGraph, *, description: str | None = None, name: str | None = None) -> Tool:
-    """A tool, `transfer_to_<agent>`, that gives the conversation to a sibling once all calls are answered."""
+def handoff(
+    agent: str | CompiledGraph | None = None, *, description: str | None = None, name: str | None = None
+) -> Tool:
+    """A tool, `transfer_to_<agent>`, that gives the conversation to a sibling once all calls are answered.
+
+    `name` renames the tool. Given alone, it is the agent's name.
+    """
+    if agent is None:
+        agent, name = name, None
+    if not agent or not isinstance(agent, str | CompiledGraph):
+        raise ConfigError(f"handoff takes an agent or its name, as in handoff('billing'), not {agent!r:.60}.")
     if isinstance(agent, CompiledGraph):
         return Handoff(agent.name, name, description or getattr(agent, "description", None))
     return Handoff(agent, name, description)

@@ -9,11 +9,13 @@ from treadle.agent.middleware import HookedModel, hooks_of
 from treadle.agent.nodes import MessagesNode, messages_in
 from treadle.agent.tools import tool
 from treadle.engine.context import INJECTABLE, Task
+from treadle.engine.state import WHOLE
 from treadle.errors import ConfigError, GraphDefinitionError, InvalidUpdateError
 from treadle.flows import Flow, call
 from treadle.graph import CompiledGraph
 from treadle.graph.functions import read_function
 from treadle.messages import AnyMessage, SystemMessage, to_messages
+from treadle.messages.frozen import FrozenList
 from treadle.messages.repair import repair_history
 from treadle.models import ChatModel, ModelRequest, ToolSpec
 from treadle.models.notes import signed
@@ -76,7 +78,7 @@ class LLMNode(MessagesNode):
             raise InvalidUpdateError(f"The model has nothing to answer: {self.messages_key!r} is empty.")
         bound = model._bound
         request = ModelRequest(
-            (*system, *history),
+            FrozenList([*system, *history]),
             self._tools or bound.tools,
             bound.tool_choice,
             self._format or bound.response_format,
@@ -93,7 +95,7 @@ class LLMNode(MessagesNode):
         else:
             reply, value = yield from ask_structured(model.flow, request)
             is_news = not reply.tool_calls or task.checkpoint.values.get(STRUCTURED_RESPONSE) is not None
-            if is_news and STRUCTURED_RESPONSE in task.frame.program.channels.keys:
+            if is_news and _takes_a_response(state, task):
                 more[STRUCTURED_RESPONSE] = value
         if task.frame.agent is not None and reply.name is None:
             reply = signed(task, reply, task.frame.agent)
@@ -136,12 +138,19 @@ class LLMNode(MessagesNode):
         return (yield from summary.fit_with_summary(request, limit, summarizer, task))
 
 
+def _takes_a_response(state: Any, task: Task) -> bool:
+    keys = task.frame.program.channels.keys
+    return not isinstance(state, list) and (STRUCTURED_RESPONSE in keys or WHOLE in keys)
+
+
 def _specs(tools: Iterable[Any] | None) -> tuple[ToolSpec, ...]:
     if not tools:
         return ()
-    from treadle.models.schema import to_tool_spec
+    from treadle.models.schema import to_tool_specs
 
-    return tuple(to_tool_spec(tool(each) if isinstance(each, CompiledGraph) else each) for each in tools)
+    if isinstance(tools, Iterable) and not isinstance(tools, Mapping):
+        tools = [tool(each) if isinstance(each, CompiledGraph) else each for each in tools]
+    return to_tool_specs(tools)
 
 
 def _output_format(shape: Any) -> OutputFormat | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from treadle import flows
@@ -19,6 +20,9 @@ from treadle.models.registry import resolve_model
 
 Hook: TypeAlias = Callable[[Any, Any], Any]
 
+_PORTED_FIELDS = {"system_message": "system_prompt", "model_settings": "settings"}
+_ABSENT_HOOKS = ("before_agent", "before_model", "after_model", "after_agent")
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelCallRequest(ModelRequest):
@@ -29,15 +33,26 @@ class ModelCallRequest(ModelRequest):
     runtime: Runtime[Any]
 
     @property
-    def system_prompt(self) -> str | None:
-        return self.messages[0].text if self.messages and self.messages[0].type == "system" else None
+    def system_message(self) -> SystemMessage | None:
+        first = next(iter(self.messages), None)
+        return first if isinstance(first, SystemMessage) else None
+
+    @property
+    def model_settings(self) -> Mapping[str, Any]:
+        return self.settings
 
     def replace(self, **changes: Any) -> "ModelCallRequest":
-        """A copy with other fields. `system_prompt=` changes the first message."""
-        if "system_prompt" in changes:
-            prompt, rest = changes.pop("system_prompt"), to_messages(changes.get("messages", self.messages))
-            rest = rest[1:] if rest and rest[0].type == "system" else rest
-            changes["messages"] = (SystemMessage(prompt), *rest) if prompt else tuple(rest)
+        """A copy with other fields. The system prompt stays first until `system_prompt=` changes it."""
+        changes = {_PORTED_FIELDS.get(key, key): value for key, value in changes.items()}
+        if "messages" in changes or "system_prompt" in changes:
+            own, given = self.system_message, to_messages(changes.get("messages", self.messages))
+            rest = [message for message in given if message is not own]
+            first = rest.pop(0) if len(rest) == len(given) and rest and rest[0].type == "system" else own
+            prompt = changes.pop("system_prompt", first)
+            system = (
+                [prompt if isinstance(prompt, SystemMessage) else SystemMessage(prompt)] if prompt else []
+            )
+            changes["messages"] = system + rest
         return replace(self, **changes)
 
     override = replace
@@ -67,6 +82,12 @@ class ToolCallRequest:
         """A copy with other arguments."""
         return replace(self, tool_call=ToolCall(self.name, args, self.tool_call.id))
 
+    def override(self, *, tool_call: ToolCall | Mapping[str, Any]) -> "ToolCallRequest":
+        """`replace`, as LangChain spells it."""
+        if tool_call["name"] != self.name:
+            raise ConfigError(f"A hook may change the arguments for {self.name!r}, but not which tool runs.")
+        return self.replace(args=tool_call["args"])
+
 
 @dataclass(frozen=True)
 class _Single:
@@ -89,6 +110,11 @@ def hooks_of(middleware: Iterable[object], name: str) -> tuple[Hook, ...]:
     if not isinstance(middleware, list | tuple):
         raise ConfigError("middleware must be a list, as in middleware=[my_hook].")
     for each in middleware:
+        for absent in filter(partial(_hook, each), _ABSENT_HOOKS):
+            raise ConfigError(
+                f"{type(each).__name__}.{absent} would never run: the only hooks are wrap_model_call and "
+                "wrap_tool_call. Move its work into one of them, or into a node of a larger graph."
+            )
         if isinstance(each, type) or not (_hook(each, "wrap_model_call") or _hook(each, "wrap_tool_call")):
             raise ConfigError(
                 f"{each!r:.80} is not middleware. Decorate a function with @wrap_model_call or "

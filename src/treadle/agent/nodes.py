@@ -31,6 +31,8 @@ class MessagesNode(FlowNode):
         """Run on a state or a list of messages, from your own node or outside any graph. Gives the update."""
         return flows.run(self._invoke(state, config))
 
+    __call__ = invoke
+
     async def ainvoke(self, state: Any, config: AnyConfig | None = None) -> Any:
         return await flows.arun(self._invoke(state, config))
 
@@ -60,4 +62,6 @@ class _Lone(FlowNode):
 
 def messages_in(state: Any, key: str) -> list[Any]:
     messages = state if isinstance(state, list) else read_key(state, key)
-    return messages if type(messages) is list else list(messages) if type(messages) is tuple else [messages]
+    return (
+        messages if type(messages) is list else list(messages) if isinstance(messages, tuple) else [messages]
+    )

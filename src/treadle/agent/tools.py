@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial, update_wrapper
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from treadle import flows
 from treadle.agent import approvals
@@ -15,14 +15,11 @@ from treadle.engine.attempts import within
 from treadle.engine.config import merge, one_of
 from treadle.engine.context import current_task
 from treadle.engine.control import ABSENT
-from treadle.errors import ConfigError
+from treadle.errors import ConfigError, did_you_mean
 from treadle.flows import Await, Call, Flow
 from treadle.graph.compiled import AnyConfig, CompiledGraph
 from treadle.messages import ToolCall, ToolMessage
 from treadle.messages.parts import to_tool_call
-
-if TYPE_CHECKING:
-    pass
 
 Interceptor: TypeAlias = Callable[["Tool", ToolCall, Callable[[], Flow[Any]]], Flow[Any]]
 
@@ -79,6 +76,8 @@ class Tool:
         self.func = func
         self.spec = self._schema.spec
         self.args_schema = getattr(self._schema, "model", args_schema)
+        takes_only_these = args_schema is None and not self.spec.parameters.get("additionalProperties")
+        approvals.check_rule(needs_approval, self.name, self.args if takes_only_these else None)
         self.needs_approval = needs_approval
         self.timeout = timeout
         self.return_direct = return_direct
@@ -182,13 +181,25 @@ ToolLike: TypeAlias = Tool | Callable[..., Any] | CompiledGraph
 
 
 @overload
-def tool(source: Callable[..., Any] | CompiledGraph, /, **options: Unpack[ToolOptions]) -> Tool: ...
+def tool(
+    source: Callable[..., Any] | CompiledGraph, /, *, name: str | None = None, **options: Unpack[ToolOptions]
+) -> Tool: ...
+@overload
+def tool(
+    source: str, func: Callable[..., Any] | CompiledGraph, /, **options: Unpack[ToolOptions]
+) -> Tool: ...
 @overload
 def tool(
     source: str | None = None, /, *, name: str | None = None, **options: Unpack[ToolOptions]
 ) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(source: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
+def tool(source: Any = None, func: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
     """Make a tool of a function, as `@tool`, `@tool("name")` or `@tool(needs_approval=True, timeout=30)`."""
+    for unknown in options.keys() - ToolOptions.__optional_keys__:
+        raise TypeError(
+            f"A tool has no option {unknown!r}. {did_you_mean(unknown, ToolOptions.__annotations__)}"
+        )
+    if func is not None:
+        return _make(func, source, **options)
     if source is None or isinstance(source, str):
         return partial(_make, name=source or name, **options)
     return _make(source, name, **options)

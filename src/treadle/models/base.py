@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from treadle import flows
 from treadle.engine.context import current_task
-from treadle.errors import ConfigError, ModelError, did_you_mean
+from treadle.errors import ConfigError, did_you_mean
 from treadle.flows import Flow, Outbox, Parallel
 from treadle.messages import AIMessage, AIMessageChunk, to_messages
 from treadle.messages.convert import Messages, copy_as
@@ -152,14 +152,19 @@ class ChatModel:
         """A copy for which the tag `nostream` keeps tokens out of the run's streams."""
         return self._binding(silent=self._bound.silent or _is_silent({**(config or {}), **keys}))
 
-    def bind_tools(self, tools: Iterable[Any], *, tool_choice: str | None = None, **settings: Any) -> Self:
+    def bind_tools(self, tools: Iterable[Any], *, tool_choice: Any = None, **settings: Any) -> Self:
         """A copy that offers these tools: functions, `@tool`s, pydantic classes, schemas or `ToolSpec`s."""
-        from treadle.models.schema import to_tool_spec
+        from treadle.models.schema import to_tool_specs
 
-        specs = tuple(map(to_tool_spec, tools))
+        specs = to_tool_specs(tools)
         choices = ["auto", "none", "required", *(spec.name for spec in specs)]
-        if tool_choice == "any" and "any" not in choices:
-            tool_choice = "required"
+        match tool_choice:
+            case True | "any" if tool_choice not in choices:
+                tool_choice = "required"
+            case False:
+                tool_choice = None
+            case {"function": {"name": str(name)}} | {"name": str(name)}:
+                tool_choice = name
         if tool_choice is not None and tool_choice not in choices:
             raise ConfigError(f"tool_choice cannot be {tool_choice!r}. {did_you_mean(tool_choice, choices)}")
         return self.bind(**settings)._binding(tools=specs, tool_choice=tool_choice)
@@ -177,7 +182,7 @@ class ChatModel:
         self,
         fallbacks: Iterable["ChatModel | str"],
         *,
-        exceptions_to_handle: tuple[type[Exception], ...] = (ModelError,),
+        exceptions_to_handle: tuple[type[Exception], ...] = (Exception,),
     ) -> "ChatModel":
         """A model that tries each of these in turn when this one fails."""
         from treadle.models.fallback import FallbackModel

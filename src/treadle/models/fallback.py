@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from treadle.errors import ModelError
+from treadle.errors import BudgetExceededError, ModelError
 from treadle.flows import Flow
 from treadle.messages import AIMessage
 from treadle.models.base import ChatModel, Interceptor
@@ -17,7 +17,10 @@ class FallbackModel(ChatModel):
     ) -> None:
         self.name = first.name
         self._bound = first._bound.replace(settings={})
-        self._models = (first, *map(resolve_model, [others] if isinstance(others, str) else others))
+        self._models = (
+            first,
+            *map(resolve_model, [others] if isinstance(others, str | ChatModel) else others),
+        )
         self._handled = handled
 
     def _intercepted(
@@ -33,6 +36,8 @@ class FallbackModel(ChatModel):
             )
             try:
                 return (yield from model._intercepted(own, tokens, chain))
+            except BudgetExceededError:  # No failure of the model's.
+                raise
             except self._handled as error:
                 if tokens is not None and not tokens.can_restart:
                     raise

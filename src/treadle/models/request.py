@@ -5,17 +5,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from treadle.errors import ConfigError
-from treadle.messages import AnyMessage
+from treadle.messages import AnyMessage, SystemMessage
+from treadle.messages.frozen import FrozenList, frozen
+from treadle.messages.parts import ReadsAsDict
 from treadle.messages.repair import legal_name
 
 
 @dataclass(frozen=True, slots=True)
-class ToolSpec:
+class ToolSpec(ReadsAsDict):
     """All that a model knows of a tool. `parameters` is a JSON schema."""
 
     name: str
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    _keys = ("name", "description", "parameters")
 
     def __post_init__(self) -> None:
         if self.name != legal_name(self.name):
@@ -48,6 +51,16 @@ class ModelRequest:
     silent: bool = False
     """Keeps the reply's tokens out of the run's streams."""
 
+    def __post_init__(self) -> None:
+        if type(self.messages) is not FrozenList or type(self.tools) is not FrozenList:
+            object.__setattr__(self, "messages", frozen(self.messages))
+            object.__setattr__(self, "tools", frozen(self.tools))
+
+    @property
+    def system_prompt(self) -> str | None:
+        first = next(iter(self.messages), None)
+        return first.text if isinstance(first, SystemMessage) else None
+
     def replace(self, **changes: Any) -> "ModelRequest":
         return replace(self, **changes)
 
@@ -57,5 +70,10 @@ class ModelRequest:
     def __iter__(self) -> Iterator[AnyMessage]:
         return iter(self.messages)
 
-    def __getitem__(self, index: int) -> AnyMessage:
-        return self.messages[index]
+    def __getitem__(self, key: int | slice | str) -> Any:
+        """A message by its place, or a field by its name."""
+        if not isinstance(key, str):
+            return self.messages[key]
+        if key not in self.__dataclass_fields__ and key != "system_prompt":
+            raise KeyError(key)
+        return getattr(self, key)

@@ -4,7 +4,7 @@ import inspect
 import json
 import sys
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial, reduce
 from operator import or_
 from types import SimpleNamespace, UnionType
@@ -18,6 +18,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from treadle.engine.config import Config
 from treadle.errors import ConfigError
+from treadle.messages.frozen import frozen
 from treadle.messages.parts import INVALID_JSON
 from treadle.messages.repair import legal_name
 from treadle.models.request import OutputFormat, ToolSpec
@@ -103,6 +104,16 @@ def describe_function(fn: Callable[..., Any]) -> tuple[str, str, dict[str, type]
     return name, (_docstring(fn).description or "").strip(), injected
 
 
+def to_tool_specs(tools: Iterable[Any]) -> tuple[ToolSpec, ...]:
+    if isinstance(tools, Mapping) or not isinstance(tools, Iterable):
+        raise ConfigError(f"tools must be a list, as in tools=[{getattr(tools, '__name__', 'my_tool')}].")
+    by_name: dict[str, ToolSpec] = {}
+    for spec in map(to_tool_spec, tools):
+        if by_name.setdefault(spec.name, spec) != spec:
+            raise ConfigError(f"Two tools are named {spec.name!r}. Rename one, as in @tool('other_name').")
+    return frozen(by_name.values())
+
+
 def to_tool_spec(tool: Any) -> ToolSpec:
     match tool:
         case ToolSpec():
@@ -119,6 +130,8 @@ def to_tool_spec(tool: Any) -> ToolSpec:
             return ToolSpec(name, tool.get("description") or "", parameters)
         case type():
             return to_tool_spec({**_object_at_root(_adapt(tool)[1]), "title": tool.__name__})
+    if hasattr(tool, "as_tool"):
+        return to_tool_spec(tool.as_tool())
     if callable(tool):
         return FunctionSchema(tool).spec
     raise ConfigError(

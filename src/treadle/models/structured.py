@@ -6,7 +6,7 @@ from typing import Any
 
 from treadle import flows
 from treadle.errors import ModelError
-from treadle.flows import Flow
+from treadle.flows import Flow, Parallel
 from treadle.messages import AIMessage, HumanMessage
 from treadle.messages.convert import Messages
 from treadle.models.base import ChatModel, Config
@@ -31,13 +31,15 @@ def ask_structured(
         reply = yield from ask(request)
         if spent is not None:
             reply = reply.replace(usage=spent + reply.usage)
+        if _calls_the_format(reply, request, output.name):
+            reply = reply.replace(content=reply.tool_calls[0].arguments, tool_calls=(), provider_data=None)
         if reply.tool_calls:
             return reply, None
         if reply.stop_reason == "refusal":
-            raise ModelError(f"The model refused to give {output.name}: {reply.text!r:.300}")
+            raise _invalid(reply, f"The model refused to give {output.name}: {reply.text!r:.300}")
         if reply.stop_reason == "length":
-            raise ModelError(
-                f"The model ran out of tokens before it finished {output.name}. Raise max_tokens."
+            raise _invalid(
+                reply, f"The model ran out of tokens before it finished {output.name}. Raise max_tokens."
             )
         text = reply.text.strip()
         try:
@@ -46,10 +48,24 @@ def ask_structured(
             spent, problem = reply.usage, str(error)
         again = HumanMessage(f"That does not fit the schema: {problem}\nReply with only the corrected JSON.")
         request = request.replace(messages=(*request.messages, reply, again))
-    raise ModelError(
+    raise _invalid(
+        reply,
         f"The model gave no valid {output.name} in {ATTEMPTS} attempts ({problem}). "
-        "Describe the fields better, simplify the schema, or use a stronger model."
+        "Describe the fields better, simplify the schema, or use a stronger model.",
     )
+
+
+def _calls_the_format(reply: AIMessage, request: ModelRequest, name: str) -> bool:
+    """Whether the answer came as a call of a tool with the format's name, which was never on offer."""
+    called = [call.name for call in reply.tool_calls]
+    return called == [name] and all(tool.name != name for tool in request.tools)
+
+
+def _invalid(reply: AIMessage, problem: str) -> ModelError:
+    """The model did answer, so the error keeps the reply for `include_raw`."""
+    error = ModelError(problem)
+    vars(error)["reply"] = reply
+    return error
 
 
 class StructuredModel:
@@ -61,7 +77,12 @@ class StructuredModel:
 
     def _flow(self, input: Messages, config: Config, settings: dict[str, Any]) -> Flow[Any]:
         request = self._model._request_for(input, config, settings)
-        reply, value = yield from ask_structured(self._model.flow, request)
+        try:
+            reply, value = yield from ask_structured(self._model.flow, request)
+        except ModelError as error:
+            if not (self._include_raw and "reply" in vars(error)):
+                raise
+            return {"raw": vars(error)["reply"], "parsed": None, "parsing_error": error}
         if self._include_raw:
             return {"raw": reply, "parsed": value, "parsing_error": None}
         if reply.tool_calls:
@@ -76,6 +97,17 @@ class StructuredModel:
 
     async def ainvoke(self, input: Messages, config: Config = None, **settings: Any) -> Any:
         return await flows.arun(self._flow(input, config, settings))
+
+    def batch(self, inputs: Iterable[Messages], config: Config = None, **settings: Any) -> list[Any]:
+        return flows.run(self._batch(inputs, config, settings))
+
+    async def abatch(self, inputs: Iterable[Messages], config: Config = None, **settings: Any) -> list[Any]:
+        return await flows.arun(self._batch(inputs, config, settings))
+
+    def _batch(self, inputs: Iterable[Messages], config: Config, settings: dict[str, Any]) -> Flow[list[Any]]:
+        calls = [self._flow(input, config, settings) for input in inputs]
+        values: list[Any] = yield Parallel(calls, (config or {}).get("max_concurrency"))
+        return values
 
     def stream(self, input: Messages, config: Config = None, **settings: Any) -> Iterator[Any]:
         """Yield the value once, as only a whole reply can be validated."""
