@@ -133,7 +133,11 @@ def difference(ours, move, number):
     entry = history[number % len(history) if move in ("replay", "fork") else 0]
     if move == "turn" and ("joins" in entry or "deferred" in entry):
         return "what a turn left half done does not carry into the next"
-    if move in ("edit", "fork") and entry is history[0] and log.task_entries(entry["seq"]):
+    origins = [
+        entry["seq"],
+        *(job["of"][0] for job in entry.get("next", ()) if type(job) is dict and "of" in job),
+    ]
+    if move in ("edit", "fork") and entry is history[0] and any(map(log.task_entries, origins)):
         return "an edit keeps the step's progress"
     if move == "replay" and entry is history[0] and entry["source"] in ("update", "fork"):
         return "going on from the latest edit keeps its progress"

@@ -64,7 +64,7 @@ def program_at(root: Program, namespace: str) -> Program | None:
     program = None if "#" in namespace else root
     for name in node_path(namespace):
         node = program.nodes.get(program.renamed.get(name, name)) if program else None
-        program = node.subgraph if node else None
+        program = node.subgraph if node and not node.calls_several else None
     return program
 
 

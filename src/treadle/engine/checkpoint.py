@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from treadle.engine.control import ABSENT, Command, Interrupt, Send
+from treadle.engine.control import ABSENT, START, Command, Interrupt, Send
 from treadle.engine.program import Program
 from treadle.engine.state import Update, Values
 from treadle.storage.appender import NEW_CHAIN
@@ -47,6 +47,8 @@ class Job:
     """Its calls of graphs, but for a node's own first one."""
     notes: Sequence[Any] = ()
     """Its last attempt's."""
+    redo = False
+    """Its own code failed and is being retried, so the graphs that it called to their end run again."""
     preview: Values | None = None
     """The state after its own writes alone."""
 
@@ -59,6 +61,18 @@ class Job:
         if self.outcome is not None:
             return ()
         return tuple(question for question in self.interrupts if question.id not in self.answers)
+
+    @property
+    def is_sent(self) -> bool:
+        return self.arg is not ABSENT and self.node != START
+
+    @property
+    def path(self) -> tuple[Any, ...]:
+        return ("__pregel_push", self.index) if self.is_sent else ("__pregel_pull", self.node)
+
+    @property
+    def triggers(self) -> tuple[str]:
+        return ("__pregel_push" if self.is_sent else f"branch:to:{self.node}",)
 
     @property
     def has_begun(self) -> bool:

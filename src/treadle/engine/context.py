@@ -22,8 +22,8 @@ from treadle.storage.appender import Appender
 
 if TYPE_CHECKING:
     from treadle.engine.events import Event
+    from treadle.engine.futures import TaskFuture
     from treadle.engine.listeners import Listener
-    from treadle.engine.recorded import TaskFuture
 
 C = TypeVar("C")
 T = TypeVar("T")
@@ -50,6 +50,8 @@ class Run:
     def __init__(self) -> None:
         self.answers: dict[str, Any] = {}
         self.refusals: list[AnswerError] = []
+        self.pauses: list[Callable[[], None]] = []
+        """What listeners hear only once the thread is free, so that a question can be answered on sight."""
         self.lasting: set[str] = set()
         """The namespaces of subgraphs that keep their state and are running now."""
         self.unstored_seqs = count(2**31)
@@ -138,6 +140,11 @@ class Frame:
         for announcement in announcements:
             announcement()
 
+    def retract(self) -> None:
+        """What was about to be announced was not stored."""
+        self.announcements.clear()
+        self.run.pauses.clear()
+
     def outward(self) -> "Iterator[Frame]":
         """This frame, then those of the graphs around it."""
         frame: Frame | None = self
@@ -160,6 +167,7 @@ class Task:
     questions = 0
     calls = 0
     graphs = 0
+    ended = False
 
     def __init__(self, frame: Frame, job: Job, node: Node) -> None:
         self.frame = frame
@@ -181,11 +189,13 @@ class Task:
     @property
     def metadata(self) -> dict[str, Any]:
         frame, node = self.frame, self.node
-        thread = {"thread_id": frame.run.log.thread_id} if frame.run.log else {}
+        thread_id = frame.config["configurable"].get("thread_id")
         return {
             **frame.config.get("metadata", {}),
             **node.metadata,
-            **thread,
+            **({} if thread_id is None else {"thread_id": thread_id}),
+            "langgraph_triggers": self.job.triggers,
+            "langgraph_path": self.job.path,
             "langgraph_step": self.checkpoint.step + 1,
             "langgraph_node": node.name,
             "langgraph_checkpoint_ns": "|".join([*frame.stream_path, f"{node.name}:{self.id}"]),
@@ -242,6 +252,7 @@ class Task:
         try:
             result = yield from wrapped(inner, work(inner))
         finally:
+            inner.ended = True
             running_task.reset(token)
         if frame.log is not None:
             where = f"the result of {key!r} in node {job.node!r}"

@@ -88,6 +88,9 @@ class RunControl:
         """Let the present step finish and be stored, then end the run with RunDrainedError."""
         self.draining = True
 
+    def _holding(self) -> None:
+        """Called, off the loop, once the run holds its thread. It may raise to end the run untouched."""
+
 
 for _stored in (Send, Command, Overwrite, Interrupt):
     register_type(_stored, name=_stored.__name__, sparse=True)

@@ -29,7 +29,7 @@ def edit(frame: Frame, written: Any, as_node: str | None) -> Flow[None]:
     if before is not None and before.namespace:
         program = program_at(root, before.namespace)
         if program is None:
-            raise ConfigError(f"No subgraph is known at {before.namespace!r}. Add it to its graph as a node.")
+            raise ConfigError(f"Cannot tell which graph runs at {before.namespace!r}. Add it as a node.")
         frame.program, frame.namespace, frame.caller = program, before.namespace, before.caller
     if as_node == COPY and before is not None:
         if before.namespace:

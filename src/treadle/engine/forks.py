@@ -11,6 +11,7 @@ from treadle.engine.addresses import (
 from treadle.engine.checkpoint import Checkpoint
 from treadle.engine.context import Frame, task_id
 from treadle.errors import ConfigError
+from treadle.storage.log import Entry, Log
 
 
 def settle_on(frame: Frame, named: Checkpoint, *, answering: bool) -> None:
@@ -22,6 +23,8 @@ def settle_on(frame: Frame, named: Checkpoint, *, answering: bool) -> None:
     if not named.namespace:
         if replays and not (is_edit and is_latest(log, named)):
             fork(frame, named)
+        elif answering and not named.open_questions and (latest := _paused_since(log, named)):
+            frame.checkpoint = reader_at(log, frame.program, "").checkpoint(latest)
         else:
             frame.checkpoint = named
         return
@@ -55,6 +58,18 @@ def settle_on(frame: Frame, named: Checkpoint, *, answering: bool) -> None:
             level.handed = handed_so_far(reader, entry)
         fork(level, old)
         above, old_above = level, old
+
+
+def _paused_since(log: Log, named: Checkpoint) -> Entry | None:
+    """The latest checkpoint, if a run from this one has led there and has used no answer on its way."""
+    latest = entry = log.latest("")
+    while entry is not None and entry["seq"] >= named.seq:
+        if any("answers" in progress["data"] for progress in log.task_entries(entry["seq"])):
+            return None
+        if entry["seq"] == named.seq or (entry["source"] == "fork" and entry.get("parent") == named.seq):
+            return latest
+        entry = log.get(entry.get("parent", 0)) if entry["source"] == "loop" else None
+    return None
 
 
 def fork(frame: Frame, old: Checkpoint) -> None:

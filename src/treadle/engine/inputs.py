@@ -18,7 +18,7 @@ def start_turn(frame: Frame, given: Any, before: Checkpoint | None, salvaged: li
     """Add the input checkpoint. Whatever `before` still had to do is dropped, but for what was salvaged."""
     program, is_node = frame.program, frame.handed is not None
     channels = program.channels
-    update = _read_input(program, given, is_node)
+    update = _read_input(program, given, is_node, starts_thread=before is None)
     values = before.values if before else channels.initial(update if is_node else ())
     written = dict.fromkeys(() if before else values)
     for updates in salvaged:
@@ -39,13 +39,13 @@ def start_turn(frame: Frame, given: Any, before: Checkpoint | None, salvaged: li
     frame.announce("checkpointed", checkpoint)
 
 
-def _read_input(program: Program, given: Any, is_node: bool) -> Update:
+def _read_input(program: Program, given: Any, is_node: bool, *, starts_thread: bool) -> Update:
     channels, known = program.channels, program.input.keys
     if not is_node:
         given = isolated(given)
     if WHOLE in channels.keys:
         return channels.as_update(given, START)
-    given = channels.as_dict(given, START)
+    given = channels.as_dict(given, START, starts_thread=starts_thread)
     for key in () if is_node else given:
         if key not in known:
             hint = did_you_mean(key, known)
@@ -95,7 +95,7 @@ def amend(frame: Frame, command: Command[Any]) -> None:
         job.jumped = True
         if isinstance(target, Send) or not any(old.node == target and old.arg is ABSENT for old in jobs):
             jobs.append(job)
-    jobs.sort(key=lambda job: (False, job.node) if job.arg is ABSENT or job.node == START else (True, ""))
+    jobs.sort(key=lambda job: (True, "") if job.is_sent else (False, job.node))
     for job in jobs:
         job.preview = None
     after = before.copy(before.source, jobs)

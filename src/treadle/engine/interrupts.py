@@ -80,7 +80,10 @@ def _adapter(schema: Any) -> Any:
 def _summary(error: ValueError) -> str:
     if not hasattr(error, "errors"):
         return str(error)
-    return "; ".join(": ".join([*map(str, problem["loc"]), problem["msg"]]) for problem in error.errors())
+    problems = [
+        (*map(str, each["loc"]), each["msg"].removeprefix("Value error, ")) for each in error.errors()
+    ]
+    return "; ".join(map(": ".join, problems))
 
 
 def names_its_questions(resume: Any) -> bool:
@@ -109,7 +112,7 @@ def match_answers(resume: Any, checkpoint: Checkpoint, thread_id: str) -> dict[s
         )
     if waiting:
         return {waiting[0]: resume}
-    if checkpoint.jobs and not any(job.answers for job in checkpoint.jobs):
+    if checkpoint.jobs:
         raise AnswerError(
             f"Thread {thread_id!r} is not paused on a question, or it was already answered. "
             f"Node {checkpoint.jobs[0].node!r} is next; continue with input None."

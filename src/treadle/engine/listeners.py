@@ -214,7 +214,7 @@ def _started(task: Task) -> dict[str, Any]:
         "id": task.id,
         "name": job.node,
         "input": task.node.view.build(task.checkpoint.values) if job.arg is ABSENT else job.arg,
-        "triggers": (f"branch:to:{job.node}" if job.arg is ABSENT else "__pregel_push",),
+        "triggers": job.triggers,
         **({"metadata": labels} if labels else {}),
     }
 

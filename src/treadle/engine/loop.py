@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from inspect import isroutine
 from typing import Any
 
 from treadle.engine import journal
@@ -31,6 +32,7 @@ def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
     limit = frame.config.get("recursion_limit", RECURSION_LIMIT)
     last_step = frame.checkpoint.step + limit + (2 if resumed else 1)
     control, gate_is_open = frame.run.control, resumed
+    has_gates = bool(frame.interrupt_before or frame.interrupt_after)
     while True:
         checkpoint = frame.checkpoint
         jobs = checkpoint.jobs
@@ -39,14 +41,10 @@ def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
                 f"The graph reached its recursion_limit of {limit} steps at node {checkpoint.ran[-1]!r}. "
                 "Raise recursion_limit in the config, or look for a loop with no way to END."
             )
+        if has_gates and not gate_is_open and is_gated(frame):
+            raise Pause
         if not jobs:
             return
-        if (
-            frame.interrupt_before
-            and not gate_is_open
-            and any(j.node in frame.interrupt_before for j in jobs)
-        ):
-            raise Pause
         gate_is_open = False
         if jobs[0].node != START or frame.program.nodes[START].routers:
             if control is not None and control.draining:
@@ -72,8 +70,14 @@ def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
         _cross_barrier(frame)
         if frame.upward:
             return
-        if frame.interrupt_after and any(job.node in frame.interrupt_after for job in jobs):
-            raise Pause
+
+
+def is_gated(frame: Frame) -> bool:
+    """Whether a run stops at this checkpoint for `interrupt_before` or `interrupt_after`."""
+    checkpoint = frame.checkpoint
+    return not frame.interrupt_after.isdisjoint(checkpoint.ran) or any(
+        job.node in frame.interrupt_before for job in checkpoint.jobs
+    )
 
 
 def check_nodes_exist(frame: Frame) -> None:
@@ -137,14 +141,16 @@ def _execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
     except Exception as error:
         error.add_note(f"In node {job.node!r}, at step {checkpoint.step + 1}.")
         _fail(frame, job, error)
-    if alone:
-        if frame.listeners:
-            frame.announce("job_ended", checkpoint, job, cached)
-        return
-    if log is not None:
+    if log is not None and not alone:
         yield from frame.commit()
     for listener in frame.listeners:
-        listener.job_ended(frame, checkpoint, job, cached)
+        report = partial(listener.job_ended, frame, checkpoint, job, cached)
+        if job.outcome is None and job.error is None:
+            frame.run.pauses.append(report)
+        elif alone:
+            frame.announcements.append(report)
+        else:
+            report()
 
 
 def _fail(frame: Frame, job: Job, error: Exception) -> None:
@@ -178,11 +184,16 @@ def _attempt(frame: Frame, job: Job, node: Node, alone: bool) -> Flow[tuple[Outc
             if node.cache is None or frame.cache is None:
                 result = yield from work
             else:
-                owner = node.name, node.action.fn if type(node.action) is Function else node.action
+                fn = getattr(node.action, "fn", None)
+                owner = node.name, fn if isroutine(fn) else node.action
                 result, cached = yield from caching(frame.cache, node.cache, owner, ((state,), {}), work)
             outcome = interpret(frame.program, node.name, result, has_parent=frame.parent is not None)
         return (yield from conclude(task, outcome, values, alone=alone)), cached
+    except Exception as error:
+        job.redo = not getattr(error, "_from_subgraph", False)
+        raise
     finally:
+        task.ended = True
         running_task.reset(token)
 
 

@@ -81,6 +81,8 @@ class Node:
     metadata: dict[str, Any] = field(default_factory=dict)
     subgraph: "Program | None" = None
     """The graph that it is, or was seen to call."""
+    calls_several: bool = False
+    """It may call another graph instead."""
 
 
 @dataclass(eq=False, repr=False)
@@ -103,3 +105,5 @@ class Program:
     interrupt_after: frozenset[str]
     renamed: dict[str, str]
     config: Config
+    builder: Any
+    debug: bool

@@ -1,5 +1,6 @@
 """A run from outside: from its input, through the loop, to what its caller gets."""
 
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from treadle.engine.addresses import is_latest, thread_id_of
@@ -10,13 +11,13 @@ from treadle.engine.forks import settle_on
 from treadle.engine.inputs import amend, salvage, start_turn, store_answers
 from treadle.engine.interrupts import already_answered, match_answers, names_its_questions
 from treadle.engine.journal import Reader
-from treadle.engine.loop import advance, check_nodes_exist
+from treadle.engine.loop import advance, check_nodes_exist, is_gated
 from treadle.engine.snapshots import present_values
 from treadle.engine.state import Values
 from treadle.engine.threads import load, on_thread
 from treadle.errors import AnswerError, ConfigError, InvalidUpdateError
 from treadle.flows import Flow
-from treadle.storage.log import Log
+from treadle.storage.log import Entry, Log
 from treadle.storage.saver import Saver
 
 
@@ -31,10 +32,8 @@ def run_root(frame: Frame, given: Any) -> Flow[Ending]:
         raise ConfigError("checkpointer=True is for subgraphs. Give the outermost graph a saver.")
     if isinstance(saver, Saver):
         glimpse = _Glimpse(frame, saver)
-        answers_blindly = _is_answer(given) and not names_its_questions(given.resume)
-        work = on_thread(
-            frame, saver, _run_stored(frame, given, glimpse), glimpse if answers_blindly else None
-        )
+        is_blind = given is None or (_is_answer(given) and not names_its_questions(given.resume))
+        work = on_thread(frame, saver, _run_stored(frame, given, glimpse), glimpse if is_blind else None)
     else:
         work = _run_unstored(frame, given)
     try:
@@ -43,10 +42,12 @@ def run_root(frame: Frame, given: Any) -> Flow[Ending]:
     except Pause as pause:
         if frame.run.refusals:
             raise frame.run.refusals[0] from frame.run.refusals[0].__cause__
+        frame.announcements += frame.run.pauses
         if not pause.interrupts:
             frame.announce("gated")
         ending = Ending(present_values(frame.program, frame.checkpoint), pause.interrupts)
     except Exception:
+        frame.announcements += frame.run.pauses
         frame.deliver()
         raise
     if frame.listeners:
@@ -60,7 +61,7 @@ def _is_answer(given: Any) -> bool:
 
 
 class _Glimpse:
-    """The questions that were open when an answer began to wait for a busy thread.
+    """Where a busy thread stood when an answer, or input None, began to wait for it.
 
     Without it, the second of two simultaneous approvals could approve whatever the thread asks next.
     """
@@ -68,6 +69,7 @@ class _Glimpse:
     def __init__(self, frame: Frame, saver: Saver) -> None:
         self._frame = frame
         self._saver = saver
+        self.seq = 0
         self.open: set[str] | None = None
 
     def __call__(self) -> None:
@@ -75,6 +77,7 @@ class _Glimpse:
         if thread := self._saver.get_thread(thread_id_of(self._frame.config)):
             log = Log(self._saver, thread.thread_id, thread.salt)
             if entry := log.latest(""):
+                self.seq = entry["seq"]
                 jobs = Reader(log, self._frame.program).jobs(entry, log.data(entry))
                 self.open = {question.id for job in jobs for question in job.open_questions}
 
@@ -97,9 +100,14 @@ def _run_stored(frame: Frame, given: Any, glimpse: _Glimpse) -> Flow[None]:
         given = None
         frame.config["configurable"].update(checkpoint_id=None, checkpoint_ns=None)
     resumed = yield from _meet(frame, given, (yield from load(frame)), glimpse)
-    if earlier and earlier.get("ended"):
-        if frame.checkpoint.jobs:
-            raise Pause(frame.checkpoint.open_questions)
+    checkpoint = frame.checkpoint
+    is_over = earlier and (yield from log.saver._perform(_is_over, log, earlier))
+    # Going on opens a gate, which must be one that the caller could have seen.
+    seen = earlier["seq"] if earlier else glimpse.seq
+    is_unseen = given is None and 0 < seen < checkpoint.seq <= log.lease.head
+    if is_over or (is_unseen and is_gated(frame) and not any(job.has_begun for job in checkpoint.jobs)):
+        if checkpoint.jobs:
+            raise Pause(checkpoint.open_questions)
         return
     if key is not None and not earlier:
         log.add(scope, {}, {}, {})
@@ -113,6 +121,12 @@ def _run_stored(frame: Frame, given: Any, glimpse: _Glimpse) -> Flow[None]:
         raise
     if key is not None:
         log.add(scope, {"ended": True}, {}, {})
+
+
+def _is_over(log: Log, began: Entry) -> bool:
+    """Whether a call with an idempotency key has ended, or other input has taken its place."""
+    later = takewhile(lambda entry: entry["seq"] > began["seq"], log.scan(""))
+    return "ended" in began or any(entry["source"] != "loop" for entry in later)
 
 
 def _meet(frame: Frame, given: Any, named: Checkpoint | None, glimpse: _Glimpse) -> Flow[bool]:

@@ -156,8 +156,6 @@ def task_snapshot(
         if not job.called and subgraph is not None and subgraph.checkpointer is True:
             namespace = "|".join(node_path(namespace))
         state = {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}
-    is_sent = job.arg is not ABSENT and job.node != START
-    path = ("__pregel_push", job.index) if is_sent else ("__pregel_pull", job.node)
     result = None
     if job.node == START and job.error is None:
         result = job.arg.get(WHOLE, job.arg)
@@ -165,7 +163,7 @@ def task_snapshot(
         result = shown_update(program, job)
         result = {} if result is None else result
     error = job.error if job.error is None or isinstance(job.error, str) else repr(job.error)
-    return TaskSnapshot(own_id, job.node, path, error, _asked(job), state, result)
+    return TaskSnapshot(own_id, job.node, job.path, error, _asked(job), state, result)
 
 
 def _asked(job: Job) -> tuple[Interrupt, ...]:

@@ -29,32 +29,36 @@ def shallow(values: Values) -> Values:
 def isolated(value: Any, copies: dict[int, Any] | None = None) -> Any:
     """A copy of all the data in a value. Other objects, such as clients, are shared."""
     cls = type(value)
-    if cls in _ATOMS or _is_frozen(cls):
+    if _is_immutable(cls):
         return value
     copies = {} if copies is None else copies
     if id(value) in copies:
         return copies[id(value)]
     if cls is tuple:
         return tuple(isolated(item, copies) for item in value)
-    is_record = hasattr(cls, "__dataclass_fields__")
-    if not (cls in _CONTAINERS or is_record or is_pydantic(cls)):
-        return value
-    twin = copies[id(value)] = copy(value)
     if cls is list:
-        if not all(kind in _ATOMS or _is_frozen(kind) for kind in set(map(type, value))):
+        twin = copies[id(value)] = value.copy()
+        if not all(map(_is_immutable, set(map(type, value)))):
             twin[:] = [isolated(item, copies) for item in value]
-    elif isinstance(value, dict):
-        for key, item in value.items():
+    elif cls is deque:
+        twin = deque(isolated(list(value), copies), value.maxlen)
+    elif cls in _CONTAINERS:
+        twin = copies[id(value)] = value.copy()
+        for key, item in value.items() if isinstance(value, dict) else ():
             twin[key] = isolated(item, copies)
-    elif cls not in _CONTAINERS:
-        for name in [item.name for item in fields(value)] if is_record else value.__dict__:
+    elif hasattr(cls, "__dataclass_fields__") or is_pydantic(cls):
+        twin = copies[id(value)] = copy(value)
+        for name in value.__dict__ if is_pydantic(cls) else [part.name for part in fields(value)]:
             if hasattr(value, name):
                 object.__setattr__(twin, name, isolated(getattr(value, name), copies))
+    else:
+        return value
     return twin
 
 
-def _is_frozen(cls: type) -> bool:
-    return getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+def _is_immutable(cls: type) -> bool:
+    """Being frozen is not enough, as a frozen object may hold a list. A message never does."""
+    return cls in _ATOMS or hasattr(cls, "streams_as_message")
 
 
 @dataclass(repr=False)
@@ -98,8 +102,9 @@ class Channels:
     """What a reducer key starts from, by its type."""
     defaults: dict[str, Callable[[], Any]] = field(default_factory=dict)
     """What a reducer key starts from, by its schema."""
-    models: list[View] = field(default_factory=list)
-    """The pydantic schemas that writes must fit."""
+    views: dict[Any, View] = field(default_factory=dict)
+    model: View | None = None
+    """The state's schema, if it is a pydantic model, which writes must fit."""
 
     def copy(self) -> "Channels":
         return Channels(*(copy(getattr(self, part.name)) for part in fields(self)))
@@ -144,7 +149,7 @@ class Channels:
             update[key] = value
         return update
 
-    def as_dict(self, written: Any, writer: str) -> Update:
+    def as_dict(self, written: Any, writer: str, *, starts_thread: bool = False) -> Update:
         if isinstance(written, Mapping):
             return dict(written)
         if is_pydantic(type(written)):
@@ -155,7 +160,11 @@ class Channels:
             }
         if hasattr(type(written), "__dataclass_fields__"):
             present = {item.name: getattr(written, item.name) for item in fields(written)}
-            return {key: value for key, value in present.items() if not self._is_default(key, value)}
+            return {
+                key: value
+                for key, value in present.items()
+                if not (starts_thread and self._is_default(key, value))
+            }
         if isinstance(written, list | tuple) and all(
             type(pair) is tuple and len(pair) == 2 for pair in written
         ):
@@ -207,23 +216,22 @@ class Channels:
     ) -> None:
         """Refuse writes that leave a pydantic state invalid. Keys may still be missing."""
         writers = {key: writer for writer, updates in writes for update in updates for key in update}
-        for view in self.models:
-            if writers.keys().isdisjoint(view.keys):
-                continue
-            try:
-                view.build(values)
-            except ValueError as error:
-                for problem in error.errors():  # type: ignore[attr-defined]
-                    place = problem["loc"]
-                    if (problem["type"] == "missing" and len(place) == 1) or (fields_only and not place):
-                        continue
-                    keys = [place[0]] if place and place[0] in writers else list(writers)
-                    where = f" at {'.'.join(map(str, place))!r}" if place else ""
-                    refusal = InvalidUpdateError(
-                        f"{who(writers[keys[0]])} wrote a value that does not fit {view.schema.__name__}"
-                        f"{where}: {problem['msg']}. Write a value that fits, or change the schema."
-                    )
-                    raise blame(refusal, keys) from error
+        if (view := self.model) is None or writers.keys().isdisjoint(view.keys):
+            return
+        try:
+            view.build(values)
+        except ValueError as error:
+            for problem in error.errors():  # type: ignore[attr-defined]
+                place = problem["loc"]
+                if (problem["type"] == "missing" and len(place) == 1) or (fields_only and not place):
+                    continue
+                keys = [place[0]] if place and place[0] in writers else list(writers)
+                where = f" at {'.'.join(map(str, place))!r}" if place else ""
+                refusal = InvalidUpdateError(
+                    f"{who(writers[keys[0]])} wrote a value that does not fit {view.schema.__name__}"
+                    f"{where}: {problem['msg']}. Write a value that fits, or change the schema."
+                )
+                raise blame(refusal, keys) from error
 
 
 def _reduce(reducer: Reducer, current: Any, value: Any, is_private: bool, trial: bool) -> Any:

@@ -1,6 +1,6 @@
 """A graph inside a graph: as a node, or called from a node's own code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,11 +8,11 @@ from treadle.engine.addresses import callers, child_namespace, handed_so_far
 from treadle.engine.checkpoint import Checkpoint
 from treadle.engine.config import Config, merge
 from treadle.engine.context import Frame, Task, running_task, wrapped
-from treadle.engine.control import Command, Overwrite, Pause
+from treadle.engine.control import START, Command, Overwrite, Pause
 from treadle.engine.inputs import salvage, start_turn
 from treadle.engine.journal import Reader, write_progress
 from treadle.engine.loop import advance, check_nodes_exist
-from treadle.engine.outcomes import Handover
+from treadle.engine.outcomes import Handover, interpret
 from treadle.engine.program import FlowNode, Program
 from treadle.engine.state import WHOLE, Update, Values, is_overwrite
 from treadle.errors import GraphDefinitionError, InvalidUpdateError
@@ -43,8 +43,9 @@ def nested_frame(task: Task, program: Program, config: Config | None = None) -> 
     frame.store = program.store if outer.store is None else outer.store
     frame.cache = program.cache if outer.cache is None else outer.cache
     frame.listeners = tuple(listener for listener in outer.listeners if listener.hears_subgraphs)
-    if not call and node.subgraph is None:
-        node.subgraph = program
+    if not call:
+        node.subgraph = node.subgraph or program
+        node.calls_several |= node.subgraph.nodes is not program.nodes
     return frame
 
 
@@ -60,9 +61,11 @@ def _run_nested(frame: Frame, given: Any) -> Flow[None]:
         before = None
         keeps_state = frame.program.checkpointer is True
         if log and (keeps_state or caller.job.origin <= log.lease.head or frame.namespace in log.namespaces):
-            yield from frame.commit(now=True)
+            yield from frame.commit(now=frame.namespace in log.namespaces)
             before = yield from log.saver._perform(_load, frame)
         resumed = before is not None and before.caller == frame.caller
+        if resumed and before and not before.jobs and caller.job.redo and frame.handed is None:
+            resumed, before, frame.upward = False, before if keeps_state else None, ()
         if resumed:
             check_nodes_exist(frame)
             frame.announce("resumed", before)
@@ -80,7 +83,8 @@ def _run_nested(frame: Frame, given: Any) -> Flow[None]:
                 write_progress(log, caller.checkpoint, caller.job, "called", call, "a call's name")
         try:
             yield from advance(frame, resumed=resumed)
-        except (Exception, Pause):
+        except (Exception, Pause) as error:
+            error.__dict__["_from_subgraph"] = True
             if frame.listeners:
                 yield from frame.commit()
                 frame.deliver()
@@ -159,8 +163,22 @@ class SubgraphNode(FlowNode):
     def _flow(self, state: Any, task: Task) -> Flow[Handover]:
         frame = nested_frame(task, self.program)
         frame.handed = []
-        yield from run_nested(frame, state)
-        return Handover(self._hand_over(task, frame.handed, frame.checkpoint.values), list(frame.upward))
+        yield from run_nested(frame, self._given(state, task) if self.program.checkpointer is True else state)
+        updates = self._hand_over(task, frame.handed, frame.checkpoint.values, frame.upward)
+        return Handover(updates, list(frame.upward))
+
+    def _given(self, state: Any, task: Task) -> Any:
+        """A child that keeps its state must not add the parent's total to its copy. Messages have ids."""
+        own, parent = self.program.channels, task.frame.program.channels
+        if WHOLE in own.keys or task.job.is_sent:
+            return state
+        totals = {
+            key for key in parent.reducers if not hasattr(own.reducers.get(key), "prepare")
+        } & own.reducers.keys()
+        return {
+            key: Overwrite(value) if key in totals else value
+            for key, value in own.as_dict(state, START).items()
+        }
 
     def _salvage(self, state: Any, recorded: dict[str, Any], task: Task) -> Handover | None:
         frame = nested_frame(task, self.program)
@@ -173,7 +191,9 @@ class SubgraphNode(FlowNode):
             values = self.program.channels.apply(values, [(task.node.name, updates)])
         return Handover(self._hand_over(task, frame.handed, values), [])
 
-    def _hand_over(self, task: Task, updates: list[Update], values: Values) -> list[Update]:
+    def _hand_over(
+        self, task: Task, updates: list[Update], values: Values, upward: Sequence[Command[Any]] = ()
+    ) -> list[Update]:
         """Where both graphs reduce a key, the parent replays each write; else it gets the last value."""
         parent, reduced = task.frame.program.channels, self.program.channels.reducers
         if WHOLE in parent.keys and WHOLE not in values:
@@ -190,12 +210,24 @@ class SubgraphNode(FlowNode):
                     final.setdefault(key, values[key])
                 if key in parent.reducers and is_overwrite(update[key]):
                     final[key] = Overwrite(values[key])
-        replayed = [
-            {key: update[key] for key in update if key in shared and key not in final} for update in updates
-        ]
+        replayed_keys = shared - final.keys()
+        # The child's Commands come after its writes, though the parent applies them all in one step.
+        for update in (
+            interpret(task.frame.program, task.node.name, list(upward), has_parent=True).updates
+            if upward
+            else ()
+        ):
+            for key in final.keys() & update.keys():
+                if key in parent.reducers and type(final[key]) is Overwrite and not is_overwrite(update[key]):
+                    later = [(task.node.name, [{key: update[key]}])]
+                    final[key] = Overwrite(parent.apply({key: final[key].value}, later)[key])
+                elif key not in parent.reducers or is_overwrite(update[key]):
+                    del final[key]
+        replayed = [{key: update[key] for key in update if key in replayed_keys} for update in updates]
         return [parent.as_update(u.get(WHOLE, u), task.node.name) for u in (*replayed, final) if u]
 
 
 def calling_task(config: Any) -> Task | None:
     """The task from which a graph is being called, if any."""
-    return running_task.get() or getattr(config, "task", None)
+    task = running_task.get() or getattr(config, "task", None)
+    return None if task is None or task.ended else task

@@ -31,13 +31,15 @@ def on_thread(
         lease = yield from turn.acquire(frame.program.name, patience, before_waiting)
         log = frame.log = frame.run.log = Appender(saver, lease)
         try:
+            if frame.run.control is not None:
+                yield from saver._perform(frame.run.control._holding)
             result = yield from work
         except GeneratorExit:  # The driver is gone, so nobody would perform an effect.
             _close(frame, log, None)
             raise
         except BaseException as error:
             if not (yield from saver._perform(_close, frame, log, error)):
-                frame.announcements.clear()
+                frame.retract()
             raise
         yield from saver._perform(_close, frame, log, None)
         return result
@@ -57,7 +59,7 @@ def _close(frame: Frame, log: Appender, error: BaseException | None) -> bool:
     try:
         intact = log.close(status, last_only=frame.run.lazy)
     except BaseException:
-        frame.announcements.clear()
+        frame.retract()
         raise
     if intact and checkpoint and not checkpoint.namespace and checkpoint.seq > log.lease.head:
         details = None

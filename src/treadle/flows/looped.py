@@ -171,7 +171,7 @@ async def _on_thread(effect: Call) -> Any:
     try:
         await settled(outcome)
     except BaseException:
-        scope.cancel()
+        scope.abandon(outcome)
         raise
     return outcome.result()
 

@@ -15,13 +15,21 @@ class Cancelled(BaseException):
 class Scope:
     """Work that is cancelled together, and with the scope around it."""
 
-    __slots__ = ("_cancelled", "_parent", "_sleepers")
+    __slots__ = ("_cancelled", "_parent", "_sleepers", "stragglers")
 
     def __init__(self) -> None:
         self._parent = current_scope.get()
         self._cancelled = False
         # One set for the whole tree: a cancellation wakes every sleeper, and each checks its own scope.
         self._sleepers: set[SimpleQueue[None]] = self._parent._sleepers if self._parent else set()
+        self.stragglers: set[Promise[Any]] = self._parent.stragglers if self._parent else set()
+        """The whole tree's threads that were cancelled and still run."""
+
+    def abandon(self, outcome: Promise[Any]) -> None:
+        """Cancel, and count the work as a straggler until its outcome is settled."""
+        self.cancel()
+        self.stragglers.add(outcome)
+        outcome.then(lambda: self.stragglers.discard(outcome))
 
     @property
     def cancelled(self) -> bool:
@@ -34,6 +42,8 @@ class Scope:
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("treadle_scope", default=None)
+blocked_thread: ContextVar[int | None] = ContextVar("treadle_blocked_thread", default=None)
+"""The thread that the blocking driver runs on. An event loop on that thread is stalled."""
 
 
 def check_cancelled() -> None:

@@ -14,13 +14,21 @@ from treadle.flows.effects import FLUSH, IO, Await, Call, Either, Flow, Flush, P
 from treadle.flows.outbox import Outbox, open_outboxes
 from treadle.flows.pool import THREADS_PER_GROUP, workers
 from treadle.flows.promise import Promise
-from treadle.flows.scope import Cancelled, Scope, block_on, check_cancelled, current_scope
+from treadle.flows.scope import Cancelled, Scope, block_on, blocked_thread, check_cancelled, current_scope
 
 T = TypeVar("T")
 
 
 def run(flow: Flow[T]) -> T:
     """Perform a flow to its end."""
+    token = blocked_thread.set(get_ident())
+    try:
+        return _run(flow)
+    finally:
+        blocked_thread.reset(token)
+
+
+def _run(flow: Flow[T]) -> T:
     resume: Callable[[Any], Any] = flow.send
     value: Any = None
     while True:
@@ -44,6 +52,7 @@ def stream(flow: Flow[Any], outbox: Outbox) -> Generator[Any, None, None]:
         running, failure = True, None
         while running:
             outbox.reader_thread = get_ident()
+            context.run(blocked_thread.set, get_ident())
             try:
                 running = context.run(next, pauses, False)
             except Exception as error:
@@ -127,13 +136,14 @@ class _Group:
 
     def __exit__(self, *exc_info: object) -> None:
         if not self.finished.done:
-            self._scope.cancel()
+            self._scope.abandon(self.finished)
 
     def _work(self, waiting: Iterator[int]) -> None:
         for index in waiting:
             if self._scope.cancelled:
-                return
-            self._outcomes[index].settle_by(self._context.copy().run, run, self._effect.flows[index])
+                self._outcomes[index].settle(error=Cancelled())
+            else:
+                self._outcomes[index].settle_by(self._context.copy().run, run, self._effect.flows[index])
             if next(self._ended) == len(self._outcomes):
                 self.finished.settle()
 

@@ -9,7 +9,7 @@ from treadle.engine.context import (
     get_store,
     get_stream_writer,
 )
-from treadle.engine.control import END, START, Command, Interrupt, Overwrite, RunControl, Send
+from treadle.engine.control import END, START, Command, Interrupt, Overwrite, Pause, RunControl, Send
 from treadle.engine.interrupts import interrupt
 from treadle.engine.policies import CachePolicy, InMemoryCache, RetryPolicy
 from treadle.engine.recorded import task
@@ -18,6 +18,7 @@ from treadle.graph.builder import StateGraph
 from treadle.graph.compiled import CompiledGraph
 from treadle.storage.codec import register_type
 
+GraphInterrupt = Pause
 RunnableConfig = Config
 CompiledStateGraph = CompiledGraph
 
@@ -29,6 +30,7 @@ __all__ = [
     "CompiledGraph",
     "CompiledStateGraph",
     "Config",
+    "GraphInterrupt",
     "InMemoryCache",
     "Interrupt",
     "Overwrite",

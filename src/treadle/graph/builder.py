@@ -43,12 +43,29 @@ class StateGraph(Generic[S]):
     ) -> None:
         self._channels = Channels()
         self._state = add_schema(self._channels, state_schema)
+        self._channels.model = self._state if self._state.kind == "model" else None
         self._input = add_schema(self._channels, input_schema) if input_schema else self._state
         self._output = add_schema(self._channels, output_schema) if output_schema else self._state
         self._context_schema = context_schema
         self._nodes = {START: Node(START, None, self._state)}
+        self._actions: dict[str, Any] = {}
         self._edges: list[tuple[tuple[str, ...], str]] = []
         self._routers: list[tuple[str, Router]] = []
+
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, types):
+            """Ported code may also name the context, input and output types."""
+            return cls
+
+    @property
+    def nodes(self) -> dict[str, Any]:
+        """What each name was added with."""
+        return dict(self._actions)
+
+    @property
+    def edges(self) -> set[tuple[str, str]]:
+        return {(source, target) for sources, target in self._edges for source in sources}
 
     def add_node(
         self,
@@ -100,7 +117,7 @@ class StateGraph(Generic[S]):
         added.destinations = (
             dict(destinations) if isinstance(destinations, Mapping) else dict.fromkeys(destinations or ())
         )
-        self._nodes[name] = added
+        self._nodes[name], self._actions[name] = added, action
         return self
 
     def add_sequence(self, nodes: Sequence[Action | tuple[str, Action]]) -> Self:
@@ -178,6 +195,7 @@ class StateGraph(Generic[S]):
         interrupt_after: Iterable[str] | None = None,
         name: str | None = None,
         renamed: Mapping[str, str] | None = None,
+        debug: bool = False,
     ) -> CompiledGraph:
         """Check the graph and make it runnable. Later changes to the builder do not reach it."""
         if not isinstance(checkpointer, Saver | bool | None):
@@ -186,8 +204,8 @@ class StateGraph(Generic[S]):
             )
         nodes, joins = wire(self._nodes, self._edges, self._routers)
         for node in nodes.values():
-            if isinstance(node.action, Function):
-                node.subgraph = functions.graph_called_by(node.action.fn)
+            if isinstance(node.action, Function) and (named := functions.graphs_named_by(node.action.fn)):
+                node.subgraph, node.calls_several = named[0], len(named) > 1
         views = [self._input, self._output, *(node.view for node in nodes.values())]
         program = Program(
             name=name,
@@ -206,6 +224,8 @@ class StateGraph(Generic[S]):
             interrupt_after=check_gates(nodes, "interrupt_after", interrupt_after),
             renamed=check_renamed(nodes, renamed or {}),
             config={},
+            builder=self,
+            debug=debug,
         )
         return CompiledGraph(program)
 

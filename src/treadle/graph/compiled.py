@@ -2,8 +2,9 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass, replace
+from importlib import import_module
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 from treadle import flows
 from treadle.engine import snapshots
@@ -11,6 +12,7 @@ from treadle.engine.config import Config, StreamMode, merge, one_of
 from treadle.engine.context import Frame, Run
 from treadle.engine.control import INTERRUPT, ParentCommand, RunControl
 from treadle.engine.edits import edit
+from treadle.engine.policies import InMemoryCache
 from treadle.engine.program import Program
 from treadle.engine.runs import run_root
 from treadle.engine.snapshots import StateSnapshot, require_saver
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from treadle.engine.events import Event
     from treadle.graph.drawing import Drawing
 
+T = TypeVar("T")
 AnyConfig: TypeAlias = Config | Mapping[str, Any]
 Modes: TypeAlias = StreamMode | Sequence[StreamMode]
 
@@ -36,6 +39,26 @@ class RunOptions(TypedDict, total=False):
     interrupt_after: Iterable[str] | None
     durability: Literal["sync", "async", "exit"] | None
     control: RunControl | None
+    debug: bool | None
+    """Print each update and state."""
+
+
+class _Setting(Generic[T]):
+    """An attribute that lives in the program. Setting it does not reach graphs that already hold this one."""
+
+    def __init__(self, default: Any = None) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, graph: "CompiledGraph | None", owner: type) -> T:
+        value = getattr(graph._program, self._name) if graph else self
+        return cast(T, self._default if value is None else value)
+
+    def __set__(self, graph: "CompiledGraph", value: T) -> None:
+        changes: dict[str, Any] = {self._name: value}
+        graph._program = replace(graph._program, **changes)
 
 
 class CompiledGraph:
@@ -44,17 +67,28 @@ class CompiledGraph:
     def __init__(self, program: Program) -> None:
         self._program = program
 
-    @property
-    def name(self) -> str:
-        return self._program.name or "graph"
+    def __class_getitem__(cls, types: Any) -> type["CompiledGraph"]:
+        return cls
+
+    name = _Setting[str]("graph")
+    checkpointer = _Setting[Saver | bool | None]()
+    store = _Setting[Any]()
+    cache = _Setting[InMemoryCache | None]()
+    builder = _Setting[Any]()
+    config = _Setting[Config]()
 
     @property
-    def checkpointer(self) -> Saver | bool | None:
-        return self._program.checkpointer
+    def nodes(self) -> dict[str, Any]:
+        """What each name was added with."""
+        return {name: self.builder.nodes.get(name) for name in self._program.nodes}
 
-    @property
-    def store(self) -> Any:
-        return self._program.store
+    def clear_cache(self) -> None:
+        if self.cache is not None:
+            self.cache.clear()
+
+    def as_tool(self, name: str | None = None, **options: Any) -> Any:
+        """A tool that gives this graph a task, in a conversation of its own, and returns its answer."""
+        return import_module("treadle.agent").tool(self, name=name, **options)
 
     def with_config(self, config: AnyConfig | None = None, **more: Any) -> "CompiledGraph":
         """This graph with defaults for its calls' configs."""
@@ -228,6 +262,10 @@ class CompiledGraph:
             frame.interrupt_before = check_gates(program.nodes, "interrupt_before", before)
         if (after := options.get("interrupt_after")) is not None:
             frame.interrupt_after = check_gates(program.nodes, "interrupt_after", after)
+        if options.get("debug", program.debug):
+            from treadle.engine.listeners import ModeListener
+
+            frame.listeners += (ModeListener(lambda chunk: print(*chunk), ["updates", "values"], False),)
         return frame
 
     def _run(self, frame: Frame, given: Any) -> Flow[Any]:
@@ -323,11 +361,15 @@ _OF_ONE_THREAD = ("thread_id", "checkpoint_id", "checkpoint_ns", "idempotency_ke
 
 
 def _has_own_thread(program: Program, config: AnyConfig | None, outer: Frame) -> bool:
-    """A graph with its own saver, called inside a node, is a subgraph unless it is given another thread."""
-    if not isinstance(program.checkpointer, Saver):
+    """A graph with its own saver, called in a node, is a subgraph unless it is given a thread of its own."""
+    given = merge(program.config, config)
+    thread_id = given["configurable"].get("thread_id")
+    if thread_id is None or not isinstance(program.checkpointer, Saver):
         return False
-    thread_id = merge(program.config, config)["configurable"].get("thread_id")
-    return outer.run.log is None or (thread_id is not None and str(thread_id) != outer.run.log.thread_id)
+    if str(thread_id) != str(outer.config["configurable"].get("thread_id")):
+        return True
+    is_passed_on = "langgraph_node" in given.get("metadata", {})
+    return not is_passed_on and not (outer.run.log and outer.run.log.saver is program.checkpointer)
 
 
 def _inherited(outer: Frame | None) -> Config | None:

@@ -39,7 +39,8 @@ class Drawing:
             "edges": [{k: v for k, v in edge._asdict().items() if v} for edge in self.edges],
         }
 
-    def draw_mermaid(self) -> str:
+    def draw_mermaid(self, *, with_styles: bool = False) -> str:
+        """The flowchart. It has no styles of its own; `with_styles` is for ported code."""
         lines = ["graph TD;"]
         opened: list[str] = []
         for node in self.nodes.values():
@@ -88,21 +89,22 @@ def _label(text: str) -> str:
     return '"' + re.sub(r"[^\w .,:-]|(?<=_)_|_(?=_)", lambda found: f"#{ord(found[0])};", text) + '"'
 
 
-def draw(program: Program, depth: float) -> Drawing:
+def draw(program: Program, depth: float, above: tuple[Program, ...] = ()) -> Drawing:
+    above = (*above, program)
     program = _with_delegates(program)
     nodes: dict[str, DrawnNode] = {}
     edges = list(
         dict.fromkeys(edge for node in program.nodes.values() for edge in _edges_from(program, node))
     )
     for name, node in program.nodes.items():
-        if node.subgraph is None or depth < 1:
+        if node.subgraph is None or depth < 1 or node.subgraph in above:
             gates = {"before": program.interrupt_before, "after": program.interrupt_after}
             stops = ",".join(when for when, names in gates.items() if name in names)
             nodes[name] = DrawnNode(
                 name, name, {**node.metadata, **({"__interrupt": stops} if stops else {})} or None
             )
             continue
-        inner = draw(node.subgraph, depth - 1)
+        inner = draw(node.subgraph, depth - 1, above)
         nodes |= {f"{name}:{key}": drawn._replace(id=f"{name}:{key}") for key, drawn in inner.nodes.items()}
         edges = [
             edge._replace(

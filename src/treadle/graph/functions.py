@@ -25,14 +25,24 @@ def read_function(fn: Callable[..., Any], what: str) -> Function:
     except ValueError:  # Some builtins have none.
         return Function(fn, effect, ())
     bound = fn.keywords if isinstance(fn, partial) else ()
-    wants = tuple(name for name in list(signature.parameters)[1:] if name in INJECTABLE and name not in bound)
+    extras = list(signature.parameters.values())[1:]
+    wants = tuple(extra.name for extra in extras if extra.name not in bound and _is_injected(extra))
     try:
-        signature.bind(None, **dict.fromkeys(wants))
+        # A decorator may supply arguments of its own, so it is the outermost signature that must fit.
+        inspect.signature(fn, follow_wrapped=not inspect.isfunction(fn)).bind(None, **dict.fromkeys(wants))
     except TypeError as error:
         raise GraphDefinitionError(
             f"{what} cannot be called ({error}). It takes the state, then any of: {', '.join(INJECTABLE)}."
         ) from None
     return Function(fn, effect, wants)
+
+
+def _is_injected(parameter: inspect.Parameter) -> bool:
+    """`store: str = "shop"` has a name that the engine knows, but is plainly the function's own."""
+    if parameter.name not in INJECTABLE:
+        return False
+    is_own = parameter.annotation is not parameter.empty and parameter.default not in (parameter.empty, None)
+    return not is_own or parameter.name in str(parameter.annotation).lower()
 
 
 def _code_of(fn: Any) -> Any:
@@ -79,19 +89,20 @@ def jumps_of(node: Any) -> list[str]:
     return [name for command in commands for name in get_args(get_args(command)[0]) if isinstance(name, str)]
 
 
-def graph_called_by(fn: Any) -> Program | None:
-    """The first compiled graph that a function names, so that its state can be shown and edited."""
+def graphs_named_by(fn: Any) -> list[Program]:
+    """The compiled graphs that a function's code names, so that their state can be shown and edited."""
     code = _code_of(fn)
     if not hasattr(code, "__code__"):
-        return None
+        return []
     names = list(_names_in(code.__code__))
-    owner = getattr(fn, "__self__", fn)
-    for place in (_closure(code), code.__globals__, getattr(owner, "__dict__", {})):
-        for name in names:
-            program = inspect.getattr_static(place[name], "_program", None) if name in place else None
-            if isinstance(program, Program):
-                return program
-    return None
+    places = (_closure(code), code.__globals__, getattr(getattr(fn, "__self__", fn), "__dict__", {}))
+    found = (
+        inspect.getattr_static(place[name], "_program", None)
+        for place in places
+        for name in names
+        if name in place
+    )
+    return list(dict.fromkeys(program for program in found if isinstance(program, Program)))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -33,23 +33,21 @@ def has_keys(schema: Any) -> bool:
 
 def add_schema(channels: Channels, schema: Any) -> View:
     """Give the channels a schema's keys, and return its view of the state."""
-    if not has_keys(schema):
-        if not (isinstance(schema, type) or get_origin(schema)):
-            raise GraphDefinitionError(
-                f"A state schema is a TypedDict, a pydantic model or a dataclass, not {schema!r}."
-            )
+    if not (isinstance(schema, type) or get_origin(schema)):
+        raise GraphDefinitionError(
+            f"A state schema is a TypedDict, a pydantic model or a dataclass, not {schema!r}."
+        )
+    cls = get_origin(schema) or schema
+    if get_origin(schema) is Annotated or not (has_keys(cls) or getattr(cls, "__annotations__", None)):
         _add_key(channels, WHOLE, schema, None)
         return View(schema, "whole", (WHOLE,))
-    schema = get_origin(schema) or schema
-    hints, defaults = _hints(schema), _defaults(schema)
-    for key, hint in hints.items():
-        _add_key(channels, key, hint, defaults.get(key))
-    if not is_pydantic(schema):
-        return View(schema, "dataclass" if is_dataclass(schema) else "dict", tuple(hints))
-    view = View(schema, "model", tuple(hints))
-    if view not in channels.models:
-        channels.models.append(view)
-    return view
+    if cls not in channels.views:
+        hints, defaults = _hints(cls), _defaults(cls)
+        for key, hint in hints.items():
+            _add_key(channels, key, hint, defaults.get(key))
+        kind: Any = "model" if is_pydantic(cls) else "dataclass" if is_dataclass(cls) else "dict"
+        channels.views[cls] = View(cls, kind, tuple(hints))
+    return channels.views[cls]
 
 
 def _hints(schema: Any) -> dict[str, Any]:
@@ -103,8 +101,9 @@ def _add_key(channels: Channels, key: str, hint: Any, default: Callable[[], Any]
 
 
 def _same_code(one: Reducer, other: Reducer) -> bool:
-    """Postponed annotations make a new lambda each time that they are read."""
-    return getattr(one, "__name__", None) == getattr(other, "__name__", None) == "<lambda>"
+    """Postponed annotations make a new lambda, closure or partial each time that they are read."""
+    one, other = (getattr(reducer, "func", reducer) for reducer in (one, other))
+    return bool(getattr(one, "__qualname__", type(one)) == getattr(other, "__qualname__", type(other)))
 
 
 def _unwrap(hint: Any, key: str) -> tuple[Any, Reducer | None]:

@@ -6,7 +6,6 @@ from threading import Lock
 import orjson
 
 from treadle.errors import StorageError
-from treadle.flows import Cancelled
 from treadle.storage.baseline import EMPTY, Baseline
 from treadle.storage.codec import Memo, Tree
 from treadle.storage.delta import Packer
@@ -37,6 +36,7 @@ class Appender(Log):
         self._buffer: list[Record] = []
         self._buffer_lock = Lock()
         self._commit_lock = Lock()
+        self._closed = False
         self._failure: BaseException | None = None
         self._references: dict[str | int, tuple[Tree, Tree]] = {}
         self._new_shared: list[Tree] = []
@@ -77,7 +77,8 @@ class Appender(Log):
         with self._commit_lock:
             if self._failure is not None:
                 raise self._failure
-            if records := self._take():
+            # Work that a node left running in the background may outlive the run. It is not stored.
+            if (records := self._take()) and not self._closed:
                 try:
                     self.saver.append(self.lease, records, sync=sync)
                 except BaseException as error:
@@ -91,7 +92,7 @@ class Appender(Log):
         With `last_only`, history shows only each namespace's last buffered checkpoint.
         """
         with self._commit_lock:
-            intact, self._failure = self._failure is None, Cancelled()
+            intact, self._closed = self._failure is None, True
             records = self._take() if intact else []
             if last_only:
                 records = list(_hide_all_but_last(records))

@@ -45,7 +45,10 @@ def is_named_tuple(cls: type) -> bool:
 def holds_data(cls: object) -> bool:
     """Whether instances can be rebuilt from their fields, with no say from the class's own code."""
     return isinstance(cls, type) and (
-        is_dataclass(cls) or is_pydantic(cls) or issubclass(cls, Enum) or is_named_tuple(cls)
+        (is_dataclass(cls) and cls.__new__ is object.__new__)
+        or is_pydantic(cls)
+        or issubclass(cls, Enum)
+        or is_named_tuple(cls)
     )
 
 

@@ -285,9 +285,22 @@ class Decoder:
         self.mutables += not cls.model_config.get("frozen")
         stored = {name: self.decode(item) for name, item in tree["fields"].items()}
         extra = self.decode(tree["extra"]) if "extra" in tree else {}
-        value = cls.model_construct({*stored, *extra} - {*tree.get("unset", ())}, **stored)
-        if extra:
-            object.__setattr__(value, "__pydantic_extra__", extra)
-        if "private" in tree:
-            object.__setattr__(value, "__pydantic_private__", self.decode(tree["private"]))
+        fields_set = {*stored, *extra} - {*tree.get("unset", ())}
+        values: dict[str, Any] = {}
+        for name, field in cls.__pydantic_fields__.items():
+            if name in stored:
+                values[name] = stored[name]
+            elif not field.is_required():
+                values[name] = field.get_default(call_default_factory=True, validated_data=values)
+        private = self.decode(tree["private"]) if "private" in tree else {}
+        value = cls.__new__(cls)
+        # As unpickling does. `model_construct` would run hooks again, and take some names for aliases.
+        value.__setstate__(
+            {
+                "__dict__": values,
+                "__pydantic_fields_set__": fields_set,
+                "__pydantic_extra__": extra if cls.model_config.get("extra") == "allow" else None,
+                "__pydantic_private__": private if cls.__private_attributes__ else None,
+            }
+        )
         return value

@@ -78,7 +78,8 @@ class Turn:
                 waited = f" after {patience:g} s" if patience else ""
                 raise ThreadBusyError(
                     f"Thread {self._thread_id!r} is busy with another run{waited}. Try again when that "
-                    "ends, or wait for it with on_busy='wait' and a longer busy_timeout in `configurable`."
+                    "ends, or wait for it with on_busy='wait' and a longer busy_timeout in `configurable`. "
+                    "A stream that was left unfinished holds its thread until it is closed."
                 )
             if before_waiting is not None:
                 yield from saver._perform(before_waiting)
