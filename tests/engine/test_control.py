@@ -2,7 +2,9 @@ import asyncio
 import contextvars
 import threading
 import time
+from concurrent.futures import as_completed
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
@@ -318,3 +320,53 @@ def test_an_uncollected_task_error_fails_its_node(drive):
     fail = task(lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         drive(chain(a=lambda state: fail() and None).compile()).invoke({})
+
+
+@pytest.mark.parametrize("work", [lambda: 1, partial(asyncio.sleep, 0, 1)])
+def test_a_task_under_a_blocking_invoke_inside_an_event_loop(work):
+    async def main():
+        return chain(a=lambda state: {"log": [task(work)().result(20)]}).compile().invoke({})
+
+    assert asyncio.run(main()) == {"log": [1]}
+
+
+def test_tasks_keep_to_max_concurrency_and_are_ordinary_futures(drive):
+    running = []
+
+    @task
+    def work():
+        running.append(1)
+        time.sleep(0.002)
+        seen = len(running)
+        running.pop()
+        return seen
+
+    graph = chain(
+        a=lambda state: {"log": [done.result() for done in as_completed([work() for _ in range(9)])]}
+    )
+    log = drive(graph.compile()).invoke({}, {"max_concurrency": 2})["log"]
+    assert len(log) == 9 and max(log) <= 2
+
+
+def test_a_cached_command_is_not_shared_with_the_state(drive):
+    @dataclass
+    class Unhashable:
+        def __call__(self, state):
+            return Command(update={"note": [[1]]})
+
+    builder = StateGraph(Logged).add_node("a", Unhashable(), cache_policy=CachePolicy()).add_entry("a")
+    graph = drive(builder.compile(cache=InMemoryCache()))
+    for _ in range(2):
+        graph.invoke({})["note"][0].append("spoilt")
+    assert graph.invoke({})["note"] == [[1]]
+
+
+def test_ctrl_c_just_after_the_thread_is_taken_frees_it(saver, monkeypatch):
+    def interrupted(*args):
+        raise KeyboardInterrupt
+
+    graph = chain(a=None).compile(saver)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("treadle.engine.threads.Appender", interrupted)
+        graph.invoke({}, THREAD)
+    assert graph.invoke({}, {"configurable": {"thread_id": "t", "on_busy": "reject"}}) == {"log": ["a"]}

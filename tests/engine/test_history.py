@@ -1,3 +1,4 @@
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -178,3 +179,35 @@ def test_an_idempotency_key_makes_a_call_safe_to_repeat(drive, saver):
         graph.invoke({"log": ["in"]}, config)
     for _ in range(2):
         assert graph.invoke({"log": ["in"]}, config) == {"log": ["in", "a"]}
+
+
+def test_a_repeated_call_does_not_open_a_gate_that_a_later_call_reached(drive, saver):
+    graph = chain(a=lambda state: {"log": [1 / state["note"]]}, pay=None).compile(
+        saver, interrupt_before=["pay"]
+    )
+    first = {"configurable": {"thread_id": "t", "idempotency_key": "first"}}
+    with pytest.raises(ZeroDivisionError):
+        drive(graph).invoke({"note": 0}, first)
+    graph.invoke({"note": 1}, THREAD)
+    assert drive(graph).invoke({"note": 0}, first)["log"] == [1]
+
+
+def test_of_two_calls_that_open_a_gate_at_once_the_second_does_not_open_the_next():
+    async def pay(state):
+        await asyncio.sleep(0)
+        return {"log": ["pay"]}
+
+    graph = chain(pay=pay, wipe=None).compile(InMemorySaver(), interrupt_before="*")
+    graph.invoke({}, THREAD)
+    assert asyncio.run(graph.abatch([None, None], THREAD)) == [{"log": ["pay"]}] * 2
+
+
+def test_a_replayed_question_can_be_answered_once_by_the_old_config(drive, saver):
+    graph = drive(chain(first=None, ask=ask, again=ask).compile(saver))
+    graph.invoke({}, THREAD)
+    old = graph.get_state(THREAD).config
+    graph.invoke(Command(resume="one"), old)
+    graph.invoke(None, old)
+    assert graph.invoke(Command(resume="two"), old)["log"] == ["first", "two"]
+    with pytest.raises(InvalidUpdateError, match="already answered"):
+        graph.invoke(Command(resume="three"), old)

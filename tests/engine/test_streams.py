@@ -156,3 +156,17 @@ def test_a_node_can_read_a_subgraphs_stream(drive):
 
 def test_invoke_with_another_mode_returns_the_chunks(drive):
     assert drive(chain(a=None).compile()).invoke({}, stream_mode="updates") == [{"a": {"log": ["a"]}}]
+
+
+def test_a_question_is_shown_only_once_its_siblings_are_done_and_the_thread_is_free(drive, saver):
+    paid, results = [], []
+    child = chain(ask=lambda state: {"log": [interrupt("q")]}).compile()
+    graph = side_by_side(child=child, pay=lambda state: time.sleep(0.02) or paid.append(1)).compile(saver)
+
+    def answer(chunk):
+        if "__interrupt__" in chunk[1]:
+            results.append(graph.invoke(Command(resume="a"), REJECT))
+        return results
+
+    read(drive, graph, answer, {}, THREAD, subgraphs=True)
+    assert (results, paid) == ([{"log": ["a"]}], [1])

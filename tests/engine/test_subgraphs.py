@@ -17,6 +17,7 @@ from treadle import (
     MessagesState,
     Overwrite,
     RemoveMessage,
+    RetryPolicy,
     Send,
     StateGraph,
     interrupt,
@@ -175,9 +176,10 @@ def test_a_subgraph_that_stores_nothing_can_still_ask(drive):
     assert graph.invoke(Command(resume="a"), THREAD) == {"log": ["first", "a"]}
 
 
-def test_a_graph_with_its_own_saver_and_thread_is_no_subgraph(drive):
+@pytest.mark.parametrize("thread_id", ["t", "other"])
+def test_a_graph_with_its_own_saver_and_thread_is_no_subgraph(drive, thread_id):
     own = chain(x=None).compile(InMemorySaver())
-    other = {"configurable": {"thread_id": "other"}}
+    other = {"configurable": {"thread_id": thread_id}}
     graph = drive(chain(call=lambda state: {"note": own.invoke({}, other)["log"]}).compile(InMemorySaver()))
     assert [graph.invoke({}, THREAD)["note"] for _ in range(2)] == [["x"], ["x", "x"]]
 
@@ -199,3 +201,55 @@ def test_a_subgraph_in_a_loop_starts_fresh_each_time(drive, saver):
     graph.invoke({}, THREAD)
     assert "__interrupt__" in graph.invoke(Command(resume=1), THREAD)
     assert graph.invoke(Command(resume=2), THREAD) == {"log": [1, 2]}
+
+
+@pytest.mark.parametrize("written", [["a"], Overwrite(["a"])])
+def test_a_command_to_the_parent_comes_after_the_childs_writes(drive, written):
+    leave = Command(graph=Command.PARENT, update={"note": "command", "log": ["b"]})
+    first = {"note": "write", "log": written}
+    graph = chain(child=chain(a=lambda state: first, b=lambda state: leave).compile()).compile()
+    assert drive(graph).invoke({}) == {"note": "command", "log": ["a", "b"]}
+
+
+def test_a_subgraph_may_remove_a_message_that_its_parent_never_had(drive):
+    child = around(MessagesState, lambda state: {"messages": [RemoveMessage(id="task"), AIMessage("done")]})
+    builder = StateGraph(MessagesState).add_node("child", child.compile())
+    builder.add_conditional_edges(START, lambda state: Send("child", {"messages": AIMessage("x", id="task")}))
+    assert [message.text for message in drive(builder.compile()).invoke({})["messages"]] == ["done"]
+
+
+def test_a_subgraph_that_keeps_its_state_counts_nothing_twice_and_survives_a_rename(drive, saver):
+    child = chain(count=lambda state: {"log": [len(state["log"])]}).compile(True)
+    drive(chain(child=child).compile(saver)).invoke({}, THREAD)
+    assert drive(chain(child=child).compile(saver)).invoke({}, THREAD) == {"log": [0, 1]}
+    chain(old=counter(True)).compile(saver).invoke({}, THREAD)
+    assert chain(new=counter(True)).compile(saver, renamed={"old": "new"}).invoke({}, THREAD)["note"] == 2
+
+
+@pytest.mark.parametrize(("fails_inside", "runs"), [(False, 2), (True, 1)])
+def test_a_retry_calls_a_graph_again_unless_it_was_the_graph_that_failed(drive, fails_inside, runs):
+    firsts, faults = [], [ConnectionError()]
+
+    def fail_once(state):
+        if faults:
+            raise faults.pop()
+
+    child = chain(first=lambda state: firsts.append(1), second=fail_once if fails_inside else None).compile()
+    builder = StateGraph(Logged).add_node(
+        "call", lambda state: fail_once(child.invoke({})), retry_policy=RetryPolicy(initial_interval=0)
+    )
+    drive(builder.add_entry("call").compile(InMemorySaver())).invoke({}, THREAD)
+    assert len(firsts) == runs
+
+
+def test_a_graph_started_in_the_background_outlives_the_run():
+    started = []
+
+    async def fire(state):
+        started.append(asyncio.create_task(chain(later=None).compile().ainvoke({})))
+
+    async def main():
+        await chain(fire=fire).compile(InMemorySaver()).ainvoke({}, THREAD)
+        return await started[0]
+
+    assert asyncio.run(main()) == {"log": ["later"]}

@@ -1,7 +1,7 @@
 import enum
 import subprocess
 import sys
-from functools import partial
+from functools import partial, wraps
 from typing import Literal
 
 import pytest
@@ -154,4 +154,29 @@ print(*{"asyncio", "pydantic", "openai", "anthropic", "tiktoken", "sqlite3", "ps
 """
     assert (
         subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.strip() == b""
+    )
+
+
+def test_a_nodes_own_arguments_are_left_to_it():
+    def inner(state, db):
+        return {"log": [db]}
+
+    def own(state, store: str = "shop"):
+        return {"log": [store]}
+
+    graph = chain(decorated=wraps(inner)(lambda state: inner(state, "db")), own=own).compile()
+    assert graph.invoke({}) == {"log": ["db", "shop"]}
+
+
+def test_what_ported_code_reads_and_sets(capsys):
+    builder = chain(a=None, b=None)
+    graph = builder.compile(debug=True)
+    graph.name, graph.checkpointer = "mine", InMemorySaver()
+    graph.invoke({}, THREAD)
+    assert "updates {'b': {'log': ['b']}}" in capsys.readouterr().out
+    assert graph.checkpointer.get_thread("t").graph == "mine"
+    assert (graph.builder, list(graph.nodes), builder.edges) == (
+        builder,
+        [START, "a", "b"],
+        {(START, "a"), ("a", "b")},
     )

@@ -1,5 +1,6 @@
 import operator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, NotRequired, TypedDict
 
 import pydantic
@@ -183,3 +184,27 @@ def test_a_reducer_key_added_later_starts_from_its_default(saver):
         "credit": 99,
         "name": "A",
     }
+
+
+def test_only_the_states_own_schema_checks_writes(drive):
+    class Short(pydantic.BaseModel):
+        turn: str = pydantic.Field(max_length=1)
+
+    builder = StateGraph(Totals, input_schema=Short).add_node("grow", lambda state: {"turn": "longer"})
+    assert drive(builder.add_entry("grow").compile()).invoke({"turn": "a"})["turn"] == "longer"
+
+
+def test_an_annotated_dict_subclass_and_a_postponed_reducer_factory():
+    class Plain(dict):
+        log: "Annotated[list, partial(operator.add)]"
+        other: int
+
+    class Wider(TypedDict):
+        log: "Annotated[list, partial(operator.add)]"
+
+    graph = single(Plain, lambda state: {"log": [2]}, input_schema=Wider)
+    assert graph.invoke({"log": [1], "other": 1}) == {"log": [1, 2], "other": 1}
+
+
+def test_a_returned_dataclass_may_write_a_value_that_equals_the_default():
+    assert single(Record, lambda state: Record(seen=[])).invoke({})["credit"] == 200

@@ -56,6 +56,16 @@ class Person(pydantic.BaseModel, extra="allow"):
     friends: list["Person"] = []
 
 
+class Awkward(pydantic.BaseModel):
+    cls: pydantic.RootModel[list[int]]
+    name: str = pydantic.Field(alias="title")
+    title: str = pydantic.Field(alias="heading")
+    _secret: int = 1
+
+    def model_post_init(self, context):
+        self.name += "!"
+
+
 class Box(TypedDict):
     value: Any
 
@@ -71,6 +81,7 @@ VALUES = [
     *(Decimal("1.10"), Fraction(1, 3), UUID(int=5), Path("a/b"), Colour.RED, Access.READ | Access.WRITE),
     *(collections.OrderedDict(b=1, a=2), collections.Counter("aab"), collections.deque([1], maxlen=3)),
     *(collections.defaultdict(list, a=[1]), Point(1, (2,)), Order(["a"]), Tag("t"), {Tag("key"): [Tag("t")]}),
+    Awkward(cls=[1], title="a", heading="b"),
     Person(fullName="A", born="2000-01-02", site="https://example.com", friends=[{"fullName": "B"}], age=3),
 ]
 

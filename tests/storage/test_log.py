@@ -115,7 +115,11 @@ def around(node, schema=MessagesState):
 
 
 def called(state):
-    return {"messages": chat().compile().invoke({"messages": ["first", *state["messages"]]})["messages"][-1]}
+    return {
+        "messages": chat()
+        .compile()
+        .invoke({"messages": ["first", *state["messages"], "last"]})["messages"][-1]
+    }
 
 
 SHAPES = {

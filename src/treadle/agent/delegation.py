@@ -9,8 +9,9 @@ from treadle.agent.runtime import ToolRuntime
 from treadle.agent.tools import Tool, ToolOptions
 from treadle.engine.context import Task, current_task, require_task
 from treadle.engine.control import Command
+from treadle.engine.outcomes import Handover
 from treadle.engine.state import Update, Values
-from treadle.engine.subgraphs import SubgraphNode
+from treadle.engine.subgraph_node import SubgraphNode
 from treadle.errors import ConfigError, GraphDefinitionError, did_you_mean
 from treadle.flows import Flow
 from treadle.graph import CompiledGraph
@@ -83,8 +84,8 @@ class _Answer:
 class _Leftovers(SubgraphNode):
     """Salvages a subgraph's whole state, where a node would hand over only its writes."""
 
-    def _hand_over(self, task: Task, updates: list[Update], values: Values) -> list[Update]:
-        return [values]
+    def _hand_over(self, task: Task, updates: list[Update], values: Values, upward: Any) -> Handover:
+        return Handover([values], [])
 
 
 def total_usage(messages: Iterable[Any]) -> Usage:

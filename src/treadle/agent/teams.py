@@ -13,7 +13,7 @@ from treadle.agent.tools import ToolLike, to_tools
 from treadle.engine.context import Task
 from treadle.engine.outcomes import Handover
 from treadle.engine.program import Program
-from treadle.engine.subgraphs import SubgraphNode
+from treadle.engine.subgraph_node import SubgraphNode
 from treadle.errors import GraphDefinitionError, did_you_mean
 from treadle.flows import Flow
 from treadle.graph import END, START, CompiledGraph, StateGraph

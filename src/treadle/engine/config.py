@@ -8,6 +8,8 @@ from treadle.errors import ConfigError, did_you_mean
 StreamMode: TypeAlias = Literal["values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"]
 
 RECURSION_LIMIT = 10_000
+OF_ONE_CALL = ("checkpoint_id", "checkpoint_ns", "idempotency_key")
+"""Keys of `configurable` that would mislead any other call."""
 _LIMITS = ("recursion_limit", "max_concurrency")
 _OWN_KEYS = {"configurable", "metadata", "tags", "run_name", "run_id", "callbacks", *_LIMITS}
 

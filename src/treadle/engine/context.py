@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 
 from treadle.engine import journal
 from treadle.engine.checkpoint import Checkpoint, Job
-from treadle.engine.config import Config
+from treadle.engine.config import OF_ONE_CALL, Config
 from treadle.engine.control import ABSENT, Command, RunControl
 from treadle.engine.policies import InMemoryCache
 from treadle.engine.program import Function, Node, Program
@@ -77,6 +77,8 @@ class Frame:
     namespace = ""
     caller: tuple[int, int, str] | None = None
     path: tuple[str, ...] = ()
+    stored_path: tuple[str, ...] = ()
+    """The path under the nodes' names from before any renaming."""
     stream_path: tuple[str, ...] = ()
     listeners: "tuple[Listener, ...]" = ()
     paced = False
@@ -203,7 +205,8 @@ class Task:
 
     def user_config(self) -> Config:
         config = TaskConfig(self.frame.config, metadata=self.metadata)
-        config["configurable"], config.task = dict(config["configurable"]), self
+        config["configurable"] = {k: v for k, v in config["configurable"].items() if k not in OF_ONE_CALL}
+        config.task = self
         return cast(Config, config)
 
     @property

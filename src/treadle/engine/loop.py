@@ -100,7 +100,8 @@ def _why_unfinished(frame: Frame) -> BaseException:
         if isinstance(job.error, BaseException):
             return job.error
     try:  # Nobody should be asked a question in a step that is bound to fail.
-        frame.program.channels.apply(checkpoint.values, writes_of(checkpoint.jobs), trial=True)
+        channels, writes = frame.program.channels, writes_of(checkpoint.jobs)
+        channels.validate(channels.apply(checkpoint.values, writes, trial=True), writes, fields_only=True)
     except Exception as error:
         _void_writes(frame, error)
         return error

@@ -67,7 +67,7 @@ def conclude(task: Task, outcome: Outcome, values: Values, *, alone: bool) -> Fl
     """Check a job's writes against the state and add its routes. Routers see its writes and no others."""
     node, program, job = task.node, task.frame.program, task.job
     channels = program.channels
-    if job.preview is None and (alone or node.routers or channels.model):
+    if job.preview is None and (alone or node.routers or (channels.model and not job.is_sent)):
         writes = [(node.name, outcome.updates)]
         values = channels.apply(values, writes, trial=not alone)
         if channels.model:

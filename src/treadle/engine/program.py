@@ -107,3 +107,6 @@ class Program:
     config: Config
     builder: Any
     debug: bool
+
+    def first_name_of(self, node: str) -> str:
+        return next((old for old, new in self.renamed.items() if new == node), node)

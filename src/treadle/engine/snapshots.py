@@ -153,8 +153,8 @@ def task_snapshot(
         # Of several calls, the last that has not finished is the one to look into.
         calls = [call for call in job.called if call not in job.recorded] or job.called or [""]
         namespace = child_namespace(checkpoint.namespace, job.planned_as, own_id, calls[-1])
-        if not job.called and subgraph is not None and subgraph.checkpointer is True:
-            namespace = "|".join(node_path(namespace))
+        if program and not job.called and subgraph is not None and subgraph.checkpointer is True:
+            namespace = "|".join([*node_path(checkpoint.namespace), program.first_name_of(job.node)])
         state = {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}
     result = None
     if job.node == START and job.error is None:

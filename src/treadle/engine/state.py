@@ -220,6 +220,9 @@ class Channels:
             return
         try:
             view.build(values)
+        except KeyError:  # A validator of the whole model has met a state that is still incomplete.
+            if values.keys() >= {*view.keys}:
+                raise
         except ValueError as error:
             for problem in error.errors():  # type: ignore[attr-defined]
                 place = problem["loc"]

@@ -28,24 +28,24 @@ def on_thread(
     on_busy = one_of("choice for on_busy", configurable.get("on_busy", "wait"), ("wait", "enqueue", "reject"))
     patience = 0 if on_busy == "reject" else configurable.get("busy_timeout", PATIENCE_SECONDS)
     with Turn(saver, thread_id) as turn:
-        lease = yield from turn.acquire(frame.program.name, patience, before_waiting)
+        lease = turn.unreleased = yield from turn.acquire(frame.program.name, patience, before_waiting)
         log = frame.log = frame.run.log = Appender(saver, lease)
         try:
             if frame.run.control is not None:
                 yield from saver._perform(frame.run.control._holding)
             result = yield from work
         except GeneratorExit:  # The driver is gone, so nobody would perform an effect.
-            _close(frame, log, None)
+            _close(frame, turn, log, None)
             raise
         except BaseException as error:
-            if not (yield from saver._perform(_close, frame, log, error)):
+            if not (yield from saver._perform(_close, frame, turn, log, error)):
                 frame.retract()
             raise
-        yield from saver._perform(_close, frame, log, None)
+        yield from saver._perform(_close, frame, turn, log, None)
         return result
 
 
-def _close(frame: Frame, log: Appender, error: BaseException | None) -> bool:
+def _close(frame: Frame, turn: Turn, log: Appender, error: BaseException | None) -> bool:
     checkpoint: Checkpoint | None = getattr(frame, "checkpoint", None)
     status: ThreadStatus | None
     if checkpoint is None or (log.head == log.lease.head and not isinstance(error, Pause)):
@@ -58,9 +58,11 @@ def _close(frame: Frame, log: Appender, error: BaseException | None) -> bool:
         status = "idle"
     try:
         intact = log.close(status, last_only=frame.run.lazy)
-    except BaseException:
+    except Exception:
+        turn.unreleased = None  # The saver has given the lease up as well as it could.
         frame.retract()
         raise
+    turn.unreleased = None
     if intact and checkpoint and not checkpoint.namespace and checkpoint.seq > log.lease.head:
         details = None
         # After an error or a cancellation, a later checkpoint than the frame's may have been added.

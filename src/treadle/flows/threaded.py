@@ -21,14 +21,15 @@ T = TypeVar("T")
 
 def run(flow: Flow[T]) -> T:
     """Perform a flow to its end."""
-    token = blocked_thread.set(get_ident())
+    context = copy_context()
     try:
-        return _run(flow)
+        return context.run(_run, flow)
     finally:
-        blocked_thread.reset(token)
+        context.run(flow.close)  # Ctrl-C may strike in the driver, and leave the flow holding something.
 
 
 def _run(flow: Flow[T]) -> T:
+    blocked_thread.set(get_ident())
     resume: Callable[[Any], Any] = flow.send
     value: Any = None
     while True:
@@ -92,7 +93,7 @@ def _run_with_pauses(flow: Flow[Any], outbox: Outbox) -> Generator[bool, None, N
                 value = _PERFORM[type(effect)](effect)
         except GeneratorExit:
             with suppress(Cancelled):
-                run(_unwind(flow))
+                _run(_unwind(flow))
             raise
         except BaseException as error:
             resume, value = flow.throw, error

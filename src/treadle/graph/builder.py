@@ -9,7 +9,7 @@ from treadle.engine.control import END, START
 from treadle.engine.policies import CachePolicy, InMemoryCache, RetryPolicy, as_policies
 from treadle.engine.program import FlowNode, Function, Node, Program, Router
 from treadle.engine.state import Channels
-from treadle.engine.subgraphs import SubgraphNode
+from treadle.engine.subgraph_node import SubgraphNode
 from treadle.errors import GraphDefinitionError
 from treadle.graph import functions
 from treadle.graph.compiled import CompiledGraph

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict, T
 
 from treadle import flows
 from treadle.engine import snapshots
-from treadle.engine.config import Config, StreamMode, merge, one_of
+from treadle.engine.config import OF_ONE_CALL, Config, StreamMode, merge, one_of
 from treadle.engine.context import Frame, Run
 from treadle.engine.control import INTERRUPT, ParentCommand, RunControl
 from treadle.engine.edits import edit
@@ -357,9 +357,6 @@ class CompiledGraph:
         return snapshots.describe(frame.log, frame.checkpoint, {})[0]
 
 
-_OF_ONE_THREAD = ("thread_id", "checkpoint_id", "checkpoint_ns", "idempotency_key")
-
-
 def _has_own_thread(program: Program, config: AnyConfig | None, outer: Frame) -> bool:
     """A graph with its own saver, called in a node, is a subgraph unless it is given a thread of its own."""
     given = merge(program.config, config)
@@ -375,7 +372,7 @@ def _has_own_thread(program: Program, config: AnyConfig | None, outer: Frame) ->
 def _inherited(outer: Frame | None) -> Config | None:
     if outer is None:
         return None
-    dropped = _OF_ONE_THREAD if outer.run.log else ()
+    dropped = ("thread_id", *OF_ONE_CALL)
     return {
         **outer.config,
         "configurable": {k: v for k, v in outer.config["configurable"].items() if k not in dropped},

@@ -79,7 +79,11 @@ def state_schema_of(fn: Any) -> Any:
 def routes_of(router: Any) -> tuple[str, ...] | None:
     """The names in a return annotation such as `Literal["a", "b"]`."""
     hint = _hint(router, "return")
-    return get_args(hint) if get_origin(hint) is Literal else None
+    return (
+        tuple(getattr(name, "value", name) for name in get_args(hint))
+        if get_origin(hint) is Literal
+        else None
+    )
 
 
 def jumps_of(node: Any) -> list[str]:

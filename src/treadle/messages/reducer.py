@@ -57,7 +57,18 @@ def _prepare(write: Messages | None) -> Any:
     return _identified(write) if write is None or is_many(write) else _with_id(to_message(write))
 
 
+def _adapt(current: Messages | None, writes: list[Any]) -> list[Any]:
+    """A subgraph's writes for its parent, less removals of messages that the parent never had."""
+    batches = [*map(_identified, writes)]
+    if not any(RemoveMessage in map(type, batch) for batch in batches):
+        return writes
+    known = {REMOVE_ALL_MESSAGES, *map(_id_of, _identified(current))}
+    known |= {message.id for batch in batches for message in batch if type(message) is not RemoveMessage}
+    return [[message for message in batch if message.id in known] for batch in batches]
+
+
 add_messages.prepare = _prepare  # type: ignore[attr-defined]
+add_messages.adapt = _adapt  # type: ignore[attr-defined]
 
 
 class MessagesState(TypedDict):

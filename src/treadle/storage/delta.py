@@ -103,7 +103,7 @@ class Packer:
         if len(new) > 3:
             for key, other in self._state.items():
                 comparable = type(other) is list and 3 < len(other) <= 4 * len(new)
-                if comparable and (other[0] == new[0] or other[-1] == new[-1]):
+                if comparable and (other[0] in new[:4] or other[-1] in new[-4:]):
                     return {"$": "splice", "v": self._runs(new, other, _alike(other, new)), "key": key}
         return None
 

@@ -29,19 +29,17 @@ class Turns:
         self._queues: dict[str, deque[Promise[None]]] = {}
         self._lock = RLock()  # The garbage collector may end an abandoned run in the middle of a call.
 
-    def join(self, thread_id: str) -> Promise[None]:
-        ticket: Promise[None] = Promise()
+    def join(self, thread_id: str, ticket: Promise[None]) -> None:
         with self._lock:
             queue = self._queues.setdefault(thread_id, deque())
             queue.append(ticket)
-            if len(queue) == 1:
-                ticket.settle()
-        return ticket
+            queue[0].settle()
 
     def leave(self, thread_id: str, ticket: Promise[None]) -> None:
         with self._lock:
-            queue = self._queues[thread_id]
-            queue.remove(ticket)
+            queue = self._queues.setdefault(thread_id, deque())
+            if ticket in queue:
+                queue.remove(ticket)
             if queue:
                 queue[0].settle()
             else:
@@ -51,16 +49,29 @@ class Turns:
 class Turn:
     """A place in a thread's queue, for the length of a `with` block. Its user releases the lease."""
 
+    unreleased: Lease | None = None
+    """Set this, and clear it after releasing, to have the lease released if Ctrl-C gets in between."""
+
     def __init__(self, saver: Saver, thread_id: str) -> None:
         self._saver = saver
         self._thread_id = thread_id
+        self._ticket: Promise[None] = Promise()
 
     def __enter__(self) -> "Turn":
-        self._ticket = self._saver._turns.join(self._thread_id)
+        try:
+            self._saver._turns.join(self._thread_id, self._ticket)
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._saver._turns.leave(self._thread_id, self._ticket)
+        try:
+            if self.unreleased is not None:
+                with suppress(StorageError, ThreadBusyError):
+                    self._saver.release(self.unreleased, None)
+        finally:
+            self._saver._turns.leave(self._thread_id, self._ticket)
 
     def acquire(
         self,

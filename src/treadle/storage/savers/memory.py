@@ -71,11 +71,12 @@ class InMemorySaver(Saver):
                 thread = self._threads[thread_id] = _Thread(thread_id, now, now, new_salt())
             if thread.held:
                 return None
-            thread.held = True
             thread.epoch += 1
             if graph is not None:
                 thread.graph, thread.updated_at = graph, now
-            return Lease(thread_id, thread.epoch, thread.salt, thread.head)
+            lease = Lease(thread_id, thread.epoch, thread.salt, thread.head)
+            thread.held = True
+            return lease
 
     def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
         with self._lock:
