@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.server.graphs import GRAPHS, MODELS
+from tests.support.fleet import Fleet
 from tests.support.server import eventually, serving
 
 
@@ -24,7 +25,16 @@ def _on_postgres(request, graphs, **options):
         yield server
 
 
-DEPLOYMENTS = {"sqlite": _on_sqlite, "postgres": _on_postgres}
+@contextmanager
+def _with_a_worker(request, graphs, **options):
+    if graphs is not GRAPHS:
+        pytest.skip("a worker is another process, and has only the graphs of tests.server.graphs")
+    with _on_postgres(request, graphs, queue=True, **options) as server, Fleet(server.db) as fleet:
+        fleet.worker_for("tests.server.graphs", options.get("limits"))
+        yield server
+
+
+DEPLOYMENTS = {"sqlite": _on_sqlite, "postgres": _on_postgres, "queue": _with_a_worker}
 
 
 @pytest.fixture(scope="session", params=DEPLOYMENTS)

@@ -3,6 +3,7 @@
 import asyncio
 import operator
 import sys
+import time
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -91,6 +92,18 @@ def _line(schema, *nodes):
 job = _line(Job, begin, hold, finish)
 
 
+def block(state):
+    """Like `hold`, but on a thread, which cannot be cancelled."""
+    _note(state, "hold")
+    while not Path(state["folder"], state["name"]).exists():
+        time.sleep(0.01)
+    _note(state, "finish")
+    return {"log": [state["name"]]}
+
+
+stuck = _line(Job, block)
+
+
 def ask(state):
     return {"log": [interrupt("first?"), interrupt("second?", response_schema={"type": "string"})]}
 
@@ -129,6 +142,7 @@ def canned(state):
 plain = _line(MessagesState, canned)
 
 GRAPHS = {
-    name: globals()[name] for name in ("chat", "job", "questions", "nested", "counter", "memory", "plain")
+    name: globals()[name]
+    for name in ("chat", "job", "questions", "nested", "counter", "memory", "plain", "stuck")
 }
 MODELS = {"loud": ScriptedModel(lambda request: request.messages[-1].text.upper())}

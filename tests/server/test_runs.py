@@ -1,6 +1,7 @@
 """Runs, through the real langgraph-sdk client."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -98,6 +99,30 @@ def test_a_cancelled_run_can_be_continued_and_a_cancelled_waiter_never_starts(ap
     assert jobs.trace() == ["a begin", "a hold", "a hold", "a finish"]
 
 
+def test_the_next_run_waits_until_a_cancelled_sync_node_has_returned(api, jobs):
+    runs, thread = api.client.runs, api.new_thread()
+    first, second = (runs.create(thread, "stuck", input=jobs.input(name))["run_id"] for name in "ab")
+    jobs.held("a")
+    jobs.release("b")
+    runs.cancel(thread, first, wait=True)
+    time.sleep(0.3)
+    assert [run["status"] for run in runs.list(thread)] == ["pending", "interrupted"]
+    jobs.release("a")
+    assert runs.join(thread, second)["log"] == ["b"]
+    assert jobs.trace() == ["a hold", "a finish", "b hold", "b finish"]
+
+
+def test_a_delayed_run_joins_the_line_when_it_is_due(api):
+    runs, thread, began = api.client.runs, api.new_thread(), time.time()
+    never = runs.create(thread, "job", input={"name": "never"}, after_seconds=3600)["run_id"]
+    assert runs.wait(thread, "job", input={"name": "a"})["log"] == ["a begun", "a done"]
+    assert runs.wait(thread, "job", input={"name": "b"}, after_seconds=1)["log"][2:] == ["b begun", "b done"]
+    assert time.time() - began >= 1
+    assert runs.get(thread, never)["status"] == "pending"
+    runs.cancel(thread, never, wait=True)
+    assert api.client.threads.get(thread)["status"] == "idle"
+
+
 @pytest.mark.parametrize(("on_disconnect", "status"), [(None, "success"), ("cancel", "interrupted")])
 def test_a_run_outlives_its_connection_unless_told_not_to(api, jobs, on_disconnect, status):
     runs, thread = api.client.runs, api.new_thread()
@@ -179,7 +204,7 @@ def test_a_stateless_run_leaves_no_thread_unless_it_is_kept_or_paused(api):
     with pytest.raises(NotFoundError):
         api.client.threads.get(run["thread_id"])
     with open_saver(api.db) as saver:
-        assert saver.get_thread(run["thread_id"]) is None
+        eventually(lambda: saver.get_thread(run["thread_id"]) is None)
     for graph, completion, status in (("job", "keep", "idle"), ("questions", None, "interrupted")):
         made = []
         runs.wait(None, graph, input={"name": "a"}, on_completion=completion, on_run_created=made.append)
@@ -218,6 +243,7 @@ def test_bad_requests_are_refused_before_anything_is_stored(api):
         ({"command": {"goto": "tols"}}, 422, "'tools'"),
         ({"input": hi, "checkpoint_id": "nowhere"}, 422, "no checkpoint"),
         ({"input": hi, "interrupt_before": ["nowhere"]}, 422, "nowhere"),
+        ({"input": hi, "after_seconds": -1}, 422, "after_seconds"),
         ({"input": hi, "stream_mode": "events"}, 422, "stream_mode"),
         ({"input": hi, "multitask_strategy": "rollback"}, 422, "'enqueue'"),
         ({"input": hi, "webhook": f"{api.url}/ok"}, 422, "'webhook' is not supported"),

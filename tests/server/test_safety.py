@@ -131,9 +131,8 @@ def test_limits(serve, jobs):
 
 
 def test_what_is_not_covered_is_a_clear_404(api):
-    for call in (api.client.crons.search, lambda: api.client.assistants.create("chat")):
-        with pytest.raises(NotFoundError, match="has no route POST"):
-            call()
+    with pytest.raises(NotFoundError, match="has no route POST"):
+        api.client.assistants.create("chat")
     assert api.http.get("/%2e%2e/app.py").status_code == 404
 
 

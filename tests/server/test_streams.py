@@ -88,7 +88,7 @@ def test_a_stream_is_rejoined_from_its_last_id(api, jobs):
 
 
 def test_a_slow_reader_holds_up_nothing_and_is_told_what_it_missed(serve):
-    with serve(limits=Limits(stream_bytes=200_000, replay_bytes=1)) as server:
+    with serve(limits=Limits(stream_bytes=200_000, replay_bytes=1, replay_seconds=2)) as server:
         runs, thread = server.client.runs, server.new_thread()
         slow = runs.stream(
             thread, "counter", input={"count": 600, "size": 50_000}, stream_mode=["custom", "values"]
@@ -102,6 +102,7 @@ def test_a_slow_reader_holds_up_nothing_and_is_told_what_it_missed(serve):
         unbroken = data(takewhile(lambda part: part.event != "gap", parts), "custom")
         assert [item["number"] for item in unbroken] == list(range(len(unbroken)))
 
+        eventually(lambda: not data(runs.join_stream(thread, run_id), "custom"))
         late = list(runs.join_stream(thread, run_id))
         assert [part.event for part in late] == ["metadata", "gap", "values", "end"]
         assert late[2].data["count"] == 600

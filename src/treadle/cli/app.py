@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from treadle.cli import chat, draw, replay, serve, threads
+from treadle.cli import chat, draw, replay, serve, threads, worker
 
 app = typer.Typer(
     help="LLM agents on a small, durable graph engine.",
@@ -17,6 +17,7 @@ app = typer.Typer(
 app.command()(chat.chat)
 app.command()(draw.draw)
 app.command()(serve.serve)
+app.command()(worker.worker)
 app.command()(replay.replay)
 app.add_typer(threads.app, name="threads")
 

@@ -16,6 +16,9 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 2024,
     db: Db = None,
+    queue: Annotated[
+        bool, typer.Option("--queue", help="Leave runs to `treadle worker`. It needs PostgreSQL.")
+    ] = False,
     token: Annotated[
         str | None, typer.Option(envvar="TREADLE_TOKEN", help="The bearer token that every client must send.")
     ] = None,
@@ -33,7 +36,7 @@ def serve(
     """Serve graphs over HTTP, with an inspector."""
     import logging
 
-    from treadle.cli.targets import load_target
+    from treadle.cli.targets import load_targets
     from treadle.server import create_app
     from treadle.server.guard import is_loopback
     from treadle.server.listening import Server, listen
@@ -43,16 +46,13 @@ def serve(
             f"Other machines could reach {host or 'every address'}, so the server needs a bearer token. "
             "Set TREADLE_TOKEN, or pass --token."
         )
-    graphs = {}
-    for name, graph in map(load_target, targets):
-        if name in graphs:
-            raise ConfigError(f"Two targets are called {name!r}. Give one attribute another name.")
-        graphs[name] = graph
+    graphs = load_targets(targets)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     with listen(host, port) as listener:
         app = create_app(
             graphs,
             db=resolve_db(db),
+            queue=queue,
             token=token,
             models=allow_model or (),
             default_model=model,

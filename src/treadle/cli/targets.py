@@ -41,6 +41,15 @@ def load_target(
     return name, found
 
 
+def load_targets(targets: Sequence[str]) -> dict[str, CompiledGraph]:
+    graphs = {}
+    for name, graph in map(load_target, targets):
+        if name in graphs:
+            raise ConfigError(f"Two targets are called {name!r}. Give one attribute another name.")
+        graphs[name] = graph
+    return graphs
+
+
 def _find(target: str, model: str | None) -> tuple[str, object]:
     place, colon, attribute = target.rpartition(":")
     if not colon and target.endswith(".py"):

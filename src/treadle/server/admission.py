@@ -39,6 +39,11 @@ def check_request(catalog: Catalog, request: RunRequest, thread_id: str | None) 
         _refuse_connections(settings)
         if isinstance(settings, dict) and settings.get("model") is not None:
             catalog.model(settings["model"])
+    if catalog.shared and catalog.default_model and not configurable.get("model"):
+        # Workers do not know this server's default.
+        request.config = request.config.model_copy(
+            update={"configurable": {**configurable, "model": catalog.default_model}}
+        )
     most_steps = graph._program.config.get("recursion_limit", RECURSION_LIMIT)
     if (request.config.recursion_limit or 0) > most_steps:
         raise ConfigError(f"recursion_limit may be at most {most_steps} for this graph.")

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from treadle.server import refusals
 from treadle.server.catalog import Catalog, Graphs, Models
 from treadle.server.guard import AuthHook, Doorkeeper, Gate
 from treadle.server.limits import Limits
-from treadle.server.routes import assistants, chat, inspector, runs, store, threads
+from treadle.server.routes import assistants, chat, crons, inspector, runs, store, threads
 from treadle.server.service import Service
 from treadle.server.wire import Json
 
@@ -24,6 +25,7 @@ def create_app(
     graphs: Graphs,
     *,
     db: str | PathLike[str],
+    queue: bool = False,
     token: str | None = None,
     auth: AuthHook | None = None,
     models: Models = (),
@@ -36,20 +38,26 @@ def create_app(
 
     `db` is a SQLite path or a postgresql:// URL. `auth` maps a request to its owner's id, or to None to
     refuse it. With neither it nor a `token`, only this machine is served. `models` are those that clients
-    may choose: names, or a dict from names to models.
+    may choose: names, or a dict from names to models. With `queue`, runs are left to `treadle worker`.
     """
     doorkeeper, is_open = Doorkeeper(token, auth), token is None and auth is None
     origins = [origin.rstrip("/") for origin in _several(cors_origins)]
     if is_open and "*" in origins:
         raise ConfigError("CORS for every origin would let any web page run the graphs. Set a token too.")
-    service = Service(Catalog(graphs, db, models, default_model), db, limits or Limits())
+    catalog = Catalog(graphs, db, models, default_model, shared=queue)
+    if queue:
+        from treadle.server.fleet.runner import FleetRunner
+
+        service = Service(catalog, db, limits or Limits(), partial(FleetRunner, str(db)))
+    else:
+        service = Service(catalog, db, limits or Limits())
 
     app = FastAPI(title="Treadle", openapi_url=None, lifespan=_lifespan_of(service))
     app.state.service, app.state.doorkeeper = service, doorkeeper
     for kind in refusals.HANDLED:
         app.add_exception_handler(kind, refusals.handle)
     app.add_api_route("/ok", _ok)
-    for module in (runs, threads, assistants, store, chat, inspector):
+    for module in (runs, crons, threads, assistants, store, chat, inspector):
         app.include_router(module.router)
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True, check_dir=False))
     if origins:

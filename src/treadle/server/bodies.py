@@ -1,6 +1,7 @@
 """What clients may send, and how a body is read within the limits."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import orjson
@@ -16,6 +17,7 @@ B = TypeVar("B", bound=BaseModel)
 
 _METADATA_BYTES = 16_384
 _FILTER_VALUES = 100
+_LONGEST_DELAY = 10 * 365 * 86400
 
 
 def _usable_id(thread_id: str) -> str:
@@ -37,6 +39,10 @@ def _few(conditions: dict[str, Any]) -> dict[str, Any]:
     if count(conditions) > _FILTER_VALUES:
         raise ValueError(f"a filter may hold {_FILTER_VALUES} values")
     return conditions
+
+
+def _zoned(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _listed(value: Any) -> Any:
@@ -151,11 +157,48 @@ class RunRequest(AtCheckpoint):
     if_not_exists: Literal["reject", "create"] = "reject"
     on_disconnect: Literal["continue", "cancel"] = "continue"
     on_completion: Literal["delete", "keep"] | None = None
+    after_seconds: Annotated[float, Field(ge=0, le=_LONGEST_DELAY)] = 0
 
     @property
     def given(self) -> Any:
         """What the graph is called with."""
         return self.command.to_command() if self.command else self.input
+
+
+class CronRequest(RunRequest):
+    schedule: Annotated[Name, Field(max_length=200)]
+    timezone: Annotated[Name, Field(max_length=100)] | None = None
+    end_time: Annotated[datetime, AfterValidator(_zoned)] | None = None
+    enabled: bool = True
+    on_run_completed: Literal["delete", "keep"] | None = None
+
+    def to_run(self) -> RunRequest:
+        given = self.model_dump(include=set(RunRequest.model_fields), exclude_unset=True)
+        return RunRequest.model_validate({"on_completion": self.on_run_completed, **given})
+
+
+class CronPatch(CronRequest):
+    nullable = ("end_time",)
+
+    assistant_id: Name = ""
+    schedule: Name = ""
+
+
+class CronFilter(Body):
+    assistant_id: Name | None = None
+    thread_id: Name | None = None
+    enabled: bool | None = None
+    metadata: Filter = {}
+
+
+class CronSearch(CronFilter):
+    limit: PageSize = 10
+    offset: Offset = 0
+    sort_by: Literal[
+        "cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"
+    ] = "created_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+    select: list[str] = []
 
 
 class ThreadCreate(Body):

@@ -1,6 +1,8 @@
 """What the operator offers: graphs with their storage, and models."""
 
+import logging
 from collections.abc import Iterable, Mapping
+from copy import copy
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -10,19 +12,36 @@ from treadle.errors import ConfigError, did_you_mean
 from treadle.graph import CompiledGraph
 from treadle.models import ChatModel
 from treadle.server.thread_table import NOBODY
+from treadle.storage.database import is_postgres
 from treadle.storage.saver import Saver
-from treadle.storage.savers import open_saver
-from treadle.storage.stores import open_store
+from treadle.storage.savers import InMemorySaver, SqliteSaver, open_saver
+from treadle.storage.stores import InMemoryStore, SqliteStore, open_store
+
+logger = logging.getLogger("treadle.server")
 
 Graphs: TypeAlias = CompiledGraph | Iterable[CompiledGraph] | Mapping[str, CompiledGraph]
 Models: TypeAlias = Iterable[str] | Mapping[str, ChatModel | str]
 
 
 class Catalog:
+    """`shared` is for a fleet. `any_model` is for its workers, whose servers have checked the choice."""
+
     def __init__(
-        self, graphs: Graphs, db: str | PathLike[str], models: Models = (), default_model: str | None = None
+        self,
+        graphs: Graphs,
+        db: str | PathLike[str],
+        models: Models = (),
+        default_model: str | None = None,
+        *,
+        shared: bool = False,
+        any_model: bool = False,
     ) -> None:
+        if shared and not is_postgres(db):
+            raise ConfigError(
+                "Servers and workers share their queue through PostgreSQL. Give --db a postgresql:// URL."
+            )
         named = _by_name(graphs)
+        self.shared, self._any_model = shared, any_model
         self.default_model = default_model
         self.models: dict[str, ChatModel | str] = {default_model: default_model} if default_model else {}
         if isinstance(models, str):
@@ -33,11 +52,26 @@ class Catalog:
         self.savers = list(dict.fromkeys([self._saver, *map(self.saver, self.graphs)]))
 
     def _equipped(self, name: str, graph: CompiledGraph) -> CompiledGraph:
+        if self.shared:
+            graph = self._off_this_machine(name, graph)
         return graph.with_storage(
             None if isinstance(graph.checkpointer, Saver) else self._saver,
             self._store if graph.store is None else None,
             name=graph._program.name or name,
         )
+
+    def _off_this_machine(self, name: str, graph: CompiledGraph) -> CompiledGraph:
+        """The graph with the shared database in place of any storage that other machines could not see."""
+        notice = "Graph %r uses the shared database here, in place of its %s."
+        if isinstance(graph.checkpointer, InMemorySaver | SqliteSaver):
+            logger.warning(notice, name, type(graph.checkpointer).__name__)
+            graph = graph.with_storage(self._saver)
+        if isinstance(graph.store, InMemoryStore | SqliteStore):
+            logger.warning(notice, name, type(graph.store).__name__)
+            store = copy(graph.store)  # It keeps its index and its times to live.
+            store._table = self._store._table
+            graph = graph.with_storage(store=store)
+        return graph
 
     def graph(self, name: str) -> CompiledGraph:
         if name not in self.graphs:
@@ -76,6 +110,8 @@ class Catalog:
     def _allowed(self, name: Any) -> ChatModel | str:
         if isinstance(name, str) and name in self.models:
             return self.models[name]
+        if isinstance(name, str) and self._any_model:
+            return name
         shown = f"The model {name!r:.80}" if isinstance(name, str) else "A model that is not a name"
         advice = (
             did_you_mean("", self.models) if self.models else "The operator allows some with --allow-model."

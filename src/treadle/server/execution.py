@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
-from typing import Any
+from time import monotonic
+from typing import Any, TypeAlias
 
 from starlette.exceptions import HTTPException
 
 from treadle import flows
 from treadle.engine.control import INTERRUPT, RunControl
 from treadle.errors import RunDrainedError, TreadleError
+from treadle.flows.scope import Scope, current_scope
 from treadle.graph.compiled import RunOptions
 from treadle.server import parts
 from treadle.server.bodies import RunRequest
@@ -20,6 +22,9 @@ from treadle.server.thread_table import NOBODY
 from treadle.server.threads import Threads
 
 logger = logging.getLogger("treadle.server")
+
+Outcome: TypeAlias = dict[str, Any] | BaseException
+"""How an attempt ended: with the run's ending, or with what stopped it."""
 
 _FOR_EVER = 365 * 86400
 _ERROR_LENGTH = 2000
@@ -34,6 +39,9 @@ class Handle(RunControl):
     def __init__(self) -> None:
         super().__init__()
         self.cancelled = False
+        self.epoch: int | None = None
+        """If it is set, the attempt records nothing once a later one has begun."""
+        self._scope = Scope()
         self._aborted = False
         self._work: asyncio.Task[Any] | None = None
 
@@ -47,6 +55,12 @@ class Handle(RunControl):
         self._aborted = True
         if self._work is not None:
             self._work.cancel()
+
+    async def stopped(self, seconds: float) -> None:
+        """Wait for the sync nodes of an attempt that was cut short, which run on until they return."""
+        deadline = monotonic() + seconds
+        while self._aborted and self._scope.stragglers and monotonic() < deadline:
+            await asyncio.sleep(0.01)
 
 
 class Executor:
@@ -62,11 +76,12 @@ class Executor:
         However the graph ends, that is recorded. Only a failure to record it is raised, as StorageError.
         """
         run = await off_loop(self.runs.start, run_id)
-        if run is None:
-            return True
+        return run is None or await self.record(run, await self.attempt(run, emit, handle), handle)
+
+    async def attempt(self, run: Run, emit: parts.Emit, handle: Handle) -> Outcome:
         if run.cancel_reason:
             handle.cancel()
-        outcome: dict[str, Any] | BaseException
+        outcome: Outcome
         if handle._aborted:
             outcome = asyncio.CancelledError()
         elif run.attempts > self.limits.attempts:
@@ -80,20 +95,23 @@ class Executor:
             finally:
                 work.cancel()
             outcome = asyncio.CancelledError() if work.cancelled() else work.exception() or work.result()
-        if isinstance(outcome, dict):
-            await off_loop(self._finish, run, "success", outcome)
-        elif handle.cancelled:
-            await off_loop(self._finish, run, "interrupted", {})
-        elif handle._aborted or (handle.draining and isinstance(outcome, RunDrainedError)):
-            await off_loop(self.runs.hand_back, run_id)
-            return False
-        else:
-            trace = None if isinstance(outcome, TreadleError) else outcome
-            logger.error("Run %s failed: %.500r", run_id, outcome, exc_info=trace)
-            await off_loop(self._finish, run, "error", {"error": _described(outcome)})
-        return True
+        return outcome
 
-    async def _attempt(self, run: Run, emit: parts.Emit, handle: Handle) -> dict[str, Any] | BaseException:
+    async def record(self, run: Run, outcome: Outcome, handle: Handle) -> bool:
+        """Says whether the run has ended."""
+        if isinstance(outcome, dict):
+            return await off_loop(self._finish, run, "success", outcome, handle.epoch)
+        if handle.cancelled:
+            return await off_loop(self._finish, run, "interrupted", {}, handle.epoch)
+        if handle._aborted or (handle.draining and isinstance(outcome, RunDrainedError)):
+            await off_loop(self.runs.hand_back, run.run_id, handle.epoch)
+            return False
+        trace = None if isinstance(outcome, TreadleError) else outcome
+        logger.error("Run %s failed: %.500r", run.run_id, outcome, exc_info=trace)
+        return await off_loop(self._finish, run, "error", {"error": _described(outcome)}, handle.epoch)
+
+    async def _attempt(self, run: Run, emit: parts.Emit, handle: Handle) -> Outcome:
+        current_scope.set(handle._scope)
         try:
             graph = self.catalog.graph_for(run.graph, run.owner)
             frame = graph._frame(self._config(run), {**options_of(run.request), "control": handle})
@@ -124,10 +142,10 @@ class Executor:
         configurable |= {"on_busy": "wait", "busy_timeout": _FOR_EVER}
         return config
 
-    def _finish(self, run: Run, status: RunStatus, ending: dict[str, Any]) -> None:
+    def _finish(self, run: Run, status: RunStatus, ending: dict[str, Any], epoch: int | None) -> bool:
         thread = self.threads.table.get(run.thread_id)
         if thread is None:
-            return
+            return True
         is_spent = thread.temporary
         if is_spent and ending.get("paused") and run.request.on_completion != "delete":
             self.threads.table.keep(run.thread_id)  # Or its question could never be answered.
@@ -135,10 +153,12 @@ class Executor:
         if not is_spent:
             ending.pop("output", None)  # The thread has it. A copy for each turn would grow quadratically.
             self.threads.refresh(thread)
-        self.runs.finish(run.run_id, status, ending)
+        if not self.runs.finish(run.run_id, status, ending, epoch) and epoch is not None:
+            return False
         if is_spent:  # Only now: until the run is finished, the log is what keeps it from being repeated.
             self.threads.saver(thread).delete_thread(run.thread_id)
             self.threads.sweep()
+        return True
 
 
 def options_of(request: RunRequest) -> RunOptions:

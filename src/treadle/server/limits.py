@@ -14,6 +14,8 @@ class Limits:
     queued_runs: int = 10_000
     """Unfinished runs of one owner."""
     queued_runs_per_thread: int = 100
+    crons: int = 1000
+    """Those of one owner."""
     concurrent_runs: int = 1000
     attempts: int = 10
     """How often a run may be cut off by its process's death before it counts as the cause."""
@@ -24,6 +26,8 @@ class Limits:
     replay_seconds: float = 120
     drain_seconds: float = 10
     """How long a stopping server lets steps finish."""
+    stop_seconds: float = 300
+    """How long a thread's next run waits for a cancelled one's sync node, which cannot be killed."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -2,10 +2,12 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
-from time import monotonic
+from time import monotonic, time
+from typing import Any
 
 from treadle.errors import StorageError
 from treadle.server.execution import Executor, Handle, logger
@@ -25,9 +27,13 @@ class _Entry:
     is_inherited: bool
     """Another process accepted it."""
     handle: Handle = field(default_factory=Handle)
+    timer: asyncio.Task[None] | None = None
+    """It waits until a delayed run is due."""
 
 
 class LocalRunner:
+    crons = None
+
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
         self._limits = executor.limits
@@ -57,6 +63,9 @@ class LocalRunner:
             entry.handle.cancel()
             if run.has_ended:
                 entry.feed.close()
+                if entry.timer:
+                    entry.timer.cancel()
+                    self._retire(entry)
         elif not run.has_ended:  # Nothing here would ever end it.
             await off_loop(self._executor.runs.finish, run.run_id, "interrupted", {})
 
@@ -70,6 +79,9 @@ class LocalRunner:
 
     async def stop(self) -> None:
         self._stopping = True
+        for entry in self._entries.values():
+            if entry.timer:
+                entry.timer.cancel()
         for halt in (Handle.drain, Handle.abort):
             for entry in self._entries.values():
                 halt(entry.handle)
@@ -81,13 +93,30 @@ class LocalRunner:
     def _queue(self, run: Run, is_inherited: bool) -> None:
         feed = Feed(self._limits.stream_bytes, continued=is_inherited)
         entry = self._entries[run.run_id] = _Entry(run.run_id, feed, is_inherited)
-        if run.thread_id not in self._lanes:
-            self._lanes[run.thread_id] = deque()
-            # A lane outlives the request that opened it, and must not carry its context into other runs.
-            task = asyncio.create_task(self._work_through(run.thread_id), context=Context())
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
-        self._lanes[run.thread_id].append(entry)
+        if run.due_at is None:
+            self._line_up(run.thread_id, entry)
+        else:
+            entry.timer = self._spawn(self._line_up_when_due(run, run.due_at, entry))
+
+    def _line_up(self, thread_id: str, entry: _Entry) -> None:
+        if thread_id not in self._lanes:
+            self._lanes[thread_id] = deque()
+            self._spawn(self._work_through(thread_id))
+        self._lanes[thread_id].append(entry)
+
+    async def _line_up_when_due(self, run: Run, due_at: float, entry: _Entry) -> None:
+        await asyncio.sleep(due_at - time())
+        with suppress(StorageError):  # The table's order matters only after a restart.
+            await off_loop(self._executor.runs.release, run.run_id)
+        entry.timer = None
+        self._line_up(run.thread_id, entry)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        # The work outlives the request that began it, and must not carry its context into other runs.
+        task = asyncio.create_task(work, context=Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     async def _work_through(self, thread_id: str) -> None:
         lane = self._lanes[thread_id]
@@ -102,6 +131,8 @@ class LocalRunner:
                         entry.run_id, entry.feed.put, entry.handle
                     ):
                         self._retire(lane.popleft())
+                        if not self._stopping:
+                            await entry.handle.stopped(self._limits.stop_seconds)
             except Exception as error:
                 trace = None if isinstance(error, StorageError) else error
                 logger.error(

@@ -1,18 +1,26 @@
 """The seam between accepting runs and executing them."""
 
 from collections.abc import AsyncIterator
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from treadle.server.parts import Part
 from treadle.server.run_table import Run
+
+if TYPE_CHECKING:
+    from treadle.server.fleet.crons import Crons
 
 
 class Runner(Protocol):
     """Sees to it that `Executor.execute` is called for each accepted run until it has ended.
 
-    The runs of a thread go one at a time, in the order in which they were submitted. The run table holds
-    what a run is and how it ended, so a runner need carry only ids, and the parts of streams.
+    The runs of a thread go one at a time, in the order in which they were submitted; a delayed one joins
+    the line when it is due. The run table holds what a run is and how it ended, so a runner need carry only
+    ids, and the parts of streams.
     """
+
+    @property
+    def crons(self) -> "Crons | None":
+        """None if it cannot start runs on a schedule."""
 
     async def start(self) -> None:
         """Take up the unfinished runs in the table, among them any that were never submitted."""

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import replace
 from os import PathLike
 from typing import Any
-from uuid import uuid4
+from uuid import UUID, uuid4, uuid5
 from weakref import WeakValueDictionary
 
 from starlette.exceptions import HTTPException
@@ -47,7 +47,8 @@ class Service:
         self._database = Database(db, SCHEMA)
         self.threads = Threads(ThreadTable(self._database), catalog)
         self.runs = RunTable(self._database, limits)
-        self.runner = runner(Executor(catalog, self.threads, self.runs, limits))
+        self.executor = Executor(catalog, self.threads, self.runs, limits)
+        self.runner = runner(self.executor)
         self._starting: asyncio.Task[None] | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -72,11 +73,12 @@ class Service:
         """Accept a run, on a thread of its own if none is named."""
         check_request(self.catalog, request, thread_id)
         # A run that reaches the table must reach the runner too, even if its request is cancelled.
-        return await asyncio.shield(self._submit(thread_id, owner, request))
+        return await asyncio.shield(self.admit(thread_id, owner, request, str(uuid4())))
 
-    async def _submit(self, thread_id: str | None, owner: str, request: RunRequest) -> Run:
-        async with self.turn(thread_id or str(uuid4())):
-            run = await off_loop(self._accept, thread_id, owner, request)
+    async def admit(self, thread_id: str | None, owner: str, request: RunRequest, run_id: str) -> Run:
+        """Accept a run whose request has been checked."""
+        async with self.turn(thread_id or run_id):
+            run = await off_loop(self._accept, thread_id, owner, request, run_id)
             await self.runner.submit(run)
             if request.multitask_strategy == "interrupt":
                 queue = await off_loop(self.runs.unfinished, run.thread_id)
@@ -86,23 +88,23 @@ class Service:
                     await self.cancel(earlier, "interrupted by a later run")
         return run
 
-    def _accept(self, thread_id: str | None, owner: str, request: RunRequest) -> Run:
+    def _accept(self, thread_id: str | None, owner: str, request: RunRequest, run_id: str) -> Run:
         if thread_id is None:
-            return self._accept_stateless(owner, request)
+            return self._accept_stateless(owner, request, run_id)
         if request.if_not_exists == "create":
             validated(ThreadCreate, {"thread_id": thread_id})
             self.threads.create(thread_id, owner, {})
         thread = self.threads.find(thread_id, owner)
         check_against_thread(self.threads, self.catalog, thread, request)
-        return self.runs.add(str(uuid4()), thread_id, thread.owner, request)
+        return self.runs.add(run_id, thread_id, thread.owner, request)
 
-    def _accept_stateless(self, owner: str, request: RunRequest) -> Run:
+    def _accept_stateless(self, owner: str, request: RunRequest, run_id: str) -> Run:
         if request.command and request.command.is_answer:
             raise AnswerError("Nothing waits for this answer. Send it to the thread that asked.")
-        thread_id, temporary = str(uuid4()), request.on_completion != "keep"
+        thread_id, temporary = str(uuid5(UUID(run_id), "thread")), request.on_completion != "keep"
         self.threads.table.add(thread_id, owner, request.assistant_id, {}, temporary=temporary)
         try:
-            return self.runs.add(str(uuid4()), thread_id, owner, request)
+            return self.runs.add(run_id, thread_id, owner, request)
         except HTTPException:
             self.threads.table.delete(thread_id)
             raise

@@ -55,6 +55,10 @@ class Database:
 
         return self._db.run(attempt)
 
+    def next_serial(self, table: str, key: str) -> str:
+        """What to set a row's `{serial}` key to, for it to come after all others."""
+        return f"(SELECT max({key}) + 1 FROM {table})" if isinstance(self._db, SqliteDatabase) else "DEFAULT"
+
     def close(self) -> None:
         self._db.close()
 

@@ -23,6 +23,7 @@ SCHEMA = Schema(
             place {serial} PRIMARY KEY, run_id TEXT NOT NULL UNIQUE, thread_id TEXT NOT NULL,
             owner TEXT NOT NULL, graph TEXT NOT NULL, created_at DOUBLE PRECISION NOT NULL,
             updated_at DOUBLE PRECISION NOT NULL, status TEXT NOT NULL, attempts INTEGER NOT NULL,
+            epoch INTEGER NOT NULL, due_at DOUBLE PRECISION,
             cancel_reason TEXT, ending TEXT, request TEXT NOT NULL)""",
         "CREATE INDEX treadle_runs_by_thread ON treadle_runs (thread_id, place)",
         f"CREATE INDEX treadle_runs_unfinished ON treadle_runs (thread_id) WHERE {UNFINISHED}",

@@ -1,0 +1,154 @@
+"""Servers and workers as real processes on loopback, around a private PostgreSQL that syncs its commits.
+
+    python -m benchmarks.fleet [start] [takeover] [scaling] [writes] [chaos] [--seed N]
+
+It takes about five minutes, and exits with 1 if a target is missed. It reads /proc, so it needs Linux.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median, quantiles
+
+from benchmarks.fleet_chaos import chaos, read_trace
+from benchmarks.fleet_graphs import TARGETS
+from tests.support.fleet import Fleet
+from tests.support.postgres import PostgresServer
+from tests.support.server import eventually
+
+START_TARGET_MS, TAKEOVER_TARGET_SECONDS, SCALING_TARGET = 200, 10, 3
+
+
+def start(postgres, folder, _):
+    """From before the request is sent until the run's first node has begun, with four idle workers."""
+    trace, sent = folder / "start", {}
+    with Fleet(postgres.create_database(), *TARGETS) as fleet:
+        server, _ = fleet.server(), fleet.workers(4)
+        for number in range(220):
+            thread, given = server.new_thread(), {"name": str(number), "trace": str(trace), "seconds": 0}
+            time.sleep(0.05)
+            sent[f"{number}/one"] = time.time()
+            server.client.runs.wait(thread, "ledger", input=given)
+    executions = read_trace(trace)
+    times = [1000 * (executions[entry][0].began - moment) for entry, moment in sent.items()][20:]
+    print(f"submit to start: median {median(times):.0f} ms, 95th {quantiles(times, n=20)[-1]:.0f} ms")
+    return median(times) < START_TARGET_MS
+
+
+def takeover(postgres, folder, _):
+    """From kill -9 until another worker has begun the step that was cut off."""
+    trace, times = folder / "takeover", []
+    trace.touch()
+    with Fleet(postgres.create_database(), *TARGETS) as fleet:
+        server, workers = fleet.server(), fleet.workers(3)
+        for number in range(5):
+            given, entry = {"name": str(number), "trace": str(trace), "seconds": 600}, f"{number}/one"
+            run = server.client.runs.create(server.new_thread(), "ledger", input=given)
+            [first] = eventually(lambda entry=entry: read_trace(trace)[entry])
+            time.sleep(0.2 * number)  # At different points between two heartbeats.
+            killed = time.time()
+            next(worker for worker in workers if worker.pid == first.pid).kill()
+            [second] = eventually(lambda entry=entry: read_trace(trace)[entry][1:], 60)
+            times.append(second.began - killed)
+            server.client.runs.cancel(run["thread_id"], run["run_id"], wait=True)
+            workers.append(fleet.worker())
+    print(f"takeover: median {median(times):.1f} s, longest {max(times):.1f} s")
+    return max(times) < TAKEOVER_TARGET_SECONDS
+
+
+def runs_a_second(postgres, workers, runs, concurrency):
+    """The workers meet a full queue. The clock runs from the first ending to the last."""
+    url = postgres.create_database()
+    with Fleet(url, *TARGETS) as fleet:
+        server = fleet.server()
+        for number in range(runs):
+            thread = f"thread{number % 100}"
+            server.client.runs.create(thread, "agent", input={"messages": "hi"}, if_not_exists="create")
+        fleet.workers(workers, "--concurrency", concurrency)
+        ended = "SELECT updated_at FROM treadle_runs WHERE status = 'success' ORDER BY 1"
+        deadline = time.monotonic() + 120
+        while len(times := postgres.execute(ended, url.rpartition("/")[2])) < runs:
+            assert time.monotonic() < deadline, "the runs did not end"
+            time.sleep(1)
+    return (runs - 1) / (times[-1][0] - times[0][0])
+
+
+def scaling(postgres, *_):
+    one, four = (runs_a_second(postgres, workers, 150 * workers, concurrency=2) for workers in (1, 4))
+    print(f"throughput: 1 worker {one:.1f} runs/s, 4 workers {four:.1f} runs/s, {four / one:.2f} times")
+    return four / one >= SCALING_TARGET
+
+
+def _cpu_seconds(pid):
+    """Of a process and of its children, living or not."""
+    ticks = 0
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            fields = stat.read_text().rpartition(")")[2].split()
+        except OSError:
+            continue
+        if pid in (int(stat.parent.name), int(fields[1])):
+            ticks += sum(map(int, fields[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def writes(postgres, *_, threads=32, turns=15):
+    """What a turn of one model call costs, from its request to its reply, in a busy fleet."""
+    position = """SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
+        pg_current_wal_insert_lsn() - '0/0'"""
+    for kind, text, modes in (("whole", "hi", []), ("streamed", "talk", ["messages-tuple"])):
+        with Fleet(postgres.create_database(), *TARGETS) as fleet, ThreadPoolExecutor(threads) as clients:
+            server, worker = fleet.server(), fleet.worker()
+            names = [server.new_thread() for _ in range(threads)]
+
+            def talk(thread, count, runs=server.client.runs, text=text, modes=modes):
+                for _ in range(count):
+                    *_, last = runs.stream(thread, "agent", input={"messages": text}, stream_mode=modes)
+                    assert last.data == {"status": "success"}
+
+            def meters(pids=(postgres._process.pid, worker.pid, server.process.pid)):
+                return [*map(float, postgres.execute(position)[0]), *map(_cpu_seconds, pids)]
+
+            list(clients.map(talk, names, [1] * threads))
+            before = meters()
+            list(clients.map(talk, names, [turns] * threads))
+            commits, wal, *cpu = ((b - a) / threads / turns for a, b in zip(before, meters(), strict=True))
+        print(
+            f"a {kind} turn: {commits:.1f} writing transactions, {wal / 1000:.1f} kB of WAL; CPU of "
+            "PostgreSQL {:.1f} ms, the worker {:.1f} ms, the server {:.1f} ms".format(
+                *(1000 * s for s in cpu)
+            )
+        )
+    return True
+
+
+def under_chaos(postgres, folder, seed):
+    report = chaos(postgres, folder, threads=200, turns=10, seed=seed)
+    for name, value in report._asdict().items():
+        print(f"chaos, {name.replace('_', ' ')}: {dict(value) if isinstance(value, dict) else round(value)}")
+    return report.is_clean
+
+
+PARTS = {"start": start, "takeover": takeover, "scaling": scaling, "writes": writes, "chaos": under_chaos}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help="all of them by default")
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(PARTS)}")
+    sys.stdout.reconfigure(line_buffering=True)
+    with PostgresServer(fsync=True) as postgres, tempfile.TemporaryDirectory() as folder:
+        names = arguments.parts or PARTS
+        missed = [name for name in names if not PARTS[name](postgres, Path(folder), arguments.seed)]
+    return f"Missed: {', '.join(missed)}" if missed else None
+
+
+if __name__ == "__main__":
+    sys.exit(main())

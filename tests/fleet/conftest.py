@@ -1,0 +1,44 @@
+import pytest
+
+from tests.server.conftest import Jobs
+from tests.support.fleet import Fleet
+
+SERVED = [f"tests.server.graphs:{name}" for name in ("job", "stuck", "chat", "questions", "counter")]
+TARGETS = [*SERVED, "tests.fleet.graphs:poison", "tests.fleet.graphs:laptop"]
+
+
+@pytest.fixture(scope="session")
+def servers(postgres):
+    """Two, with no worker. Each test starts its own."""
+    with Fleet(postgres.create_database(), *TARGETS) as shared:
+        both = shared.server(), shared.server()
+        both[0].db = shared.url
+        yield both
+
+
+@pytest.fixture
+def sql(postgres, servers):
+    return lambda statement: postgres.execute(statement, servers[0].db.rpartition("/")[2])
+
+
+@pytest.fixture
+def fleet(servers, sql):
+    with Fleet(servers[0].db, *TARGETS) as started:
+        yield started
+    sql("DELETE FROM treadle_workers")
+
+
+@pytest.fixture
+def time_passes(sql):
+    """Ages heartbeats and leases, to spare a test the seconds in which they lapse."""
+
+    def age(how_long="5 seconds"):
+        sql(f"UPDATE treadle_workers SET seen_at = seen_at - interval '{how_long}'")
+        sql(f"UPDATE treadle_threads SET expires_at = expires_at - interval '{how_long}'")
+
+    return age
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    return Jobs(tmp_path)
