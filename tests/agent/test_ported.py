@@ -14,7 +14,9 @@ from treadle import (
     ConfigError,
     HumanMessage,
     LLMNode,
+    MessagesState,
     ModelError,
+    StateGraph,
     SystemMessage,
     ToolNode,
     create_agent,
@@ -149,6 +151,12 @@ def test_bind_tools_takes_agents_and_other_spellings_of_a_choice(given, sent):
     model.bind_tools([double, member("poet", [])], tool_choice=given).invoke("Hi")
     assert model.requests[0].tool_choice == sent
     assert [spec.name for spec in model.requests[0].tools] == ["double", "poet"]
+
+
+def test_a_hand_built_graph_is_a_tool_too():
+    builder = StateGraph(MessagesState).add_node(LLMNode(ScriptedModel(["Rain."]))).add_entry("llm")
+    model = ScriptedModel([calling(("poet", {"task": "Oslo"})), "Done"])
+    assert texts(results(create_agent(model, [builder.compile().as_tool("poet")]).invoke(HI))) == ["Rain."]
 
 
 def test_nodes_can_be_called():

@@ -1,4 +1,4 @@
-from treadle import AIMessage, HumanMessage, ImagePart, ModelRequest
+from treadle import AIMessage, HumanMessage, ImagePart, ModelRequest, ToolSpec
 from treadle.models.notes import Fingerprint
 
 
@@ -21,3 +21,11 @@ def test_roles_calls_and_images_count():
         *(HumanMessage([ImagePart.from_bytes(bytes(99) + end)]) for end in (b"1", b"2")),
     ]
     assert len(set(map(history_of, messages))) == len(messages)
+
+
+def test_short_lived_tool_lists_never_share_a_checksum():
+    def checksum(number):
+        return Fingerprint.of(ModelRequest(tools=(ToolSpec(f"tool_{number}"),))).tools
+
+    first = list(map(checksum, range(200)))
+    assert len(set(first)) == 200 and list(map(checksum, range(200))) == first

@@ -13,7 +13,7 @@ from treadle.agent.nodes import messages_in
 from treadle.agent.results import ErrorPolicy
 from treadle.agent.states import agent_state
 from treadle.agent.tool_node import ToolNode, tools_condition
-from treadle.agent.tools import Tool, ToolLike, ToolOptions, to_tools
+from treadle.agent.tools import Tool, ToolLike, to_tools
 from treadle.engine.program import Program
 from treadle.errors import ConfigError, did_you_mean
 from treadle.graph import END, START, CompiledGraph, Send, StateGraph
@@ -28,10 +28,6 @@ class Agent(CompiledGraph):
         super().__init__(program)
         self.description = description
         """What it is good for, as other agents are told."""
-
-    def as_tool(self, name: str | None = None, **options: Unpack[ToolOptions]) -> Tool:
-        """A tool that gives this agent a task, in a conversation of its own, and returns its answer."""
-        return AgentTool(self, name, **options)
 
     def with_config(self, config: AnyConfig | None = None, **more: Any) -> "Agent":
         return Agent(super().with_config(config, **more)._program, self.description)

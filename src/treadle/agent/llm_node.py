@@ -7,12 +7,10 @@ from typing import Any, TypeAlias
 from treadle.agent import summary
 from treadle.agent.middleware import HookedModel, hooks_of
 from treadle.agent.nodes import MessagesNode, messages_in
-from treadle.agent.tools import tool
 from treadle.engine.context import INJECTABLE, Task
 from treadle.engine.state import WHOLE
 from treadle.errors import ConfigError, GraphDefinitionError, InvalidUpdateError
 from treadle.flows import Flow, call
-from treadle.graph import CompiledGraph
 from treadle.graph.functions import read_function
 from treadle.messages import AnyMessage, SystemMessage, to_messages
 from treadle.messages.frozen import FrozenList
@@ -148,8 +146,6 @@ def _specs(tools: Iterable[Any] | None) -> tuple[ToolSpec, ...]:
         return ()
     from treadle.models.schema import to_tool_specs
 
-    if isinstance(tools, Iterable) and not isinstance(tools, Mapping):
-        tools = [tool(each) if isinstance(each, CompiledGraph) else each for each in tools]
     return to_tool_specs(tools)
 
 
