@@ -1,6 +1,13 @@
+import os
+import sys
+
 import pytest
 
 from tests.support.drivers import AsyncDriver, SyncDriver
+
+# Many tests start a process, and one that must compile the SDKs anew takes several times as long.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 pytest_plugins = ["tests.support.backends"]
 

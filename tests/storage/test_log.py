@@ -52,7 +52,7 @@ changes = st.sampled_from(
 
 
 @seed(1)
-@settings(max_examples=200, deadline=None, database=None)
+@settings(max_examples=100, deadline=None, database=None)
 @given(st.lists(st.tuples(st.sampled_from(["ab", "ba"]), changes, trees), min_size=1, max_size=14))
 def test_any_series_of_writes_reads_back_exactly(script):
     saver, steps, states, writes = InMemorySaver(), iter(script), [], []

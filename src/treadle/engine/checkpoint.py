@@ -128,45 +128,45 @@ def writes_of(jobs: Iterable[Job]) -> list[tuple[str, list[Update]]]:
 
 def plan(program: Program, before: Checkpoint, finished: Sequence[Job], after: Checkpoint) -> None:
     """Give `after` the jobs, join arrivals and deferred nodes that follow from the finished jobs."""
-    nodes = program.nodes
-    wanted: dict[str, bool] = {}
+    wanted: dict[str, Job] = {}
     sent: list[Job] = []
-    joins, deferred = before.joins, before.deferred
-    if joins or deferred:
-        # A full join and a deferred node are used up by running, and an edit runs nothing.
-        ran = {job.node for job in finished if job.arg is ABSENT and job.origin}
-        joins = {key: seen for key, seen in joins.items() if not _used(program, key, seen, ran)}
-        deferred = deferred - ran
     for job in finished:
         assert job.outcome is not None
-        for jumped, targets in ((True, job.outcome.jumps), (False, job.outcome.routes)):
-            for target in targets:
-                if type(target) is Send:
-                    sent.append(Job(target.node, target.arg))
-                    if jumped:
-                        sent[-1].jumped = True
-                elif nodes[target].defer:  # type: ignore[index]
-                    deferred = deferred | {target}  # type: ignore[arg-type]
-                elif jumped or target not in wanted:
-                    wanted[target] = jumped  # type: ignore[index]
-        for join in nodes[job.node].joins:
-            joins = {**joins, join.key: joins.get(join.key, frozenset()) | {job.node}}
-    waiting = deferred
-    for key, seen in joins.items():
-        join = program.joins[key]
-        if seen == join.sources:
-            if nodes[join.target].defer:
-                waiting = waiting | {join.target}
+        jumps = job.outcome.jumps
+        for place, target in enumerate((*jumps, *job.outcome.routes) if jumps else job.outcome.routes):
+            if isinstance(target, str):
+                planned = wanted.get(target) or wanted.setdefault(target, Job(target))
             else:
-                wanted.setdefault(join.target, False)
-    if waiting and not wanted and not sent:
-        wanted = dict.fromkeys(waiting, False)
-    for name in sorted(wanted):
-        after.jobs.append(Job(name))
-        if wanted[name]:
-            after.jobs[-1].jumped = True
-    after.jobs += sent
-    after.joins, after.deferred = joins, deferred
+                sent.append(planned := Job(target.node, target.arg))
+            if place < len(jumps):
+                planned.jumped = True
+    if program.joins or program.deferred or before.deferred:
+        wanted = _after_waiting(program, before, finished, after, wanted, bool(sent))
+    after.jobs = (
+        [*wanted.values(), *sent] if len(wanted) < 2 else [*map(wanted.__getitem__, sorted(wanted)), *sent]
+    )
+
+
+def _after_waiting(
+    program: Program,
+    before: Checkpoint,
+    finished: Sequence[Job],
+    after: Checkpoint,
+    wanted: dict[str, Job],
+    has_sends: bool,
+) -> dict[str, Job]:
+    """Add the targets of full joins, and hold deferred nodes back until nothing else is left."""
+    # A full join and a deferred node are used up by running, and an edit runs nothing.
+    ran = {job.node for job in finished if job.arg is ABSENT and job.origin}
+    joins = {key: seen for key, seen in before.joins.items() if not _used(program, key, seen, ran)}
+    for job in finished:
+        for join in program.nodes[job.node].joins:
+            joins[join.key] = joins.get(join.key, frozenset()) | {job.node}
+    after.joins, after.deferred = joins, (before.deferred - ran) | program.deferred.intersection(wanted)
+    joined = {program.joins[key].target for key, seen in joins.items() if seen == program.joins[key].sources}
+    waiting = after.deferred | (joined & program.deferred)
+    ready = {name: wanted.get(name) or Job(name) for name in (wanted.keys() | joined) - waiting}
+    return ready if ready or has_sends else {name: Job(name) for name in waiting}
 
 
 def _used(program: Program, key: str, seen: frozenset[str], ran: set[str]) -> bool:

@@ -72,6 +72,7 @@ def _apply(
         for job in finished:
             job.applied = True
     else:
+        after.joins, after.deferred = {}, frozenset()
         made_up = Job(writer)
         task = Task(frame, made_up, program.nodes[writer])
         token = running_task.set(task)

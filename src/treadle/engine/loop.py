@@ -125,8 +125,10 @@ def _execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
     cached = False
     try:
         try:
-            attempt = partial(_attempt, frame, job, node, alone)
-            outcome, cached = yield from (retrying(node.retry, attempt) if node.retry else attempt())
+            if node.retry:
+                outcome, cached = yield from retrying(node.retry, partial(_attempt, frame, job, node, alone))
+            else:
+                outcome, cached = yield from _attempt(frame, job, node, alone)
             if log is not None and (job.node != START or not alone):
                 journal.write_outcome(log, checkpoint, job, outcome)
             job.outcome = outcome
@@ -211,7 +213,10 @@ def _cross_barrier(frame: Frame) -> None:
     before, channels = frame.checkpoint, frame.program.channels
     jobs = before.jobs
     writes = writes_of(jobs)
-    written = {key: None for _, updates in writes for update in updates for key in update}
+    written: dict[str, Any] = {}
+    for _, updates in writes:
+        for update in updates:
+            written |= update
     try:
         values = jobs[0].preview if len(jobs) == 1 else None
         if values is None:
@@ -235,10 +240,10 @@ def _store_nested(frame: Frame, after: Checkpoint, writes: list[tuple[str, list[
     """A subgraph's step may leave writes and Commands for the parent."""
     before, extra = frame.checkpoint, {}
     assert frame.parent is not None
-    upward = [command for job in before.jobs if job.outcome for command in job.outcome.upward]
-    if upward:
-        extra["upward"] = frame.upward = upward
-    else:
+    for job in before.jobs:
+        if job.outcome and job.outcome.upward:
+            extra["upward"] = frame.upward = [*frame.upward, *job.outcome.upward]
+    if not frame.upward:
         plan(frame.program, before, before.jobs, after)
     for node, updates in writes:
         if frame.handed is not None and node != START:

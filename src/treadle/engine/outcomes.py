@@ -82,7 +82,10 @@ def conclude(task: Task, outcome: Outcome, values: Values, *, alone: bool) -> Fl
         except Exception as error:
             error.add_note(f"Raised by the router after {node.name!r}.")
             raise
-        routes += _targets(program, node.name, _listed(chosen), router)
+        if type(chosen) is str and router.path_map is None and chosen in program.nodes and chosen != START:
+            routes.append(chosen)
+        else:
+            routes += _targets(program, node.name, _listed(chosen), router)
     if alone:
         job.preview = values
     outcome.routes = routes

@@ -91,6 +91,7 @@ class Program:
     nodes: dict[str, Node]
     """In the order they were added, after START."""
     joins: dict[str, Join]
+    deferred: frozenset[str]
     channels: Channels
     state: View
     input: View

@@ -19,6 +19,7 @@ WHOLE = "__root__"
 """The only key of a state that is one bare value."""
 
 _CONTAINERS = frozenset({list, dict, set, deque, defaultdict, OrderedDict, Counter, bytearray})
+_MAY_OVERWRITE = frozenset({Overwrite, dict})
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
@@ -72,14 +73,17 @@ class View:
     def pick(self, values: Values) -> Any:
         if self.kind == "whole":
             return shallow(values).get(WHOLE)
-        return {
-            key: value.copy() if type(value) in _CONTAINERS else value
-            for key in self.keys
-            if (value := values.get(key, ABSENT)) is not ABSENT
-        }
+        picked = {}
+        for key in self.keys:
+            if key in values:
+                value = values[key]
+                picked[key] = value.copy() if type(value) in _CONTAINERS else value
+        return picked
 
     def build(self, values: Values) -> Any:
         picked = self.pick(values)
+        if self.kind == "dict":
+            return picked
         if self.kind == "model":
             return self.schema.model_validate(picked, by_name=True)
         if self.kind == "dataclass":
@@ -138,8 +142,7 @@ class Channels:
                     f"{who(writer)} wrote {key!r}, which is not a key of the state. "
                     + did_you_mean(key, self.keys)
                 )
-            prepare = getattr(self.reducers.get(key), "prepare", None)
-            if prepare is not None:
+            if key in self.reducers and (prepare := getattr(self.reducers[key], "prepare", None)):
                 try:
                     whole = _overwritten(value)
                     value = prepare(value) if whole is ABSENT else Overwrite(prepare(whole))
@@ -192,7 +195,7 @@ class Channels:
             for update in updates:
                 for key, value in update.items():
                     reducer = self.reducers.get(key)
-                    whole = _overwritten(value) if type(value) in (Overwrite, dict) else ABSENT
+                    whole = _overwritten(value) if type(value) in _MAY_OVERWRITE else ABSENT
                     if reducer is None or whole is not ABSENT:
                         if key in setters:
                             raise blame(_conflict(key, setters[key], writer, reducer), [key])

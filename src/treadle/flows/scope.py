@@ -1,7 +1,7 @@
 """Cancellation for threads, which cannot be killed: they stop at their next effect."""
 
 from contextvars import ContextVar
-from queue import Empty, SimpleQueue
+from threading import Event
 from time import monotonic
 from typing import Any
 
@@ -21,7 +21,7 @@ class Scope:
         self._parent = current_scope.get()
         self._cancelled = False
         # One set for the whole tree: a cancellation wakes every sleeper, and each checks its own scope.
-        self._sleepers: set[SimpleQueue[None]] = self._parent._sleepers if self._parent else set()
+        self._sleepers: set[Event] = self._parent._sleepers if self._parent else set()
         self.stragglers: set[Promise[Any]] = self._parent.stragglers if self._parent else set()
         """The whole tree's threads that were cancelled and still run."""
 
@@ -38,7 +38,7 @@ class Scope:
     def cancel(self) -> None:
         self._cancelled = True
         for sleeper in tuple(self._sleepers):
-            sleeper.put(None)
+            sleeper.set()
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("treadle_scope", default=None)
@@ -56,15 +56,15 @@ def check_cancelled() -> None:
 def block_on(promise: Promise[Any], timeout: float | None = None) -> None:
     """Block until the promise is settled or the time is up, or raise Cancelled."""
     deadline = None if timeout is None else monotonic() + timeout
-    alarm: SimpleQueue[None] = SimpleQueue()
+    alarm = Event()  # Not a SimpleQueue, whose `get` may wait for ever if its timeout passes inside the call.
     sleepers = (current_scope.get() or Scope())._sleepers
     sleepers.add(alarm)
-    promise.then(lambda: alarm.put(None))
+    promise.then(alarm.set)
     try:
         while not promise.done:
             check_cancelled()
-            alarm.get(timeout=None if deadline is None else max(0, deadline - monotonic()))
-    except Empty:
-        pass
+            if not alarm.wait(None if deadline is None else max(0, deadline - monotonic())):
+                return
+            alarm.clear()
     finally:
         sleepers.discard(alarm)

@@ -211,6 +211,7 @@ class StateGraph(Generic[S]):
             name=name,
             nodes=nodes,
             joins=joins,
+            deferred=frozenset(name for name, node in nodes.items() if node.defer),
             channels=self._channels.copy(),
             state=self._state,
             input=self._input,

@@ -12,7 +12,7 @@ from zlib import crc32
 
 from treadle.engine.context import Task
 from treadle.messages import AIMessage, AnyMessage
-from treadle.models.request import ModelRequest
+from treadle.models.request import ModelRequest, ToolSpec
 from treadle.storage.codec import shared_prefix
 
 MODEL = "model"
@@ -25,6 +25,7 @@ playback: ContextVar[Callable[[ModelRequest], AIMessage] | None] = ContextVar(
 _HISTORIES_REMEMBERED = 64
 _histories: dict[int, tuple[tuple[AnyMessage, ...], list[int]]] = {}
 """Recent requests, with the checksum of each of their beginnings."""
+_tool_sets: dict[int, tuple[tuple[ToolSpec, ...], int]] = {}
 
 
 class Fingerprint(NamedTuple):
@@ -43,7 +44,7 @@ class Fingerprint(NamedTuple):
         start = next((at for at, message in enumerate(messages) if message.type != "system"), len(messages))
         return cls(
             reduce(_add_message, messages[:start], 0),
-            _sum_data([(tool.name, tool.description, tool.parameters) for tool in request.tools]),
+            _sum_tools(request.tools),
             _sum_data(
                 [each for each in (request.tool_choice, output and output.schema, request.settings) if each]
             ),
@@ -78,6 +79,17 @@ def signed(task: Task, reply: AIMessage, name: str) -> AIMessage:
         if note[0] == MODEL and isinstance(note[2], AIMessage) and note[2] == reply:
             note[2] = named
     return named
+
+
+def _sum_tools(tools: tuple[ToolSpec, ...]) -> int:
+    """A node offers the same tuple at each call, so its schemas are read once."""
+    known = _tool_sets.get(id(tools))
+    if known is None:
+        if len(_tool_sets) >= _HISTORIES_REMEMBERED:
+            _tool_sets.clear()
+        checksum = _sum_data([(tool.name, tool.description, tool.parameters) for tool in tools])
+        known = _tool_sets[id(tools)] = tools, checksum
+    return known[1]
 
 
 def _sum_history(messages: tuple[AnyMessage, ...]) -> int:

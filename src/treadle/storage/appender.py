@@ -15,6 +15,7 @@ from treadle.storage.saver import Lease, Record, Saver, ThreadStatus
 # A full state is written once the deltas since the last one weigh this many times the state itself.
 _SNAPSHOT_RATIO = 4
 _SMALLEST_CHAIN = 16_384
+_NOT_WORTH_PACKING = 160
 _SHORT_CALL = 2048
 _SHARED_REMEMBERED = 4096
 
@@ -43,8 +44,15 @@ class Appender(Log):
 
     def add(self, scope: str, entry: Entry, data: dict[str, Tree], state: dict[str, Tree]) -> None:
         """Buffer a record whose `data` is packed against `state`."""
+        try:
+            body = orjson.dumps({**entry, "data": data})
+        except orjson.JSONEncodeError:
+            raise _too_deep() from None
         with self._buffer_lock:
-            self._push(scope, entry, data, state)
+            if len(body) < _NOT_WORTH_PACKING:
+                self._append(scope, body)
+            else:
+                self._push(scope, entry, data, state)
 
     def add_checkpoint(
         self,
@@ -129,16 +137,19 @@ class Appender(Log):
                 entry["data"] = dict(zip(data, map(pack, data.values()), strict=True))
             if shared:
                 entry["shared"] = shared
-            # orjson's result keeps a buffer of 4 kB, so the record takes a copy.
-            body = memoryview(orjson.dumps(entry)).tobytes()
+            body = orjson.dumps(entry)
         except BaseException as error:
             self._references.clear()  # Some may point into the record that was not added.
             if isinstance(error, orjson.JSONEncodeError | RecursionError):
-                raise StorageError("Cannot store a value that is nested some hundred levels deep.") from None
+                raise _too_deep() from None
             raise
-        self.head += 1
-        self._buffer.append(Record(self.head, scope, body))
+        self._append(scope, body)
         return len(body)
+
+    def _append(self, scope: str, body: bytes) -> None:
+        self.head += 1
+        # orjson's result keeps a buffer of 4 kB, so the record takes a copy.
+        self._buffer.append(Record(self.head, scope, memoryview(body).tobytes()))
 
     def _share(self, tree: Tree) -> Tree:
         key = tree if type(tree) is str else id(tree)
@@ -148,6 +159,10 @@ class Appender(Log):
             self._references[key] = tree, {"$": (self.head + 1, len(self._new_shared))}
             self._new_shared.append(tree)
         return self._references[key][1]
+
+
+def _too_deep() -> StorageError:
+    return StorageError("Cannot store a value that is nested some hundred levels deep. Flatten it.")
 
 
 def _hide_all_but_last(records: list[Record]) -> Iterable[Record]:

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from threading import RLock
 from time import monotonic, sleep
@@ -43,6 +44,7 @@ class SqliteDatabase:
         self._connection: sqlite3.Connection | None = None
         self._closed = False
         self._wal_pages = 0
+        self._syncs = count()
         try:
             self._make_way()
             self.run(lambda connection: self._install(connection, schema))
@@ -63,7 +65,8 @@ class SqliteDatabase:
 
         def commit(connection: sqlite3.Connection) -> T:
             if sync:
-                self._size_wal(connection)
+                if next(self._syncs) % 16 == 0:
+                    self._size_wal(connection)
                 connection.execute("PRAGMA synchronous = FULL")
             try:
                 with connection:

@@ -84,6 +84,7 @@ class SqliteSaver(LeasingSaver):
 
         file = locate(path)
         self._presence = Presence(file)
+        self._contended = False
         super().__init__(lease_seconds)
         is_held = partial(_is_held, self._presence, self._held)
         self._db = SqliteDatabase(file or ":memory:", _SCHEMA, {"is_held": is_held})
@@ -139,8 +140,8 @@ class SqliteSaver(LeasingSaver):
         self._presence.withdraw()
 
     def _take(self, thread_id: str, graph: str | None) -> Lease | None:
-        # Look first, so that runs which wait for a thread do not compete for the write lock.
-        if self._db.execute(_RIVAL, (thread_id, self._presence.holder)):
+        # Once refused, look first, so that runs which wait for a thread do not compete for the write lock.
+        if self._contended and self._db.execute(_RIVAL, (thread_id, self._presence.holder)):
             return None
         values = {
             "thread_id": thread_id,
@@ -151,6 +152,7 @@ class SqliteSaver(LeasingSaver):
             "seconds": self._lease_seconds,
         }
         rows = self._db.execute(_TAKE, values)
+        self._contended = not rows
         return Lease(thread_id, *rows[0]) if rows else None
 
     def _free(self, lease: Lease, status: ThreadStatus | None, records: Sequence[Record]) -> None:
