@@ -4,16 +4,16 @@ import re
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from threading import Lock
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from treadle.errors import ConfigError, ModelError
 from treadle.flows import Flow, Sleep
-from treadle.messages import AIMessage
+from treadle.messages import AIMessage, to_message
 from treadle.messages.parts import new_id
 from treadle.models import ChatModel, ModelRequest
 from treadle.models.events import TokenSink
 
-Reply: TypeAlias = str | AIMessage | BaseException
+Reply: TypeAlias = str | AIMessage | dict[str, Any] | BaseException | type[BaseException]
 Responder: TypeAlias = Callable[[ModelRequest], Reply]
 
 _words = re.compile(r"\s*\S+\s*|\s+").findall
@@ -22,7 +22,7 @@ _words = re.compile(r"\s*\S+\s*|\s+").findall
 class ScriptedModel(ChatModel):
     """Gives its replies in order, each after `delay` seconds, and keeps what it was asked in `requests`.
 
-    A reply is text, an `AIMessage`, an exception to raise, or a function from the request to one of those.
+    A reply is text, an `AIMessage` or its dict, an exception to raise, or a function that gives one.
     A function in place of the list answers every request.
     """
 
@@ -47,9 +47,11 @@ class ScriptedModel(ChatModel):
             )
         if self._delay:
             yield Sleep(self._delay)
-        reply = entry(request) if callable(entry) else entry
-        if isinstance(reply, BaseException):
+        reply: Any = entry(request) if callable(entry) and not isinstance(entry, type) else entry
+        if isinstance(reply, BaseException | type):
             raise reply
+        if isinstance(reply, dict):
+            reply = to_message({"role": "assistant", **reply})
         if isinstance(reply, str):
             reply = AIMessage(reply, id=new_id())
         elif not isinstance(reply, AIMessage):
