@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from threading import Lock
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from treadle.errors import ConfigError, ModelError
 from treadle.flows import Flow, Sleep
@@ -62,4 +62,4 @@ class ScriptedModel(ChatModel):
                 tokens.put(word, reasoning=True)
             for word in _words(reply.text):
                 tokens.put(word)
-        return reply
+        return cast(AIMessage, reply)
