@@ -19,7 +19,6 @@ _AUDIT = """
         RETURN NULL; END $$;
     CREATE TRIGGER audit AFTER UPDATE ON treadle_runs FOR EACH ROW
         WHEN (NEW.status NOT IN ('pending', 'running')) EXECUTE FUNCTION note_ending()"""
-_FREEZE_SECONDS = 6
 
 
 class Execution(NamedTuple):
@@ -54,9 +53,9 @@ def read_trace(path):
 
 
 class _Saboteur:
-    def __init__(self, fleet, workers, options, seed):
+    def __init__(self, fleet, workers, options, freeze, seed):
         self.faults = Counter()
-        self._fleet, self._options = fleet, options
+        self._fleet, self._options, self._freeze = fleet, options, freeze
         self._workers = fleet.workers(workers, *options)
         self._frozen = {}
         self._random = random.Random(seed)
@@ -69,7 +68,7 @@ class _Saboteur:
             if len(self._frozen) + 2 >= len(self._workers):
                 return
             worker.signal(signal.SIGSTOP)
-            self._frozen[worker] = time.monotonic() + self._random.uniform(0.5, 1.5) * _FREEZE_SECONDS
+            self._frozen[worker] = time.monotonic() + self._random.uniform(0.5, 1.5) * self._freeze
         else:
             worker.signal(signal.SIGKILL if kind == "killed" else signal.SIGTERM)
             self._workers[self._workers.index(worker)] = self._fleet.worker(*self._options)
@@ -82,7 +81,7 @@ class _Saboteur:
         return not self._frozen
 
 
-def chaos(postgres, folder, *, threads, turns, workers=4, strikes=None, pause=2.0, seed=1, limit=600):
+def chaos(postgres, folder, *, threads, turns, strikes=None, pause=2.0, freeze=6.0, seed=1, limit=600):
     """A fault comes after each `pause`, `strikes` times or until the end. It gives up after `limit`."""
     url, trace = postgres.create_database(), folder / "chaos"
     trace.touch()
@@ -94,7 +93,7 @@ def chaos(postgres, folder, *, threads, turns, workers=4, strikes=None, pause=2.
     with Fleet(url, *TARGETS) as fleet, ThreadPoolExecutor(4) as clients:
         servers = [fleet.server(), fleet.server()]
         sql(_AUDIT)
-        saboteur = _Saboteur(fleet, workers, ("--concurrency", 4), seed)
+        saboteur = _Saboteur(fleet, 4, ("--concurrency", 4), freeze, seed)
 
         def submit(thread):
             for turn in range(turns):

@@ -1,6 +1,6 @@
 """Crons, through the real langgraph-sdk client."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
 from langgraph_sdk.errors import NotFoundError, RateLimitError, UnprocessableEntityError
@@ -43,6 +43,7 @@ def test_crons_are_listed_changed_and_checked(servers, sql):
             ({"schedule": "0 0 31 2 *"}, "never comes"),
             ({"timezone": "Mars/Olympus"}, "no time zone"),
             ({"timezone": "../zone"}, "no time zone"),
+            ({"end_time": datetime.max.replace(tzinfo=timezone(timedelta(hours=-5)))}, "out of range"),
             ({"input": None}, "Give it an input"),
             ({"config": {"configurable": {"model": "openai:dear"}}}, "not allowed"),
         ]:

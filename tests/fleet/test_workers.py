@@ -157,9 +157,33 @@ def test_a_fleet_takes_up_what_one_machine_left_and_a_run_waits_for_its_graph(po
     assert log == ["a begun", "a done", "b begun", "b done"]
 
 
+def test_a_run_outlasts_an_outage_that_its_saver_gives_up_on(fleet, servers, jobs, sql):
+    fleet.worker()
+    runs, thread = servers[0].client.runs, servers[0].new_thread()
+    run_id = runs.create(thread, "job", input=jobs.input("a"))["run_id"]
+    jobs.held("a")
+    # One failure of a kind that is not retried stands for ten seconds of those that are.
+    sql("""CREATE SEQUENCE faults; CREATE FUNCTION fail_once() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF nextval('faults') = 1 THEN RAISE 'out of memory' USING ERRCODE = '53200'; END IF;
+        RETURN NEW; END $$;
+        CREATE TRIGGER fault BEFORE INSERT ON treadle_records FOR EACH ROW EXECUTE FUNCTION fail_once()""")
+    jobs.release("a")
+    assert runs.join(thread, run_id)["log"] == ["a begun", "a done"]
+    assert jobs.trace() == ["a begin", "a hold", "a hold", "a finish"]
+
+
+def test_workers_use_the_models_that_the_server_chose(fleet):
+    server = fleet.server("--model", "nowhere:default", "--allow-model", "elsewhere:chosen")
+    fleet.worker()
+    for choice, provider in (({}, "nowhere"), ({"model": "elsewhere:chosen"}, "elsewhere")):
+        config = {"configurable": choice}
+        *_, last = server.client.runs.stream(None, "chat", input={"messages": "hi"}, config=config)
+        assert provider in last.data["message"] and "not allowed" not in last.data["message"]
+
+
 def test_every_run_ends_once_and_in_order_through_kills_freezes_drains_and_a_crash(tmp_path):
     with private_postgres() as postgres:
-        report = chaos(postgres, tmp_path, threads=10, turns=4, strikes=3, pause=0.2, limit=90)
+        report = chaos(postgres, tmp_path, threads=10, turns=4, strikes=3, pause=0.2, freeze=3, limit=90)
     assert report.is_clean and report.accepted == 40, report
     assert len(report.faults) == 4
 

@@ -11,6 +11,7 @@ import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.fleet import working
 from tests.support.inspector import Scene
 from tests.support.server import running, serving
 from treadle.server import create_app
@@ -47,10 +48,28 @@ def scene():
 
 
 @pytest.fixture(scope="module")
-def server(scene, tmp_path_factory):
+def alone(scene, tmp_path_factory):
     db = tmp_path_factory.mktemp("inspector") / "threads.db"
     with serving(scene.graphs, db=db, models=scene.models) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def with_a_worker(scene, postgres):
+    db = postgres.create_database()
+    with (
+        serving(scene.graphs, db=db, models=scene.models, queue=True) as server,
+        working(scene.graphs, db, scene.models),
+    ):
+        yield server
+
+
+@pytest.fixture
+def server(request):
+    return request.getfixturevalue(getattr(request, "param", "alone"))
+
+
+also_with_a_worker = pytest.mark.parametrize("server", ["alone", "with_a_worker"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -122,6 +141,7 @@ def node(page, id):
     return page.locator(f'[data-node="{id}"]')
 
 
+@also_with_a_worker
 def test_a_reply_streams_lights_its_node_and_outlives_a_reload(page, scene):
     expect(page.get_by_text("No threads yet")).to_be_visible()
     say(page, "slowly")
@@ -137,6 +157,7 @@ def test_a_reply_streams_lights_its_node_and_outlives_a_reload(page, scene):
     expect(chat(page).locator(".speaker strong")).to_have_text("clerk")
 
 
+@also_with_a_worker
 def test_an_agent_called_as_a_tool_is_lit_and_stops_and_goes_on(page, scene):
     say(page, "slowly", graph="caller")
     expect(chat(page)).to_contain_text("First words")
@@ -216,6 +237,7 @@ def test_a_subgraph_opens_and_forks_from_within(page, scene):
     assert scene.paid == [5]
 
 
+@also_with_a_worker
 def test_a_message_is_edited_with_another_model_and_both_branches_go_on(page):
     say(page, "one")
     settles(page, "Idle", "parrot heard")
@@ -267,6 +289,7 @@ def test_a_refused_answer_leaves_the_question_open(page):
     settles(page, "Idle", "report on 4")
 
 
+@also_with_a_worker
 def test_a_failure_shows_everywhere_and_can_be_retried(page, scene):
     run_sums(page, '{"n": -1}')
     settles(page, "Failed", "<b>n</b> is negative")

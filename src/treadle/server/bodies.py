@@ -41,8 +41,11 @@ def _few(conditions: dict[str, Any]) -> dict[str, Any]:
     return conditions
 
 
-def _zoned(moment: datetime) -> datetime:
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("the time is out of range") from None
 
 
 def _listed(value: Any) -> Any:
@@ -168,7 +171,7 @@ class RunRequest(AtCheckpoint):
 class CronRequest(RunRequest):
     schedule: Annotated[Name, Field(max_length=200)]
     timezone: Annotated[Name, Field(max_length=100)] | None = None
-    end_time: Annotated[datetime, AfterValidator(_zoned)] | None = None
+    end_time: Annotated[datetime, AfterValidator(_in_utc)] | None = None
     enabled: bool = True
     on_run_completed: Literal["delete", "keep"] | None = None
 

@@ -11,11 +11,12 @@ from starlette.exceptions import HTTPException
 from treadle.errors import ConfigError, did_you_mean
 from treadle.graph import CompiledGraph
 from treadle.models import ChatModel
+from treadle.server.sql import SHARED_POOL_SIZE
 from treadle.server.thread_table import NOBODY
 from treadle.storage.database import is_postgres
 from treadle.storage.saver import Saver
-from treadle.storage.savers import InMemorySaver, SqliteSaver, open_saver
-from treadle.storage.stores import InMemoryStore, SqliteStore, open_store
+from treadle.storage.savers import InMemorySaver, PostgresSaver, SqliteSaver, open_saver
+from treadle.storage.stores import InMemoryStore, PostgresStore, SqliteStore, open_store
 
 logger = logging.getLogger("treadle.server")
 
@@ -47,7 +48,8 @@ class Catalog:
         if isinstance(models, str):
             models = [models]
         self.models |= models if isinstance(models, Mapping) else {name: name for name in models}
-        self._saver, self._store = open_saver(db), open_store(db)
+        self._saver = PostgresSaver(db, pool_size=SHARED_POOL_SIZE) if shared else open_saver(db)
+        self._store = PostgresStore(db, pool_size=SHARED_POOL_SIZE) if shared else open_store(db)
         self.graphs = {name: self._equipped(name, graph) for name, graph in named.items()}
         self.savers = list(dict.fromkeys([self._saver, *map(self.saver, self.graphs)]))
 

@@ -24,7 +24,7 @@ from treadle.server.local import LocalRunner
 from treadle.server.parts import Part
 from treadle.server.run_table import Run, RunTable
 from treadle.server.runner import Runner
-from treadle.server.sql import Database, off_loop
+from treadle.server.sql import SHARED_POOL_SIZE, Database, off_loop
 from treadle.server.tables import SCHEMA
 from treadle.server.thread_table import Thread, ThreadTable
 from treadle.server.threads import Threads
@@ -44,7 +44,7 @@ class Service:
     ) -> None:
         self.catalog = catalog
         self.limits = limits
-        self._database = Database(db, SCHEMA)
+        self._database = Database(db, SCHEMA, SHARED_POOL_SIZE) if catalog.shared else Database(db, SCHEMA)
         self.threads = Threads(ThreadTable(self._database), catalog)
         self.runs = RunTable(self._database, limits)
         self.executor = Executor(catalog, self.threads, self.runs, limits)

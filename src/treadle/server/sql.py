@@ -18,6 +18,9 @@ Query: TypeAlias = Callable[[str, Mapping[str, Any]], list[Any]]
 _POOL_SIZE = 8
 _WAL_PAGES = 2000
 
+SHARED_POOL_SIZE = 3
+"""In a fleet, so that half a dozen processes fit in PostgreSQL's default of 100 connections."""
+
 
 async def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Make a short blocking call on a worker thread. If the caller is cancelled, the call still finishes."""
@@ -32,10 +35,10 @@ async def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) 
 class Database:
     """In the schema, `{serial}` is the type of a key that counts up."""
 
-    def __init__(self, db: str | PathLike[str], schema: Schema) -> None:
+    def __init__(self, db: str | PathLike[str], schema: Schema, pool_size: int = _POOL_SIZE) -> None:
         serial = "BIGINT GENERATED ALWAYS AS IDENTITY" if is_postgres(db) else "INTEGER"
         schema = schema._replace(statements=[sql.format(serial=serial) for sql in schema.statements])
-        self._db = PostgresDatabase(db, schema, _POOL_SIZE) if is_postgres(db) else SqliteDatabase(db, schema)
+        self._db = PostgresDatabase(db, schema, pool_size) if is_postgres(db) else SqliteDatabase(db, schema)
         if isinstance(self._db, SqliteDatabase):
             # Folding the WAL into the file waits for the disk. Savers do it as runs end, not as they begin.
             self._db.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")

@@ -30,18 +30,20 @@ _TRIES_APART = 2
 _PAUSE_SECONDS = 0.5
 
 _STANDING = f"""
-    SELECT run_id, graph, attempts, epoch, cancel_reason IS NOT NULL, EXISTS (
-        SELECT FROM {WORKFLOWS} AS flow
-        WHERE workflow_uuid = run_id AND flow.status = 'PENDING' AND executor_id = :worker_id)
-    FROM treadle_runs WHERE run_id = ANY(:run_ids) AND {UNFINISHED}"""
+    SELECT workflow_uuid, graph, attempts, epoch, cancel_reason IS NOT NULL, run_id IS NULL
+    FROM {WORKFLOWS} AS flow
+    LEFT JOIN (SELECT * FROM treadle_runs WHERE {UNFINISHED}) AS run ON run_id = workflow_uuid
+    WHERE workflow_uuid = ANY(:run_ids) AND flow.status = 'PENDING' AND executor_id = :worker_id"""
 
 
 class _Standing(NamedTuple):
+    """Of a run whose workflow is this worker's."""
+
     graph: str
     attempts: int
     epoch: int
     is_cancelled: bool
-    is_ours: bool
+    has_ended: bool
 
 
 class _Superseded(Exception):
@@ -58,7 +60,7 @@ class _Claim(Handle):
         self._attempts = attempts
 
     def holds(self, standing: _Standing | None) -> bool:
-        return standing is not None and standing.is_ours and standing.epoch == self.epoch
+        return standing is not None and standing.epoch == self.epoch
 
     def _holding(self) -> None:
         """A worker that froze before it had the lease must not use it for a run that has moved on."""
@@ -91,7 +93,7 @@ class Attempts:
             around.append(_when_sure)
 
     async def see_through(self, run_id: str) -> bool:
-        """Execute a run until it has ended, or is another's to execute. Says whether it has ended."""
+        """Execute a run until it has ended. False if its workflow becomes another's first."""
         # A worker that was frozen may be given a run again that it has not yet let go of.
         turn = asyncio.create_task(self._take_turn(run_id, self._turns.get(run_id)), context=Context())
         self._turns[run_id] = turn
@@ -144,8 +146,8 @@ class Attempts:
         while True:
             try:
                 standing = (await off_loop(self._standings, [run_id])).get(run_id)
-                if standing is None or not standing.is_ours:
-                    return standing is None
+                if standing is None or standing.has_ended:
+                    return standing is not None
                 if not self._draining and self._can_take(standing):
                     if await self._attempt(run_id, standing):
                         return True
@@ -182,7 +184,7 @@ class Attempts:
         try:
             run = await off_loop(executor.runs.start, run_id)
             if run is None:
-                return True
+                return False
             claim.epoch = run.epoch
             writer = Writer(self._database, run, executor.limits.stream_bytes)
             outcome = await executor.attempt(run, writer.put, claim)

@@ -53,7 +53,7 @@ class Cron:
             "created_at": wire.timestamp(self.created_at),
             "updated_at": wire.timestamp(self.updated_at),
             "next_run_date": (moment := self.next_time) and wire.timestamp(moment.timestamp()),
-            "end_time": request.end_time and wire.timestamp(request.end_time.timestamp()),
+            "end_time": request.end_time and request.end_time.isoformat(timespec="microseconds"),
             "payload": request.to_run().model_dump(mode="json", exclude_unset=True),
             **request.model_dump(include={"schedule", "timezone", "enabled", "metadata", "on_run_completed"}),
         }

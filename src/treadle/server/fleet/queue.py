@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from threading import Event
 from typing import Any
 
@@ -12,7 +13,7 @@ from psycopg.conninfo import make_conninfo
 
 from treadle.errors import StorageError
 from treadle.server.run_table import Run
-from treadle.server.sql import Query
+from treadle.server.sql import SHARED_POOL_SIZE, Query
 from treadle.storage.postgres import PostgresDatabase
 
 RUN, DUE, TICK = "treadle.run", "treadle.due", "treadle.tick"
@@ -23,7 +24,7 @@ _APP, _SCHEMA, _RUNS, _TIMERS = "treadle", "treadle_queue", "runs", "timers"
 _VERSION = "1"
 # Workers are woken when there is work. This is for the signals that get lost.
 _POLL_SECONDS = 0.25
-_SWEEP = 2000
+_SWEEP, _KEPT = 2000, timedelta(minutes=1)
 
 WORKFLOWS = f"{_SCHEMA}.workflow_status"
 
@@ -64,7 +65,7 @@ class Queue:
             )
             DBOS.migrate(location.render_as_string(hide_password=False), schema=_SCHEMA)
             self._client = DBOSClient(
-                system_database_engine=self._engine(self._connect, size=2),
+                system_database_engine=self._engine(self._connect, size=1),
                 dbos_system_schema=_SCHEMA,
                 serializer=DBOSPortableJSONSerializer(),
                 application_name=_APP,
@@ -72,9 +73,10 @@ class Queue:
                 lazy=True,
             )
 
-    def set_concurrency(self, concurrency: int) -> None:
-        """Say how many runs each worker is given at once."""
+    def configure(self, concurrency: int) -> None:
+        """Make DBOS's queues, or change how many runs each worker is given at once."""
         with self._as_storage_errors():
+            self._client.register_queue(_TIMERS, polling_interval_sec=2 * _POLL_SECONDS)
             self._client.register_queue(
                 _RUNS,
                 partition_concurrency=1,
@@ -101,7 +103,11 @@ class Queue:
         """Delete some finished workflows, as the run table is the record. Says whether there may be more."""
         with self._as_storage_errors():
             finished = self._client.list_workflows(
-                status="SUCCESS", limit=_SWEEP, load_input=False, load_output=False
+                status="SUCCESS",
+                completed_before=(datetime.now(UTC) - _KEPT).isoformat(),
+                limit=_SWEEP,
+                load_input=False,
+                load_output=False,
             )
             self._client.delete_workflows([workflow.workflow_id for workflow in finished])
         return len(finished) == _SWEEP
@@ -111,7 +117,7 @@ class Queue:
         DBOS(
             config={
                 "name": _APP,
-                "system_database_engine": self._engine(self._connect_patiently, size=5),
+                "system_database_engine": self._engine(self._connect_patiently, size=SHARED_POOL_SIZE),
                 "dbos_system_schema": _SCHEMA,
                 "run_migrations": False,
                 "application_version": _VERSION,
@@ -126,10 +132,6 @@ class Queue:
             # DBOS would count a drain as a failure. The run table counts the real ones.
             DBOS.workflow(name=name, max_recovery_attempts=None)(function)
         DBOS.launch()
-
-    def prepare(self) -> None:
-        with self._as_storage_errors():
-            self._client.register_queue(_TIMERS, polling_interval_sec=2 * _POLL_SECONDS)
 
     def wake(self) -> None:
         """Have this process look for runs now."""

@@ -69,8 +69,7 @@ class Worker:
         # On a thread of its own, so that a node which blocks the loop does not look like a dead worker.
         beating = Thread(target=self._beat, name="treadle-worker-heartbeat", daemon=True)
         beating.start()
-        await off_loop(self._queue.prepare)
-        await off_loop(self._queue.set_concurrency, self._census.concurrency)
+        await off_loop(self._queue.configure, self._census.concurrency)
         receiver = signals.Receiver(
             self._url, {signals.WORK: self._look_for_work, signals.CANCEL: self._attempts.cancel}
         )
@@ -148,7 +147,7 @@ class Worker:
             workers = lost.copy()
             lost.clear()  # What a census says is acted on once.
             if count := self._queue.take_from(workers):
-                logger.warning("%d runs of %s are back in the queue.", count, ", ".join(workers))
+                logger.warning("Took %d run(s) from silent workers: %s.", count, ", ".join(workers))
                 self._queue.wake()
 
     async def _keep_house(self) -> None:
@@ -158,7 +157,7 @@ class Worker:
             nonlocal concurrency, next_tidy
             # DBOS has one figure for all the workers of a queue.
             if concurrency != (least := self._census.concurrency):
-                self._queue.set_concurrency(least)
+                self._queue.configure(least)
                 concurrency = least
             if self._census.leads and monotonic() >= next_tidy and not self._queue.sweep():
                 next_tidy = monotonic() + min(_TIDY_SECONDS, self._service.limits.replay_seconds)
