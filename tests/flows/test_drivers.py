@@ -47,11 +47,14 @@ def test_a_group_lets_all_finish_and_raises_the_first_error(perform):
     assert sorted(finished) == [0, 1, 2]
 
 
-def test_a_cancelled_flow_learns_how_its_write_ended():
+@pytest.mark.parametrize("then_fails", [False, True])
+def test_a_cancelled_flow_learns_how_its_write_ended(then_fails):
     writing, cancelled, seen = threading.Event(), threading.Event(), []
 
     def flow():
         seen.append((yield IO(lambda: writing.set() or cancelled.wait(20))))
+        if then_fails:
+            raise OSError
         yield Sleep(20)
 
     async def main():

@@ -32,6 +32,10 @@ async def run(flow: Flow[T]) -> T:
                 raise held_back from None
             result: T = stop.value
             return result
+        except Exception as error:
+            if held_back is not None:
+                raise held_back from error
+            raise
         try:
             if type(effect) is IO:
                 # The flow must learn how its write ended, so a cancellation waits for the next effect.
