@@ -106,7 +106,7 @@ def write_outcome(log: Appender, checkpoint: Checkpoint, job: Job, outcome: Outc
         data["jumps"] = encoder.encode(outcome.jumps, "a Send's argument")
     if outcome.upward:
         data["upward"] = encoder.encode(outcome.upward, "a Command for the parent")
-    _write_task(log, checkpoint, job, {}, data, job.notes)
+    _write_task(log, encoder, checkpoint, job, {}, data, job.notes)
 
 
 def write_progress(
@@ -120,12 +120,14 @@ def write_progress(
     key: str = "",
 ) -> None:
     """Buffer one of: "result" (under a `key`), "paused", "answers", "called", "error"."""
-    data = {name: checkpoint.baseline.encoder(log.memo).encode(value, where)}
-    _write_task(log, checkpoint, job, {"key": key} if key else {}, data, notes)
+    encoder = checkpoint.baseline.encoder(log.memo)
+    data = {name: encoder.encode(value, where)}
+    _write_task(log, encoder, checkpoint, job, {"key": key} if key else {}, data, notes)
 
 
 def _write_task(
     log: Appender,
+    encoder: Encoder,
     checkpoint: Checkpoint,
     job: Job,
     entry: Entry,
@@ -136,8 +138,8 @@ def _write_task(
     if job.origin != checkpoint.seq:
         entry["against"] = checkpoint.seq
     if notes:
-        data["notes"] = checkpoint.baseline.encoder(log.memo).encode(notes, f"a note of node {job.node!r}")
-    log.add(task_scope(job.origin), entry, data, checkpoint.baseline.trees)
+        data["notes"] = encoder.encode(notes, f"a note of node {job.node!r}")
+    log.add(task_scope(job.origin), entry, data, checkpoint.baseline.trees, encoder.is_plain)
 
 
 class Reader:

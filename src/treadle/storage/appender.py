@@ -42,14 +42,16 @@ class Appender(Log):
         self._references: dict[str | int, tuple[Tree, Tree]] = {}
         self._new_shared: list[Tree] = []
 
-    def add(self, scope: str, entry: Entry, data: dict[str, Tree], state: dict[str, Tree]) -> None:
-        """Buffer a record whose `data` is packed against `state`."""
+    def add(
+        self, scope: str, entry: Entry, data: dict[str, Tree], state: dict[str, Tree], plain: bool = False
+    ) -> None:
+        """Buffer a record whose `data` is packed against `state`, unless it is `plain` and short."""
         try:
-            body = orjson.dumps({**entry, "data": data})
+            body = orjson.dumps({**entry, "data": data}) if plain else None
         except orjson.JSONEncodeError:
             raise _too_deep() from None
         with self._buffer_lock:
-            if len(body) < _NOT_WORTH_PACKING:
+            if body is not None and len(body) < _NOT_WORTH_PACKING:
                 self._append(scope, body)
             else:
                 self._push(scope, entry, data, state)

@@ -102,13 +102,15 @@ Memo: TypeAlias = dict[int, tuple[Any, FrozenTree]]
 class Encoder:
     """`known` pairs lists of immutable items with their trees, so that a long history is encoded once."""
 
-    __slots__ = ("_known", "_memo", "mutables")
+    __slots__ = ("_known", "_memo", "is_plain", "mutables")
 
     def __init__(self, known: Iterable[tuple[list[Any], list[Tree]]] = (), memo: Memo | None = None) -> None:
         self._known = known
         self._memo = {} if memo is None else memo
         self.mutables = 0
         """How many mutable values were met."""
+        self.is_plain = True
+        """No object or known list was met, so the trees hold nothing that is known to be stored already."""
 
     def encode(self, value: Any, where: str) -> Tree:
         try:
@@ -148,7 +150,8 @@ class Encoder:
                 return tree
         elif cls is tuple:
             return {"$": "tuple", "v": self._items(value)}
-        elif (remembered := self._memo.get(id(value))) is not None:
+        self.is_plain = False
+        if (remembered := self._memo.get(id(value))) is not None:
             return remembered[1]
         if cls not in classes.registrations:
             if form := FORMS.get((cls.__module__.partition(".")[0], cls.__name__)):
@@ -170,7 +173,7 @@ class Encoder:
         if len(items) > 2:
             for known, trees in self._known:
                 if known[0] is items[0]:
-                    shared = shared_prefix(known, items)
+                    shared, self.is_plain = shared_prefix(known, items), False
                     return [*trees[:shared], *map(self._tree, items[shared:])]
         return [*map(self._tree, items)]
 
