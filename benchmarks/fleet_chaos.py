@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle
+from threading import Event
 from typing import NamedTuple
 
 from benchmarks.fleet_graphs import STEPS, TARGETS
@@ -85,6 +86,7 @@ def chaos(postgres, folder, *, threads, turns, strikes=None, pause=2.0, freeze=6
     """A fault comes after each `pause`, `strikes` times or until the end. It gives up after `limit`."""
     url, trace = postgres.create_database(), folder / "chaos"
     trace.touch()
+    has_struck = Event()
     accepted = {f"thread{number}": [] for number in range(threads)}
 
     def sql(statement):
@@ -96,6 +98,8 @@ def chaos(postgres, folder, *, threads, turns, strikes=None, pause=2.0, freeze=6
         saboteur = _Saboteur(fleet, 4, ("--concurrency", 4), freeze, seed)
 
         def submit(thread):
+            if strikes and thread == f"thread{threads - 1}":  # On a slow machine, the work must outlast them.
+                has_struck.wait(limit)
             for turn in range(turns):
                 given = {"name": f"{thread}/{turn}", "trace": str(trace), "seconds": 0.1}
                 runs = servers[turn % 2].client.runs
@@ -114,7 +118,9 @@ def chaos(postgres, folder, *, threads, turns, strikes=None, pause=2.0, freeze=6
                 postgres.restart(crash=True)
                 has_crashed = saboteur.faults["PostgreSQL crashed"] = 1
             has_more = strikes is None or saboteur.faults.total() - has_crashed < strikes
-            if has_more and ended < threads * turns and time.monotonic() >= next_strike:
+            if not has_more:
+                has_struck.set()
+            elif ended < threads * turns and time.monotonic() >= next_strike:
                 saboteur.strike()
                 next_strike = time.monotonic() + pause
         seconds = time.monotonic() - began
