@@ -179,6 +179,7 @@ def test_an_idempotency_key_makes_a_call_safe_to_repeat(drive, saver):
         graph.invoke({"log": ["in"]}, config)
     for _ in range(2):
         assert graph.invoke({"log": ["in"]}, config) == {"log": ["in", "a"]}
+        saver.prune(keep_last=1)
 
 
 def test_a_repeated_call_does_not_open_a_gate_that_a_later_call_reached(drive, saver):
