@@ -176,7 +176,7 @@ class Reader:
         args = iter(data.get("args", ()))
         jobs: dict[tuple[int, int], Job] = {}
         for index, described in enumerate(entry.get("next", ())):
-            marks = {"node": described} if type(described) is str else described
+            marks: Any = {"node": described} if type(described) is str else described
             job = Job(
                 self._name(marks["node"]), self._decoder.decode(next(args)) if "arg" in marks else ABSENT
             )

@@ -84,7 +84,7 @@ def check_nodes_exist(frame: Frame) -> None:
     checkpoint, nodes = frame.checkpoint, frame.program.nodes
     needed = [*(job.node for job in checkpoint.jobs), *checkpoint.deferred]
     for outcome in filter(None, (job.outcome for job in checkpoint.jobs)):
-        needed += [getattr(target, "node", target) for target in (*outcome.routes, *outcome.jumps)]  # type: ignore[misc]
+        needed += [to if isinstance(to, str) else to.node for to in (*outcome.routes, *outcome.jumps)]
     for name in needed:
         if name not in nodes:
             raise GraphDefinitionError(

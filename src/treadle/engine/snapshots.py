@@ -54,7 +54,7 @@ def get_state(root: Program, saver: Saver, config: Config, subgraphs: bool) -> S
 
 
 def get_history(
-    root: Program, saver: Saver, config: Config, before: Config | None, wanted: Mapping[str, Any]
+    root: Program, saver: Saver, config: Config, before: Config, wanted: Mapping[str, Any]
 ) -> Iterator[StateSnapshot]:
     log = _open(saver, config)
     start = locate(log, config)
@@ -65,7 +65,7 @@ def get_history(
     if config["configurable"].get("checkpoint_id"):
         entries: Iterator[Any] = iter([start])
     else:
-        bound = before and merge(before)["configurable"].get("checkpoint_id") and locate(log, merge(before))
+        bound = locate(log, before) if before["configurable"].get("checkpoint_id") else None
         entries = log.history(namespace, bound["seq"] if bound else None)
     for entry in entries:
         metadata = {"source": entry["source"], "step": entry["step"]}

@@ -50,7 +50,7 @@ class PostgresDatabase:
         import_extra("psycopg_pool", "postgres")
         if pool_size < 1:
             raise ConfigError(f"pool_size must be at least 1, not {pool_size}.")
-        self._settings = _DEFAULTS | _parse(url)
+        self._settings: dict[str, Any] = _DEFAULTS | _parse(url)
         host, port, database = (self._settings.get(name, "") for name in ("host", "port", "dbname"))
         self.name = f"postgresql://{host}{port and ':'}{port}/{database}"
         self._pool_size = pool_size
