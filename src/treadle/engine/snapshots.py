@@ -17,7 +17,7 @@ from treadle.engine.addresses import (
     thread_id_of,
 )
 from treadle.engine.checkpoint import Checkpoint, Job, writes_of
-from treadle.engine.config import Config, merge
+from treadle.engine.config import Config
 from treadle.engine.context import task_id
 from treadle.engine.control import ABSENT, START, Interrupt
 from treadle.engine.program import Program
