@@ -6,6 +6,7 @@ import pytest
 from langgraph_sdk.errors import ConflictError, NotFoundError, UnprocessableEntityError
 
 from tests.server.graphs import chat, memory, questions
+from tests.support.server import serving
 from treadle import InMemorySaver, InMemoryStore
 from treadle.storage.savers import open_saver
 
@@ -204,3 +205,13 @@ def test_store(api):
         store.get_item([home, "a"], "tea")
     with pytest.raises(UnprocessableEntityError, match="namespace"):
         store.put_item([], "key", {})
+
+
+@pytest.mark.parametrize("name", [None, "own", "served under another"])
+def test_earlier_threads_go_on_when_a_graphs_own_saver_is_on_the_servers_database(tmp_path, name):
+    with open_saver(tmp_path / "db") as saver:
+        own = chat.with_storage(saver, name=name)
+        own.invoke({"messages": "before"}, {"thread_id": "old"})
+        with serving({"own": own}, db=tmp_path / "db") as server:
+            assert server.client.threads.get("old")["metadata"]["graph_id"] == "own"
+            assert len(server.client.runs.wait("old", "own", input={"messages": "after"})["messages"]) == 4

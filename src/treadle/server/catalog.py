@@ -92,8 +92,16 @@ class Catalog:
         own = self.graphs[name].checkpointer if name in self.graphs else None
         return own if isinstance(own, Saver) else self._saver
 
-    def served_as(self, saver: Saver, own_name: str | None) -> str | None:
-        """The name of the served graph that wrote a thread, given the one that the saver noted."""
+    def writer_of(self, savers: Iterable[Saver], own_name: str | None) -> str | None:
+        """The name of the served graph that wrote a thread, given the one that its savers noted.
+
+        Several savers hold a thread when a graph's own is on the server's database.
+        """
+        names = [name for saver in savers if (name := self._served_as(saver, own_name))]
+        exact = (name for name in names if name in self.graphs and own_name in (name, self.graphs[name].name))
+        return next(exact, names[0] if names else None)
+
+    def _served_as(self, saver: Saver, own_name: str | None) -> str | None:
         here = {name: graph for name, graph in self.graphs.items() if graph.checkpointer is saver}
         if own_name in here:
             return own_name

@@ -151,12 +151,13 @@ class Threads:
 
     def _adopt(self, thread_id: str) -> Thread | None:
         """Take note of a thread that was made outside the server."""
-        for saver in self._catalog.savers:
-            if info := saver.get_thread(thread_id):
-                graph = self._catalog.served_as(saver, info.graph)
-                self.table.add(thread_id, NOBODY, graph, {}, created_at=info.created_at.timestamp())
-                return self.table.get(thread_id)
-        return None
+        found = {saver: info for saver in self._catalog.savers if (info := saver.get_thread(thread_id))}
+        if not found:
+            return None
+        info = next(iter(found.values()))
+        graph = self._catalog.writer_of(found, info.graph)
+        self.table.add(thread_id, NOBODY, graph, {}, created_at=info.created_at.timestamp())
+        return self.table.get(thread_id)
 
     def _catch_up(self) -> None:
         """Summarize what has changed since the last listing, which for most threads is nothing."""
