@@ -7,9 +7,9 @@ import pytest
 from fastapi import FastAPI
 from langgraph_sdk.errors import ConflictError, NotFoundError, RateLimitError
 
-from tests.server.graphs import GRAPHS, chat
+from tests.server.graphs import GRAPHS, Job, chat
 from tests.support.server import Endpoint, running, serving
-from treadle import ConfigError
+from treadle import START, CachePolicy, ConfigError, InMemoryCache, StateGraph, get_store, task
 from treadle.server import Limits, create_app
 from treadle.storage.savers import open_saver
 
@@ -101,6 +101,25 @@ def test_owners_see_only_their_own(serve):
         assert bob.client.runs.wait(own, "memory", input={"name": "list"})["log"] == ["list"]
         [item] = ada.client.store.search_items([])["items"]
         assert (item["namespace"], item["value"]) == (["notes"], {"owner": "ada"})
+
+
+@pytest.mark.parametrize("cached", ["node", "task"])
+def test_owners_share_no_cached_results(tmp_path, cached):
+    policies, reads = {cached: CachePolicy()}, []
+
+    @task(cache_policy=policies.get("task"))
+    def notes():
+        reads.append(1)
+        return [item.key for item in get_store().search(("notes",))]
+
+    builder = StateGraph(Job).add_edge(START, "recall")
+    builder.add_node("recall", lambda state: {"log": notes().result()}, cache_policy=policies.get("node"))
+    graphs = {"recall": builder.compile(cache=InMemoryCache())}
+    with serving(graphs, db=tmp_path / "db", auth=lambda request: request.headers["x-user"]) as server:
+        ada, bob = (Endpoint(server.url, {"X-User": name}).client for name in ("ada", "bob"))
+        ada.store.put_item(["notes"], "diary", {})
+        seen = [client.runs.wait(None, "recall", input={"name": "x"})["log"] for client in (ada, bob, ada)]
+    assert (seen, len(reads)) == ([["diary"], [], ["diary"]], 2)
 
 
 def test_limits(serve, jobs):

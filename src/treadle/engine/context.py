@@ -102,6 +102,11 @@ class Frame:
         self.announcements: list[Callable[[], None]] = []
         """What listeners hear once the buffered records are committed."""
 
+    @property
+    def cache_scope(self) -> str:
+        """A server's owners share no cached results, as those may come from one owner's memories."""
+        return str(self.config["configurable"].get("owner", ""))
+
     def store_checkpoint(
         self, checkpoint: Checkpoint, base: Checkpoint | None, written: Iterable[str] = (), **options: Any
     ) -> None:

@@ -60,7 +60,8 @@ def task(
         flow = retrying(as_policies(retry_policy), lambda: outlasting_spawned(inner, call()))
         if cache_policy is None or inner.frame.cache is None:
             return (yield from flow)
-        return (yield from caching(inner.frame.cache, cache_policy, fn, (args, kwargs), flow))[0]
+        owner = fn, inner.frame.cache_scope
+        return (yield from caching(inner.frame.cache, cache_policy, owner, (args, kwargs), flow))[0]
 
     @wraps(fn)
     def start(*args: Any, **kwargs: Any) -> TaskFuture[Any]:
