@@ -122,6 +122,16 @@ def test_owners_share_no_cached_results(tmp_path, cached):
     assert (seen, len(reads)) == ([["diary"], [], ["diary"]], 2)
 
 
+def test_a_router_knows_the_owner_when_the_state_is_edited(tmp_path):
+    builder = StateGraph(Job).add_node("first", lambda state: {}).add_node("ada", lambda state: {})
+    builder.add_edge(START, "first")
+    builder.add_conditional_edges("first", lambda state, config: config["configurable"]["owner"], ["ada"])
+    with serving(builder.compile(), db=tmp_path / "db", auth=lambda request: "ada") as server:
+        thread = server.new_thread()
+        server.client.threads.update_state(thread, {"name": "x"}, as_node="first")
+        assert server.client.threads.get_state(thread)["next"] == ["ada"]
+
+
 def test_limits(serve, jobs):
     limits = Limits(
         body_bytes=5000, json_depth=8, queued_runs=3, queued_runs_per_thread=2, drain_seconds=0.05

@@ -28,7 +28,7 @@ from treadle.server.routes.common import Caller
 from treadle.server.run_table import thread_is_busy
 from treadle.server.service import Service
 from treadle.server.sql import off_loop
-from treadle.server.thread_table import Thread
+from treadle.server.thread_table import NOBODY, Thread
 from treadle.server.threads import config_of
 from treadle.server.wire import Json
 
@@ -133,7 +133,8 @@ async def update_state(caller: Caller, thread_id: str) -> Response:
             raise thread_is_busy(thread_id)
         name = thread.graph or _only_graph(service)
         graph = service.catalog.graph_for(name, thread.owner)
-        config = config_of(thread, {**body.address, "on_busy": "reject"})
+        owner = {} if thread.owner == NOBODY else {"owner": thread.owner}  # Routers run here, as in a run.
+        config = config_of(thread, {**body.address, **owner, "on_busy": "reject"})
         try:
             stored = await graph.aupdate_state(config, body.values, body.as_node)
         except ValidationError as error:
