@@ -139,6 +139,8 @@ def test_a_run_outlives_its_connection_unless_told_not_to(api, jobs, on_disconne
 def test_questions_are_answered_in_turn(api):
     runs, thread = api.client.runs, api.new_thread()
     [first] = runs.wait(thread, "questions", input={})["__interrupt__"]
+    with pytest.raises(ConflictError, match="waits at node 'ask'"):
+        runs.create(thread, "counter", command={"resume": "to the wrong graph"})
     shown = api.client.threads.get(thread)
     assert (shown["status"], list(shown["interrupts"].values())) == ("interrupted", [[first]])
     [second] = runs.wait(thread, "questions", command={"resume": {first["id"]: False}})["__interrupt__"]

@@ -172,6 +172,14 @@ def test_a_fault_of_the_server_shows_nothing(tmp_path):
     with serving(GRAPHS, db=tmp_path / "db", auth=broken) as server:
         reply = server.http.post("/threads")
     assert (reply.status_code, reply.json()) == (500, {"detail": "The server failed. Its log says why."})
+    assert reply.headers["x-content-type-options"] == "nosniff"
+
+
+def test_a_failed_run_does_not_say_where_the_database_is(tmp_path):
+    graph = StateGraph(Job).add_node("open", lambda state: open_saver(tmp_path)).add_edge(START, "open")
+    with serving(graph.compile(), db=tmp_path / "db") as server:
+        failure = server.client.runs.wait(None, "graph", input={}, raise_error=False)["__error__"]
+    assert failure["message"] == "The server could not use its database. Its log says why."
 
 
 def test_it_mounts_under_a_prefix(tmp_path):

@@ -113,6 +113,16 @@ def check_against_thread(threads: Threads, catalog: Catalog, thread: Thread, req
         raise InvalidUpdateError(
             f"Thread {thread.thread_id!r} has nothing to continue. Give the run an input."
         )
+    if checkpoint is not None and request.input is None and not checkpoint.namespace:
+        program = catalog.graph(request.assistant_id)._program
+        for name in (
+            {job.planned_as for job in checkpoint.jobs} - program.nodes.keys() - program.renamed.keys()
+        ):
+            raise HTTPException(
+                409,
+                f"The thread waits at node {name!r}, which graph {request.assistant_id!r} does not have. "
+                "Use the graph that paused it, or compile this one with renamed=.",
+            )
     if command is not None and command.is_answer and not request.address:
         if checkpoint is None:
             raise already_answered(thread.thread_id)

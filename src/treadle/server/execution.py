@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from treadle import flows
 from treadle.engine.control import INTERRUPT, RunControl
-from treadle.errors import RunDrainedError, TreadleError
+from treadle.errors import RunDrainedError, StorageError, TreadleError
 from treadle.flows.scope import Scope, current_scope
 from treadle.graph.compiled import RunOptions
 from treadle.server import parts
@@ -25,6 +25,9 @@ logger = logging.getLogger("treadle.server")
 
 Outcome: TypeAlias = dict[str, Any] | BaseException
 """How an attempt ended: with the run's ending, or with what stopped it."""
+
+DATABASE_FAILED = "The server could not use its database. Its log says why."
+"""In place of the reason, which may name a path or a host."""
 
 _FOR_EVER = 365 * 86400
 _ERROR_LENGTH = 2000
@@ -172,4 +175,6 @@ def options_of(request: RunRequest) -> RunOptions:
 
 def _described(error: BaseException) -> dict[str, str]:
     message = error.detail if isinstance(error, HTTPException) else str(error)
+    if isinstance(error, StorageError) and not message.startswith("Cannot store"):
+        message = DATABASE_FAILED
     return {"error": type(error).__name__, "message": message[:_ERROR_LENGTH]}

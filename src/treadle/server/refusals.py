@@ -9,7 +9,7 @@ from starlette.types import Scope
 
 from treadle.errors import AnswerError, ConfigError, InvalidUpdateError, StorageError, ThreadBusyError
 from treadle.server.bodies import describe
-from treadle.server.execution import logger
+from treadle.server.execution import DATABASE_FAILED, logger
 from treadle.server.wire import Json
 
 _STATUSES = {AnswerError: 409, ThreadBusyError: 409, InvalidUpdateError: 422, ConfigError: 422}
@@ -40,9 +40,11 @@ async def handle(request: Request, error: Exception) -> Json:
         case ClientDisconnect():
             return refusal(scope, 400, "The body was cut short.")
         case StorageError():
-            logger.error("%s", error)  # It may name a path or a host, which are not the client's to know.
-            return refusal(scope, 503, "The server could not use its database. Its log says why.")
+            logger.error("%s", error)
+            return refusal(scope, 503, DATABASE_FAILED)
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return refusal(scope, status, str(error))
-    return refusal(scope, 500, "The server failed. Its log says why.")
+    # This response is made outside the middleware that marks the others as inert.
+    inert = {"content-security-policy": "default-src 'none'", "x-content-type-options": "nosniff"}
+    return refusal(scope, 500, "The server failed. Its log says why.", inert)
