@@ -36,6 +36,8 @@ def may_pass(error: Exception) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class RetryPolicy:
+    """Try a node again, after growing waits, when it raises an error that `retry_on` covers."""
+
     initial_interval: float = 0.5
     backoff_factor: float = 2.0
     max_interval: float = 128.0

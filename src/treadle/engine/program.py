@@ -45,6 +45,8 @@ class Function:
 
 @dataclass(eq=False, repr=False)
 class Router:
+    """A conditional edge."""
+
     function: Function
     view: View | None
     """None: the graph's state schema."""
@@ -57,6 +59,8 @@ class Router:
 
 @dataclass(eq=False, repr=False)
 class Join:
+    """An edge that waits for all its sources."""
+
     key: str
     sources: frozenset[str]
     target: str
@@ -64,6 +68,8 @@ class Join:
 
 @dataclass(eq=False, repr=False)
 class Node:
+    """A node, with the edges that leave it."""
+
     name: str
     action: Function | FlowNode | None
     view: View
@@ -87,6 +93,8 @@ class Node:
 
 @dataclass(eq=False, repr=False)
 class Program:
+    """Everything that `compile` was given or worked out."""
+
     name: str | None
     nodes: dict[str, Node]
     """In the order they were added, after START."""

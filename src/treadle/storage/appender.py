@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from threading import Lock
 
-import orjson
-
 from treadle.errors import StorageError
+from treadle.storage import jsonlib
 from treadle.storage.baseline import EMPTY, Baseline
 from treadle.storage.codec import Memo, Tree
 from treadle.storage.delta import Packer
@@ -47,8 +46,8 @@ class Appender(Log):
     ) -> None:
         """Buffer a record whose `data` is packed against `state`, unless it is `plain` and short."""
         try:
-            body = orjson.dumps({**entry, "data": data}) if plain else None
-        except orjson.JSONEncodeError:
+            body = jsonlib.dumps({**entry, "data": data}) if plain else None
+        except jsonlib.JSONEncodeError:
             raise _too_deep() from None
         with self._buffer_lock:
             if body is not None and len(body) < _NOT_WORTH_PACKING:
@@ -69,7 +68,7 @@ class Appender(Log):
         """Buffer a checkpoint as its difference from `base`. Returns its seq and its chain."""
         weight, limit = chain
         if weight > limit:
-            limit = _SNAPSHOT_RATIO * len(orjson.dumps(state.trees)) + _SMALLEST_CHAIN
+            limit = _SNAPSHOT_RATIO * len(jsonlib.dumps(state.trees)) + _SMALLEST_CHAIN
             if weight > limit:
                 entry["values"], weight, base = state.trees, 0, state
             else:
@@ -139,10 +138,10 @@ class Appender(Log):
                 entry["data"] = dict(zip(data, map(pack, data.values()), strict=True))
             if shared:
                 entry["shared"] = shared
-            body = orjson.dumps(entry)
+            body = jsonlib.dumps(entry)
         except BaseException as error:
             self._references.clear()  # Some may point into the record that was not added.
-            if isinstance(error, orjson.JSONEncodeError | RecursionError):
+            if isinstance(error, jsonlib.JSONEncodeError | RecursionError):
                 raise _too_deep() from None
             raise
         self._append(scope, body)

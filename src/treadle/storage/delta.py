@@ -11,8 +11,7 @@ A splice with a "key" takes its runs from that key of the state instead.
 from collections.abc import Callable
 from typing import Any
 
-from orjson import dumps
-
+from treadle.storage import jsonlib
 from treadle.storage.codec import FrozenTree, Tree, shared_prefix
 
 _LONG_TEXT = 64
@@ -21,7 +20,7 @@ _DICTS = (dict, FrozenTree)
 
 def _same(one: Tree, other: Tree) -> bool:
     # `==` alone would take 1 for 1.0 and for True, and overlook a dict's order.
-    return one is other or (one == other and dumps(one) == dumps(other))
+    return one is other or (one == other and jsonlib.dumps(one) == jsonlib.dumps(other))
 
 
 def _alike(old: list[Tree], new: list[Tree]) -> int:
@@ -112,10 +111,10 @@ class Packer:
 
     def _runs(self, new: list[Tree], old: list[Tree], start: int) -> list[Any]:
         runs: list[Any] = [[0, start]]
-        texts = [dumps(item) for item in old[start:]]
+        texts = [jsonlib.dumps(item) for item in old[start:]]
         places = {text: index for index, text in reversed(list(enumerate(texts, start)))}
         for item in new[start:]:
-            text, last = dumps(item), runs[-1]
+            text, last = jsonlib.dumps(item), runs[-1]
             if type(last) is list and last[1] < len(old) and texts[last[1] - start] == text:
                 last[1] += 1
             elif text in places:

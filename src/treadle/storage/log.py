@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-import orjson
-
 from treadle.errors import StorageError
+from treadle.storage import jsonlib
 from treadle.storage.codec import Tree
 from treadle.storage.delta import Unpacker
 from treadle.storage.saver import Record, Saver
@@ -158,7 +157,7 @@ class Log:
         if seq in self._entries:
             return self._entries[seq]
         try:
-            entry: Entry = orjson.loads(body)
+            entry: Entry = jsonlib.loads(body)
             entry["seq"], entry["scope"] = seq, scope
         except (ValueError, TypeError) as error:
             raise self._damaged(f"record {seq} is not a JSON object") from error

@@ -40,6 +40,8 @@ class Lease:
 
 @dataclass(frozen=True, slots=True)
 class ThreadInfo:
+    """What a saver knows of a thread without reading its records."""
+
     thread_id: str
     status: ThreadStatus
     """"busy" while a live holder has it; "error" if its holder died; else what the last run left."""

@@ -21,6 +21,7 @@ PATIENCE = 30.0
 
 # A commit writes a few whole pages for a few hundred bytes, so small pages nearly halve its cost.
 _PAGE_BYTES = 512
+_LONG_RUN = 12
 _MIN_WAL_BYTES, _MAX_WAL_BYTES = 96 * 1024, 4 * 2**20
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "Another process has kept it locked for too long; it may be frozen.",
@@ -45,6 +46,7 @@ class SqliteDatabase:
         self._closed = False
         self._wal_pages = 0
         self._syncs = count()
+        self._unsynced = 0
         try:
             self._make_way()
             self.run(lambda connection: self._install(connection, schema))
@@ -58,6 +60,13 @@ class SqliteDatabase:
         """Run one statement as a transaction of its own, and give its rows."""
         return self.run(lambda connection: connection.execute(sql, parameters).fetchall())
 
+    def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        """Do one unsynced write. Many in a row get a large WAL until the next sync, as folding it is slow."""
+        self._unsynced += 1
+        if self._unsynced == _LONG_RUN:
+            self.run(self._size_wal)
+        self.run(work)
+
     def transact(
         self, work: Callable[[sqlite3.Connection], T], *, sync: bool = False, patience: float = PATIENCE
     ) -> T:
@@ -65,7 +74,8 @@ class SqliteDatabase:
 
         def commit(connection: sqlite3.Connection) -> T:
             if sync:
-                if next(self._syncs) % 16 == 0:
+                was_long, self._unsynced = self._unsynced >= _LONG_RUN, 0
+                if was_long or next(self._syncs) % 16 == 0:
                     self._size_wal(connection)
                 connection.execute("PRAGMA synchronous = FULL")
             try:
@@ -145,6 +155,8 @@ class SqliteDatabase:
         [(pages,)] = connection.execute("PRAGMA page_count")
         size = self._page_bytes
         wanted = min(max(pages // 256 * 32, _MIN_WAL_BYTES // size), _MAX_WAL_BYTES // size)
+        if self._unsynced >= _LONG_RUN:
+            wanted = _MAX_WAL_BYTES // size
         if wanted != self._wal_pages:
             connection.execute(f"PRAGMA wal_autocheckpoint = {wanted}")
             # Room to spare, because syncing a file that has to grow again is much slower.

@@ -96,7 +96,7 @@ class SqliteSaver(LeasingSaver):
 
     def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
         if not sync and 0 < len(records) <= _ROWS_PER_INSERT:
-            self._db.run(partial(_insert, lease, records))
+            self._db.write(partial(_insert, lease, records))
             return
 
         def add(connection: "Connection") -> None:

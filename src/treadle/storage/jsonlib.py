@@ -1,0 +1,15 @@
+"""orjson, loaded at first use: a graph with no saver never needs it, and it brings several modules along."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = ["JSONEncodeError", "dumps", "loads"]
+
+if TYPE_CHECKING:
+    from orjson import JSONEncodeError, dumps, loads
+else:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(name)
+        return globals().setdefault(name, getattr(import_module("orjson"), name))
