@@ -14,7 +14,7 @@ def serve(
     host: Annotated[
         str, typer.Option(help="Any address but this machine's own needs a token.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 2024,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8123,
     db: Db = None,
     queue: Annotated[
         bool, typer.Option("--queue", help="Leave runs to `treadle worker`. It needs PostgreSQL.")
