@@ -45,14 +45,20 @@ def write_checkpoint(
         entry["base"] = base.seq
     data: dict[str, Tree] = {}
     if checkpoint.jobs:
-        entry["next"] = [*map(_describe, checkpoint.jobs)]
+        entry["next"] = planned = []
         for job in checkpoint.jobs:
+            is_plain = job.arg is ABSENT and not job.origin and not job.jumped
+            planned.append(job.planned_as if is_plain else _describe(job))
             if job.arg is not ABSENT:
-                data.setdefault("args", []).append(_encode_arg(data_base.encoder(log.memo), job))
+                if not data:
+                    data["args"], encoder = [], data_base.encoder(log.memo)
+                data["args"].append(_encode_arg(encoder, job))
     if extra:
         data |= {name: encoder.encode(value, "a write") for name, value in extra.items()}
     if checkpoint.metadata:
         data["metadata"] = encoder.encode(checkpoint.metadata, "the config's metadata")
+    if data:
+        entry["data"] = data
     if checkpoint.ran:
         entry["ran"] = checkpoint.ran
     if checkpoint.joins:
@@ -63,14 +69,13 @@ def write_checkpoint(
         entry["up"] = checkpoint.caller
     if replaces:
         entry["replaces"] = replaces
+    against = data_base if data and encoder.met_much else None
     checkpoint.seq, checkpoint.chain = log.add_checkpoint(
-        checkpoint.namespace, entry, baseline, stored, chain, data, data_base
+        checkpoint.namespace, entry, baseline, stored, chain, against
     )
 
 
-def _describe(job: Job) -> str | dict[str, Any]:
-    if job.arg is ABSENT and not job.origin and not job.jumped:
-        return job.planned_as
+def _describe(job: Job) -> dict[str, Any]:
     marks = {
         "arg": job.arg is not ABSENT,
         "jumped": job.jumped,
@@ -139,7 +144,8 @@ def _write_task(
         entry["against"] = checkpoint.seq
     if notes:
         data["notes"] = encoder.encode(notes, f"a note of node {job.node!r}")
-    log.add(task_scope(job.origin), entry, data, checkpoint.baseline.trees, encoder.is_plain)
+    entry["data"] = data
+    log.add(task_scope(job.origin), entry, checkpoint.baseline if encoder.met_much else None)
 
 
 class Reader:

@@ -17,6 +17,7 @@ from treadle.engine.state import Values
 from treadle.engine.threads import load, on_thread
 from treadle.errors import AnswerError, ConfigError, InvalidUpdateError
 from treadle.flows import Flow
+from treadle.storage.codec import encode
 from treadle.storage.log import Entry, Log
 from treadle.storage.saver import Saver
 
@@ -110,17 +111,17 @@ def _run_stored(frame: Frame, given: Any, glimpse: _Glimpse) -> Flow[None]:
             raise Pause(checkpoint.open_questions)
         return
     if key is not None and not earlier:
-        log.add(scope, {}, {}, {})
+        log.add(scope, {})
     if _is_answer(given):
         yield from frame.commit(now=True, sync=True)
     try:
         yield from advance(frame, resumed=resumed)
     except Pause:
         if key is not None:
-            log.add(scope, {"ended": True}, {}, {})
+            log.add(scope, {"ended": True})
         raise
     if key is not None:
-        log.add(scope, {"ended": True}, {}, {})
+        log.add(scope, {"ended": True})
 
 
 def _is_over(log: Log, began: Entry) -> bool:
@@ -154,9 +155,7 @@ def _meet(frame: Frame, given: Any, named: Checkpoint | None, glimpse: _Glimpse)
         answers = match_answers(given.resume, frame.checkpoint, log.thread_id) if _is_answer(given) else {}
         if glimpse.open is not None and not glimpse.open.issuperset(answers):
             raise already_answered(log.thread_id)
-        frame.checkpoint.baseline.encoder().encode(
-            answers, "the answer"
-        )  # Refuse it before anything changes.
+        encode(answers, "the answer")  # Refuse it before anything changes.
         if given.update is not None or given.goto:
             amend(frame, given)
         store_answers(frame, answers)

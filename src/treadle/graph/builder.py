@@ -235,7 +235,9 @@ class StateGraph(Generic[S]):
 
 
 def _plain(name: Any) -> str:
-    return str(name.value) if isinstance(name, Enum) else name
+    if isinstance(name, Enum):
+        return str(name.value)
+    return str.__str__(name) if isinstance(name, str) else name
 
 
 def _name_of(action: Any) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from treadle.storage.standard_types import FORMS, FORMS_BY_TAG
+from treadle.storage.standard_types import TUPLES
 
 T = TypeVar("T")
 
@@ -52,4 +52,4 @@ def frozen(items: Iterable[T]) -> FrozenList[T]:
 
 
 # It is stored as the tuple that it is, so a reader of the log needs to know nothing of it.
-FORMS["treadle", FrozenList.__name__] = FORMS_BY_TAG["tuple"]
+TUPLES.add(FrozenList)

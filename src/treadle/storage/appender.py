@@ -5,16 +5,15 @@ from threading import Lock
 
 from treadle.errors import StorageError
 from treadle.storage import jsonlib
-from treadle.storage.baseline import EMPTY, Baseline
-from treadle.storage.codec import Memo, Tree
+from treadle.storage.baseline import Baseline
+from treadle.storage.codec import FrozenTree, Memo, Tree
 from treadle.storage.delta import Packer
 from treadle.storage.log import HIDDEN, Entry, Log
-from treadle.storage.saver import Lease, Record, Saver, ThreadStatus
+from treadle.storage.saver import Lease, Record, Saver, ThreadStatus, to_record
 
 # A full state is written once the deltas since the last one weigh this many times the state itself.
 _SNAPSHOT_RATIO = 4
 _SMALLEST_CHAIN = 16_384
-_NOT_WORTH_PACKING = 160
 _SHORT_CALL = 2048
 _SHARED_REMEMBERED = 4096
 
@@ -41,19 +40,27 @@ class Appender(Log):
         self._references: dict[str | int, tuple[Tree, Tree]] = {}
         self._new_shared: list[Tree] = []
 
-    def add(
-        self, scope: str, entry: Entry, data: dict[str, Tree], state: dict[str, Tree], plain: bool = False
-    ) -> None:
-        """Buffer a record whose `data` is packed against `state`, unless it is `plain` and short."""
-        try:
-            body = jsonlib.dumps({**entry, "data": data}) if plain else None
-        except jsonlib.JSONEncodeError:
-            raise _too_deep() from None
+    def add(self, scope: str, entry: Entry, against: Baseline | None = None) -> tuple[int, int]:
+        """Buffer a record, with its "data" packed `against` a state. Returns its seq and its size."""
         with self._buffer_lock:
-            if body is not None and len(body) < _NOT_WORTH_PACKING:
-                self._append(scope, body)
-            else:
-                self._push(scope, entry, data, state)
+            try:
+                if against is not None:
+                    pack = Packer(against.trees, True).pack
+                    entry["data"] = {name: pack(tree) for name, tree in entry["data"].items()}
+                body = jsonlib.dumps(entry, self._share, jsonlib.OPT_PASSTHROUGH_SUBCLASS)
+                if self._new_shared:
+                    body = b'%b,"shared":%b}' % (body[:-1], jsonlib.dumps(self._new_shared))
+                    self._new_shared = []
+                else:
+                    body = memoryview(body).tobytes()  # orjson's result keeps a buffer of 4 kB.
+            except BaseException as error:
+                self._references, self._new_shared = {}, []  # Some point into the record that was not added.
+                if isinstance(error, jsonlib.JSONEncodeError | RecursionError):
+                    raise error.__cause__ or _too_deep() from None
+                raise
+            self.head += 1
+            self._buffer.append(to_record((self.head, scope, body)))
+            return self.head, len(body)
 
     def add_checkpoint(
         self,
@@ -62,24 +69,30 @@ class Appender(Log):
         state: Baseline,
         base: Baseline,
         chain: tuple[int, int],
-        data: dict[str, Tree],
-        data_base: Baseline,
+        against: Baseline | None,
     ) -> tuple[int, tuple[int, int]]:
         """Buffer a checkpoint as its difference from `base`. Returns its seq and its chain."""
         weight, limit = chain
-        if weight > limit:
-            limit = _SNAPSHOT_RATIO * len(jsonlib.dumps(state.trees)) + _SMALLEST_CHAIN
+        try:
             if weight > limit:
-                entry["values"], weight, base = state.trees, 0, state
-            else:
-                limit = max(limit, weight + weight // 4)
+                whole = jsonlib.dumps(state.trees)
+                limit = _SNAPSHOT_RATIO * len(whole) + _SMALLEST_CHAIN
+                if weight > limit:
+                    entry["values"], weight, base = jsonlib.Fragment(whole), 0, state
+                else:
+                    limit = max(limit, weight + weight // 4)
+            if state is not base:
+                entry["delta"] = Packer(base.trees, False).changes(state.trees, state.appended)
+                if not base.trees.keys() <= state.trees.keys():
+                    entry["drop"] = [key for key in base.trees if key not in state.trees]
+        except (jsonlib.JSONEncodeError, RecursionError):
+            raise _too_deep() from None
         # Most calls of a subgraph are short, and are never read back to be added to.
         if ":" not in namespace or weight > _SHORT_CALL or limit != _SMALLEST_CHAIN:
             entry["chain"] = (weight, limit)
         self.namespaces.add(namespace)
-        with self._buffer_lock:
-            size = self._push(namespace, entry, data, data_base.trees, state, base)
-            return self.head, (0 if "values" in entry else weight + size, limit)
+        seq, size = self.add(namespace, entry, against)
+        return seq, (0 if "values" in entry else weight + size, limit)
 
     def flush(self, sync: bool = False) -> None:
         """Commit all that is buffered. Once one commit fails, so do all later ones: the log has no holes."""
@@ -117,49 +130,16 @@ class Appender(Log):
             records, self._buffer = self._buffer, []
             return records
 
-    def _push(
-        self,
-        scope: str,
-        entry: Entry,
-        data: dict[str, Tree],
-        data_base: dict[str, Tree],
-        state: Baseline = EMPTY,
-        base: Baseline = EMPTY,
-    ) -> int:
-        """Pack and buffer the next record, and return its size."""
-        shared = self._new_shared = []
-        try:
-            if state is not base:
-                entry["delta"] = Packer(base.trees, self._share, False).changes(state.trees, state.appended)
-                if not base.trees.keys() <= state.trees.keys():
-                    entry["drop"] = [key for key in base.trees if key not in state.trees]
-            if data:
-                pack = Packer(data_base, self._share, True).pack
-                entry["data"] = dict(zip(data, map(pack, data.values()), strict=True))
-            if shared:
-                entry["shared"] = shared
-            body = jsonlib.dumps(entry)
-        except BaseException as error:
-            self._references.clear()  # Some may point into the record that was not added.
-            if isinstance(error, jsonlib.JSONEncodeError | RecursionError):
-                raise _too_deep() from None
-            raise
-        self._append(scope, body)
-        return len(body)
-
-    def _append(self, scope: str, body: bytes) -> None:
-        self.head += 1
-        # orjson's result keeps a buffer of 4 kB, so the record takes a copy.
-        self._buffer.append(Record(self.head, scope, memoryview(body).tobytes()))
-
     def _share(self, tree: Tree) -> Tree:
-        key = tree if type(tree) is str else id(tree)
-        if key not in self._references:
+        """The reference for a FrozenTree or a LongText. orjson asks, as they are subclasses."""
+        key = id(tree) if type(tree) is FrozenTree else tree
+        known = self._references.get(key)
+        if known is None:
             if len(self._references) > _SHARED_REMEMBERED:
                 self._references.clear()
-            self._references[key] = tree, {"$": (self.head + 1, len(self._new_shared))}
+            known = self._references[key] = tree, {"$": (self.head + 1, len(self._new_shared))}
             self._new_shared.append(tree)
-        return self._references[key][1]
+        return known[1]
 
 
 def _too_deep() -> StorageError:

@@ -12,21 +12,16 @@ class Baseline:
     That is an immutable value, or a private copy of a list of immutable items, such as messages.
     """
 
-    __slots__ = ("_kept", "_lists", "appended", "trees")
+    __slots__ = ("_kept", "appended", "trees")
 
     def __init__(self, trees: dict[str, Tree], kept: dict[str, Any]) -> None:
         self.trees = trees
         self.appended: dict[str, int] = {}
         """The keys whose lists only grew since the baseline before, with their old lengths."""
         self._kept = kept
-        self._lists: list[tuple[list[Any], list[Tree]]] | None = None
 
-    def encoder(self, memo: Memo | None = None) -> Encoder:
-        if self._lists is None:
-            self._lists = [
-                (old, self.trees[key]) for key, old in self._kept.items() if type(old) is list and old
-            ]
-        return Encoder(self._lists, memo)
+    def encoder(self, memo: Memo) -> Encoder:
+        return Encoder(self._kept, self.trees, memo)
 
     def after(self, values: dict[str, Any], written: Iterable[str], encoder: Encoder) -> "Baseline":
         """The baseline once these keys were written."""

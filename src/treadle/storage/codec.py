@@ -7,18 +7,21 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import MISSING, fields
 from enum import Enum
 from functools import cached_property, lru_cache
-from itertools import compress, count
+from itertools import compress, count, repeat
 from math import isfinite
 from operator import is_, is_not
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from treadle.errors import StorageError
 from treadle.storage import classes
-from treadle.storage.standard_types import FORMS, FORMS_BY_TAG
+from treadle.storage.standard_types import FORMS, FORMS_BY_TAG, TUPLES
 
 Tree: TypeAlias = Any
 C = TypeVar("C", bound=type)
 
+LONG_TEXT = 64
+"""From this length on, the log stores a text once however often it appears."""
+_MANY = 12
 _MEMO_SIZE = 4096
 
 
@@ -50,7 +53,7 @@ def register_type(
 
 
 def encode(value: Any, where: str = "the value") -> Tree:
-    return Encoder().encode(value, where)
+    return Encoder({}, {}, {}).encode(value, where)
 
 
 def decode(tree: Tree) -> Any:
@@ -65,10 +68,13 @@ def shared_prefix(one: Sequence[Any], other: Sequence[Any]) -> int:
 
 
 class _Layout(NamedTuple):
+    """A dataclass's fields."""
+
+    names: tuple[str, ...]
+    omitted: tuple[Any, ...]
+    """The value at which each is left out."""
     defaults: dict[str, Any]
     factories: dict[str, Callable[[], Any]]
-    omitted: dict[str, Any]
-    """Every field, with the value at which it is left out."""
     frozen: bool
 
 
@@ -76,9 +82,10 @@ class _Layout(NamedTuple):
 def _layout(cls: Any) -> _Layout:
     sparse = cls in classes.registrations and classes.registrations[cls].sparse
     return _Layout(
+        tuple(field.name for field in fields(cls)),
+        tuple(field.default if sparse else MISSING for field in fields(cls)),
         {field.name: field.default for field in fields(cls) if field.default is not MISSING},
         {field.name: field.default_factory for field in fields(cls) if field.default_factory is not MISSING},
-        {field.name: field.default if sparse else MISSING for field in fields(cls)},
         cls.__dataclass_params__.frozen,
     )
 
@@ -100,17 +107,22 @@ Memo: TypeAlias = dict[int, tuple[Any, FrozenTree]]
 
 
 class Encoder:
-    """`known` pairs lists of immutable items with their trees, so that a long history is encoded once."""
+    """`known` holds stored values and `trees` their trees, so that a long history is encoded once."""
 
-    __slots__ = ("_known", "_memo", "is_plain", "mutables")
+    __slots__ = ("_bulk", "_known", "_memo", "_trees", "mutables")
 
-    def __init__(self, known: Iterable[tuple[list[Any], list[Tree]]] = (), memo: Memo | None = None) -> None:
+    def __init__(self, known: dict[str, Any], trees: dict[str, Tree], memo: Memo) -> None:
         self._known = known
-        self._memo = {} if memo is None else memo
+        self._trees = trees
+        self._memo = memo
+        self._bulk = 0
         self.mutables = 0
         """How many mutable values were met."""
-        self.is_plain = True
-        """No object or known list was met, so the trees hold nothing that is known to be stored already."""
+
+    @property
+    def met_much(self) -> bool:
+        """Whether the trees so far are worth searching for parts that are stored already."""
+        return self._bulk >= _MANY
 
     def encode(self, value: Any, where: str) -> Tree:
         try:
@@ -129,16 +141,16 @@ class Encoder:
     def _tree(self, value: Any) -> Tree:
         cls = type(value)
         if cls is str:
+            if len(value) >= LONG_TEXT:
+                self._bulk += _MANY
             if value.isascii() or _is_unicode(value):
                 return value
-        elif cls is int:
-            if -(2**63) <= value < 2**63:
-                return value
-        elif value is None or cls is bool or (cls is float and isfinite(value)):
-            return value
         elif cls is list:
             self.mutables += 1
             return self._items(value)
+        elif cls is int:
+            if -(2**63) <= value < 2**63:
+                return value
         elif cls is dict:
             tree = {}
             for key, item in value.items():
@@ -147,21 +159,47 @@ class Encoder:
                 tree[key] = self._tree(item)
             else:
                 self.mutables += 1
+                self._bulk += len(tree)
                 return tree
-        elif cls is tuple:
-            return {"$": "tuple", "v": self._items(value)}
-        self.is_plain = False
-        if (remembered := self._memo.get(id(value))) is not None:
+        elif remembered := self._memo.get(id(value)):
             return remembered[1]
-        if cls not in classes.registrations:
+        elif value is None or cls is bool or (cls is float and isfinite(value)):
+            return value
+        elif cls in TUPLES:
+            return {"$": "tuple", "v": self._items(value)}
+        return self._object(cls, value)
+
+    def _items(self, items: Sequence[Any]) -> list[Tree]:
+        trees: list[Tree] = []
+        self._bulk += len(items)
+        if len(items) > 2:
+            for key, known in self._known.items():
+                if type(known) is list and known and known[0] is items[0]:
+                    self._bulk += _MANY
+                    trees = self._trees[key][: shared_prefix(known, items)]
+                    items = items[len(trees) :]
+                    break
+        for item in items:
+            trees.append(self._tree(item))
+        return trees
+
+    def _object(self, cls: type, value: Any) -> Tree:
+        registration = classes.registrations.get(cls)
+        if registration is None:
             if form := FORMS.get((cls.__module__.partition(".")[0], cls.__name__)):
                 self.mutables += not form.immutable
                 reduced = form.reduce(value)
                 return {"$": form.tag, "v": (self._items if type(reduced) is tuple else self._tree)(reduced)}
             if not classes.holds_data(cls):
                 raise _UnstorableError(cls)
+            self._bulk += _MANY
         mutables = self.mutables
-        tree = {"$": "object", "class": classes.remember(cls), "v": self._fields(cls, value)}
+        if registration and registration.encode:
+            self.mutables += 1
+            parts = self._tree(registration.encode(value))
+        else:
+            parts = self._fields(cls, value)
+        tree = {"$": "object", "class": classes.remember(cls), "v": parts}
         if self.mutables == mutables:
             if len(self._memo) > _MEMO_SIZE:
                 self._memo.clear()
@@ -169,30 +207,18 @@ class Encoder:
             self._memo[id(value)] = value, tree
         return tree
 
-    def _items(self, items: Sequence[Any]) -> list[Tree]:
-        if len(items) > 2:
-            for known, trees in self._known:
-                if known[0] is items[0]:
-                    shared, self.is_plain = shared_prefix(known, items), False
-                    return [*trees[:shared], *map(self._tree, items[shared:])]
-        return [*map(self._tree, items)]
-
     def _fields(self, cls: Any, value: Any) -> Tree:
-        registration = classes.registrations.get(cls)
-        if registration and registration.encode:
-            self.mutables += 1
-            return self._tree(registration.encode(value))
         if isinstance(value, Enum):
             return self._tree(value.value)
         if hasattr(cls, "__dataclass_fields__"):
-            layout = _layout(cls)
-            self.mutables += not layout.frozen
+            names, omitted, _, _, frozen = _layout(cls)
+            self.mutables += not frozen
+            items = [*map(getattr, repeat(value), names, omitted)]
             tree = {}
-            for name, omitted in layout.omitted.items():
-                if (item := getattr(value, name, omitted)) is not omitted:
-                    tree[name] = item if type(item) is str and item.isascii() else self._tree(item)
+            for name, item in compress(zip(names, items), map(is_not, items, omitted)):
+                tree[name] = item if frozen and type(item) is str and item.isascii() else self._tree(item)
             for name in getattr(value, "__dict__", ()):
-                if name not in layout.omitted and not isinstance(getattr(cls, name, None), cached_property):
+                if name not in names and not isinstance(getattr(cls, name, None), cached_property):
                     tree[name] = self._tree(getattr(value, name))
             return tree
         if isinstance(value, tuple):
@@ -280,7 +306,7 @@ class Decoder:
             if name not in tree:
                 object.__setattr__(value, name, factory())
         for name, item in tree.items():
-            if name in layout.omitted or hasattr(value, "__dict__"):
+            if name in layout.names or hasattr(value, "__dict__"):
                 object.__setattr__(value, name, item if type(item) is str else self.decode(item))
         return value
 

@@ -12,9 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.storage import jsonlib
-from treadle.storage.codec import FrozenTree, Tree, shared_prefix
+from treadle.storage.codec import LONG_TEXT, FrozenTree, Tree, shared_prefix
 
-_LONG_TEXT = 64
 _DICTS = (dict, FrozenTree)
 
 
@@ -29,18 +28,22 @@ def _alike(old: list[Tree], new: list[Tree]) -> int:
     return len(old) if _same(old[start:], new[start : len(old)]) else start
 
 
-class Packer:
-    """`share` stores a long text or an immutable object once, and returns a reference to it.
+class LongText(str):
+    """Like a FrozenTree, it becomes a reference to a "shared" list when its record is written."""
 
-    With `anywhere`, a dict at any depth is compared with the whole state, as writes and Send arguments
-    often repeat parts of it.
+    __slots__ = ()
+
+
+class Packer:
+    """With `anywhere`, a dict at any depth is compared with the whole state.
+
+    That suits writes and Send arguments, which often repeat parts of it.
     """
 
-    __slots__ = ("_share", "_stand_in", "_state")
+    __slots__ = ("_stand_in", "_state")
 
-    def __init__(self, state: dict[str, Tree], share: Callable[[Tree], Tree], anywhere: bool) -> None:
+    def __init__(self, state: dict[str, Tree], anywhere: bool) -> None:
         self._state = state
-        self._share = share
         self._stand_in = state if anywhere else {}
 
     def changes(self, new: dict[str, Tree], appended: dict[str, int]) -> dict[str, Tree]:
@@ -56,11 +59,11 @@ class Packer:
     def pack(self, new: Tree, old: Tree = None) -> Tree:
         kind = type(new)
         if kind is str:
-            if len(new) < _LONG_TEXT:
+            if len(new) < LONG_TEXT:
                 return new
-            if type(old) is str and len(old) >= _LONG_TEXT and new.startswith(old):
+            if type(old) is str and len(old) >= LONG_TEXT and new.startswith(old):
                 return {"$": "more", "v": new[len(old) :]}
-            return self._share(new)
+            return LongText(new)
         if kind is list:
             runs = self._splice(new, old) if old or len(new) > 3 else None
             return runs or [*map(self.pack, new)]
@@ -68,7 +71,7 @@ class Packer:
             if type(old) in _DICTS:
                 return self._dict(new, old)
             if kind is FrozenTree:
-                return self._share(new)
+                return new
             packed = {}
             for key, item in new.items():
                 packed[key] = self.pack(item, self._stand_in.get(key))
@@ -94,11 +97,9 @@ class Packer:
         # A much longer list is not searched: a short write must not cost what the history's length costs.
         if type(old) is list and 0 < len(old) <= 4 * len(new):
             start = _alike(old, new)
-            return (
-                self._grown(new, start)
-                if start == len(old)
-                else {"$": "splice", "v": self._runs(new, old, start)}
-            )
+            if start == len(old):
+                return self._grown(new, start)
+            return {"$": "splice", "v": self._runs(new, old, start)}
         if len(new) > 3:
             for key, other in self._state.items():
                 comparable = type(other) is list and 3 < len(other) <= 4 * len(new)

@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["JSONEncodeError", "dumps", "loads"]
+__all__ = ["OPT_PASSTHROUGH_SUBCLASS", "Fragment", "JSONEncodeError", "dumps", "loads"]
 
 if TYPE_CHECKING:
-    from orjson import JSONEncodeError, dumps, loads
+    from orjson import OPT_PASSTHROUGH_SUBCLASS, Fragment, JSONEncodeError, dumps, loads
 else:
 
     def __getattr__(name):

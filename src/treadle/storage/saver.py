@@ -1,7 +1,7 @@
 """What a back end must provide to hold threads: a fenced, append-only log of opaque records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
@@ -23,6 +23,10 @@ class Record(NamedTuple):
     scope: str
     """A label to look records up by."""
     body: bytes
+
+
+to_record: Callable[[tuple[int, str, bytes]], Record] = partial(tuple.__new__, Record)
+"""`Record._make`, at C speed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,3 +95,5 @@ FORMS: dict[tuple[str, str], Form] = {
     },
 }
 FORMS_BY_TAG = {form.tag: form for form in FORMS.values()}
+TUPLES: set[type] = {tuple}
+"""The classes that are stored as plain tuples."""

@@ -26,23 +26,29 @@ class _Thread:
     status: ThreadStatus = "idle"
     graph: str | None = None
     records: list[Record] = field(default_factory=list)
+    head: int = 0
     by_scope: dict[str, list[Record]] = field(default_factory=dict)
+    indexed: int = 0
+    """How many of the records are in `by_scope`."""
 
-    @property
-    def head(self) -> int:
-        return self.records[-1].seq if self.records else 0
-
-    def check_order(self, records: Sequence[Record], after: int) -> None:
-        for record in records:
-            if record.seq <= after:
-                raise StorageError(f"Record {record.seq} cannot follow {after} in thread {self.thread_id!r}.")
-            after = record.seq
+    def last_of(self, records: Sequence[Record], after: int) -> int:
+        """The last seq, if all are in order."""
+        for seq, _, _ in records:
+            if seq <= after:
+                raise StorageError(f"Record {seq} cannot follow {after} in thread {self.thread_id!r}.")
+            after = seq
+        return after
 
     def extend(self, records: Sequence[Record]) -> None:
-        self.check_order(records, self.head)
+        self.head = self.last_of(records, self.head)
         self.records += records
-        for record in records:
+
+    def in_scope(self, scope: str) -> list[Record]:
+        """Most scopes are never read, so they are indexed only now."""
+        for record in self.records[self.indexed :]:
             self.by_scope.setdefault(record.scope, []).append(record)
+            self.indexed += 1
+        return self.by_scope.get(scope, [])
 
     def info(self) -> ThreadInfo:
         created, updated = (datetime.fromtimestamp(at, UTC) for at in (self.created_at, self.updated_at))
@@ -99,9 +105,8 @@ class InMemorySaver(Saver):
     def rewrite(self, lease: Lease, records: Sequence[Record]) -> None:
         with self._lock:
             thread = self._held_by(lease)
-            thread.check_order(records, 0)
-            thread.records, thread.by_scope = [], {}
-            thread.extend(records)
+            thread.head = thread.last_of(records, 0)
+            thread.records, thread.by_scope, thread.indexed = list(records), {}, 0
 
     def read(
         self, thread_id: str, *, scope: str | None = None, before: int | None = None, limit: int | None = None
@@ -110,7 +115,7 @@ class InMemorySaver(Saver):
             thread = self._threads.get(thread_id)
             if thread is None:
                 return []
-            records = thread.records if scope is None else thread.by_scope.get(scope, [])
+            records = thread.records if scope is None else thread.in_scope(scope)
             end = len(records) if before is None else bisect_left(records, before, key=_seq)
             return records[0 if limit is None else max(0, end - limit) : end][::-1]
 

@@ -14,7 +14,7 @@ from typing import Any
 from treadle.errors import StorageError
 from treadle.storage.database import Schema
 from treadle.storage.postgres import Connection, PostgresDatabase, digest, fetch
-from treadle.storage.saver import Lease, Record, ThreadInfo, ThreadStatus
+from treadle.storage.saver import Lease, Record, ThreadInfo, ThreadStatus, to_record
 from treadle.storage.savers.leases import LEASE_SECONDS, LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
 
@@ -123,7 +123,7 @@ class PostgresSaver(LeasingSaver):
     ) -> list[Record]:
         end = MAX_SEQ + 1 if before is None else min(before, MAX_SEQ + 1)
         values = {"id": digest(thread_id), "scope": scope, "before": end, "limit": limit}
-        return list(map(Record._make, self._db.execute(_READ_ALL if scope is None else _READ_SCOPE, values)))
+        return list(map(to_record, self._db.execute(_READ_ALL if scope is None else _READ_SCOPE, values)))
 
     def get_thread(self, thread_id: str) -> ThreadInfo | None:
         rows = self._db.execute(f"{_INFO} WHERE id = %s", [digest(str(thread_id))])

@@ -9,7 +9,7 @@ from time import time
 from typing import TYPE_CHECKING, Any
 
 from treadle.storage.database import Schema
-from treadle.storage.saver import Lease, Record, ThreadInfo, ThreadStatus
+from treadle.storage.saver import Lease, Record, ThreadInfo, ThreadStatus, to_record
 from treadle.storage.savers.leases import LEASE_SECONDS, LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
 
@@ -121,7 +121,7 @@ class SqliteSaver(LeasingSaver):
         query = (
             (_READ_ALL, bounds) if scope is None else (_READ_SCOPE if scope else _READ_ROOT, (*bounds, scope))
         )
-        return list(map(Record._make, self._db.execute(*query)))
+        return list(map(to_record, self._db.execute(*query)))
 
     def get_thread(self, thread_id: str) -> ThreadInfo | None:
         rows = self._db.execute(f"{_INFO} WHERE thread_id = ?", (str(thread_id),))
