@@ -67,8 +67,7 @@ class AgentTool(Tool):
 
     def progress(self, key: str, task: Task) -> str:
         """What an unfinished call had done, so that its caller does not have it done again."""
-        inner = Task(task.frame, task.job, task.node)
-        inner.key = key
+        inner = Task(task.frame, task.job, task.node, key)
         left = _Leftovers(self.agent._program)._salvage(None, {}, inner)
         results = [each for each in (left.updates[0]["messages"] if left else ()) if each.type == "tool"]
         lines = [f"\n- {result.name}: {result.text[:SHOWN_OF_A_RESULT]}" for result in results]

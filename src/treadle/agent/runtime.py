@@ -1,6 +1,7 @@
 """What a tool can ask for by the type of a parameter. The model never sees such parameters."""
 
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
 from treadle.engine.config import Config, merge
@@ -96,6 +97,4 @@ def read_key(state: Any, key: str) -> Any:
 
 
 def digest(*parts: str) -> str:
-    from hashlib import blake2b
-
     return blake2b("\0".join(parts).encode(errors="surrogatepass"), digest_size=16).hexdigest()

@@ -9,12 +9,13 @@ from treadle.engine.control import ABSENT, START, Command, Interrupt, Send
 from treadle.engine.program import Program
 from treadle.engine.state import Update, Values
 from treadle.storage.appender import NEW_CHAIN
-from treadle.storage.baseline import EMPTY, Baseline
+from treadle.storage.baseline import EMPTY
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+_NO_NODES: frozenset[str] = frozenset()
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Outcome:
     """What a finished job wrote, and where it leads."""
 
@@ -30,31 +31,30 @@ class Outcome:
 class Job:
     """One planned run of a node. `origin` and `index` identify it for as long as it is unfinished."""
 
-    origin = 0
-    """The checkpoint that planned it. An edit carries it into a later one, with its progress."""
-    index = 0
-    jumped = False
-    """A Command chose it."""
-    applied = False
-    """An edit has already put its writes in the state."""
-    outcome: Outcome | None = None
-    error: BaseException | str | None = None
-    interrupts: tuple[Interrupt, ...] = ()
-    paused = False
-    recorded: Mapping[str, Any] = _NOTHING
-    answers: Mapping[str, Any] = _NOTHING
-    called: Sequence[str] = ()
-    """Its calls of graphs, but for a node's own first one."""
-    notes: Sequence[Any] = ()
-    """Its last attempt's."""
-    redo = False
-    """Its own code failed and is being retried, so the graphs that it called to their end run again."""
-    preview: Values | None = None
-    """The state after its own writes alone."""
-
     def __init__(self, node: str, arg: Any = ABSENT) -> None:
         self.node = self.planned_as = node  # They differ if the node has been renamed since.
         self.arg = arg
+        self.origin = 0
+        """The checkpoint that planned it. An edit carries it into a later one, with its progress."""
+        self.index = 0
+        self.jumped = False
+        """A Command chose it."""
+        self.applied = False
+        """An edit has already put its writes in the state."""
+        self.outcome: Outcome | None = None
+        self.error: BaseException | str | None = None
+        self.interrupts: tuple[Interrupt, ...] = ()
+        self.paused = False
+        self.recorded = _NOTHING
+        self.answers = _NOTHING
+        self.called: Sequence[str] = ()
+        """Its calls of graphs, but for a node's own first one."""
+        self.notes: Sequence[Any] = ()
+        """Its last attempt's."""
+        self.redo = False
+        """Its own code failed and is being retried, so the graphs that it called to their end run again."""
+        self.preview: Values | None = None
+        """The state after its own writes alone."""
 
     @property
     def open_questions(self) -> tuple[Interrupt, ...]:
@@ -85,26 +85,25 @@ class Job:
 
 
 class Checkpoint:
-    seq = 0
-    parent = 0
-    at = 0
-    """Microseconds since the epoch."""
-    joins: Mapping[str, frozenset[str]] = _NOTHING
-    """The sources that have reached each join."""
-    deferred: frozenset[str] = frozenset()
-    ran: Sequence[str] = ()
-    metadata: Mapping[str, Any] = _NOTHING
-    namespace = ""
-    caller: tuple[int, int, str] | None = None
-    """In a subgraph: the origin and index of the job that called it, and which of its calls this is."""
-    baseline: Baseline = EMPTY
-    chain = NEW_CHAIN
-
     def __init__(self, step: int, source: str, values: Values, jobs: list[Job]) -> None:
         self.step = step
         self.source = source
         self.values = values
         self.jobs = jobs
+        self.seq = 0
+        self.parent = 0
+        self.at = 0
+        """Microseconds since the epoch."""
+        self.joins: Mapping[str, frozenset[str]] = _NOTHING
+        """The sources that have reached each join."""
+        self.deferred = _NO_NODES
+        self.ran: Sequence[str] = ()
+        self.metadata = _NOTHING
+        self.namespace = ""
+        self.caller: tuple[int, int, str] | None = None
+        """In a subgraph: the origin and index of the job that called it, and which of its calls this is."""
+        self.baseline = EMPTY
+        self.chain = NEW_CHAIN
 
     @property
     def open_questions(self) -> list[Interrupt]:
@@ -132,19 +131,20 @@ def plan(program: Program, before: Checkpoint, finished: Sequence[Job], after: C
     sent: list[Job] = []
     for job in finished:
         assert job.outcome is not None
-        jumps = job.outcome.jumps
-        for place, target in enumerate((*jumps, *job.outcome.routes) if jumps else job.outcome.routes):
-            if isinstance(target, str):
-                planned = wanted.get(target) or wanted.setdefault(target, Job(target))
-            else:
-                sent.append(planned := Job(target.node, target.arg))
-            if place < len(jumps):
-                planned.jumped = True
+        for target in job.outcome.jumps:
+            _add_job(target, wanted, sent).jumped = True
+        for target in job.outcome.routes:
+            _add_job(target, wanted, sent)
     if program.joins or program.deferred or before.deferred:
         wanted = _after_waiting(program, before, finished, after, wanted, bool(sent))
-    after.jobs = (
-        [*wanted.values(), *sent] if len(wanted) < 2 else [*map(wanted.__getitem__, sorted(wanted)), *sent]
-    )
+    after.jobs = [*(wanted.values() if len(wanted) < 2 else map(wanted.__getitem__, sorted(wanted))), *sent]
+
+
+def _add_job(target: str | Send, wanted: dict[str, Job], sent: list[Job]) -> Job:
+    if isinstance(target, str):
+        return wanted.get(target) or wanted.setdefault(target, Job(target))
+    sent.append(job := Job(target.node, target.arg))
+    return job
 
 
 def _after_waiting(

@@ -42,12 +42,11 @@ class Runtime(Generic[C]):
 class Run:
     """One call from outside, with everything beneath it."""
 
-    log: Appender | None = None
-    lazy = False
-    """Nothing is committed until the run ends."""
-    control: RunControl | None = None
-
     def __init__(self) -> None:
+        self.log: Appender | None = None
+        self.lazy = False
+        """Nothing is committed until the run ends."""
+        self.control: RunControl | None = None
         self.answers: dict[str, Any] = {}
         self.refusals: list[AnswerError] = []
         self.pauses: list[Callable[[], None]] = []
@@ -70,30 +69,30 @@ class Frame:
     """One graph's part in a run."""
 
     checkpoint: Checkpoint
-    log: Appender | None = None
-    context: Any = None
-    store: Any = None
-    cache: InMemoryCache | None = None
-    namespace = ""
-    caller: tuple[int, int, str] | None = None
-    path: tuple[str, ...] = ()
-    stored_path: tuple[str, ...] = ()
-    """The path under the nodes' names from before any renaming."""
-    stream_path: tuple[str, ...] = ()
-    listeners: "tuple[Listener, ...]" = ()
-    paced = False
-    """A stream's reader sets its pace, step by step."""
-    live = False
-    """That reader must get chunks while a node runs, so no node may run on the reader's thread."""
-    handed: list[Update] | None = None
-    """As a node: every write since its input."""
-    upward: "list[Command[Any]] | tuple[()]" = ()
 
     def __init__(self, run: Run, program: Program, config: Config, parent: "Task | None" = None) -> None:
         self.run = run
         self.program = program
         self.config = config
         self.parent = parent
+        self.log: Appender | None = None
+        self.context: Any = None
+        self.store: Any = None
+        self.cache: InMemoryCache | None = None
+        self.namespace = ""
+        self.caller: tuple[int, int, str] | None = None
+        self.path: tuple[str, ...] = ()
+        self.stored_path: tuple[str, ...] = ()
+        """The path under the nodes' names from before any renaming."""
+        self.stream_path: tuple[str, ...] = ()
+        self.listeners: tuple[Listener, ...] = ()
+        self.paced = False
+        """A stream's reader sets its pace, step by step."""
+        self.live = False
+        """That reader must get chunks while a node runs, so no node may run on the reader's thread."""
+        self.handed: list[Update] | None = None
+        """As a node: every write since its input."""
+        self.upward: list[Command[Any]] | tuple[()] = ()
         self.agent: str | None = program.name or (parent.frame.agent if parent else None)
         self.interrupt_before = program.interrupt_before
         self.interrupt_after = program.interrupt_after
@@ -101,6 +100,7 @@ class Frame:
         """For nodes to share things that last as long as this call of the graph, and are not stored."""
         self.announcements: list[Callable[[], None]] = []
         """What listeners hear once the buffered records are committed."""
+        self._metadata: dict[str, Any] | None = None
 
     @property
     def cache_scope(self) -> str:
@@ -108,24 +108,31 @@ class Frame:
         return str(self.config["configurable"].get("owner", ""))
 
     def store_checkpoint(
-        self, checkpoint: Checkpoint, base: Checkpoint | None, written: Iterable[str] = (), **options: Any
+        self,
+        checkpoint: Checkpoint,
+        base: Checkpoint | None,
+        written: Iterable[str] = (),
+        outer: Checkpoint | None = None,
+        extra: Mapping[str, Any] | None = None,
+        replaces: int = 0,
     ) -> None:
-        """Make this the frame's checkpoint, and buffer its record."""
+        """Make this the frame's checkpoint, and buffer its record as `journal.write_checkpoint` does."""
         checkpoint.namespace, checkpoint.caller = self.namespace, self.caller
-        if base is not None and "replaces" not in options:
+        if base is not None and not replaces:
             checkpoint.parent = base.seq
         if self.log is None:
             checkpoint.seq = next(self.run.unstored_seqs)
         else:
+            if self._metadata is None:
+                self._metadata = self._storable_metadata()
             checkpoint.metadata = self._metadata
-            journal.write_checkpoint(self.log, checkpoint, base, written, **options)
+            journal.write_checkpoint(self.log, checkpoint, base, written, outer, extra, replaces)
         for index, job in enumerate(checkpoint.jobs):
             if not job.origin:
                 job.origin, job.index = checkpoint.seq, index
         self.checkpoint = checkpoint
 
-    @cached_property
-    def _metadata(self) -> dict[str, Any]:
+    def _storable_metadata(self) -> dict[str, Any]:
         """Of `configurable`, only the model's name is stored: the rest may hold keys."""
         model = self.config["configurable"].get("model")
         given = {**self.config.get("metadata", {}), **({"model": model} if isinstance(model, str) else {})}
@@ -169,18 +176,15 @@ class TaskConfig(dict[str, Any]):
 class Task:
     """One attempt at a job, or a recorded call inside one."""
 
-    key = ""
-    """Which recorded call inside the job this is."""
-    questions = 0
-    calls = 0
-    graphs = 0
-    ended = False
-
-    def __init__(self, frame: Frame, job: Job, node: Node) -> None:
+    def __init__(self, frame: Frame, job: Job, node: Node, key: str = "") -> None:
         self.frame = frame
         self.checkpoint = frame.checkpoint
         self.job = job
         self.node = node
+        self.key = key
+        """Which recorded call inside the job this is."""
+        self.questions = self.calls = self.graphs = 0
+        self.ended = False
         self.notes: list[Any] = []
         """Storable values that go into the log with this task's result, for tools that read it."""
         self.spawned: list[TaskFuture[Any]] = []
@@ -251,8 +255,8 @@ class Task:
 
         The work gets a task of its own, with its own interrupts and subgraphs.
         """
-        inner, job, frame = Task(self.frame, self.job, self.node), self.job, self.frame
-        inner.key = f"{self.key}/{key}" if self.key else key
+        job, frame = self.job, self.frame
+        inner = Task(frame, job, self.node, f"{self.key}/{key}" if self.key else key)
         result: T = job.recorded.get(inner.key, ABSENT)
         if result is not ABSENT:
             return cast(T, isolated(result))

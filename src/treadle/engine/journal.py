@@ -20,10 +20,9 @@ def write_checkpoint(
     checkpoint: Checkpoint,
     base: Checkpoint | None,
     written: Iterable[str],
-    *,
-    outer: Checkpoint | None = None,
-    replaces: int = 0,
-    extra: Mapping[str, Any] | None = None,
+    outer: Checkpoint | None,
+    extra: Mapping[str, Any] | None,
+    replaces: int,
 ) -> None:
     """Buffer a checkpoint whose state is `base`'s but for the `written` keys, and give it its seq.
 
@@ -105,8 +104,9 @@ def _encode_updates(encoder: Encoder, updates: list[Update], writer: str) -> Tre
 def write_outcome(log: Appender, checkpoint: Checkpoint, job: Job, outcome: Outcome) -> None:
     encoder = checkpoint.baseline.encoder(log.memo)
     data = {"writes": _encode_updates(encoder, outcome.updates, job.node)}
-    if outcome.routes:
-        data["routes"] = encoder.encode(outcome.routes, "a Send's argument")
+    if routes := outcome.routes:
+        is_name = len(routes) == 1 and type(routes[0]) is str
+        data["routes"] = routes if is_name else encoder.encode(routes, "a Send's argument")
     if outcome.jumps:
         data["jumps"] = encoder.encode(outcome.jumps, "a Send's argument")
     if outcome.upward:
@@ -143,7 +143,7 @@ def _write_task(
     if job.origin != checkpoint.seq:
         entry["against"] = checkpoint.seq
     if notes:
-        data["notes"] = encoder.encode(notes, f"a note of node {job.node!r}")
+        data["notes"] = encoder.encode(notes, "a note")
     entry["data"] = data
     log.add(task_scope(job.origin), entry, checkpoint.baseline if encoder.met_much else None)
 

@@ -212,14 +212,15 @@ def _act(task: Task, action: Function | FlowNode, state: Any) -> Flow[Any]:
 def _cross_barrier(frame: Frame) -> None:
     before, channels = frame.checkpoint, frame.program.channels
     jobs = before.jobs
-    writes = writes_of(jobs)
     written: dict[str, Any] = {}
-    for _, updates in writes:
-        for update in updates:
-            written |= update
+    for job in jobs:
+        if job.outcome is not None and not job.applied:
+            for update in job.outcome.updates:
+                written |= update
     try:
         values = jobs[0].preview if len(jobs) == 1 else None
         if values is None:
+            writes = writes_of(jobs)
             values = channels.apply(before.values, writes)
             channels.validate(values, writes)
         after = Checkpoint(before.step + 1, "loop", values, [])
@@ -228,7 +229,7 @@ def _cross_barrier(frame: Frame) -> None:
             plan(frame.program, before, jobs, after)
             frame.store_checkpoint(after, before, written)
         else:
-            _store_nested(frame, after, writes, written)
+            _store_nested(frame, after, written)
     except Exception as error:
         _void_writes(frame, error)
         raise
@@ -236,17 +237,17 @@ def _cross_barrier(frame: Frame) -> None:
         frame.announce("step_ended", after, written)
 
 
-def _store_nested(frame: Frame, after: Checkpoint, writes: list[tuple[str, list[Any]]], written: Any) -> None:
+def _store_nested(frame: Frame, after: Checkpoint, written: dict[str, Any]) -> None:
     """A subgraph's step may leave writes and Commands for the parent."""
     before, extra = frame.checkpoint, {}
     assert frame.parent is not None
     for job in before.jobs:
-        if job.outcome and job.outcome.upward:
+        assert job.outcome is not None
+        if job.outcome.upward:
             extra["upward"] = frame.upward = [*frame.upward, *job.outcome.upward]
+        if frame.handed is not None and job.node != START and not job.applied:
+            frame.handed += job.outcome.updates
     if not frame.upward:
         plan(frame.program, before, before.jobs, after)
-    for node, updates in writes:
-        if frame.handed is not None and node != START:
-            frame.handed += updates
     outer = frame.parent.checkpoint if before.source == "input" else None
-    frame.store_checkpoint(after, before, written, outer=outer, extra=extra)
+    frame.store_checkpoint(after, before, written, outer, extra)

@@ -82,8 +82,11 @@ def conclude(task: Task, outcome: Outcome, values: Values, *, alone: bool) -> Fl
         except Exception as error:
             error.add_note(f"Raised by the router after {node.name!r}.")
             raise
-        if type(chosen) is str and router.path_map is None and chosen in program.nodes and chosen != START:
-            routes.append(chosen)
+        name = chosen if type(chosen) is str else None
+        if router.path_map is not None:
+            name = name and router.path_map.get(name)
+        if name in program.nodes and name != START:
+            routes.append(name)
         else:
             routes += _targets(program, node.name, _listed(chosen), router)
     if alone:

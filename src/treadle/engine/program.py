@@ -43,7 +43,7 @@ class Function:
     """Which of config, runtime, writer and store it takes."""
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Router:
     """A conditional edge."""
 
@@ -66,7 +66,7 @@ class Join:
     target: str
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Node:
     """A node, with the edges that leave it."""
 

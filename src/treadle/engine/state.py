@@ -96,7 +96,7 @@ class View:
         return picked
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Channels:
     """Every key of a graph's state, from all its schemas."""
 

@@ -32,15 +32,19 @@ _CLASSES: dict[str, type[BaseMessage]] = {
     "tool": ToolMessage,
     "remove": RemoveMessage,
 }
-_READY = frozenset(_CLASSES.values())
+all_ready = frozenset(_CLASSES.values()).issuperset
+"""Whether these are all classes of messages that need no conversion."""
+_set = object.__setattr__
 _ALIASES = {AIMessage: ("usage_metadata",), ToolMessage: ("artifact",)}
 
 
 def is_many(value: object) -> bool:
     """Whether this is several messages. A tuple of a role and content is one."""
+    if isinstance(value, list):
+        return True
     if isinstance(value, tuple):
         return not (len(value) == 2 and isinstance(value[0], str))
-    return isinstance(value, list | Iterator)
+    return isinstance(value, Iterator)
 
 
 def to_messages(value: Any) -> list[Any]:
@@ -48,7 +52,7 @@ def to_messages(value: Any) -> list[Any]:
     if not is_many(value):
         return [to_message(value)]
     messages = list(value)
-    return messages if _READY.issuperset(map(type, messages)) else list(map(to_message, messages))
+    return messages if all_ready(map(type, messages)) else list(map(to_message, messages))
 
 
 def to_message(value: object) -> BaseMessage:
@@ -110,8 +114,8 @@ def copy_as(cls: type[M], message: BaseMessage, id: str | None) -> M:
     """A copy with another class or id, without checking its fields again."""
     copy = object.__new__(cls)
     for name in _field_names(cls):
-        object.__setattr__(copy, name, getattr(message, name))
-    object.__setattr__(copy, "id", id)
+        _set(copy, name, getattr(message, name))
+    _set(copy, "id", id)
     return copy
 
 

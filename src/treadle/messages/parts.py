@@ -74,13 +74,15 @@ class ReadsAsDict:
 
 @dataclass(frozen=True, slots=True)
 class TextPart(ReadsAsDict):
+    """Text, beside images or files."""
+
     text: str
     type: ClassVar[str] = "text"
     _keys = ("type", "text")
 
 
-@dataclass(frozen=True, slots=True, repr=False)
 class _Media(ReadsAsDict):
+    __slots__ = ()
     url: str
 
     def __post_init__(self) -> None:
@@ -107,6 +109,7 @@ class _Media(ReadsAsDict):
 class ImagePart(_Media):
     """An image, as a web address or a `data:` URL."""
 
+    url: str
     detail: str | None = None
     type: ClassVar[str] = "image"
     _keys = ("type", "url", "detail")
@@ -124,6 +127,7 @@ class ImagePart(_Media):
 class FilePart(_Media):
     """A document such as a PDF, as a web address or a `data:` URL."""
 
+    url: str
     filename: str | None = None
     type: ClassVar[str] = "file"
     _keys = ("type", "url", "filename")

@@ -4,7 +4,7 @@ from operator import attrgetter
 from typing import Annotated, Any, TypedDict
 
 from treadle.errors import InvalidUpdateError
-from treadle.messages.convert import Messages, copy_as, is_many, to_message, to_messages
+from treadle.messages.convert import Messages, all_ready, copy_as, is_many, to_message, to_messages
 from treadle.messages.parts import new_id
 from treadle.messages.types import AnyMessage, BaseMessage, RemoveMessage
 
@@ -45,6 +45,8 @@ def _only_appends(left: list[Any], new: list[Any]) -> bool:
 
 
 def _identified(messages: Messages | None) -> list[Any]:
+    if type(messages) is list and all_ready(map(type, messages)) and all(map(_id_of, messages)):
+        return messages.copy()
     return [] if messages is None else [_with_id(message) for message in to_messages(messages)]
 
 

@@ -27,6 +27,8 @@ _EXTRAS = ("additional_kwargs", "response_metadata", "artifact")
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class BaseMessage:
+    """What all messages have."""
+
     content: Content = ""
     id: str | None = None
     name: str | None = None
@@ -132,20 +134,22 @@ class BaseMessage:
         return pydantic_schema(cls)
 
 
-@dataclass(frozen=True, slots=True, init=False, repr=False)
 class HumanMessage(BaseMessage):
+    __slots__ = ()
     type = "human"
     role = "user"
 
 
-@dataclass(frozen=True, slots=True, init=False, repr=False)
 class SystemMessage(BaseMessage):
+    __slots__ = ()
     type = "system"
     role = "system"
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class AIMessage(BaseMessage):
+    """A model's reply."""
+
     tool_calls: tuple[ToolCall, ...] = EMPTY
     usage: Usage | None = None
     stop_reason: str | None = None
@@ -216,9 +220,10 @@ AIMessage.tool_calls = property(  # type: ignore[assignment,misc]
 )
 
 
-@dataclass(frozen=True, slots=True, init=False, repr=False)
 class AIMessageChunk(AIMessage):
     """A piece of a streamed reply. The pieces add up to the reply; tool calls come whole, in the last."""
+
+    __slots__ = ()
 
     def __add__(self, other: "AIMessageChunk") -> "AIMessageChunk":
         if not isinstance(other, AIMessageChunk):
@@ -239,6 +244,8 @@ class AIMessageChunk(AIMessage):
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class ToolMessage(BaseMessage):
+    """The result of one tool call."""
+
     tool_call_id: str = ""
     status: Literal["success", "error"] = "success"
 
@@ -274,10 +281,10 @@ def _tool_output(output: object) -> Content:
         return str(output)
 
 
-@dataclass(frozen=True, slots=True, init=False, repr=False)
 class RemoveMessage(BaseMessage):
     """Tells `add_messages` to delete the message with this id."""
 
+    __slots__ = ()
     type = "remove"
     role = "remove"
     streams_as_message = False

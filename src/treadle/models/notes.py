@@ -6,7 +6,6 @@ A note is `["model", fingerprint, reply]`. A failed call has its error's class n
 import json
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from functools import reduce
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -23,7 +22,7 @@ playback: ContextVar[Callable[[ModelRequest], AIMessage] | None] = ContextVar(
 """While it is set, it answers in place of every model."""
 
 _HISTORIES_REMEMBERED = 64
-_histories: dict[int, tuple[tuple[AnyMessage, ...], list[int]]] = {}
+_histories: dict[int, tuple[list[AnyMessage], list[int]]] = {}
 """Recent requests, with the checksum of each of their beginnings."""
 _tool_sets: dict[int, tuple[tuple[ToolSpec, ...], int]] = {}
 
@@ -40,24 +39,19 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, request: ModelRequest) -> "Fingerprint":
-        messages, output = request.messages, request.response_format
-        start = next((at for at, message in enumerate(messages) if message.type != "system"), len(messages))
-        return cls(
-            reduce(_add_message, messages[:start], 0),
-            _sum_tools(request.tools),
-            _sum_data(
-                [each for each in (request.tool_choice, output and output.schema, request.settings) if each]
-            ),
-            _sum_history(messages[start:]),
-            len(messages) - start,
-        )
+        messages, output = [*request.messages], request.response_format
+        system = 0
+        while messages and messages[0].type == "system":
+            system = _add_message(system, messages.pop(0))
+        settings = [*filter(None, (request.tool_choice, output and output.schema, request.settings))]
+        return cls(system, _sum_tools(request.tools), _sum_data(settings), _sum_history(messages), len(messages))
 
     @classmethod
     def parse(cls, text: str) -> "Fingerprint":
         return cls(*(int(part, 16) for part in text.split()))
 
     def __str__(self) -> str:
-        return " ".join([f"{part:x}" for part in self])
+        return "{:x} {:x} {:x} {:x} {:x}".format(*self)
 
 
 def noting_task(task: Task | None) -> Task | None:
@@ -92,12 +86,12 @@ def _sum_tools(tools: tuple[ToolSpec, ...]) -> int:
     return known[1]
 
 
-def _sum_history(messages: tuple[AnyMessage, ...]) -> int:
+def _sum_history(messages: list[AnyMessage]) -> int:
     """Only the messages that are new since this conversation's last call are read."""
     if not messages:
         return 0
     key = id(messages[0])
-    known, sums = _histories.pop(key, ((), [0]))
+    known, sums = _histories.pop(key, None) or ([], [0])
     shared = shared_prefix(known, messages)
     del sums[shared + 1 :]
     for message in messages[shared:]:

@@ -37,11 +37,14 @@ class FunctionSchema:
         self.fn = fn
         self.injected: dict[str, type] = {}
         """The parameters that the caller fills in, and that the model never sees."""
-        self._parameters: dict[str, inspect.Parameter] = {}
-        self._signature = inspect.signature(fn)
+        parameters_of_fn = inspect.signature(fn).parameters
+        self._reserved = {INVALID_JSON, *parameters_of_fn}
+        self._positional = [key for key, each in parameters_of_fn.items() if each.kind is each.POSITIONAL_ONLY]
+        self._names: dict[str, str] = {}
+        self._defaults: dict[str, Any] = {}
         fields: dict[str, Any] = {}
         takes_more = False
-        for parameter in self._signature.parameters.values():
+        for parameter in parameters_of_fn.values():
             takes_more |= parameter.kind is parameter.VAR_KEYWORD
             if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 continue
@@ -53,7 +56,9 @@ class FunctionSchema:
                 continue
             # Fields are numbered and aliased, as pydantic reserves names such as `schema` and `_x`.
             key = f"field_{len(fields)}"
-            self._parameters[key] = parameter
+            self._names[key] = parameter.name
+            if parameter.default is not parameter.empty and not isinstance(parameter.default, FieldInfo):
+                self._defaults[key] = parameter.default
             fields[key] = _field(parameter, _portable(hint), notes.get(parameter.name))
         config = ConfigDict(extra="allow" if takes_more else "forbid")
         try:
@@ -77,20 +82,18 @@ class FunctionSchema:
         except ValidationError as error:
             raise ArgumentsError(_describe(error)) from None
         kwargs = dict(valid.model_extra or ())
-        for name in kwargs.keys() & {INVALID_JSON, *self.injected, *self._signature.parameters}:
+        for name in kwargs.keys() & self._reserved:
             raise ArgumentsError(f"{name}: Extra inputs are not permitted")
-        for key, parameter in self._parameters.items():
+        for key, name in self._names.items():
             # pydantic copies a mutable default, where a plain call would share it.
-            plain = parameter.default is not parameter.empty and not isinstance(parameter.default, FieldInfo)
-            defaulted = plain and key not in valid.model_fields_set
-            kwargs[parameter.name] = parameter.default if defaulted else getattr(valid, key)
+            defaulted = key in self._defaults and key not in valid.model_fields_set
+            kwargs[name] = self._defaults[key] if defaulted else getattr(valid, key)
         return kwargs
 
     def bind(self, kwargs: Mapping[str, Any]) -> Callable[[], Any]:
         """The call with these arguments, positional-only ones in their places."""
         rest = dict(kwargs)
-        parameters = self._signature.parameters.values()
-        positional = [rest.pop(each.name) for each in parameters if each.kind is each.POSITIONAL_ONLY]
+        positional = [*map(rest.pop, self._positional)]
         return partial(self.fn, *positional, **rest)
 
 

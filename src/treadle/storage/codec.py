@@ -180,7 +180,8 @@ class Encoder:
                     items = items[len(trees) :]
                     break
         for item in items:
-            trees.append(self._tree(item))
+            is_word = type(item) is str and len(item) < LONG_TEXT and item.isascii()
+            trees.append(item if is_word else self._tree(item))
         return trees
 
     def _object(self, cls: type, value: Any) -> Tree:
