@@ -12,6 +12,11 @@ REMOVE_ALL_MESSAGES = "__remove_all__"
 
 _id_of = attrgetter("id")
 
+_LONG_HISTORY = 200
+_HISTORIES_REMEMBERED = 64
+_long_histories: dict[int, tuple[list[Any], set[str | None]]] = {}
+"""Recent results with their ids, by first message. To compare two lists costs far less than to read one."""
+
 
 def add_messages(left: Messages | None, right: Messages | None) -> list[AnyMessage]:
     """Append messages. One with a known id replaces the old one, and a `RemoveMessage` deletes it."""
@@ -34,14 +39,27 @@ def add_messages(left: Messages | None, right: Messages | None) -> list[AnyMessa
 
 
 def _only_appends(left: list[Any], new: list[Any]) -> bool:
-    """The usual case, found in one pass at C speed, as the history may be long."""
+    """The usual case, found at C speed, as the history may be long."""
     ids = {None, *map(_id_of, new)}
     if len(ids) <= len(new) or RemoveMessage in map(type, new):
         return False
     try:
-        return ids.isdisjoint(map(_id_of, left))
+        if len(left) < _LONG_HISTORY:
+            return ids.isdisjoint(map(_id_of, left))
+        # Taken out while in use, so that no two threads share it. Equal messages have equal ids.
+        known, taken = _long_histories.pop(id(left[0]), None) or ([], set())
+        if known != left:
+            known, taken = left.copy(), set(map(_id_of, left))
     except AttributeError:  # The history holds shorthands.
         return False
+    if not ids.isdisjoint(taken):
+        return False
+    known += new
+    taken.update(map(_id_of, new))
+    if len(_long_histories) >= _HISTORIES_REMEMBERED:
+        _long_histories.clear()
+    _long_histories[id(left[0])] = known, taken
+    return True
 
 
 def _identified(messages: Messages | None) -> list[Any]:
