@@ -9,7 +9,7 @@ from treadle.engine.control import Interrupt, Pause
 from treadle.engine.state import isolated
 from treadle.errors import AnswerError, GraphDefinitionError
 
-_ID = re.compile("[0-9a-f]{32}")
+_ID = "[0-9a-f]{32}"
 
 
 def interrupt(value: Any = None, response_schema: Any = None) -> Any:
@@ -90,7 +90,7 @@ def names_its_questions(resume: Any) -> bool:
     return (
         type(resume) is dict
         and bool(resume)
-        and all(type(key) is str and _ID.fullmatch(key) for key in resume)
+        and all(type(key) is str and re.fullmatch(_ID, key) for key in resume)
     )
 
 

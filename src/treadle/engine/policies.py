@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from threading import Lock
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle.errors import ModelError, NodeTimeoutError, TreadleError
 
@@ -34,8 +34,7 @@ def may_pass(error: Exception) -> bool:
     return status >= 500 if isinstance(status, int) else not isinstance(error, _MISTAKES)
 
 
-@dataclass(frozen=True, slots=True)
-class RetryPolicy:
+class RetryPolicy(NamedTuple):
     """Try a node again, after growing waits, when it raises an error that `retry_on` covers."""
 
     initial_interval: float = 0.5

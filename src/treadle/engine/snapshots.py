@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -94,6 +93,8 @@ def _snapshot(
     root: Program, log: Log, checkpoint: Checkpoint, *, present: bool, subgraphs: bool
 ) -> StateSnapshot:
     """The `present` state includes the writes of the jobs that have finished."""
+    from datetime import UTC, datetime
+
     program = program_at(root, checkpoint.namespace)
     order = {name: place for place, name in enumerate(program.nodes if program else ())}
     jobs = sorted(checkpoint.jobs, key=lambda job: order.get(job.node, 0) if job.arg is ABSENT else -1)

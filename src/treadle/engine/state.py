@@ -96,7 +96,7 @@ class View:
         return picked
 
 
-@dataclass(eq=False, repr=False, slots=True)
+@dataclass(eq=False, repr=False)
 class Channels:
     """Every key of a graph's state, from all its schemas."""
 

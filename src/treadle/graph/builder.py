@@ -1,7 +1,6 @@
 """StateGraph: describe nodes and edges, then compile them."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from datetime import timedelta
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias
 
@@ -18,6 +17,8 @@ from treadle.graph.wiring import check_gates, check_renamed, wire
 from treadle.storage.saver import Saver
 
 if TYPE_CHECKING:
+    from datetime import timedelta
+
     from typing_extensions import TypeVar
 
     S = TypeVar("S", default=Any)
@@ -74,7 +75,7 @@ class StateGraph(Generic[S]):
         *,
         retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
         cache_policy: CachePolicy | None = None,
-        timeout: float | timedelta | None = None,
+        timeout: "float | timedelta | None" = None,
         defer: bool = False,
         destinations: Mapping[str, str] | Sequence[str] | None = None,
         input_schema: Any = None,
@@ -97,7 +98,7 @@ class StateGraph(Generic[S]):
                 else "is empty, has one of |:@, or starts with one of #!~"
             )
             raise GraphDefinitionError(f"The node name {name!r} {problem}. Choose another.")
-        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        seconds = timeout if isinstance(timeout, float | int | None) else timeout.total_seconds()
         if seconds is not None and not seconds > 0:
             raise GraphDefinitionError(f"The timeout of node {name!r} must be more than 0 seconds.")
         added = Node(

@@ -6,7 +6,7 @@ Plain JSON data is its own tree. Anything else is `{"$": tag, "v": ...}`; a dict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import MISSING, fields
 from enum import Enum
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import compress, count, repeat
 from math import isfinite
 from operator import is_, is_not
@@ -23,6 +23,7 @@ LONG_TEXT = 64
 """From this length on, the log stores a text once however often it appears."""
 _MANY = 12
 _MEMO_SIZE = 4096
+_set = object.__setattr__
 
 
 class FrozenTree(dict[str, Any]):
@@ -241,7 +242,7 @@ class Decoder:
     def __init__(self, declared: Iterable[type] = (), *, lenient: bool = False) -> None:
         self._declared = declared
         self._lenient = lenient
-        self._classes: dict[str, Any] = {}
+        self._builders: dict[str, Callable[[Tree], Any]] = {}
         self.mutables = 0
 
     def decode(self, tree: Tree) -> Any:
@@ -257,7 +258,9 @@ class Decoder:
             return {key: self.decode(item) for key, item in tree.items()}
         try:
             if tag == "object":
-                return self._object(tree["class"], tree["v"])
+                if (name := tree["class"]) not in self._builders:
+                    self._builders[name] = self._builder(name)
+                return self._builders[name](tree["v"])
             form, reduced = FORMS_BY_TAG[tag], tree["v"]
             self.mutables += not form.immutable
             return form.build([*map(self.decode, reduced)] if type(reduced) is list else self.decode(reduced))
@@ -269,46 +272,48 @@ class Decoder:
                 "If its class has changed, make it accept what was stored."
             ) from error
 
-    def _object(self, name: str, tree: Tree) -> Any:
-        cls = self._classes.get(name)
-        if cls is None:
-            cls = self._classes[name] = classes.resolve(name, self._declared)
+    def _builder(self, name: str) -> Callable[[Tree], Any]:
+        cls = classes.resolve(name, self._declared)
         if cls is None:
             if not self._lenient:
                 raise StorageError(
                     f"The thread holds a {name}, and this process has no such class. Name it in the state "
                     f"schema, import its module, or call treadle.register_type(TheClass, name={name!r})."
                 )
-            self.mutables += 1
-            is_model = (
-                type(tree) is dict and "fields" in tree and {*tree} <= {"fields", "unset", "extra", "private"}
-            )
-            return self.decode(tree["fields"] if is_model else tree)
+            return self._unknown
         registration = classes.registrations.get(cls)
         if registration and registration.decode:
-            self.mutables += 1
-            return registration.decode(self.decode(tree))
+            return partial(self._registered, registration.decode)
         if issubclass(cls, Enum):
-            return cls(self.decode(tree))
+            return lambda tree: cls(self.decode(tree))
         if hasattr(cls, "__dataclass_fields__"):
-            return self._dataclass(cls, tree)
+            return partial(self._dataclass, cls, _layout(cls))
         if issubclass(cls, tuple):
-            return cls(**{name: self.decode(item) for name, item in tree.items()})
-        return self._model(cls, tree)
+            return lambda tree: cls(**{name: self.decode(item) for name, item in tree.items()})
+        return partial(self._model, cls)
 
-    def _dataclass(self, cls: type, tree: Tree) -> Any:
-        layout = _layout(cls)
-        self.mutables += not layout.frozen
+    def _unknown(self, tree: Tree) -> Any:
+        self.mutables += 1
+        is_model = type(tree) is dict and "fields" in tree and {*tree} <= {"fields", "unset", "extra", "private"}
+        return self.decode(tree["fields"] if is_model else tree)
+
+    def _registered(self, build: Callable[[Any], Any], tree: Tree) -> Any:
+        self.mutables += 1
+        return build(self.decode(tree))
+
+    def _dataclass(self, cls: type, layout: _Layout, tree: Tree) -> Any:
+        names, _, defaults, factories, frozen = layout
+        self.mutables += not frozen
         value: Any = object.__new__(cls)
-        for name, default in layout.defaults.items():
+        for name, default in defaults.items():
             if name not in tree:
-                object.__setattr__(value, name, default)
-        for name, factory in layout.factories.items():
-            if name not in tree:
-                object.__setattr__(value, name, factory())
+                _set(value, name, default)
         for name, item in tree.items():
-            if name in layout.names or hasattr(value, "__dict__"):
-                object.__setattr__(value, name, item if type(item) is str else self.decode(item))
+            if name in names or hasattr(value, "__dict__"):
+                _set(value, name, item if type(item) is str else self.decode(item))
+        for name in factories:
+            if name not in tree:
+                _set(value, name, factories[name]())
         return value
 
     def _model(self, cls: Any, tree: Tree) -> Any:

@@ -140,7 +140,7 @@ class Unpacker:
     def unpack(self, packed: Tree, old: Tree = None) -> Tree:
         kind = type(packed)
         if kind is list:
-            return [self.unpack(item) for item in packed]
+            return [*map(self.unpack, packed)]
         if kind is not dict:
             return packed
         tag = packed.get("$")

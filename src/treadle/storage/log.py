@@ -17,6 +17,7 @@ HIDDEN = "~"
 """Starts the scope of a checkpoint that others need but history does not show."""
 
 _STATES_REMEMBERED = 48
+_LARGEST_PAGE = 512
 
 
 def task_scope(checkpoint: int) -> str:
@@ -29,7 +30,8 @@ def is_checkpoint(entry: Entry) -> bool:
 
 def base_of(entry: Entry) -> int:
     """The checkpoint whose state the entry's delta is a difference from, or 0."""
-    return int(entry["base"] if "base" in entry else entry.get("parent", 0))
+    base: int = entry["base"] if "base" in entry else entry.get("parent", 0)
+    return base
 
 
 def data_base_of(entry: Entry) -> int:
@@ -69,7 +71,7 @@ class Log:
         if seq not in self._records:
             # Pages grow for as long as reading goes on just below the last one.
             lowest, size = self._last_page
-            size = min(4096, size * 4) if 0 < lowest - seq <= size else 8
+            size = min(_LARGEST_PAGE, size * 4) if 0 < lowest - seq <= size else 8
             page = self.saver.read(self.thread_id, before=seq + 1, limit=size)
             self._last_page = page[-1].seq if page else 0, size
             self._records |= {record[0]: record for record in page}
@@ -150,7 +152,7 @@ class Log:
             raise self._damaged(f"a record makes no sense ({error!r})") from error
 
     def _shared(self, seq: int, index: int) -> Tree:
-        return self.entry(seq)["shared"][index]
+        return (self._entries.get(seq) or self.entry(seq))["shared"][index]
 
     def _parse(self, record: Record) -> Entry:
         seq, scope, body = record

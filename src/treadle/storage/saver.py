@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
@@ -11,6 +9,8 @@ from treadle import flows
 from treadle.flows import IO, Flow
 
 if TYPE_CHECKING:
+    from datetime import datetime, timedelta
+
     from treadle.storage.cache import ThreadCache
     from treadle.storage.turns import Turns
 
@@ -29,8 +29,7 @@ to_record: Callable[[tuple[int, str, bytes]], Record] = partial(tuple.__new__, R
 """`Record._make`, at C speed."""
 
 
-@dataclass(frozen=True, slots=True)
-class Lease:
+class Lease(NamedTuple):
     """The right to write to one thread, until it is released or another holder takes it over."""
 
     thread_id: str
@@ -42,8 +41,7 @@ class Lease:
     """The thread's highest `seq` when it was acquired, or 0."""
 
 
-@dataclass(frozen=True, slots=True)
-class ThreadInfo:
+class ThreadInfo(NamedTuple):
     """What a saver knows of a thread without reading its records."""
 
     thread_id: str
@@ -51,8 +49,8 @@ class ThreadInfo:
     """"busy" while a live holder has it; "error" if its holder died; else what the last run left."""
     graph: str | None
     """The name of the graph that last ran on it."""
-    created_at: datetime
-    updated_at: datetime
+    created_at: "datetime"
+    updated_at: "datetime"
     salt: str
 
 
@@ -114,7 +112,7 @@ class Saver(ABC):
         thread_id: str | None = None,
         *,
         keep_last: int | None = None,
-        older_than: timedelta | None = None,
+        older_than: "timedelta | None" = None,
     ) -> int:
         """Drop old checkpoints of one thread, or of every thread that is not busy, and count them.
 
@@ -131,7 +129,7 @@ class Saver(ABC):
         thread_id: str | None = None,
         *,
         keep_last: int | None = None,
-        older_than: timedelta | None = None,
+        older_than: "timedelta | None" = None,
     ) -> int:
         return await flows.arun(self._prune(thread_id, keep_last, older_than))
 
@@ -179,7 +177,7 @@ class Saver(ABC):
 
         return delete(self, thread_id)
 
-    def _prune(self, thread_id: str | None, keep_last: int | None, older_than: timedelta | None) -> Flow[int]:
+    def _prune(self, thread_id: str | None, keep_last: int | None, older_than: "timedelta | None") -> Flow[int]:
         from treadle.storage.upkeep import prune
 
         return prune(self, thread_id, keep_last, older_than)

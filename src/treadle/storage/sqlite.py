@@ -21,6 +21,7 @@ PATIENCE = 30.0
 
 # A commit writes a few whole pages for a few hundred bytes, so small pages nearly halve its cost.
 _PAGE_BYTES = 512
+_CACHE_KB = 256  # A log is read once, so to fill a larger cache only costs time.
 _LONG_RUN = 12
 _MIN_WAL_BYTES, _MAX_WAL_BYTES = 96 * 1024, 4 * 2**20
 _ADVICE = {
@@ -138,6 +139,7 @@ class SqliteDatabase:
         try:
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA fullfsync = ON")
+            connection.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
             connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # Only a new database takes it.
             [(self._page_bytes,)] = connection.execute("PRAGMA page_size")
             self._wal_pages = 0

@@ -2,9 +2,11 @@
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from datetime import date, datetime, time, timedelta, timezone
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from datetime import datetime, time
 
 
 class Form(NamedTuple):
@@ -26,12 +28,22 @@ _from_base64 = _later("base64", "b64decode")
 _FACTORIES = {factory.__name__: factory for factory in (list, dict, set, int, float, str)}
 
 
-def _reduce_clock(value: datetime | time) -> tuple[Any, ...]:
-    return value.replace(tzinfo=None).isoformat(), _portable_zone(value), value.fold
+def _clock(name: str) -> Form:
+    """The form of a `datetime` or a `time`."""
+
+    def build(parts: list[Any]) -> Any:
+        return _dated(name).fromisoformat(parts[0]).replace(tzinfo=parts[1], fold=parts[2])
+
+    return Form(name, lambda at: (at.replace(tzinfo=None).isoformat(), _portable_zone(at), at.fold), build)
 
 
-def _portable_zone(value: datetime | time) -> Any:
+def _dated(name: str) -> Any:
+    return getattr(import_module("datetime"), name)
+
+
+def _portable_zone(value: "datetime | time") -> Any:
     """Zones of other libraries are kept as the offset that they give at that moment."""
+    timezone = _dated("timezone")
     if type(value.tzinfo) is timezone or getattr(value.tzinfo, "key", None):
         return value.tzinfo
     offset = value.utcoffset()
@@ -72,17 +84,15 @@ FORMS: dict[tuple[str, str], Form] = {
     ("collections", "defaultdict"): Form(
         "defaultdict", _reduce_defaultdict, lambda v: defaultdict(_FACTORIES.get(v[0]), v[1]), immutable=False
     ),
-    ("datetime", "date"): Form("date", date.isoformat, date.fromisoformat),
-    ("datetime", "datetime"): Form(
-        "datetime", _reduce_clock, lambda v: datetime.fromisoformat(v[0]).replace(tzinfo=v[1], fold=v[2])
-    ),
-    ("datetime", "time"): Form(
-        "time", _reduce_clock, lambda v: time.fromisoformat(v[0]).replace(tzinfo=v[1], fold=v[2])
-    ),
+    ("datetime", "date"): Form("date", str, lambda text: _dated("date").fromisoformat(text)),
+    ("datetime", "datetime"): _clock("datetime"),
+    ("datetime", "time"): _clock("time"),
     ("datetime", "timedelta"): Form(
-        "timedelta", lambda d: (d.days, d.seconds, d.microseconds), lambda v: timedelta(*v)
+        "timedelta", lambda d: (d.days, d.seconds, d.microseconds), lambda v: _dated("timedelta")(*v)
     ),
-    ("datetime", "timezone"): Form("timezone", lambda z: z.__getinitargs__(), lambda v: timezone(*v)),
+    ("datetime", "timezone"): Form(
+        "timezone", lambda z: z.__getinitargs__(), lambda v: _dated("timezone")(*v)
+    ),
     ("zoneinfo", "ZoneInfo"): Form("zoneinfo", lambda zone: zone.key, _later("zoneinfo", "ZoneInfo")),
     ("decimal", "Decimal"): Form("decimal", str, _later("decimal", "Decimal")),
     ("fractions", "Fraction"): Form("fraction", str, _later("fractions", "Fraction")),

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from random import uniform
 from threading import RLock
 from time import monotonic
 
@@ -96,6 +95,8 @@ class Turn:
                 yield from saver._perform(before_waiting)
                 before_waiting = None
             if self._ticket.done:
+                from random import uniform
+
                 yield Sleep(uniform(0, pause))
                 pause = min(0.05, pause * 2)
             else:
