@@ -29,7 +29,7 @@ class Disagreement(Exception):
 class Plan:
     libraries: tuple[Library, ...]
     scratch: Path
-    rounds: int = 7
+    rounds: int = 15
     round_seconds: float = 0.2
     quick: bool = False
 

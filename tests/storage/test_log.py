@@ -1,7 +1,10 @@
 """The delta log: exact, linear in size, and clear about damage."""
 
 import operator
+from dataclasses import dataclass
 from datetime import timedelta
+from enum import StrEnum
+from itertools import count
 from typing import Annotated, Any, TypedDict
 
 import pytest
@@ -22,6 +25,7 @@ from treadle import (
     interrupt,
 )
 from treadle.storage import codec
+from treadle.storage.appender import Appender
 from treadle.storage.log import Log
 from treadle.storage.saver import Record
 
@@ -155,6 +159,56 @@ def test_growing_lists_strings_and_dicts_are_stored_as_their_growth():
         graph.invoke({} if turn else {"messages": []}, THREAD)
         sizes.append(size(saver))
     assert sizes[-1] - sizes[-41] < 1.1 * (sizes[59] - sizes[19])
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    version: int
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: Draft("x" * 5000, n),
+        lambda n: {"text": "x" * 5000, "version": n},
+        lambda n: {**dict.fromkeys(map(str, range(500)), "short"), "version": n},
+        lambda n: [*range(1000), n],
+    ],
+    ids=["frozen object", "long text", "many keys", "many items"],
+)
+def test_a_small_change_to_a_large_value_adds_few_bytes(make):
+    saver, versions = InMemorySaver(), count()
+    graph = around(lambda state: {"a": make(next(versions))}, Pair).compile(saver)
+    graph.invoke({}, THREAD)
+    before = size(saver)
+    graph.invoke({}, THREAD)
+    assert size(saver) - before < 700
+    saver._cache.forget("t")
+    assert graph.get_state(THREAD).values == {"a": make(1)}
+
+
+def test_node_names_of_other_string_classes_are_stored_as_text():
+    class Name(str):
+        pass
+
+    builder = StateGraph(Pair).add_node(Name("one"), dict).add_node("two", dict).add_edge(START, "one")
+    builder.add_conditional_edges("one", lambda state: Send(StrEnum("Step", "two").two, {"a": 1}))
+    graph = builder.compile(InMemorySaver())
+    graph.invoke({}, THREAD)
+    graph.update_state(THREAD, {"b": 2}, as_node=Name("one"))
+    assert [s.next for s in graph.get_state_history(THREAD)] == [("two",), (), ("two",), ("one",), (START,)]
+
+
+def test_ctrl_c_while_a_record_is_written_stays_ctrl_c(monkeypatch):
+    def interrupted(self, tree):
+        raise KeyboardInterrupt
+
+    graph = chat().compile(InMemorySaver())
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Appender, "_share", interrupted)
+        graph.invoke({"messages": "lost"}, THREAD)
+    assert len(graph.invoke({"messages": "hello"}, THREAD)["messages"]) == 2
 
 
 def test_a_turn_encodes_no_old_message(monkeypatch):

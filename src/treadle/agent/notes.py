@@ -1,6 +1,6 @@
 """The note that each run of a tool leaves in its thread's log, from which a replay can answer it again.
 
-A note is `["tool", name, checksum of the arguments, ending, notes made meanwhile]`. The ending is
+A note is `["tool", name, checksum of the arguments, notes made meanwhile, ending]`. The ending is
 `[result]`, or `[error's class name, error's text]`, or `[]` if the result cannot be stored.
 """
 
@@ -42,7 +42,7 @@ def noted_run(tool: "Tool", call: ToolCall, proceed: Callable[[], Flow[Any]]) ->
     before = len(task.notes)
 
     def note(ending: list[Any]) -> None:
-        task.notes.append([TOOL, tool.name, checksum(call), ending, len(task.notes) - before])
+        task.notes.append([TOOL, tool.name, checksum(call), len(task.notes) - before, ending])
 
     try:
         result = yield from proceed()

@@ -185,8 +185,8 @@ class Task:
         """Which recorded call inside the job this is."""
         self.questions = self.calls = self.graphs = 0
         self.ended = False
-        self.notes: list[Any] = []
-        """Storable values that go into the log with this task's result, for tools that read it."""
+        self.notes: list[list[Any]] = []
+        """For tools that read the log. Each is some short words and numbers, then one storable value."""
         self.spawned: list[TaskFuture[Any]] = []
 
     @property

@@ -143,7 +143,7 @@ def _write_task(
     if job.origin != checkpoint.seq:
         entry["against"] = checkpoint.seq
     if notes:
-        data["notes"] = encoder.encode(notes, "a note")
+        data["notes"] = [[*note[:-1], encoder.encode(note[-1], "a note")] for note in notes]
     entry["data"] = data
     log.add(task_scope(job.origin), entry, checkpoint.baseline if encoder.met_much else None)
 

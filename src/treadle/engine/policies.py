@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from threading import Lock
 from time import monotonic
 from typing import Any, NamedTuple
@@ -69,8 +68,7 @@ def retry_delay(policies: Sequence[RetryPolicy], error: Exception, attempts: int
     return delay + uniform(0, min(delay, 1)) if policy.jitter else delay
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CachePolicy:
+class CachePolicy(NamedTuple):
     """Reuse a node's result for the same input, or the same `key_func(input)`, for `ttl` seconds."""
 
     key_func: Callable[..., Hashable] | None = None

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.engine.config import Config
 from treadle.engine.policies import CachePolicy, InMemoryCache, RetryPolicy
@@ -57,8 +57,7 @@ class Router:
     """It cannot block, so it needs no thread."""
 
 
-@dataclass(eq=False, repr=False)
-class Join:
+class Join(NamedTuple):
     """An edge that waits for all its sources."""
 
     key: str

@@ -62,7 +62,7 @@ def _is_immutable(cls: type) -> bool:
     return cls in _ATOMS or hasattr(cls, "streams_as_message")
 
 
-@dataclass(repr=False)
+@dataclass(eq=False, repr=False)
 class View:
     """The part of the state that a schema names, in the form that the schema gives it."""
 

@@ -236,9 +236,7 @@ class StateGraph(Generic[S]):
 
 
 def _plain(name: Any) -> str:
-    if isinstance(name, Enum):
-        return str(name.value)
-    return str.__str__(name) if isinstance(name, str) else name
+    return str(name.value) if isinstance(name, Enum) else name
 
 
 def _name_of(action: Any) -> str:

@@ -12,7 +12,7 @@ REMOVE_ALL_MESSAGES = "__remove_all__"
 
 _id_of = attrgetter("id")
 
-_LONG_HISTORY = 200
+_LONG_HISTORY = 48
 _HISTORIES_REMEMBERED = 64
 _long_histories: dict[int, tuple[list[Any], set[str | None]]] = {}
 """Recent results with their ids, by first message. To compare two lists costs far less than to read one."""
@@ -47,7 +47,7 @@ def _only_appends(left: list[Any], new: list[Any]) -> bool:
         if len(left) < _LONG_HISTORY:
             return ids.isdisjoint(map(_id_of, left))
         # Taken out while in use, so that no two threads share it. Equal messages have equal ids.
-        known, taken = _long_histories.pop(id(left[0]), None) or ([], set())
+        known, taken = _long_histories.pop(id(left[0]), ([], set()))
         if known != left:
             known, taken = left.copy(), set(map(_id_of, left))
     except AttributeError:  # The history holds shorthands.

@@ -44,7 +44,9 @@ class Fingerprint(NamedTuple):
         while messages and messages[0].type == "system":
             system = _add_message(system, messages.pop(0))
         settings = [*filter(None, (request.tool_choice, output and output.schema, request.settings))]
-        return cls(system, _sum_tools(request.tools), _sum_data(settings), _sum_history(messages), len(messages))
+        return cls(
+            system, _sum_tools(request.tools), _sum_data(settings), _sum_history(messages), len(messages)
+        )
 
     @classmethod
     def parse(cls, text: str) -> "Fingerprint":
@@ -91,7 +93,7 @@ def _sum_history(messages: list[AnyMessage]) -> int:
     if not messages:
         return 0
     key = id(messages[0])
-    known, sums = _histories.pop(key, None) or ([], [0])
+    known, sums = _histories.pop(key, ([], [0]))
     shared = shared_prefix(known, messages)
     del sums[shared + 1 :]
     for message in messages[shared:]:

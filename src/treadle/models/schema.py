@@ -39,7 +39,9 @@ class FunctionSchema:
         """The parameters that the caller fills in, and that the model never sees."""
         parameters_of_fn = inspect.signature(fn).parameters
         self._reserved = {INVALID_JSON, *parameters_of_fn}
-        self._positional = [key for key, each in parameters_of_fn.items() if each.kind is each.POSITIONAL_ONLY]
+        self._positional = [
+            key for key, each in parameters_of_fn.items() if each.kind is each.POSITIONAL_ONLY
+        ]
         self._names: dict[str, str] = {}
         self._defaults: dict[str, Any] = {}
         fields: dict[str, Any] = {}

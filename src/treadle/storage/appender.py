@@ -7,7 +7,7 @@ from treadle.errors import StorageError
 from treadle.storage import jsonlib
 from treadle.storage.baseline import Baseline
 from treadle.storage.codec import FrozenTree, Memo, Tree
-from treadle.storage.delta import Packer
+from treadle.storage.delta import LongText, Packer
 from treadle.storage.log import HIDDEN, Entry, Log
 from treadle.storage.saver import Lease, Record, Saver, ThreadStatus, to_record
 
@@ -132,7 +132,12 @@ class Appender(Log):
 
     def _share(self, tree: Tree) -> Tree:
         """The reference for a FrozenTree or a LongText. orjson asks, as they are subclasses."""
-        key = id(tree) if type(tree) is FrozenTree else tree
+        if type(tree) is FrozenTree:
+            key: int | str = id(tree)
+        elif type(tree) is LongText:
+            key = tree
+        else:  # A node's or a tool's name, given as some subclass of str.
+            return str.__str__(tree)
         known = self._references.get(key)
         if known is None:
             if len(self._references) > _SHARED_REMEMBERED:

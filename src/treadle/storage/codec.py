@@ -181,8 +181,7 @@ class Encoder:
                     items = items[len(trees) :]
                     break
         for item in items:
-            is_word = type(item) is str and len(item) < LONG_TEXT and item.isascii()
-            trees.append(item if is_word else self._tree(item))
+            trees.append(self._tree(item))
         return trees
 
     def _object(self, cls: type, value: Any) -> Tree:
@@ -215,9 +214,9 @@ class Encoder:
         if hasattr(cls, "__dataclass_fields__"):
             names, omitted, _, _, frozen = _layout(cls)
             self.mutables += not frozen
-            items = [*map(getattr, repeat(value), names, omitted)]
             tree = {}
-            for name, item in compress(zip(names, items), map(is_not, items, omitted)):
+            for name in compress(names, map(is_not, map(getattr, repeat(value), names, omitted), omitted)):
+                item = getattr(value, name)
                 tree[name] = item if frozen and type(item) is str and item.isascii() else self._tree(item)
             for name in getattr(value, "__dict__", ()):
                 if name not in names and not isinstance(getattr(cls, name, None), cached_property):
@@ -273,7 +272,7 @@ class Decoder:
             ) from error
 
     def _builder(self, name: str) -> Callable[[Tree], Any]:
-        cls = classes.resolve(name, self._declared)
+        cls: Any = classes.resolve(name, self._declared)
         if cls is None:
             if not self._lenient:
                 raise StorageError(
@@ -294,7 +293,9 @@ class Decoder:
 
     def _unknown(self, tree: Tree) -> Any:
         self.mutables += 1
-        is_model = type(tree) is dict and "fields" in tree and {*tree} <= {"fields", "unset", "extra", "private"}
+        is_model = (
+            type(tree) is dict and "fields" in tree and {*tree} <= {"fields", "unset", "extra", "private"}
+        )
         return self.decode(tree["fields"] if is_model else tree)
 
     def _registered(self, build: Callable[[Any], Any], tree: Tree) -> Any:

@@ -177,7 +177,9 @@ class Saver(ABC):
 
         return delete(self, thread_id)
 
-    def _prune(self, thread_id: str | None, keep_last: int | None, older_than: "timedelta | None") -> Flow[int]:
+    def _prune(
+        self, thread_id: str | None, keep_last: int | None, older_than: "timedelta | None"
+    ) -> Flow[int]:
         from treadle.storage.upkeep import prune
 
         return prune(self, thread_id, keep_last, older_than)

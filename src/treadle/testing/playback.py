@@ -98,7 +98,7 @@ class Playback:
             unused = self._unused.get(task, [])
             notes = [note for note in unused if note[:3] == [TOOL, tool.name, checksum(call)]]
             if notes:
-                note = next((note for note in notes if len(note[3]) == 1), notes[0])
+                note = next((note for note in notes if len(note[-1]) == 1), notes[0])
                 unused.remove(note)
                 self.tool_calls += 1
         if tool.name in self._run:
@@ -106,9 +106,9 @@ class Playback:
         if not notes:
             self._check_still_asks(task, call)
             self._unrecorded(task, f"it calls {tool.name}({call.arguments:.200}), which the recording lacks.")
-        if note[4]:
+        if note[3]:
             self._with_skipped_notes.add(task)
-        match self._decode(task, note[3]):
+        match self._decode(task, note[-1]):
             case [ToolMessage() as message]:
                 return message.replace(tool_call_id=call.id)
             case [[ToolMessage() as message, *commands]]:
@@ -128,7 +128,7 @@ class Playback:
     def _check_all_used(self, task: Task) -> None:
         """A call that failed need not be made again."""
         for note in () if task in self._with_skipped_notes else self._unused[task]:
-            if note[0] == TOOL and len(note[3]) < 2:
+            if note[0] == TOOL and len(note[-1]) < 2:
                 self._differ(task, f"it does not make the recorded call of the tool {note[1]!r}.")
             if note[0] == MODEL and not isinstance(note[2], str):
                 self._differ(task, "it makes fewer model calls than the recording has.")
