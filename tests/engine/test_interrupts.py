@@ -155,3 +155,29 @@ def test_a_thread_paused_at_a_renamed_node(drive, saver, node):
     renamed = drive(chain(new=node).compile(saver, renamed={"old": "new"}))
     assert renamed.get_state(THREAD).next == ("new",)
     assert renamed.invoke(Command(resume="yes"), THREAD) == {"log": ["yes"]}
+
+
+def test_an_update_that_comes_with_a_refused_answer_is_taken_back(drive, saver):
+    graph = drive(
+        chain(ask=lambda state: {"log": [interrupt("How many?", response_schema=int)]}).compile(saver)
+    )
+    graph.invoke({"log": ["in"]}, THREAD)
+    steps = [state.metadata["step"] for state in graph.get_state_history(THREAD)]
+    with pytest.raises(AnswerError):
+        graph.invoke(Command(resume="some", update={"log": ["edit"], "note": "new"}), THREAD)
+    state = graph.get_state(THREAD)
+    assert (state.values, len(state.interrupts)) == ({"log": ["in"]}, 1)
+    assert [state.metadata["step"] for state in graph.get_state_history(THREAD)] == steps
+    saver.prune(keep_last=1)
+    assert graph.invoke(Command(resume=2, update={"log": ["edit"]}), THREAD) == {"log": ["in", "edit", 2]}
+
+
+def test_an_update_that_another_node_has_run_on_stays():
+    def ask(state):
+        return {"log": [(interrupt("How many?", response_schema=int), state["note"])]}
+
+    graph = side_by_side(a=ask, b=ask).compile(InMemorySaver())
+    one, two = (question.id for question in graph.invoke({}, THREAD)["__interrupt__"])
+    with pytest.raises(AnswerError):
+        graph.invoke(Command(resume={one: 1, two: "some"}, update={"note": "new"}), THREAD)
+    assert graph.invoke(Command(resume=2), THREAD)["log"] == [(1, "new"), (2, "new")]

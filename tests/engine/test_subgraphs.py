@@ -1,5 +1,6 @@
 import asyncio
 import operator
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
@@ -15,6 +16,7 @@ from treadle import (
     GraphDefinitionError,
     InMemorySaver,
     MessagesState,
+    NodeTimeoutError,
     Overwrite,
     RemoveMessage,
     RetryPolicy,
@@ -253,3 +255,23 @@ def test_a_graph_started_in_the_background_outlives_the_run():
         return await started[0]
 
     assert asyncio.run(main()) == {"log": ["later"]}
+
+
+def test_a_subgraph_that_keeps_its_state_is_retried_after_a_timeout(drive):
+    attempts, retried = [], threading.Event()
+
+    def slow_at_first(state):
+        attempts.append(len(attempts))
+        if len(attempts) == 1:
+            assert retried.wait(10)
+        return {"log": ["done"]}
+
+    def release_the_first(error):
+        threading.Timer(0.02, retried.set).start()
+        return isinstance(error, NodeTimeoutError)
+
+    policy = RetryPolicy(initial_interval=0, max_attempts=20, retry_on=release_the_first)
+    child = chain(slow=slow_at_first).compile(checkpointer=True)
+    builder = StateGraph(Logged).add_node("child", child, timeout=0.2, retry_policy=policy).add_entry("child")
+    assert drive(builder.compile(InMemorySaver())).invoke({}, THREAD) == {"log": ["done"]}
+    assert len(attempts) > 1

@@ -17,7 +17,8 @@ from treadle.engine.policies import InMemoryCache
 from treadle.engine.program import Function, Node, Program
 from treadle.engine.state import Update, isolated
 from treadle.errors import AnswerError, ConfigError
-from treadle.flows import IO, Await, Call, Flow
+from treadle.flows import IO, Await, Call, Flow, Promise
+from treadle.flows.scope import Scope
 from treadle.storage.appender import Appender
 
 if TYPE_CHECKING:
@@ -49,10 +50,11 @@ class Run:
         self.control: RunControl | None = None
         self.answers: dict[str, Any] = {}
         self.refusals: list[AnswerError] = []
+        self.undo_input: Callable[[], None] | None = None
         self.pauses: list[Callable[[], None]] = []
         """What listeners hear only once the thread is free, so that a question can be answered on sight."""
-        self.lasting: set[str] = set()
-        """The namespaces of subgraphs that keep their state and are running now."""
+        self.lasting: dict[str, tuple[Scope | None, Promise[None]]] = {}
+        """The running calls of subgraphs that keep their state, by namespace, and the end of each."""
         self.unstored_seqs = count(2**31)
         self.lock = Lock()
 

@@ -1,6 +1,7 @@
 """How input meets a graph's present checkpoint: a new turn, an answer, or a Command's edit."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -81,8 +82,11 @@ def store_answers(frame: Frame, answers: dict[str, Any]) -> None:
             job.answers = {**job.answers, **isolated(own)}
 
 
-def amend(frame: Frame, command: Command[Any]) -> None:
-    """Apply an input Command's update and goto. In history, the result replaces the present checkpoint."""
+def amend(frame: Frame, command: Command[Any]) -> Callable[[], None]:
+    """Apply an input Command's update and goto. In history, the result replaces the present checkpoint.
+
+    Returns a function that takes the update back, unless a node was added or has finished since.
+    """
     before, program = frame.checkpoint, frame.program
     command = replace(command, update=isolated(command.update), resume=ABSENT)
     outcome = interpret(program, START, command, has_parent=False)
@@ -102,3 +106,13 @@ def amend(frame: Frame, command: Command[Any]) -> None:
     after.step, after.parent, after.values = before.step, before.parent, values
     written = {key: None for update in outcome.updates for key in update}
     frame.store_checkpoint(after, before, written, replaces=before.seq)
+    finished = [job for job in jobs if job.outcome]
+
+    def undo() -> None:
+        is_untouched = finished == [job for job in jobs if job.outcome or job not in before.jobs]
+        if is_untouched and frame.checkpoint is after:
+            restored = before.copy(before.source, before.jobs)
+            restored.step, restored.parent = before.step, before.parent
+            frame.store_checkpoint(restored, before, replaces=after.seq)
+
+    return undo

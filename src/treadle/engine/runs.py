@@ -117,6 +117,8 @@ def _run_stored(frame: Frame, given: Any, glimpse: _Glimpse) -> Flow[None]:
     try:
         yield from advance(frame, resumed=resumed)
     except Pause:
+        if frame.run.refusals and frame.run.undo_input:  # It will come again, with a better answer.
+            frame.run.undo_input()
         if key is not None:
             log.add(scope, {"ended": True})
         raise
@@ -157,7 +159,7 @@ def _meet(frame: Frame, given: Any, named: Checkpoint | None, glimpse: _Glimpse)
             raise already_answered(log.thread_id)
         encode(answers, "the answer")  # Refuse it before anything changes.
         if given.update is not None or given.goto:
-            amend(frame, given)
+            frame.run.undo_input = amend(frame, given)
         store_answers(frame, answers)
     for job in frame.checkpoint.jobs:
         frame.run.answers.update(job.answers)

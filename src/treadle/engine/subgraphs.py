@@ -1,7 +1,5 @@
 """Running a graph inside a task, whether it is the node itself or is called from the node's code."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from treadle.engine.addresses import callers, child_namespace, handed_so_far
@@ -14,7 +12,8 @@ from treadle.engine.journal import Reader, write_progress
 from treadle.engine.loop import advance, check_nodes_exist
 from treadle.engine.program import Program
 from treadle.errors import GraphDefinitionError, InvalidUpdateError
-from treadle.flows import Flow
+from treadle.flows import Flow, Promise, Wait
+from treadle.flows.scope import current_scope
 from treadle.storage.log import Entry, Log
 
 
@@ -50,66 +49,62 @@ def nested_frame(task: Task, program: Program, config: Config | None = None) -> 
 
 def run_nested(frame: Frame, given: Any) -> Flow[None]:
     """Start the graph, or go on from where this same call left off."""
-    return wrapped(frame, _run_nested(frame, given))
+    work = _run_nested(frame, given)
+    keeps_state = frame.program.checkpointer is True and frame.log is not None
+    return wrapped(frame, _as_sole_caller(frame, work) if keeps_state else work)
 
 
 def _run_nested(frame: Frame, given: Any) -> Flow[None]:
     log, caller = frame.log, frame.parent
     assert caller is not None
-    with _sole_caller(frame):
-        before = None
-        keeps_state = frame.program.checkpointer is True
-        if log and (keeps_state or caller.job.origin <= log.lease.head or frame.namespace in log.namespaces):
-            yield from frame.commit(now=frame.namespace in log.namespaces)
-            before = yield from log.saver._perform(load_call, frame)
-        resumed = before is not None and before.caller == frame.caller
-        if resumed and before and not before.jobs and caller.job.redo and frame.handed is None:
-            resumed, before, frame.upward = False, before if keeps_state else None, ()
-        if resumed:
-            check_nodes_exist(frame)
-            frame.announce("resumed", before)
-        elif given is None or isinstance(given, Command):
-            raise InvalidUpdateError(
-                f"Node {caller.node.name!r} gave a subgraph {given!r} as input. Give it a state; "
-                "a subgraph is resumed through the outermost graph."
-            )
-        else:
-            salvaged = (
-                (yield from log.saver._perform(salvage, frame)) if log and before and before.jobs else []
-            )
-            start_turn(frame, given, before, salvaged)
-            if log and frame.caller and (call := frame.caller[2]) and not keeps_state:
-                write_progress(log, caller.checkpoint, caller.job, "called", call, "a call's name")
-        try:
-            yield from advance(frame, resumed=resumed)
-        except (Exception, Pause) as error:
-            error.__dict__["_from_subgraph"] = True
-            if frame.listeners:
-                yield from frame.commit()
-                frame.deliver()
-            raise
-        if frame.listeners or frame.handed is None:  # As a node, it is committed with its job's outcome.
+    before = None
+    keeps_state = frame.program.checkpointer is True
+    if log and (keeps_state or caller.job.origin <= log.lease.head or frame.namespace in log.namespaces):
+        yield from frame.commit(now=frame.namespace in log.namespaces)
+        before = yield from log.saver._perform(load_call, frame)
+    resumed = before is not None and before.caller == frame.caller
+    if resumed and before and not before.jobs and caller.job.redo and frame.handed is None:
+        resumed, before, frame.upward = False, before if keeps_state else None, ()
+    if resumed:
+        check_nodes_exist(frame)
+        frame.announce("resumed", before)
+    elif given is None or isinstance(given, Command):
+        raise InvalidUpdateError(
+            f"Node {caller.node.name!r} gave a subgraph {given!r} as input. Give it a state; "
+            "a subgraph is resumed through the outermost graph."
+        )
+    else:
+        salvaged = (yield from log.saver._perform(salvage, frame)) if log and before and before.jobs else []
+        start_turn(frame, given, before, salvaged)
+        if log and frame.caller and (call := frame.caller[2]) and not keeps_state:
+            write_progress(log, caller.checkpoint, caller.job, "called", call, "a call's name")
+    try:
+        yield from advance(frame, resumed=resumed)
+    except (Exception, Pause) as error:
+        error.__dict__["_from_subgraph"] = True
+        if frame.listeners:
             yield from frame.commit()
             frame.deliver()
+        raise
+    if frame.listeners or frame.handed is None:  # As a node, it is committed with its job's outcome.
+        yield from frame.commit()
+        frame.deliver()
 
 
-@contextmanager
-def _sole_caller(frame: Frame) -> Iterator[None]:
-    if frame.program.checkpointer is not True or frame.log is None:
-        yield
-        return
-    run = frame.run
-    with run.lock:
-        if frame.namespace in run.lasting:
+def _as_sole_caller(frame: Frame, work: Flow[None]) -> Flow[None]:
+    lasting, ended = frame.run.lasting, Promise[None]()
+    while (running := lasting.setdefault(frame.namespace, (current_scope.get(), ended)))[1] is not ended:
+        if running[0] is None or not running[0].cancelled:
             raise GraphDefinitionError(
                 f"Subgraph {frame.namespace!r} has checkpointer=True, so it has one state and cannot run "
                 "twice at once. Compile it with checkpointer=None to give each call its own."
             )
-        run.lasting.add(frame.namespace)
+        yield Wait(running[1])  # An attempt that timed out stops once its blocking code returns.
     try:
-        yield
+        yield from work
     finally:
-        run.lasting.discard(frame.namespace)
+        del lasting[frame.namespace]
+        ended.settle()
 
 
 def load_call(frame: Frame) -> Checkpoint | None:
