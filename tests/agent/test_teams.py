@@ -158,6 +158,18 @@ def test_the_config_sets_all_models_or_some_by_name(drive):
     assert run({"b": says("b")}) == ["own", "b", "own"]
     assert run({"b": says("b"), "default": says("rest")}) == ["rest", "b", "rest"]
     assert run({"supervisor": says("boss")}) == ["own", "own", "boss"]
+    with pytest.warns(
+        UserWarning, match="'supervisr', which is not an agent here. Did you mean 'supervisor'"
+    ):
+        assert run({"supervisr": says("boss")}) == ["own", "own", "own"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_agents_with_similar_names_are_no_misspelling():
+    readers = [create_agent(ScriptedModel(["own"]), name=f"reader_{number}") for number in (1, 2)]
+    team = create_supervisor(ScriptedModel([ask("reader_1"), "done"]), readers)
+    state = team.invoke({"messages": "go"}, {"configurable": {"model": {"reader_2": ScriptedModel([])}}})
+    assert texts(state["messages"][2:]) == ["own", "done"]
 
 
 def test_a_swarm_remembers_who_is_active_across_a_restart(drive, tmp_path):

@@ -1,13 +1,16 @@
 """The node that asks a model for the next message."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any, TypeAlias
 
 from treadle.agent import summary
 from treadle.agent.middleware import HookedModel, hooks_of
 from treadle.agent.nodes import MessagesNode, messages_in
 from treadle.engine.context import INJECTABLE, Task
+from treadle.engine.program import Program
 from treadle.engine.state import WHOLE
 from treadle.errors import ConfigError, GraphDefinitionError, InvalidUpdateError
 from treadle.flows import Flow, call
@@ -103,6 +106,8 @@ class LLMNode(MessagesNode):
     def _choose_model(self, task: Task) -> ChatModel:
         chosen = task.config["configurable"].get("model")
         if isinstance(chosen, Mapping):
+            if task.frame.agent not in chosen:
+                _warn_of_misspelling(chosen, task)
             chosen = chosen.get(task.frame.agent) or chosen.get("default")
         model = chosen or self._model
         if model is None:
@@ -134,6 +139,27 @@ class LLMNode(MessagesNode):
             )
         summarizer = model if self._summarizer is True else resolve_model(self._summarizer)
         return (yield from summary.fit_with_summary(request, limit, summarizer, task))
+
+
+def _warn_of_misspelling(models: Mapping[Any, Any], task: Task) -> None:
+    """Only a warning, since a node may call an agent that the graph does not show."""
+    agent = task.frame.agent or ""
+    for name in get_close_matches(agent, [str(name) for name in models if name != "default"], cutoff=0.8):
+        *_, root = task.frame.outward()
+        if name not in {program.name for program in _graphs_in(root.program, set())}:
+            warnings.warn(
+                f"configurable.model names {name!r}, which is not an agent here. Did you mean {agent!r}?",
+                stacklevel=1,
+            )
+
+
+def _graphs_in(program: Program, found: set[Program]) -> set[Program]:
+    found.add(program)
+    for node in program.nodes.values():
+        for inner in (node.subgraph, *getattr(node.action, "delegates", {}).values()):
+            if inner is not None and inner not in found:
+                _graphs_in(inner, found)
+    return found
 
 
 def _takes_a_response(state: Any, task: Task) -> bool:
