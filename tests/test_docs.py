@@ -1,4 +1,7 @@
-"""The code in the docs and the examples runs, and their links lead somewhere."""
+"""The code in the docs and the examples runs, and their links lead somewhere.
+
+A page's `python` blocks run as one script. Its `py` blocks are clients, and run against a server.
+"""
 
 import os
 import re
@@ -9,14 +12,18 @@ from pathlib import Path
 import pytest
 
 from tests.support.fake_provider import FakeProvider
+from tests.support.server import serving
+from treadle import create_agent
+from treadle.testing import ScriptedModel
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+DOCUMENTED_URL = "http://127.0.0.1:8123"
 
 
-def code_in(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+def code_in(page, fence="python"):
+    return "\n".join(re.findall(rf"^```{fence}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
 
 
 @pytest.fixture
@@ -47,6 +54,46 @@ def test_the_code_on_a_page_runs(run, tmp_path, page):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 def test_an_example_runs_and_prints(run, example):
     assert run(example).strip()
+
+
+@pytest.fixture
+def run_client(monkeypatch):
+    """In this process, which spares the clients' imports. Gives the names that the code defined."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    def run(name, server):
+        code, names = code_in(ROOT / "docs" / name, "py"), {}
+        assert set(re.findall(r"https?://[^/\"']+", code)) == {DOCUMENTED_URL}
+        exec(compile(code.replace(DOCUMENTED_URL, server.url), name, "exec"), names)
+        return names
+
+    return run
+
+
+def echo():
+    return {"graph": create_agent(ScriptedModel(lambda request: f"Echo: {request.messages[-1].text}"), [])}
+
+
+def test_every_page_with_client_code_has_a_test_below():
+    assert [page.name for page in PAGES if code_in(page, "py")] == ["deploy.md", "server.md"]
+
+
+def test_the_clients_on_the_server_page_get_their_replies(run_client, tmp_path, capsys):
+    with serving(echo(), db=tmp_path / "db") as server:
+        thread = run_client("server.md", server)["thread"]
+        messages = server.client.threads.get_state(thread)["values"]["messages"]
+    assert [message["content"] for message in messages] == ["Hello", "Echo: Hello"]
+    *parts, reply = capsys.readouterr().out.splitlines()
+    assert list(dict.fromkeys(part.split()[0] for part in parts)) == ["metadata", "messages", "end"]
+    assert reply == "Echo: Hello"
+
+
+def test_the_client_on_the_deploy_page_leaves_a_delayed_run_and_a_paused_cron(run_client, postgres_url):
+    with serving(echo(), db=postgres_url, queue=True) as server:
+        thread = run_client("deploy.md", server)["thread"]
+        [delayed], [cron] = server.client.runs.list(thread), server.client.crons.search(thread_id=thread)
+    assert delayed["status"] == "pending"
+    assert (cron["schedule"], cron["timezone"], cron["enabled"]) == ("30 9 * * 1-5", "Europe/Oslo", False)
 
 
 def anchors(page):
