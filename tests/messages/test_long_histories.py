@@ -1,9 +1,13 @@
 """`add_messages` remembers the ids of long histories. What it returns must never depend on that."""
 
+import gc
+from weakref import ref
+
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from treadle import AIMessage, HumanMessage, add_messages
+from treadle import AIMessage, HumanMessage, InMemorySaver, add_messages, create_agent
+from treadle.testing import ScriptedModel
 
 ids = st.integers(95, 110).map(str)
 moves = st.tuples(st.sampled_from(["add", "fork", "edit in place"]), st.integers(0, 20), ids)
@@ -25,3 +29,12 @@ def test_forks_and_edits_of_a_long_history_merge_by_id(script):
         histories.append(add_messages(history, [message]))
         assert histories[-1] == list({each.id: each for each in [*before, message]}.values())
         assert history == before
+
+
+def test_nothing_keeps_a_conversation_that_is_gone():
+    agent = create_agent(ScriptedModel(["Noted."]), checkpointer=InMemorySaver())
+    state = agent.invoke({"messages": ["Hello."] * 100}, {"configurable": {"thread_id": "t"}})
+    messages = [*map(ref, state["messages"])]
+    del agent, state
+    gc.collect()
+    assert [message() for message in messages] == [None] * 101

@@ -23,6 +23,7 @@ from treadle import (
     StateGraph,
     StorageError,
     interrupt,
+    register_type,
 )
 from treadle.storage import codec
 from treadle.storage.appender import Appender
@@ -167,6 +168,12 @@ class Draft:
     version: int
 
 
+@register_type
+@dataclass(frozen=True)
+class RegisteredDraft(Draft):
+    pass
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -174,8 +181,21 @@ class Draft:
         lambda n: {"text": "x" * 5000, "version": n},
         lambda n: {**dict.fromkeys(map(str, range(500)), "short"), "version": n},
         lambda n: [*range(1000), n],
+        lambda n: RegisteredDraft("x" * 5000, n),
+        lambda n: AIMessage("x" * 5000 + "y" * n, id="1"),
+        lambda n: [AIMessage("x" * 5000, id="1"), AIMessage("new", id=str(n))],
+        lambda n: {"k" * 5000: 1, "version": n},
     ],
-    ids=["frozen object", "long text", "many keys", "many items"],
+    ids=[
+        "frozen object",
+        "long text",
+        "many keys",
+        "many items",
+        "registered",
+        "message",
+        "window",
+        "long key",
+    ],
 )
 def test_a_small_change_to_a_large_value_adds_few_bytes(make):
     saver, versions = InMemorySaver(), count()

@@ -1,6 +1,6 @@
 """Checkpoints and jobs' progress, to and from a thread's log."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import time_ns
 from typing import Any
 
@@ -12,6 +12,7 @@ from treadle.errors import StorageError
 from treadle.storage.appender import NEW_CHAIN, Appender
 from treadle.storage.baseline import EMPTY, Baseline
 from treadle.storage.codec import Decoder, Encoder, Tree
+from treadle.storage.delta import Packer
 from treadle.storage.log import HIDDEN, Entry, Log, task_scope
 
 
@@ -57,7 +58,8 @@ def write_checkpoint(
     if checkpoint.metadata:
         data["metadata"] = encoder.encode(checkpoint.metadata, "the config's metadata")
     if data:
-        entry["data"] = data
+        packer = Packer(data_base.trees, True)
+        entry["data"] = {name: packer.data(tree) for name, tree in data.items()}
     if checkpoint.ran:
         entry["ran"] = checkpoint.ran
     if checkpoint.joins:
@@ -68,9 +70,8 @@ def write_checkpoint(
         entry["up"] = checkpoint.caller
     if replaces:
         entry["replaces"] = replaces
-    against = data_base if data and encoder.met_much else None
     checkpoint.seq, checkpoint.chain = log.add_checkpoint(
-        checkpoint.namespace, entry, baseline, stored, chain, against
+        checkpoint.namespace, entry, baseline, stored, chain
     )
 
 
@@ -102,16 +103,18 @@ def _encode_updates(encoder: Encoder, updates: list[Update], writer: str) -> Tre
 
 
 def write_outcome(log: Appender, checkpoint: Checkpoint, job: Job, outcome: Outcome) -> None:
-    encoder = checkpoint.baseline.encoder(log.memo)
-    data = {"writes": _encode_updates(encoder, outcome.updates, job.node)}
+    encoder, pack = checkpoint.baseline.encoder(log.memo), Packer(checkpoint.baseline.trees, True).data
+    data = {"writes": pack(_encode_updates(encoder, outcome.updates, job.node))}
     if routes := outcome.routes:
         is_name = len(routes) == 1 and type(routes[0]) is str
-        data["routes"] = routes if is_name else encoder.encode(routes, "a Send's argument")
+        data["routes"] = routes if is_name else pack(encoder.encode(routes, "a Send's argument"))
     if outcome.jumps:
-        data["jumps"] = encoder.encode(outcome.jumps, "a Send's argument")
+        data["jumps"] = pack(encoder.encode(outcome.jumps, "a Send's argument"))
     if outcome.upward:
-        data["upward"] = encoder.encode(outcome.upward, "a Command for the parent")
-    _write_task(log, encoder, checkpoint, job, {}, data, job.notes)
+        data["upward"] = pack(encoder.encode(outcome.upward, "a Command for the parent"))
+    if job.notes:
+        data["notes"] = _stored_notes(job.notes, encoder, pack)
+    _write_task(log, checkpoint, job, {"task": job.index, "data": data})
 
 
 def write_progress(
@@ -125,27 +128,24 @@ def write_progress(
     key: str = "",
 ) -> None:
     """Buffer one of: "result" (under a `key`), "paused", "answers", "called", "error"."""
-    encoder = checkpoint.baseline.encoder(log.memo)
-    data = {name: encoder.encode(value, where)}
-    _write_task(log, encoder, checkpoint, job, {"key": key} if key else {}, data, notes)
+    encoder, pack = checkpoint.baseline.encoder(log.memo), Packer(checkpoint.baseline.trees, True).data
+    data = {name: pack(encoder.encode(value, where))}
+    if notes:
+        data["notes"] = _stored_notes(notes, encoder, pack)
+    entry: Entry = {"task": job.index, "data": data}
+    if key:
+        entry["key"] = key
+    _write_task(log, checkpoint, job, entry)
 
 
-def _write_task(
-    log: Appender,
-    encoder: Encoder,
-    checkpoint: Checkpoint,
-    job: Job,
-    entry: Entry,
-    data: dict[str, Tree],
-    notes: Sequence[Any],
-) -> None:
-    entry["task"] = job.index
+def _stored_notes(notes: Sequence[Any], encoder: Encoder, pack: Callable[[Tree], Tree]) -> Tree:
+    return [[*note[:-1], pack(encoder.encode(note[-1], "a note"))] for note in notes]
+
+
+def _write_task(log: Appender, checkpoint: Checkpoint, job: Job, entry: Entry) -> None:
     if job.origin != checkpoint.seq:
         entry["against"] = checkpoint.seq
-    if notes:
-        data["notes"] = [[*note[:-1], encoder.encode(note[-1], "a note")] for note in notes]
-    entry["data"] = data
-    log.add(task_scope(job.origin), entry, checkpoint.baseline if encoder.met_much else None)
+    log.add(task_scope(job.origin), entry)
 
 
 class Reader:

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from threading import Lock
 from time import monotonic
 from typing import Any, NamedTuple
@@ -68,7 +69,8 @@ def retry_delay(policies: Sequence[RetryPolicy], error: Exception, attempts: int
     return delay + uniform(0, min(delay, 1)) if policy.jitter else delay
 
 
-class CachePolicy(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class CachePolicy:
     """Reuse a node's result for the same input, or the same `key_func(input)`, for `ttl` seconds."""
 
     key_func: Callable[..., Hashable] | None = None

@@ -248,11 +248,10 @@ def _reduce(reducer: Reducer, current: Any, value: Any, is_private: bool, trial:
         if is_private and type(current) is list and type(value) is list:
             current += value
             return current
-    elif not hasattr(reducer, "prepare"):  # Only our own reducers are known to change nothing in place.
-        if trial:
-            current, value = isolated(current), isolated(value)
-        elif not is_private and type(current) in _CONTAINERS:
-            current = current.copy()
+    elif trial and not hasattr(reducer, "prepare"):
+        current, value = isolated(current), isolated(value)
+    elif not is_private and type(current) in _CONTAINERS:
+        current = current.copy()
     return reducer(current, value)
 
 

@@ -98,7 +98,7 @@ class StateGraph(Generic[S]):
                 else "is empty, has one of |:@, or starts with one of #!~"
             )
             raise GraphDefinitionError(f"The node name {name!r} {problem}. Choose another.")
-        seconds = timeout if isinstance(timeout, float | int | None) else timeout.total_seconds()
+        seconds: Any = getattr(timeout, "total_seconds", lambda: timeout)()
         if seconds is not None and not seconds > 0:
             raise GraphDefinitionError(f"The timeout of node {name!r} must be more than 0 seconds.")
         added = Node(

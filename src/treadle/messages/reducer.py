@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypedDict
 
 from treadle.errors import InvalidUpdateError
 from treadle.messages.convert import Messages, all_ready, copy_as, is_many, to_message, to_messages
+from treadle.messages.histories import Histories
 from treadle.messages.parts import new_id
 from treadle.messages.types import AnyMessage, BaseMessage, RemoveMessage
 
@@ -13,9 +14,8 @@ REMOVE_ALL_MESSAGES = "__remove_all__"
 _id_of = attrgetter("id")
 
 _LONG_HISTORY = 48
-_HISTORIES_REMEMBERED = 64
-_long_histories: dict[int, tuple[list[Any], set[str | None]]] = {}
-"""Recent results with their ids, by first message. To compare two lists costs far less than to read one."""
+_ids_of_histories: Histories[set[str | None]] = Histories()
+"""To compare two lists costs far less than to read the ids in one."""
 
 
 def add_messages(left: Messages | None, right: Messages | None) -> list[AnyMessage]:
@@ -46,9 +46,8 @@ def _only_appends(left: list[Any], new: list[Any]) -> bool:
     try:
         if len(left) < _LONG_HISTORY:
             return ids.isdisjoint(map(_id_of, left))
-        # Taken out while in use, so that no two threads share it. Equal messages have equal ids.
-        known, taken = _long_histories.pop(id(left[0]), ([], set()))
-        if known != left:
+        known, taken = _ids_of_histories.take(left[0]) or ([], set())
+        if known != left:  # Equal messages have equal ids.
             known, taken = left.copy(), set(map(_id_of, left))
     except AttributeError:  # The history holds shorthands.
         return False
@@ -56,9 +55,7 @@ def _only_appends(left: list[Any], new: list[Any]) -> bool:
         return False
     known += new
     taken.update(map(_id_of, new))
-    if len(_long_histories) >= _HISTORIES_REMEMBERED:
-        _long_histories.clear()
-    _long_histories[id(left[0])] = known, taken
+    _ids_of_histories.keep(known, taken)
     return True
 
 

@@ -25,7 +25,7 @@ _set = object.__setattr__
 _EXTRAS = ("additional_kwargs", "response_metadata", "artifact")
 
 
-@dataclass(frozen=True, slots=True, init=False, repr=False)
+@dataclass(frozen=True, slots=True, init=False, repr=False, weakref_slot=True)
 class BaseMessage:
     """What all messages have."""
 

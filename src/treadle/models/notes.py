@@ -11,6 +11,7 @@ from zlib import crc32
 
 from treadle.engine.context import Task
 from treadle.messages import AIMessage, AnyMessage
+from treadle.messages.histories import Histories
 from treadle.models.request import ModelRequest, ToolSpec
 from treadle.storage.codec import shared_prefix
 
@@ -21,8 +22,8 @@ playback: ContextVar[Callable[[ModelRequest], AIMessage] | None] = ContextVar(
 )
 """While it is set, it answers in place of every model."""
 
-_HISTORIES_REMEMBERED = 64
-_histories: dict[int, tuple[list[AnyMessage], list[int]]] = {}
+_TOOL_SETS_REMEMBERED = 64
+_histories: Histories[list[int]] = Histories()
 """Recent requests, with the checksum of each of their beginnings."""
 _tool_sets: dict[int, tuple[tuple[ToolSpec, ...], int]] = {}
 
@@ -81,7 +82,7 @@ def _sum_tools(tools: tuple[ToolSpec, ...]) -> int:
     """A node offers the same tuple at each call, so its schemas are read once."""
     known = _tool_sets.get(id(tools))
     if known is None:
-        if len(_tool_sets) >= _HISTORIES_REMEMBERED:
+        if len(_tool_sets) >= _TOOL_SETS_REMEMBERED:
             _tool_sets.clear()
         checksum = _sum_data([(tool.name, tool.description, tool.parameters) for tool in tools])
         known = _tool_sets[id(tools)] = tools, checksum
@@ -92,16 +93,13 @@ def _sum_history(messages: list[AnyMessage]) -> int:
     """Only the messages that are new since this conversation's last call are read."""
     if not messages:
         return 0
-    key = id(messages[0])
-    known, sums = _histories.pop(key, ([], [0]))
+    known, sums = _histories.take(messages[0]) or ([], [0])
     shared = shared_prefix(known, messages)
     del sums[shared + 1 :]
     for message in messages[shared:]:
         sums.append(_add_message(sums[-1], message))
     checksum = sums[-1]
-    if len(_histories) >= _HISTORIES_REMEMBERED:
-        _histories.clear()
-    _histories[key] = messages, sums
+    _histories.keep(messages, sums)
     return checksum
 
 

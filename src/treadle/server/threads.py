@@ -23,7 +23,8 @@ from treadle.server.bodies import ThreadSearch
 from treadle.server.catalog import Catalog
 from treadle.server.thread_table import NOBODY, Summary, Thread, ThreadTable
 from treadle.storage.log import Log
-from treadle.storage.saver import Saver, ThreadInfo
+from treadle.storage.saver import Saver
+from treadle.storage.thread_info import ThreadInfo
 
 _TITLE_LENGTH, _PREVIEW_LENGTH = 80, 160
 _PAGE = 256

@@ -1,15 +1,20 @@
 """Writing a thread's log. One appender serves a whole run: its parallel tasks and its subgraphs."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from threading import Lock
+from typing import TYPE_CHECKING
 
-from treadle.errors import StorageError
 from treadle.storage import jsonlib
 from treadle.storage.baseline import Baseline
 from treadle.storage.codec import FrozenTree, Memo, Tree
-from treadle.storage.delta import LongText, Packer
+from treadle.storage.delta import LongText, Packer, too_deep
 from treadle.storage.log import HIDDEN, Entry, Log
-from treadle.storage.saver import Lease, Record, Saver, ThreadStatus, to_record
+from treadle.storage.saver import Record, Saver, ThreadStatus, to_record
+
+if TYPE_CHECKING:
+    from treadle.storage.thread_info import Lease
 
 # A full state is written once the deltas since the last one weigh this many times the state itself.
 _SNAPSHOT_RATIO = 4
@@ -40,13 +45,10 @@ class Appender(Log):
         self._references: dict[str | int, tuple[Tree, Tree]] = {}
         self._new_shared: list[Tree] = []
 
-    def add(self, scope: str, entry: Entry, against: Baseline | None = None) -> tuple[int, int]:
-        """Buffer a record, with its "data" packed `against` a state. Returns its seq and its size."""
+    def add(self, scope: str, entry: Entry) -> tuple[int, int]:
+        """Buffer a record. Returns its seq and its size."""
         with self._buffer_lock:
             try:
-                if against is not None:
-                    pack = Packer(against.trees, True).pack
-                    entry["data"] = {name: pack(tree) for name, tree in entry["data"].items()}
                 body = jsonlib.dumps(entry, self._share, jsonlib.OPT_PASSTHROUGH_SUBCLASS)
                 if self._new_shared:
                     body = b'%b,"shared":%b}' % (body[:-1], jsonlib.dumps(self._new_shared))
@@ -55,8 +57,8 @@ class Appender(Log):
                     body = memoryview(body).tobytes()  # orjson's result keeps a buffer of 4 kB.
             except BaseException as error:
                 self._references, self._new_shared = {}, []  # Some point into the record that was not added.
-                if isinstance(error, jsonlib.JSONEncodeError | RecursionError):
-                    raise error.__cause__ or _too_deep() from None
+                if isinstance(error, jsonlib.JSONEncodeError):
+                    raise error.__cause__ or too_deep() from None
                 raise
             self.head += 1
             self._buffer.append(to_record((self.head, scope, body)))
@@ -69,7 +71,6 @@ class Appender(Log):
         state: Baseline,
         base: Baseline,
         chain: tuple[int, int],
-        against: Baseline | None,
     ) -> tuple[int, tuple[int, int]]:
         """Buffer a checkpoint as its difference from `base`. Returns its seq and its chain."""
         weight, limit = chain
@@ -86,12 +87,12 @@ class Appender(Log):
                 if not base.trees.keys() <= state.trees.keys():
                     entry["drop"] = [key for key in base.trees if key not in state.trees]
         except (jsonlib.JSONEncodeError, RecursionError):
-            raise _too_deep() from None
+            raise too_deep() from None
         # Most calls of a subgraph are short, and are never read back to be added to.
         if ":" not in namespace or weight > _SHORT_CALL or limit != _SMALLEST_CHAIN:
             entry["chain"] = (weight, limit)
         self.namespaces.add(namespace)
-        seq, size = self.add(namespace, entry, against)
+        seq, size = self.add(namespace, entry)
         return seq, (0 if "values" in entry else weight + size, limit)
 
     def flush(self, sync: bool = False) -> None:
@@ -145,10 +146,6 @@ class Appender(Log):
             known = self._references[key] = tree, {"$": (self.head + 1, len(self._new_shared))}
             self._new_shared.append(tree)
         return known[1]
-
-
-def _too_deep() -> StorageError:
-    return StorageError("Cannot store a value that is nested some hundred levels deep. Flatten it.")
 
 
 def _hide_all_but_last(records: list[Record]) -> Iterable[Record]:

@@ -19,9 +19,6 @@ from treadle.storage.standard_types import FORMS, FORMS_BY_TAG, TUPLES
 Tree: TypeAlias = Any
 C = TypeVar("C", bound=type)
 
-LONG_TEXT = 64
-"""From this length on, the log stores a text once however often it appears."""
-_MANY = 12
 _MEMO_SIZE = 4096
 _set = object.__setattr__
 
@@ -110,20 +107,14 @@ Memo: TypeAlias = dict[int, tuple[Any, FrozenTree]]
 class Encoder:
     """`known` holds stored values and `trees` their trees, so that a long history is encoded once."""
 
-    __slots__ = ("_bulk", "_known", "_memo", "_trees", "mutables")
+    __slots__ = ("_known", "_memo", "_trees", "mutables")
 
     def __init__(self, known: dict[str, Any], trees: dict[str, Tree], memo: Memo) -> None:
         self._known = known
         self._trees = trees
         self._memo = memo
-        self._bulk = 0
         self.mutables = 0
         """How many mutable values were met."""
-
-    @property
-    def met_much(self) -> bool:
-        """Whether the trees so far are worth searching for parts that are stored already."""
-        return self._bulk >= _MANY
 
     def encode(self, value: Any, where: str) -> Tree:
         try:
@@ -142,8 +133,6 @@ class Encoder:
     def _tree(self, value: Any) -> Tree:
         cls = type(value)
         if cls is str:
-            if len(value) >= LONG_TEXT:
-                self._bulk += _MANY
             if value.isascii() or _is_unicode(value):
                 return value
         elif cls is list:
@@ -160,7 +149,6 @@ class Encoder:
                 tree[key] = self._tree(item)
             else:
                 self.mutables += 1
-                self._bulk += len(tree)
                 return tree
         elif remembered := self._memo.get(id(value)):
             return remembered[1]
@@ -172,11 +160,9 @@ class Encoder:
 
     def _items(self, items: Sequence[Any]) -> list[Tree]:
         trees: list[Tree] = []
-        self._bulk += len(items)
         if len(items) > 2:
             for key, known in self._known.items():
                 if type(known) is list and known and known[0] is items[0]:
-                    self._bulk += _MANY
                     trees = self._trees[key][: shared_prefix(known, items)]
                     items = items[len(trees) :]
                     break
@@ -193,7 +179,6 @@ class Encoder:
                 return {"$": form.tag, "v": (self._items if type(reduced) is tuple else self._tree)(reduced)}
             if not classes.holds_data(cls):
                 raise _UnstorableError(cls)
-            self._bulk += _MANY
         mutables = self.mutables
         if registration and registration.encode:
             self.mutables += 1
@@ -217,7 +202,7 @@ class Encoder:
             tree = {}
             for name in compress(names, map(is_not, map(getattr, repeat(value), names, omitted), omitted)):
                 item = getattr(value, name)
-                tree[name] = item if frozen and type(item) is str and item.isascii() else self._tree(item)
+                tree[name] = item if type(item) is str and item.isascii() else self._tree(item)
             for name in getattr(value, "__dict__", ()):
                 if name not in names and not isinstance(getattr(cls, name, None), cached_property):
                     tree[name] = self._tree(getattr(value, name))

@@ -11,7 +11,8 @@ from treadle.flows import Flow
 from treadle.storage.codec import Tree
 from treadle.storage.export import as_record, frozen_log, jobs_of, progress_of, require_thread
 from treadle.storage.log import HIDDEN, Entry, Log, is_checkpoint
-from treadle.storage.saver import Lease, Record, Saver
+from treadle.storage.saver import Record, Saver
+from treadle.storage.thread_info import Lease
 from treadle.storage.turns import Turn, check_thread_id
 
 

@@ -11,9 +11,11 @@ A splice with a "key" takes its runs from that key of the state instead.
 from collections.abc import Callable
 from typing import Any
 
+from treadle.errors import StorageError
 from treadle.storage import jsonlib
-from treadle.storage.codec import LONG_TEXT, FrozenTree, Tree, shared_prefix
+from treadle.storage.codec import FrozenTree, Tree, shared_prefix
 
+_LONG_TEXT = 64
 _DICTS = (dict, FrozenTree)
 
 
@@ -34,6 +36,10 @@ class LongText(str):
     __slots__ = ()
 
 
+def too_deep() -> StorageError:
+    return StorageError("Cannot store a value that is nested some hundred levels deep. Flatten it.")
+
+
 class Packer:
     """With `anywhere`, a dict at any depth is compared with the whole state.
 
@@ -45,6 +51,13 @@ class Packer:
     def __init__(self, state: dict[str, Tree], anywhere: bool) -> None:
         self._state = state
         self._stand_in = state if anywhere else {}
+
+    def data(self, tree: Tree) -> Tree:
+        """A value that a record carries beside the state."""
+        try:
+            return self.pack(tree)
+        except (jsonlib.JSONEncodeError, RecursionError):
+            raise too_deep() from None
 
     def changes(self, new: dict[str, Tree], appended: dict[str, int]) -> dict[str, Tree]:
         """A checkpoint's delta. `appended` gives the old lengths of the lists that have only grown."""
@@ -58,16 +71,7 @@ class Packer:
 
     def pack(self, new: Tree, old: Tree = None) -> Tree:
         kind = type(new)
-        if kind is str:
-            if len(new) < LONG_TEXT:
-                return new
-            if type(old) is str and len(old) >= LONG_TEXT and new.startswith(old):
-                return {"$": "more", "v": new[len(old) :]}
-            return LongText(new)
-        if kind is list:
-            runs = self._splice(new, old) if old or len(new) > 3 else None
-            return runs or [*map(self.pack, new)]
-        if kind is dict or kind is FrozenTree:
+        if kind is FrozenTree or kind is dict:
             if type(old) in _DICTS:
                 return self._dict(new, old)
             if kind is FrozenTree:
@@ -76,6 +80,15 @@ class Packer:
             for key, item in new.items():
                 packed[key] = self.pack(item, self._stand_in.get(key))
             return packed
+        if kind is list:
+            # A much longer list is not searched: a short write must not cost what the history's length costs.
+            if type(old) is list and 0 < len(old) <= 4 * len(new):
+                return self._splice(new, old)
+            return (len(new) > 3 and self._splice_from_state(new)) or [*map(self.pack, new)]
+        if kind is str and len(new) >= _LONG_TEXT:
+            if type(old) is str and len(old) >= _LONG_TEXT and new.startswith(old):
+                return {"$": "more", "v": new[len(old) :]}
+            return LongText(new)
         return new
 
     def _dict(self, new: dict[str, Tree], old: dict[str, Tree]) -> Tree:
@@ -93,18 +106,17 @@ class Packer:
             return {"$": "patch", "v": changed}
         return {"$": "patch", "v": changed, "drop": [key for key in old if key not in new]}
 
-    def _splice(self, new: list[Tree], old: Tree) -> Tree:
-        # A much longer list is not searched: a short write must not cost what the history's length costs.
-        if type(old) is list and 0 < len(old) <= 4 * len(new):
-            start = _alike(old, new)
-            if start == len(old):
-                return self._grown(new, start)
-            return {"$": "splice", "v": self._runs(new, old, start)}
-        if len(new) > 3:
-            for key, other in self._state.items():
-                comparable = type(other) is list and 3 < len(other) <= 4 * len(new)
-                if comparable and (other[0] in new[:4] or other[-1] in new[-4:]):
-                    return {"$": "splice", "v": self._runs(new, other, _alike(other, new)), "key": key}
+    def _splice(self, new: list[Tree], old: list[Tree]) -> Tree:
+        start = _alike(old, new)
+        if start == len(old):
+            return self._grown(new, start)
+        return {"$": "splice", "v": self._runs(new, old, start)}
+
+    def _splice_from_state(self, new: list[Tree]) -> Tree:
+        for key, other in self._state.items():
+            comparable = type(other) is list and 3 < len(other) <= 4 * len(new)
+            if comparable and (other[0] in new[:4] or other[-1] in new[-4:]):
+                return {"$": "splice", "v": self._runs(new, other, _alike(other, new)), "key": key}
         return None
 
     def _grown(self, new: list[Tree], length: int) -> Tree:

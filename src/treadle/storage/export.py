@@ -12,8 +12,9 @@ import orjson
 from treadle.errors import ConfigError, StorageError, did_you_mean
 from treadle.storage.log import Entry, Log
 from treadle.storage.plain import plain
-from treadle.storage.saver import Record, Saver, ThreadInfo
+from treadle.storage.saver import Record, Saver
 from treadle.storage.savers import InMemorySaver
+from treadle.storage.thread_info import ThreadInfo
 from treadle.storage.turns import check_thread_id
 
 FORMAT = "treadle-thread"

@@ -1,5 +1,7 @@
 """What a back end must provide to hold threads: a fenced, append-only log of opaque records."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -9,9 +11,10 @@ from treadle import flows
 from treadle.flows import IO, Flow
 
 if TYPE_CHECKING:
-    from datetime import datetime, timedelta
+    from datetime import timedelta
 
     from treadle.storage.cache import ThreadCache
+    from treadle.storage.thread_info import Lease, ThreadInfo
     from treadle.storage.turns import Turns
 
 ThreadStatus: TypeAlias = Literal["idle", "busy", "interrupted", "error"]
@@ -27,31 +30,6 @@ class Record(NamedTuple):
 
 to_record: Callable[[tuple[int, str, bytes]], Record] = partial(tuple.__new__, Record)
 """`Record._make`, at C speed."""
-
-
-class Lease(NamedTuple):
-    """The right to write to one thread, until it is released or another holder takes it over."""
-
-    thread_id: str
-    epoch: int
-    """Rises each time the thread is acquired."""
-    salt: str
-    """20 random hex digits, chosen when the thread is created. They tell it from a deleted namesake."""
-    head: int
-    """The thread's highest `seq` when it was acquired, or 0."""
-
-
-class ThreadInfo(NamedTuple):
-    """What a saver knows of a thread without reading its records."""
-
-    thread_id: str
-    status: ThreadStatus
-    """"busy" while a live holder has it; "error" if its holder died; else what the last run left."""
-    graph: str | None
-    """The name of the graph that last ran on it."""
-    created_at: "datetime"
-    updated_at: "datetime"
-    salt: str
 
 
 class Saver(ABC):
@@ -112,7 +90,7 @@ class Saver(ABC):
         thread_id: str | None = None,
         *,
         keep_last: int | None = None,
-        older_than: "timedelta | None" = None,
+        older_than: timedelta | None = None,
     ) -> int:
         """Drop old checkpoints of one thread, or of every thread that is not busy, and count them.
 
@@ -129,7 +107,7 @@ class Saver(ABC):
         thread_id: str | None = None,
         *,
         keep_last: int | None = None,
-        older_than: "timedelta | None" = None,
+        older_than: timedelta | None = None,
     ) -> int:
         return await flows.arun(self._prune(thread_id, keep_last, older_than))
 
@@ -149,7 +127,7 @@ class Saver(ABC):
         """The constructor, under the name that ported code uses."""
         return cls(*args, **kwargs)
 
-    def setup(self) -> "_Ready":
+    def setup(self) -> _Ready:
         """Nothing to do: a saver is ready on construction. Ported code may call or await this."""
         return _Ready()
 
@@ -177,21 +155,19 @@ class Saver(ABC):
 
         return delete(self, thread_id)
 
-    def _prune(
-        self, thread_id: str | None, keep_last: int | None, older_than: "timedelta | None"
-    ) -> Flow[int]:
+    def _prune(self, thread_id: str | None, keep_last: int | None, older_than: timedelta | None) -> Flow[int]:
         from treadle.storage.upkeep import prune
 
         return prune(self, thread_id, keep_last, older_than)
 
     @cached_property
-    def _cache(self) -> "ThreadCache":
+    def _cache(self) -> ThreadCache:
         from treadle.storage.cache import ThreadCache
 
         return ThreadCache()
 
     @cached_property
-    def _turns(self) -> "Turns":
+    def _turns(self) -> Turns:
         from treadle.storage.turns import Turns
 
         return Turns()

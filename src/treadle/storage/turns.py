@@ -1,14 +1,20 @@
 """Waiting for a thread's lease. Runs in one process go in the order they came; processes poll."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from threading import RLock
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from treadle.errors import ConfigError, StorageError, ThreadBusyError
 from treadle.flows import Flow, Promise, Sleep, Wait
-from treadle.storage.saver import Lease, Saver
+from treadle.storage.saver import Saver
+
+if TYPE_CHECKING:
+    from treadle.storage.thread_info import Lease
 
 PATIENCE_SECONDS = 60.0
 _LONGEST_ID = 512
@@ -56,7 +62,7 @@ class Turn:
         self._thread_id = thread_id
         self._ticket: Promise[None] = Promise()
 
-    def __enter__(self) -> "Turn":
+    def __enter__(self) -> Turn:
         try:
             self._saver._turns.join(self._thread_id, self._ticket)
         except BaseException:

@@ -11,7 +11,8 @@ from treadle.errors import ConfigError, ThreadBusyError
 from treadle.flows import Flow
 from treadle.storage.codec import Tree
 from treadle.storage.log import HIDDEN, Entry, Log, base_of, data_base_of, is_checkpoint
-from treadle.storage.saver import Lease, Record, Saver
+from treadle.storage.saver import Record, Saver
+from treadle.storage.thread_info import Lease
 from treadle.storage.turns import PATIENCE_SECONDS, check_thread_id, holding
 
 

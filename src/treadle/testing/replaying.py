@@ -124,7 +124,7 @@ class _Stage:
         recorded, lease = self._recorded, self._lease
         assert lease is not None
         self._saver.rewrite(lease, recorded.saver.read(recorded.thread_id, before=stretch.after + 1)[::-1])
-        log = Appender(self._saver, lease._replace(head=stretch.after))
+        log = Appender(self._saver, replace(lease, head=stretch.after))
         log.salt = recorded.salt  # The ids of paused subgraphs and of answered questions hold it.
         log.remember(stretch.start["seq"], recorded.state(stretch.start["seq"]))
         follower = Follower(recorded, stretch, log, self._ignore)

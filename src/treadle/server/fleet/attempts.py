@@ -22,8 +22,8 @@ from treadle.server.fleet.streams import Writer
 from treadle.server.fleet.tables import patiently
 from treadle.server.sql import off_loop
 from treadle.server.tables import UNFINISHED
-from treadle.storage.saver import Lease
 from treadle.storage.savers.rules import lease_lost
+from treadle.storage.thread_info import Lease
 
 _TRIES_APART = 2
 """A run's last tries never share a worker with another's, so one that kills workers takes none with it."""

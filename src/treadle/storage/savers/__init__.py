@@ -3,10 +3,11 @@
 from os import PathLike
 
 from treadle.storage.database import is_postgres
-from treadle.storage.saver import Lease, Record, Saver, ThreadInfo
+from treadle.storage.saver import Record, Saver
 from treadle.storage.savers.memory import InMemorySaver
 from treadle.storage.savers.postgres import PostgresSaver
 from treadle.storage.savers.sqlite import SqliteSaver
+from treadle.storage.thread_info import Lease, ThreadInfo
 
 __all__ = [
     "AsyncPostgresSaver",

@@ -15,7 +15,8 @@ from time import sleep
 import pytest
 
 from treadle.errors import StorageError, ThreadBusyError
-from treadle.storage.saver import Lease, Record, Saver, ThreadInfo, ThreadStatus
+from treadle.storage.saver import Record, Saver, ThreadStatus
+from treadle.storage.thread_info import Lease, ThreadInfo
 
 
 def _records(seqs: Iterable[int], scope: str = "") -> list[Record]:

@@ -9,9 +9,10 @@ from time import time
 from typing import TYPE_CHECKING, Any
 
 from treadle.storage.database import Schema
-from treadle.storage.saver import Lease, Record, ThreadInfo, ThreadStatus, to_record
+from treadle.storage.saver import Record, ThreadStatus, to_record
 from treadle.storage.savers.leases import LEASE_SECONDS, LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
+from treadle.storage.thread_info import Lease, ThreadInfo
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
