@@ -35,7 +35,7 @@ from treadle import (
     task,
     tool,
 )
-from treadle.testing import ScriptedModel
+from treadle.testing import ScriptedModel, assert_replays, export_thread
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -147,6 +147,8 @@ def test_an_old_database_opens_whole_and_its_threads_go_on(old):
         state = workflow(saver, effects).invoke(Command(resume="b"), thread("workflow"))
         assert state == {"log": ["in", "edited", "begun", (7, None, "b"), "joined"], "odd": ODD}
         assert effects == ["refund"]
+        replayed = assert_replays(shop(None, effects, []), export_thread(saver, "chat"))
+        assert (replayed.model_calls, replayed.tool_calls, effects) == (2, 2, ["refund"])
 
         history = counter(saver).get_state_history(thread("counter"))
         assert [state.values["count"] for state in history] == list(range(150, 130, -1))
