@@ -1,5 +1,9 @@
+import functools
+from typing import Annotated, TypedDict
+
 import pytest
 
+from treadle import END, StateGraph
 from treadle.errors import InvalidUpdateError
 from treadle.messages import (
     REMOVE_ALL_MESSAGES,
@@ -71,3 +75,17 @@ def test_a_reused_id_pairs_with_its_own_call_and_is_made_unique():
     ids = [message.tool_call_id for message in legal if message.type == "tool"]
     assert len(set(ids)) == 3 and repair_history(legal) == legal
     assert with_legal_calls([*history, calling("0"), ToolMessage("z", "0")])[:-2] == legal
+
+
+def test_a_wrapper_of_add_messages_may_work_in_place(drive):
+    @functools.wraps(add_messages)
+    def extend(left, right):
+        left.extend(right)
+        return left
+
+    builder = StateGraph(TypedDict("Chat", {"messages": Annotated[list, extend]}))
+    for name in "ab":
+        builder.add_node(name, lambda state, name=name: {"messages": [name]}).add_entry(name)
+        builder.add_conditional_edges(name, lambda state: END)
+    state = drive(builder.compile()).invoke({"messages": ["in"]})
+    assert [message.text for message in state["messages"]] == ["in", "a", "b"]

@@ -88,7 +88,7 @@ def _describe(job: Job) -> dict[str, Any]:
 def _encode_arg(encoder: Encoder, job: Job) -> Tree:
     if job.node == START:
         return _encode_updates(encoder, [job.arg], START)[0]
-    return encoder.encode(job.arg, f"the argument of Send({job.node!r}, ...)")
+    return encoder.encode(job.arg, "the argument of Send({!r}, ...)", job.node)
 
 
 def _encode_updates(encoder: Encoder, updates: list[Update], writer: str) -> Tree:

@@ -117,4 +117,7 @@ class Program:
     debug: bool
 
     def first_name_of(self, node: str) -> str:
-        return next((old for old, new in self.renamed.items() if new == node), node)
+        for old, new in self.renamed.items():
+            if new == node:
+                return old
+        return node

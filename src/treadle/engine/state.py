@@ -153,7 +153,7 @@ class Channels:
         return update
 
     def as_dict(self, written: Any, writer: str, *, starts_thread: bool = False) -> Update:
-        if isinstance(written, Mapping):
+        if isinstance(written, (dict, Mapping)):  # The first is far quicker to check.
             return dict(written)
         if is_pydantic(type(written)):
             return {
@@ -248,10 +248,11 @@ def _reduce(reducer: Reducer, current: Any, value: Any, is_private: bool, trial:
         if is_private and type(current) is list and type(value) is list:
             current += value
             return current
-    elif trial and not hasattr(reducer, "prepare"):
-        current, value = isolated(current), isolated(value)
-    elif not is_private and type(current) in _CONTAINERS:
-        current = current.copy()
+    elif getattr(reducer, "pure", None) is not reducer:  # A wrapper may have copied the attribute.
+        if trial:
+            current, value = isolated(current), isolated(value)
+        elif not is_private and type(current) in _CONTAINERS:
+            current = current.copy()
     return reducer(current, value)
 
 

@@ -32,7 +32,8 @@ _CLASSES: dict[str, type[BaseMessage]] = {
     "tool": ToolMessage,
     "remove": RemoveMessage,
 }
-all_ready = frozenset(_CLASSES.values()).issuperset
+_READY = frozenset(_CLASSES.values())
+all_ready = _READY.issuperset
 """Whether these are all classes of messages that need no conversion."""
 _set = object.__setattr__
 _ALIASES = {AIMessage: ("usage_metadata",), ToolMessage: ("artifact",)}
@@ -57,6 +58,8 @@ def to_messages(value: Any) -> list[Any]:
 
 def to_message(value: object) -> BaseMessage:
     """A message from a message, a string, `(role, content)`, or a dict with a `role` or `type`."""
+    if type(value) in _READY:
+        return value  # type: ignore[return-value]
     match value:
         case AIMessageChunk():
             return copy_as(AIMessage, value, value.id)

@@ -86,6 +86,7 @@ def _adapt(current: Messages | None, writes: list[Any]) -> list[Any]:
 
 add_messages.prepare = _prepare  # type: ignore[attr-defined]
 add_messages.adapt = _adapt  # type: ignore[attr-defined]
+add_messages.pure = add_messages  # type: ignore[attr-defined]
 
 
 class MessagesState(TypedDict):

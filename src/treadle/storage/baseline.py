@@ -27,13 +27,13 @@ class Baseline:
         """The baseline once these keys were written."""
         after = Baseline(self.trees.copy(), self._kept.copy())
         for key in written:
-            old, new, where = self._kept.get(key), values[key], f"state key {key!r}"
+            old, new = self._kept.get(key), values[key]
             encoder.mutables = 0
             if type(old) is list and type(new) is list and 0 < shared_prefix(old, new) == len(old):
-                after.trees[key] = self.trees[key] + encoder.encode(new[len(old) :], where)
+                after.trees[key] = self.trees[key] + encoder.encode(new[len(old) :], "state key {!r}", key)
                 after.appended[key] = len(old)
             else:
-                after.trees[key] = encoder.encode(new, where)
+                after.trees[key] = encoder.encode(new, "state key {!r}", key)
             _keep(after._kept, key, new, encoder.mutables)
         return after
 

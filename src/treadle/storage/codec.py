@@ -5,7 +5,7 @@ Plain JSON data is its own tree. Anything else is `{"$": tag, "v": ...}`; a dict
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import MISSING, fields
-from enum import Enum
+from enum import Enum, EnumType
 from functools import cached_property, lru_cache, partial
 from itertools import compress, count, repeat
 from math import isfinite
@@ -116,19 +116,19 @@ class Encoder:
         self.mutables = 0
         """How many mutable values were met."""
 
-    def encode(self, value: Any, where: str) -> Tree:
+    def encode(self, value: Any, where: str, *names: str) -> Tree:
+        """`where` describes the value for an error, with `{!r}` for each of the `names`."""
         try:
             return self._tree(value)
         except RecursionError:
-            raise StorageError(
-                f"Cannot store {where}: it contains itself, or is nested too deeply."
-            ) from None
+            problem = "it contains itself, or is nested too deeply."
         except _UnstorableError as error:
             name = error.args[0].__qualname__
-            raise StorageError(
-                f"Cannot store {where}: it holds a {name}. Write plain data, a dataclass or a pydantic "
+            problem = (
+                f"it holds a {name}. Write plain data, a dataclass or a pydantic "
                 f"model, or call treadle.register_type({name}, encode=..., decode=...)."
-            ) from None
+            )
+        raise StorageError(f"Cannot store {where.format(*names) if names else where}: {problem}")
 
     def _tree(self, value: Any) -> Tree:
         cls = type(value)
@@ -194,9 +194,7 @@ class Encoder:
         return tree
 
     def _fields(self, cls: Any, value: Any) -> Tree:
-        if isinstance(value, Enum):
-            return self._tree(value.value)
-        if hasattr(cls, "__dataclass_fields__"):
+        if hasattr(cls, "__dataclass_fields__") and not isinstance(cls, EnumType):
             names, omitted, _, _, frozen = _layout(cls)
             self.mutables += not frozen
             tree = {}
@@ -207,6 +205,8 @@ class Encoder:
                 if name not in names and not isinstance(getattr(cls, name, None), cached_property):
                     tree[name] = self._tree(getattr(value, name))
             return tree
+        if isinstance(value, Enum):
+            return self._tree(value.value)
         if isinstance(value, tuple):
             return {name: self._tree(item) for name, item in zip(cls._fields, value, strict=True)}
         self.mutables += not cls.model_config.get("frozen")
