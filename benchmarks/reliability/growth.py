@@ -56,7 +56,7 @@ def _serve(pipe, db, threads, cached):
         graph = chat(saver)
         for number in range(1, threads + 1):
             graph.invoke({"messages": _message()}, on(f"user-{number}"))
-            if number in (threads // 2, threads):
+            if number in (threads // 2, threads * 3 // 4, threads):
                 gc.collect()
                 samples.append((sys.getallocatedblocks(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
     pipe.send(samples)
@@ -64,8 +64,9 @@ def _serve(pipe, db, threads, cached):
 
 def many_threads(db, threads, cached=None):
     """A small run shrinks the cache of recent threads to `cached`, so that it fills."""
-    (blocks, peak), (later_blocks, later_peak) = outcome_of(_serve, db, threads, cached)
-    leak = (later_blocks - blocks) / (threads / 2)
+    (blocks, peak), (between, _), (later_blocks, later_peak) = outcome_of(_serve, db, threads, cached)
+    # A leak shows in both quarters. The pool's opening one more connection shows in only one.
+    leak = min(between - blocks, later_blocks - between) / (threads / 4)
     assert leak < 1, f"each thread leaves {leak:.1f} objects behind"
     return (
         f"Peak memory was {peak / 1024:.1f} MB after {threads // 2} threads and {later_peak / 1024:.1f} MB "
