@@ -18,7 +18,7 @@ chat: .venv/.base $(if $(LOCAL),.venv/.local) $(if $(findstring --mcp,$(ARGS)),.
 	@.venv/bin/treadle chat $(ARGS)
 
 test: .venv/.dev
-	.venv/bin/pytest -n 2 $(ARGS)
+	.venv/bin/pytest -n 3 $(ARGS)
 
 .tools/bin/uv:
 	$(PYTHON) -m pip install --quiet --target .tools uv \

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -10,6 +11,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
 pytest_plugins = ["tests.support.backends"]
+
+LONGEST = ("tests/fleet/test_workers.py", "tests/server/test_inspector.py", "tests/test_docs.py")
 
 
 @pytest.fixture(params=[SyncDriver, AsyncDriver], ids=["sync", "async"])
@@ -26,3 +29,13 @@ def no_tiktoken_download():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tiktoken.get_encoding", refuse)
         yield
+
+
+def pytest_collection_modifyitems(items):
+    """A file runs in one process, so a long one that starts late leaves the others idle at the end."""
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+
+
+def pytest_collection_finish():
+    # What is imported by now stays, so the collector need not walk it again and again.
+    gc.freeze()

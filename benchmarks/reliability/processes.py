@@ -1,17 +1,16 @@
 """Real processes that start quickly, and the chat that most scenarios give them."""
 
-import multiprocessing
 import sys
 from contextlib import contextmanager
 
+from tests.support.forking import forking_with
 from treadle import AIMessage, ChatModel, PostgresSaver, SqliteSaver, create_agent
 from treadle.storage.database import is_postgres
 
 PATIENCE = 600
 
-context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload(
-    ["psycopg", "psycopg_pool", "treadle.models.schema", __name__, *({"pytest"} & sys.modules.keys())]
+context = forking_with(
+    "psycopg", "psycopg_pool", "treadle.models.schema", __name__, *({"pytest"} & sys.modules.keys())
 )
 
 

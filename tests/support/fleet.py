@@ -6,7 +6,6 @@ with Fleet(url, "tests.server.graphs:job") as fleet:
 """
 
 import asyncio
-import multiprocessing
 import os
 import signal
 import sys
@@ -14,14 +13,13 @@ import threading
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from importlib import import_module
 
+from tests.support.forking import forking_with
 from tests.support.server import Endpoint
 from treadle.cli import main
 from treadle.server import Limits
 from treadle.server.fleet.worker import Worker
 
-# Imports take seconds, so processes are forked from one that has done them.
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload([__name__, "treadle.cli.app", "treadle.agent", "treadle.testing"])
+_PROCESSES = forking_with(__name__, "treadle.cli.app", "treadle.agent", "treadle.testing")
 
 
 def _child(output, function, *arguments):
