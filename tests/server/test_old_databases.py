@@ -9,7 +9,6 @@ import operator
 import shutil
 import socket
 import sqlite3
-import subprocess
 import sys
 import tempfile
 import threading
@@ -223,10 +222,7 @@ def as_dump(queue):
     left_out = ["--exclude-schema=treadle_queue", "--exclude-table-data=treadle_workers"]
     with PostgresServer() as server:
         write(url := server.create_database(), queue)
-        dump = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", *left_out, url])
-    return b"".join(
-        line + b"\n" for line in dump.splitlines() if line and not line.startswith((b"--", b"\\"))
-    )
+        return server.dump(url, *left_out)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ For a new format version, add its files with `python -m tests.storage.test_old_d
 
 import operator
 import shutil
-import subprocess
 import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -162,6 +161,4 @@ if __name__ == "__main__":
     write(stem.with_suffix(".sqlite"))
     with PostgresServer() as server:
         write(url := server.create_database())
-        dump = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", url], text=True)
-    statements = [line for line in dump.splitlines() if line and not line.startswith(("--", "\\"))]
-    stem.with_suffix(".sql").write_text("\n".join(statements) + "\n")
+        stem.with_suffix(".sql").write_bytes(server.dump(url))

@@ -79,6 +79,12 @@ class PostgresServer:
         self.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def dump(self, url, *options):
+        """The database as plain SQL statements, without comments or psql's own commands."""
+        sql = subprocess.check_output([self._binaries / "pg_dump", "--inserts", "--no-owner", *options, url])
+        kept = (line for line in sql.splitlines() if line and not line.startswith((b"--", b"\\")))
+        return b"".join(line + b"\n" for line in kept)
+
     def drop_database(self, url):
         self.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 

@@ -28,14 +28,13 @@ def nested_frame(task: Task, program: Program, config: Config | None = None) -> 
     frame.caller = task.job.origin, task.job.index, call
     frame.path = (*outer.path, node.name)
     frame.stored_path = (*outer.stored_path, outer.program.first_name_of(node.name))
-    own = child_namespace("", task.job.planned_as, task.id, call)
-    frame.stream_path = (*outer.stream_path, own)
+    frame.stream_path = (*outer.stream_path, child_namespace("", task.job.planned_as, task.id, call))
     if program.checkpointer is True:
         which = f"@{program.name if task.key else ''}{number or ''}" if call else ""
         frame.namespace = "|".join(frame.stored_path) + which.replace("|", "/").replace(":", "/")
         frame.stream_path = tuple(frame.namespace.split("|"))
     else:
-        frame.namespace = f"{outer.namespace}|{own}" if outer.namespace else own
+        frame.namespace = child_namespace(outer.namespace, task.job.planned_as, task.id, call)
     if program.checkpointer is not False:
         frame.log = outer.log
     frame.context = outer.context

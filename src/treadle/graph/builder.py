@@ -98,7 +98,9 @@ class StateGraph(Generic[S]):
                 else "is empty, has one of |:@, or starts with one of #!~"
             )
             raise GraphDefinitionError(f"The node name {name!r} {problem}. Choose another.")
-        seconds: Any = getattr(timeout, "total_seconds", lambda: timeout)()
+        seconds: Any = timeout
+        if hasattr(seconds, "total_seconds"):
+            seconds = seconds.total_seconds()
         if seconds is not None and not seconds > 0:
             raise GraphDefinitionError(f"The timeout of node {name!r} must be more than 0 seconds.")
         added = Node(

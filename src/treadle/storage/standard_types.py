@@ -2,6 +2,7 @@
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,8 +17,12 @@ class Form(NamedTuple):
     immutable: bool = True
 
 
+def _imported(module: str, name: str) -> Any:
+    return getattr(import_module(module), name)
+
+
 def _later(module: str, name: str) -> Callable[[Any], Any]:
-    return lambda value: getattr(import_module(module), name)(value)
+    return lambda value: _imported(module, name)(value)
 
 
 def _to_base64(value: bytes) -> str:
@@ -25,6 +30,7 @@ def _to_base64(value: bytes) -> str:
 
 
 _from_base64 = _later("base64", "b64decode")
+_dated = partial(_imported, "datetime")
 _FACTORIES = {factory.__name__: factory for factory in (list, dict, set, int, float, str)}
 
 
@@ -35,10 +41,6 @@ def _clock(name: str) -> Form:
         return _dated(name).fromisoformat(parts[0]).replace(tzinfo=parts[1], fold=parts[2])
 
     return Form(name, lambda at: (at.replace(tzinfo=None).isoformat(), _portable_zone(at), at.fold), build)
-
-
-def _dated(name: str) -> Any:
-    return getattr(import_module("datetime"), name)
 
 
 def _portable_zone(value: "datetime | time") -> Any:

@@ -27,21 +27,22 @@ class _Thread:
     status: ThreadStatus = "idle"
     graph: str | None = None
     records: list[Record] = field(default_factory=list)
-    head: int = 0
     by_scope: dict[str, list[Record]] = field(default_factory=dict)
     indexed: int = 0
     """How many of the records are in `by_scope`."""
 
-    def last_of(self, records: Sequence[Record], after: int) -> int:
-        """The last seq, if all are in order."""
+    @property
+    def head(self) -> int:
+        return self.records[-1].seq if self.records else 0
+
+    def check_order(self, records: Sequence[Record], after: int) -> None:
         for seq, _, _ in records:
             if seq <= after:
                 raise StorageError(f"Record {seq} cannot follow {after} in thread {self.thread_id!r}.")
             after = seq
-        return after
 
     def extend(self, records: Sequence[Record]) -> None:
-        self.head = self.last_of(records, self.head)
+        self.check_order(records, self.head)
         self.records += records
 
     def in_scope(self, scope: str) -> list[Record]:
@@ -106,7 +107,7 @@ class InMemorySaver(Saver):
     def rewrite(self, lease: Lease, records: Sequence[Record]) -> None:
         with self._lock:
             thread = self._held_by(lease)
-            thread.head = thread.last_of(records, 0)
+            thread.check_order(records, 0)
             thread.records, thread.by_scope, thread.indexed = list(records), {}, 0
 
     def read(
