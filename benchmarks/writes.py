@@ -7,7 +7,7 @@ from statistics import mean
 from benchmarks import programs, timing
 from benchmarks.figures import Row, number, size
 from benchmarks.libraries import LANGGRAPH, TREADLE
-from treadle.storage import codec
+from treadle.storage.codec import trees as codec
 
 HISTORY = 2000
 TURNS = 100

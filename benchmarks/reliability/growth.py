@@ -10,8 +10,8 @@ import psycopg
 
 from benchmarks.reliability.processes import chat, on, outcome_of, saver_on, turns_of
 from treadle import START, MessagesState, StateGraph
-from treadle.storage import cache
-from treadle.storage.database import is_postgres
+from treadle.storage.log import cache
+from treadle.storage.sql.database import is_postgres
 
 MESSAGE_BYTES = 500
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from tests.support.forking import forking_with
 from treadle import AIMessage, ChatModel, PostgresSaver, SqliteSaver, create_agent
-from treadle.storage.database import is_postgres
+from treadle.storage.sql.database import is_postgres
 
 PATIENCE = 600
 

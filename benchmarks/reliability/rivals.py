@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.reliability.processes import Rule, Worker, chat, crowd, on, saver_on, turns_of
 from treadle import AIMessage, AnswerError, Command, ThreadBusyError, create_agent, get_config, tool
-from treadle.storage.database import is_postgres
+from treadle.storage.sql.database import is_postgres
 
 
 def _take_turns(pipe, number, barrier, db, turns):

@@ -10,18 +10,20 @@ _PACKAGES = (
     "errors",
     "graph",
     "messages",
-    "engine.events",
+    "engine.observe.events",
     "storage.savers",
     "storage.stores",
     "models",
-    "agent",
+    "agents",
 )
 # `from treadle import flows` asks for an attribute first, and must not load every package to look for it.
-_SUBPACKAGES = {"cli", "flows", "server", "testing", *(package.partition(".")[0] for package in _PACKAGES)}
+_SUBPACKAGES = {"cli", "flows", "mcp", "middleware", "server", "testing", "tools", "tracing"} | {
+    package.partition(".")[0] for package in _PACKAGES
+}
 
 if TYPE_CHECKING:
-    from treadle.agent import *  # noqa: F403
-    from treadle.engine.events import *  # noqa: F403
+    from treadle.agents import *  # noqa: F403
+    from treadle.engine.observe.events import *  # noqa: F403
     from treadle.errors import *  # noqa: F403
     from treadle.graph import *  # noqa: F403
     from treadle.messages import *  # noqa: F403

@@ -24,9 +24,9 @@ from treadle import (
     task,
 )
 from treadle.cli.app import app
-from treadle.storage.codec import encode
-from treadle.storage.export import read_export
-from treadle.storage.plain import plain
+from treadle.storage.codec.plain import plain
+from treadle.storage.codec.trees import encode
+from treadle.storage.log.export import read_export
 
 
 class State(TypedDict):

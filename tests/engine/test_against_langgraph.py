@@ -16,7 +16,7 @@ from langgraph.types import Command, Send, interrupt
 import treadle
 from tests.support.drivers import AsyncDriver, SyncDriver
 from tests.support.random_graphs import build, graph_specs
-from treadle.storage.log import Log
+from treadle.storage.log.reader import Log
 
 THEIRS = SimpleNamespace(StateGraph=StateGraph, Command=Command, Send=Send, interrupt=interrupt)
 THREAD = {"configurable": {"thread_id": "t"}, "recursion_limit": 40}

@@ -367,6 +367,6 @@ def test_ctrl_c_just_after_the_thread_is_taken_frees_it(saver, monkeypatch):
 
     graph = chain(a=None).compile(saver)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("treadle.engine.threads.Appender", interrupted)
+        patch.setattr("treadle.engine.run.holding.Appender", interrupted)
         graph.invoke({}, THREAD)
     assert graph.invoke({}, {"configurable": {"thread_id": "t", "on_busy": "reject"}}) == {"log": ["a"]}

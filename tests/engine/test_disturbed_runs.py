@@ -12,9 +12,9 @@ import treadle
 from tests.support.drivers import AsyncDriver, SyncDriver
 from tests.support.random_graphs import build, graph_specs
 from treadle import Command, InMemorySaver, StorageError
-from treadle.engine.context import Frame
-from treadle.storage.codec import encode
-from treadle.storage.log import Log
+from treadle.engine.run.context import Frame
+from treadle.storage.codec.trees import encode
+from treadle.storage.log.reader import Log
 
 THREAD = {"configurable": {"thread_id": "t"}}
 INPUT = {"log": ["in"], "seen": ["in"]}

@@ -15,7 +15,7 @@ import pydantic
 import pytest
 
 from treadle import START, InMemorySaver, StateGraph, StorageError, register_type
-from treadle.storage.codec import Decoder, decode, encode
+from treadle.storage.codec.trees import Decoder, decode, encode
 
 THREAD = {"configurable": {"thread_id": "t"}}
 

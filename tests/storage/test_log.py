@@ -25,10 +25,10 @@ from treadle import (
     interrupt,
     register_type,
 )
-from treadle.storage import codec
-from treadle.storage.appender import Appender
-from treadle.storage.log import Log
-from treadle.storage.saver import Record
+from treadle.storage.codec import trees as codec
+from treadle.storage.log.appender import Appender
+from treadle.storage.log.reader import Log
+from treadle.storage.log.saver import Record
 
 THREAD = {"configurable": {"thread_id": "t"}}
 

@@ -14,9 +14,9 @@ from psycopg_pool import ConnectionPool
 from tests.support.backends import private_postgres
 from tests.support.postgres import PASSWORD
 from treadle.errors import ConfigError, StorageError, ThreadBusyError
-from treadle.storage.postgres import digest
 from treadle.storage.savers import PostgresSaver, Record
 from treadle.storage.savers import postgres as statements
+from treadle.storage.sql.postgres import digest
 from treadle.storage.stores import PostgresStore
 
 

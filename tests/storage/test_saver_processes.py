@@ -10,8 +10,8 @@ import time
 import pytest
 
 from treadle.errors import ThreadBusyError
-from treadle.storage.database import is_postgres
 from treadle.storage.savers import PostgresSaver, Record, SqliteSaver, open_saver
+from treadle.storage.sql.database import is_postgres
 
 PRELUDE = """
 import os, sys, time

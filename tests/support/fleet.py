@@ -19,7 +19,7 @@ from treadle.cli import main
 from treadle.server import Limits
 from treadle.server.fleet.worker import Worker
 
-_PROCESSES = forking_with(__name__, "treadle.cli.app", "treadle.agent", "treadle.testing")
+_PROCESSES = forking_with(__name__, "treadle.cli.app", "treadle.agents", "treadle.testing")
 
 
 def _child(output, function, *arguments):

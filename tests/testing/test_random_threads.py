@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import treadle
 from tests.support.random_graphs import build, graph_specs
 from treadle import Command, GraphRecursionError, InMemorySaver, InvalidUpdateError, flows
-from treadle.storage.copies import fork_thread
+from treadle.storage.log.copies import fork_thread
 from treadle.testing import export_thread, replay
 
 MOVES = ["go on", "go on", "go on", "turn", "edit", "branch", "prune"]

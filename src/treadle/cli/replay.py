@@ -15,7 +15,7 @@ from treadle.errors import ConfigError
 
 if TYPE_CHECKING:
     from treadle.graph import CompiledGraph
-    from treadle.storage.log import Log
+    from treadle.storage.log.reader import Log
 
 
 def replay(
@@ -36,9 +36,9 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Run a graph against a thread's recorded replies and tool results. Exits with 1 at a difference."""
-    from treadle.agent.mcp import mcp_tools
     from treadle.cli.targets import load_target
-    from treadle.storage.export import read_export
+    from treadle.mcp.tools import mcp_tools
+    from treadle.storage.log.export import read_export
     from treadle.testing.replaying import replay_log
 
     if (thread is None) == (file is None):
@@ -54,8 +54,8 @@ def replay(
 
 def _stored(graph: "CompiledGraph", thread_id: str, db: str | None) -> "Log":
     """From `--db` if it is given, or else from the graph's own saver, or else from the default file."""
-    from treadle.storage.export import frozen_log, require_thread
-    from treadle.storage.saver import Saver
+    from treadle.storage.log.export import frozen_log, require_thread
+    from treadle.storage.log.saver import Saver
 
     own = graph.checkpointer
     with nullcontext(own) if isinstance(own, Saver) and not db else open_existing(db) as saver:

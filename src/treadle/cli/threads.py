@@ -16,7 +16,7 @@ from treadle.cli.text import one_line, safe
 from treadle.errors import ConfigError
 
 if TYPE_CHECKING:
-    from treadle.storage.saver import Saver
+    from treadle.storage.log.saver import Saver
 
 app = typer.Typer(help="List, show, fork, export, prune and delete threads.", no_args_is_help=True)
 
@@ -38,7 +38,7 @@ def list_threads(
     as_json: Json = False,
 ) -> None:
     """List threads, the most recently used first."""
-    from treadle.storage.export import describe_thread
+    from treadle.storage.log.export import describe_thread
 
     with open_existing(db) as saver:
         threads = [*map(describe_thread, saver.list_threads(status=status, limit=limit))]  # type: ignore[arg-type]
@@ -56,9 +56,14 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a thread's state, and what it waits for."""
-    from treadle.storage.copies import find_checkpoint
-    from treadle.storage.export import describe_checkpoint, describe_state, describe_thread, require_thread
-    from treadle.storage.log import Log
+    from treadle.storage.log.copies import find_checkpoint
+    from treadle.storage.log.export import (
+        describe_checkpoint,
+        describe_state,
+        describe_thread,
+        require_thread,
+    )
+    from treadle.storage.log.reader import Log
 
     with open_existing(db) as saver:
         thread = require_thread(saver, thread_id)
@@ -81,7 +86,7 @@ def fork(
 ) -> None:
     """Copy a thread, up to a checkpoint, to a new thread."""
     from treadle import flows
-    from treadle.storage.copies import fork_thread
+    from treadle.storage.log.copies import fork_thread
 
     new_id = f"{thread_id[:500]}-{os.urandom(3).hex()}" if new_id is None else new_id
     with open_existing(db) as saver:
@@ -100,7 +105,7 @@ def export(
     as_json: Annotated[bool, typer.Option("--json", help="An export is JSON in any case.")] = False,
 ) -> None:
     """Write out a whole thread, for reading or for `treadle replay`."""
-    from treadle.storage.export import dump_export, export_thread
+    from treadle.storage.log.export import dump_export, export_thread
 
     with open_existing(db) as saver:
         document = dump_export(export_thread(saver, thread_id))
@@ -167,7 +172,7 @@ def open_existing(db: str | None) -> "Saver":
 
 
 def _require(saver: "Saver", thread_ids: Sequence[str]) -> None:
-    from treadle.storage.export import require_thread
+    from treadle.storage.log.export import require_thread
 
     for thread_id in thread_ids:
         require_thread(saver, thread_id)

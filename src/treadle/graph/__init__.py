@@ -1,7 +1,9 @@
 """Building graphs, running them, and reading their threads."""
 
-from treadle.engine.config import Config
-from treadle.engine.context import (
+from treadle.engine.program.config import Config
+from treadle.engine.program.control import END, START, Command, Interrupt, Overwrite, Pause, RunControl, Send
+from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy
+from treadle.engine.run.context import (
     Runtime,
     StreamWriter,
     get_config,
@@ -9,14 +11,12 @@ from treadle.engine.context import (
     get_store,
     get_stream_writer,
 )
-from treadle.engine.control import END, START, Command, Interrupt, Overwrite, Pause, RunControl, Send
-from treadle.engine.interrupts import interrupt
-from treadle.engine.policies import CachePolicy, InMemoryCache, RetryPolicy
-from treadle.engine.recorded import task
-from treadle.engine.snapshots import StateSnapshot, TaskSnapshot
+from treadle.engine.run.interrupts import interrupt
+from treadle.engine.run.recorded import task
+from treadle.engine.thread.snapshots import StateSnapshot, TaskSnapshot
 from treadle.graph.builder import StateGraph
 from treadle.graph.compiled import CompiledGraph
-from treadle.storage.codec import register_type
+from treadle.storage.codec.trees import register_type
 
 GraphInterrupt = Pause
 RunnableConfig = Config

@@ -4,17 +4,17 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias
 
-from treadle.engine.control import END, START
-from treadle.engine.policies import CachePolicy, InMemoryCache, RetryPolicy, as_policies
-from treadle.engine.program import FlowNode, Function, Node, Program, Router
-from treadle.engine.state import Channels
-from treadle.engine.subgraph_node import SubgraphNode
+from treadle.engine.program.control import END, START
+from treadle.engine.program.nodes import FlowNode, Function, Node, Program, Router
+from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy, as_policies
+from treadle.engine.program.state import Channels
+from treadle.engine.run.subgraph_node import SubgraphNode
 from treadle.errors import GraphDefinitionError
 from treadle.graph import functions
 from treadle.graph.compiled import CompiledGraph
 from treadle.graph.schemas import add_schema, classes_in
 from treadle.graph.wiring import check_gates, check_renamed, wire
-from treadle.storage.saver import Saver
+from treadle.storage.log.saver import Saver
 
 if TYPE_CHECKING:
     from datetime import timedelta

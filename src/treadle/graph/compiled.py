@@ -7,25 +7,25 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 from treadle import flows
-from treadle.engine import snapshots
-from treadle.engine.config import OF_ONE_CALL, Config, StreamMode, merge, one_of
-from treadle.engine.context import Frame, Run
-from treadle.engine.control import INTERRUPT, ParentCommand, RunControl
-from treadle.engine.edits import edit
-from treadle.engine.policies import InMemoryCache
-from treadle.engine.program import Program
-from treadle.engine.runs import run_root
-from treadle.engine.snapshots import StateSnapshot, require_saver
-from treadle.engine.subgraphs import calling_task, nested_frame, run_nested
-from treadle.engine.threads import on_thread
+from treadle.engine.program.config import OF_ONE_CALL, Config, StreamMode, merge, one_of
+from treadle.engine.program.control import INTERRUPT, ParentCommand, RunControl
+from treadle.engine.program.nodes import Program
+from treadle.engine.program.policies import InMemoryCache
+from treadle.engine.run.context import Frame, Run
+from treadle.engine.run.edits import edit
+from treadle.engine.run.holding import on_thread
+from treadle.engine.run.runs import run_root
+from treadle.engine.run.subgraphs import calling_task, nested_frame, run_nested
+from treadle.engine.thread import snapshots
+from treadle.engine.thread.snapshots import StateSnapshot, require_saver
 from treadle.errors import ConfigError
 from treadle.flows import Flow, Outbox, Parallel
 from treadle.graph.wiring import check_gates
-from treadle.storage.classes import is_pydantic
-from treadle.storage.saver import Saver
+from treadle.storage.codec.classes import is_pydantic
+from treadle.storage.log.saver import Saver
 
 if TYPE_CHECKING:
-    from treadle.engine.events import Event
+    from treadle.engine.observe.events import Event
     from treadle.graph.drawing import Drawing
 
 T = TypeVar("T")
@@ -88,7 +88,7 @@ class CompiledGraph:
 
     def as_tool(self, name: str | None = None, **options: Any) -> Any:
         """A tool that gives this graph a task, in a conversation of its own, and returns its answer."""
-        return import_module("treadle.agent").tool(self, name=name, **options)
+        return import_module("treadle.agents").tool(self, name=name, **options)
 
     def with_config(self, config: AnyConfig | None = None, **more: Any) -> "CompiledGraph":
         """This graph with defaults for its calls' configs."""
@@ -263,7 +263,7 @@ class CompiledGraph:
         if (after := options.get("interrupt_after")) is not None:
             frame.interrupt_after = check_gates(program.nodes, "interrupt_after", after)
         if options.get("debug", program.debug):
-            from treadle.engine.listeners import ModeListener
+            from treadle.engine.observe.listeners import ModeListener
 
             frame.listeners += (ModeListener(lambda chunk: print(*chunk), ["updates", "values"], False),)
         return frame
@@ -291,7 +291,7 @@ class CompiledGraph:
         frame = self._frame(config, options)
         if modes == "values":
             return self._run(frame, given)
-        from treadle.engine.listeners import ModeListener
+        from treadle.engine.observe.listeners import ModeListener
 
         chunks: list[Any] = []
         frame.listeners += (ModeListener(chunks.append, modes, subgraphs),)
@@ -305,7 +305,7 @@ class CompiledGraph:
     def _stream(
         self, given: Any, config: AnyConfig | None, modes: Modes | None, subgraphs: bool, options: RunOptions
     ) -> tuple[Flow[Any], Outbox]:
-        from treadle.engine.listeners import EventListener, ModeListener
+        from treadle.engine.observe.listeners import EventListener, ModeListener
 
         frame, outbox = self._frame(config, options), Outbox()
         listener = (

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from treadle.engine.control import END, START
-from treadle.engine.program import Node, Program
+from treadle.engine.program.control import END, START
+from treadle.engine.program.nodes import Node, Program
 
 
 class DrawnNode(NamedTuple):

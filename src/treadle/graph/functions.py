@@ -7,9 +7,9 @@ from functools import partial
 from types import CodeType, SimpleNamespace
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from treadle.engine.context import INJECTABLE
-from treadle.engine.control import Command
-from treadle.engine.program import Function, Program
+from treadle.engine.program.control import Command
+from treadle.engine.program.nodes import Function, Program
+from treadle.engine.run.context import INJECTABLE
 from treadle.errors import GraphDefinitionError
 from treadle.flows import Await, Call, is_async
 from treadle.graph.schemas import has_keys

@@ -9,9 +9,9 @@ from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
 
-from treadle.engine.state import WHOLE, Channels, Reducer, View
+from treadle.engine.program.state import WHOLE, Channels, Reducer, View
 from treadle.errors import GraphDefinitionError
-from treadle.storage.classes import holds_data, is_pydantic
+from treadle.storage.codec.classes import holds_data, is_pydantic
 
 _CONCRETE: dict[Any, type] = {
     abc.Sequence: list,

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from treadle.engine.control import END, START
-from treadle.engine.journal import join_key
-from treadle.engine.program import FlowNode, Join, Node, Router
+from treadle.engine.program.control import END, START
+from treadle.engine.program.nodes import FlowNode, Join, Node, Router
+from treadle.engine.thread.journal import join_key
 from treadle.errors import GraphDefinitionError, did_you_mean
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from treadle.storage.standard_types import TUPLES
+from treadle.storage.codec.standard_types import TUPLES
 
 T = TypeVar("T")
 

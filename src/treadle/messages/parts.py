@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 from treadle.errors import InvalidUpdateError
-from treadle.storage.codec import register_type
+from treadle.storage.codec.trees import register_type
 
 INVALID_JSON = "INVALID_JSON"
 

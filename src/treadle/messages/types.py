@@ -19,7 +19,7 @@ from treadle.messages.parts import (
     to_tool_call,
     to_usage,
 )
-from treadle.storage.codec import register_type
+from treadle.storage.codec.trees import register_type
 
 _set = object.__setattr__
 _EXTRAS = ("additional_kwargs", "response_metadata", "artifact")

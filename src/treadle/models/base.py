@@ -6,7 +6,7 @@ from copy import copy
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from treadle import flows
-from treadle.engine.context import current_task
+from treadle.engine.run.context import current_task
 from treadle.errors import ConfigError, did_you_mean
 from treadle.flows import Flow, Outbox, Parallel
 from treadle.messages import AIMessage, AIMessageChunk, to_messages

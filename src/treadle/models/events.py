@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from treadle.engine.events import Event
+from treadle.engine.observe.events import Event
 from treadle.messages import AIMessage, AIMessageChunk, Usage
 from treadle.messages.convert import copy_as
 from treadle.messages.parts import new_id
 
 if TYPE_CHECKING:
-    from treadle.engine.context import Task
+    from treadle.engine.run.context import Task
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

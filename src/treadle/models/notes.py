@@ -9,11 +9,11 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from treadle.engine.context import Task
+from treadle.engine.run.context import Task
 from treadle.messages import AIMessage, AnyMessage
 from treadle.messages.histories import Histories
 from treadle.models.request import ModelRequest, ToolSpec
-from treadle.storage.codec import shared_prefix
+from treadle.storage.codec.trees import shared_prefix
 
 MODEL = "model"
 

@@ -16,7 +16,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from treadle.engine.config import Config
+from treadle.engine.program.config import Config
 from treadle.errors import ConfigError
 from treadle.messages.frozen import frozen
 from treadle.messages.parts import INVALID_JSON

@@ -6,12 +6,12 @@ from typing import Any
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from treadle.engine.config import RECURSION_LIMIT
-from treadle.engine.control import START
-from treadle.engine.interrupts import already_answered, match_answers
-from treadle.engine.outcomes import interpret
-from treadle.engine.program import Program
-from treadle.engine.state import WHOLE
+from treadle.engine.program.config import RECURSION_LIMIT
+from treadle.engine.program.control import START
+from treadle.engine.program.nodes import Program
+from treadle.engine.program.state import WHOLE
+from treadle.engine.run.interrupts import already_answered, match_answers
+from treadle.engine.run.outcomes import interpret
 from treadle.errors import ConfigError, InvalidUpdateError
 from treadle.graph import CompiledGraph
 from treadle.server.bodies import CheckpointRef, RunRequest, describe, validated

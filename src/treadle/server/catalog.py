@@ -13,9 +13,9 @@ from treadle.graph import CompiledGraph
 from treadle.models import ChatModel
 from treadle.server.sql import SHARED_POOL_SIZE
 from treadle.server.thread_table import NOBODY
-from treadle.storage.database import is_postgres
-from treadle.storage.saver import Saver
+from treadle.storage.log.saver import Saver
 from treadle.storage.savers import InMemorySaver, PostgresSaver, SqliteSaver, open_saver
+from treadle.storage.sql.database import is_postgres
 from treadle.storage.stores import InMemoryStore, PostgresStore, SqliteStore, open_store
 
 logger = logging.getLogger("treadle.server")

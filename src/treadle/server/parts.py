@@ -6,9 +6,9 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-from treadle.engine.context import Frame
-from treadle.engine.events import Event
-from treadle.engine.listeners import EventListener, Listener, ModeListener
+from treadle.engine.observe.events import Event
+from treadle.engine.observe.listeners import EventListener, Listener, ModeListener
+from treadle.engine.run.context import Frame
 from treadle.flows import check_cancelled
 from treadle.messages import AIMessageChunk, BaseMessage
 from treadle.server import wire

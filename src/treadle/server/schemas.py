@@ -6,7 +6,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from treadle.graph.schemas import _hints, has_keys
-from treadle.storage.classes import is_pydantic
+from treadle.storage.codec.classes import is_pydantic
 
 _BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
 

@@ -10,9 +10,9 @@ from weakref import WeakValueDictionary
 
 from starlette.exceptions import HTTPException
 
-from treadle.engine.addresses import is_latest
-from treadle.engine.control import INTERRUPT
-from treadle.engine.snapshots import present_values
+from treadle.engine.program.control import INTERRUPT
+from treadle.engine.thread.addresses import is_latest
+from treadle.engine.thread.snapshots import present_values
 from treadle.errors import AnswerError, ConfigError, StorageError
 from treadle.server import wire
 from treadle.server.admission import check_against_thread, check_request

@@ -7,9 +7,9 @@ from os import PathLike
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from treadle import flows
-from treadle.storage.database import Schema, is_postgres
-from treadle.storage.postgres import PostgresDatabase, fetch
-from treadle.storage.sqlite import SqliteDatabase
+from treadle.storage.sql.database import Schema, is_postgres
+from treadle.storage.sql.postgres import PostgresDatabase, fetch
+from treadle.storage.sql.sqlite import SqliteDatabase
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -1,6 +1,6 @@
 """The server's own tables, in the same database as the threads that it serves."""
 
-from treadle.storage.database import Schema
+from treadle.storage.sql.database import Schema
 
 UNFINISHED = "status IN ('pending', 'running')"
 

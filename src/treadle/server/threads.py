@@ -11,20 +11,20 @@ from typing import Any, cast
 
 from starlette.exceptions import HTTPException
 
-from treadle.engine import snapshots
-from treadle.engine.addresses import locate, namespace_of, reader_at
-from treadle.engine.checkpoint import Checkpoint
-from treadle.engine.config import Config
-from treadle.engine.program import Program
+from treadle.engine.program.config import Config
+from treadle.engine.program.nodes import Program
+from treadle.engine.thread import snapshots
+from treadle.engine.thread.addresses import locate, namespace_of, reader_at
+from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.errors import InvalidUpdateError, StorageError
 from treadle.messages import AIMessage, BaseMessage, HumanMessage, to_message
 from treadle.server import wire
 from treadle.server.bodies import ThreadSearch
 from treadle.server.catalog import Catalog
 from treadle.server.thread_table import NOBODY, Summary, Thread, ThreadTable
-from treadle.storage.log import Log
-from treadle.storage.saver import Saver
-from treadle.storage.thread_info import ThreadInfo
+from treadle.storage.log.reader import Log
+from treadle.storage.log.saver import Saver
+from treadle.storage.log.thread_info import ThreadInfo
 
 _TITLE_LENGTH, _PREVIEW_LENGTH = 80, 160
 _PAGE = 256

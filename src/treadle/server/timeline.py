@@ -5,18 +5,18 @@ from functools import lru_cache
 from itertools import chain, islice, pairwise, takewhile
 from typing import Any
 
-from treadle.engine.addresses import locate, namespace_of, program_at, reader_at
-from treadle.engine.checkpoint import Checkpoint, Job
-from treadle.engine.control import START
-from treadle.engine.program import Program
-from treadle.engine.snapshots import task_snapshot
-from treadle.engine.state import Values
+from treadle.engine.program.control import START
+from treadle.engine.program.nodes import Program
+from treadle.engine.program.state import Values
+from treadle.engine.thread.addresses import locate, namespace_of, program_at, reader_at
+from treadle.engine.thread.checkpoint import Checkpoint, Job
+from treadle.engine.thread.snapshots import task_snapshot
 from treadle.messages import AIMessage
 from treadle.models.notes import MODEL
 from treadle.models.prices import price_of
 from treadle.server import wire
-from treadle.storage.codec import Decoder
-from treadle.storage.log import Entry, Log
+from treadle.storage.codec.trees import Decoder
+from treadle.storage.log.reader import Entry, Log
 
 
 class Timeline:

@@ -14,8 +14,8 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 from starlette.responses import Response
 
-from treadle.engine.control import Command, Interrupt, Overwrite, Send
-from treadle.engine.snapshots import StateSnapshot, TaskSnapshot
+from treadle.engine.program.control import Command, Interrupt, Overwrite, Send
+from treadle.engine.thread.snapshots import StateSnapshot, TaskSnapshot
 from treadle.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall, Usage, message_to_dict
 
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY

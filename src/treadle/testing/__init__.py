@@ -1,6 +1,6 @@
 """Tools for testing graphs and agents with no key and no network."""
 
-from treadle.storage.export import export_thread
+from treadle.storage.log.export import export_thread
 from treadle.testing.follower import Difference
 from treadle.testing.replaying import Replay, assert_replays, replay
 from treadle.testing.scripted import ScriptedModel

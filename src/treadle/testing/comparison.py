@@ -6,10 +6,10 @@ from collections.abc import Collection
 from itertools import compress, count
 from operator import ne
 
-from treadle.agent.tool_node import _keyed
-from treadle.engine.control import ABSENT
-from treadle.storage.codec import Tree, decode
-from treadle.storage.plain import plain
+from treadle.agents.tool_node import _keyed
+from treadle.engine.program.control import ABSENT
+from treadle.storage.codec.plain import plain
+from treadle.storage.codec.trees import Tree, decode
 
 _HAVE_IDS = frozenset(("human", "ai", "ai_chunk", "system", "tool", "remove", "call", "Interrupt"))
 _IDS = ("id", "tool_call_id")

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from threading import RLock
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
-from treadle.engine.addresses import namespace_of, node_path
-from treadle.engine.control import START
-from treadle.engine.program import Program
-from treadle.storage.appender import Appender
-from treadle.storage.codec import Tree
-from treadle.storage.export import jobs_of
-from treadle.storage.log import Entry, Log, data_base_of, is_checkpoint
-from treadle.storage.plain import plain
+from treadle.engine.program.control import START
+from treadle.engine.program.nodes import Program
+from treadle.engine.thread.addresses import namespace_of, node_path
+from treadle.storage.codec.plain import plain
+from treadle.storage.codec.trees import Tree
+from treadle.storage.log.appender import Appender
+from treadle.storage.log.export import jobs_of
+from treadle.storage.log.reader import Entry, Log, data_base_of, is_checkpoint
 from treadle.testing.comparison import Comparison, contrast
 from treadle.testing.stretches import JobId, Stretch, ending_of, job_of
 

@@ -5,18 +5,18 @@ from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from treadle.agent.notes import TOOL, checksum, task_name
-from treadle.agent.tools import Tool
-from treadle.engine.context import Frame, Task, current_task
-from treadle.engine.control import Pause
+from treadle.engine.program.control import Pause
+from treadle.engine.run.context import Frame, Task, current_task
 from treadle.errors import ConfigError, ModelError
 from treadle.flows import Flow
 from treadle.messages import AIMessage, ToolCall, ToolMessage
 from treadle.models import ModelRequest
 from treadle.models.notes import MODEL, Fingerprint, noting_task
-from treadle.storage.codec import Decoder, Tree
+from treadle.storage.codec.trees import Decoder, Tree
 from treadle.testing.follower import Follower, Stop
 from treadle.testing.stretches import JobId
+from treadle.tools.notes import TOOL, checksum, task_name
+from treadle.tools.tool import Tool
 
 active: ContextVar["Playback | None"] = ContextVar("treadle_replay", default=None)
 

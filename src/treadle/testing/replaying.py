@@ -7,23 +7,23 @@ from os import PathLike
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 from treadle import flows
-from treadle.agent import tools
-from treadle.engine.context import Frame, around, running_task
-from treadle.engine.control import Pause
-from treadle.engine.journal import Reader
-from treadle.engine.loop import advance, check_nodes_exist
+from treadle.engine.program.control import Pause
+from treadle.engine.run.context import Frame, around, running_task
+from treadle.engine.run.loop import advance, check_nodes_exist
+from treadle.engine.thread.journal import Reader
 from treadle.errors import ConfigError, GraphDefinitionError, GraphRecursionError
 from treadle.graph.compiled import AnyConfig, CompiledGraph
 from treadle.models.notes import playback as model_playback
-from treadle.storage.appender import Appender
-from treadle.storage.baseline import EMPTY
-from treadle.storage.export import jobs_of, read_export
-from treadle.storage.log import Entry, Log
+from treadle.storage.log.appender import Appender
+from treadle.storage.log.baseline import EMPTY
+from treadle.storage.log.export import jobs_of, read_export
+from treadle.storage.log.reader import Entry, Log
 from treadle.storage.savers import InMemorySaver
 from treadle.storage.stores import InMemoryStore
 from treadle.testing.follower import Difference, Follower, Stop
 from treadle.testing.playback import Playback, active, follow
 from treadle.testing.stretches import Stretch, stretches
+from treadle.tools import tool as tools
 
 Exported: TypeAlias = str | PathLike[str] | Mapping[str, Any]
 

@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import TypeAlias
 
-from treadle.storage.log import Entry, Log, data_base_of, is_checkpoint
+from treadle.storage.log.reader import Entry, Log, data_base_of, is_checkpoint
 
 JobId: TypeAlias = tuple[int, int]
 """The checkpoint that planned a job, and the job's index there."""

@@ -7,16 +7,16 @@ from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 
-from treadle.agent import LLMNode
-from treadle.agent.mcp import mcp_tools
+from treadle.agents import LLMNode
 from treadle.cli.chat.conversation import Conversation, new_thread_id
 from treadle.cli.options import resolve_db, stored
 from treadle.cli.targets import load_target, ready_made
-from treadle.engine.program import Program
+from treadle.engine.program.nodes import Program
 from treadle.errors import ConfigError, MissingExtraError
+from treadle.mcp.tools import mcp_tools
 from treadle.models import init_chat_model
-from treadle.storage.database import is_postgres
 from treadle.storage.savers import open_saver
+from treadle.storage.sql.database import is_postgres
 
 
 @contextmanager

@@ -12,13 +12,13 @@ from rich.segment import SegmentLines
 from rich.spinner import Spinner
 from rich.text import Text
 
-from treadle.agent import ToolEndEvent, ToolStartEvent
+from treadle.agents import ToolEndEvent, ToolStartEvent
 from treadle.cli.chat.conversation import messages_of
 from treadle.cli.chat.markdown import split_finished
 from treadle.cli.chat.screen import Screen
 from treadle.cli.chat.wording import call_line
 from treadle.cli.text import one_line
-from treadle.engine.events import DoneEvent, Event, NodeEndEvent
+from treadle.engine.observe.events import DoneEvent, Event, NodeEndEvent
 from treadle.messages import AIMessage, AnyMessage, ToolCall, Usage
 from treadle.models import StreamRestartEvent, TokenEvent, UsageEvent, price_of
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 
-from treadle.engine.context import Frame, Task, around
+from treadle.engine.run.context import Frame, Task, around
 from treadle.errors import StorageError, ThreadBusyError
 from treadle.flows import Flow, Sleep
 from treadle.server.execution import Executor, Handle, logger
@@ -22,8 +22,8 @@ from treadle.server.fleet.streams import Writer
 from treadle.server.fleet.tables import patiently
 from treadle.server.sql import off_loop
 from treadle.server.tables import UNFINISHED
+from treadle.storage.log.thread_info import Lease
 from treadle.storage.savers.rules import lease_lost
-from treadle.storage.thread_info import Lease
 
 _TRIES_APART = 2
 """A run's last tries never share a worker with another's, so one that kills workers takes none with it."""

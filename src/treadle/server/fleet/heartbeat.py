@@ -4,8 +4,8 @@ from time import monotonic
 from typing import NamedTuple
 
 from treadle.server.fleet.queue import WORKFLOWS
-from treadle.storage.postgres import PostgresDatabase
 from treadle.storage.savers.leases import LEASE_SECONDS
+from treadle.storage.sql.postgres import PostgresDatabase
 
 BEAT_SECONDS = 0.5
 SILENCE_SECONDS = LEASE_SECONDS

@@ -14,7 +14,7 @@ from psycopg.conninfo import make_conninfo
 from treadle.errors import StorageError
 from treadle.server.run_table import Run
 from treadle.server.sql import SHARED_POOL_SIZE, Query
-from treadle.storage.postgres import PostgresDatabase
+from treadle.storage.sql.postgres import PostgresDatabase
 
 RUN, DUE, TICK = "treadle.run", "treadle.due", "treadle.tick"
 """The workflows: execute a run, put a delayed run in line, and start a cron's run."""

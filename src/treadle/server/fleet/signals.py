@@ -11,7 +11,7 @@ from threading import Event, Thread
 
 from treadle.errors import StorageError
 from treadle.server.sql import Database, off_loop
-from treadle.storage.postgres import Connection, PostgresDatabase
+from treadle.storage.sql.postgres import Connection, PostgresDatabase
 
 WORK, CANCEL, NEWS = "treadle_work", "treadle_cancel", "treadle_news"
 """A run is in line; a run is to stop; a run has new parts, or has ended."""

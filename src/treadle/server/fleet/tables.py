@@ -6,7 +6,7 @@ from typing import ParamSpec, TypeVar
 
 from treadle.errors import StorageError
 from treadle.server.execution import logger
-from treadle.storage.database import Schema
+from treadle.storage.sql.database import Schema
 
 P = ParamSpec("P")
 T = TypeVar("T")

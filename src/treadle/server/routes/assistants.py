@@ -6,7 +6,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, HTTPException, Response
 from pydantic import Field
 
-from treadle.engine.program import Program
+from treadle.engine.program.nodes import Program
 from treadle.server import wire
 from treadle.server.bodies import Body, Filter, Offset, PageSize, read
 from treadle.server.routes.common import Caller

@@ -9,7 +9,7 @@ from uuid import uuid4
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BeforeValidator, Field, ValidationError
 
-from treadle.engine import snapshots
+from treadle.engine.thread import snapshots
 from treadle.errors import InvalidUpdateError, StorageError
 from treadle.server import wire
 from treadle.server.bodies import (

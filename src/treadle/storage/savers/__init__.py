@@ -2,12 +2,12 @@
 
 from os import PathLike
 
-from treadle.storage.database import is_postgres
-from treadle.storage.saver import Record, Saver
+from treadle.storage.log.saver import Record, Saver
+from treadle.storage.log.thread_info import Lease, ThreadInfo
 from treadle.storage.savers.memory import InMemorySaver
 from treadle.storage.savers.postgres import PostgresSaver
 from treadle.storage.savers.sqlite import SqliteSaver
-from treadle.storage.thread_info import Lease, ThreadInfo
+from treadle.storage.sql.database import is_postgres
 
 __all__ = [
     "AsyncPostgresSaver",

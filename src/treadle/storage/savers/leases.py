@@ -8,8 +8,8 @@ from contextlib import suppress
 from threading import Event, RLock, Thread
 
 from treadle.errors import ConfigError, StorageError
-from treadle.storage.saver import Record, Saver, ThreadStatus
-from treadle.storage.thread_info import Lease
+from treadle.storage.log.saver import Record, Saver, ThreadStatus
+from treadle.storage.log.thread_info import Lease
 
 LEASE_SECONDS = 4.0
 _BEATS_PER_LEASE = 5

@@ -9,9 +9,9 @@ from threading import RLock
 from time import time
 
 from treadle.errors import StorageError
-from treadle.storage.saver import Record, Saver, ThreadStatus
+from treadle.storage.log.saver import Record, Saver, ThreadStatus
+from treadle.storage.log.thread_info import Lease, ThreadInfo
 from treadle.storage.savers.rules import check_listing, lease_lost, new_salt
-from treadle.storage.thread_info import Lease, ThreadInfo
 
 _seq = attrgetter("seq")
 

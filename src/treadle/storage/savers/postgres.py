@@ -12,12 +12,12 @@ from datetime import UTC
 from typing import Any
 
 from treadle.errors import StorageError
-from treadle.storage.database import Schema
-from treadle.storage.postgres import Connection, PostgresDatabase, digest, fetch
-from treadle.storage.saver import Record, ThreadStatus, to_record
+from treadle.storage.log.saver import Record, ThreadStatus, to_record
+from treadle.storage.log.thread_info import Lease, ThreadInfo
 from treadle.storage.savers.leases import LEASE_SECONDS, LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
-from treadle.storage.thread_info import Lease, ThreadInfo
+from treadle.storage.sql.database import Schema
+from treadle.storage.sql.postgres import Connection, PostgresDatabase, digest, fetch
 
 _SCHEMA = Schema(
     "threads",

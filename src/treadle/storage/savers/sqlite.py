@@ -8,17 +8,17 @@ from itertools import chain
 from time import time
 from typing import TYPE_CHECKING, Any
 
-from treadle.storage.database import Schema
-from treadle.storage.saver import Record, ThreadStatus, to_record
+from treadle.storage.log.saver import Record, ThreadStatus, to_record
+from treadle.storage.log.thread_info import Lease, ThreadInfo
 from treadle.storage.savers.leases import LEASE_SECONDS, LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
-from treadle.storage.thread_info import Lease, ThreadInfo
+from treadle.storage.sql.database import Schema
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
     from treadle.storage.savers.presence import Presence
-    from treadle.storage.sqlite import Location
+    from treadle.storage.sql.sqlite import Location
 
 _SCHEMA = Schema(
     "threads",
@@ -81,7 +81,7 @@ class SqliteSaver(LeasingSaver):
 
     def __init__(self, path: "Location", *, lease_seconds: float = LEASE_SECONDS) -> None:
         from treadle.storage.savers.presence import Presence
-        from treadle.storage.sqlite import SqliteDatabase, locate
+        from treadle.storage.sql.sqlite import SqliteDatabase, locate
 
         file = locate(path)
         self._presence = Presence(file)

@@ -3,7 +3,7 @@
 from os import PathLike
 from typing import Any
 
-from treadle.storage.database import is_postgres
+from treadle.storage.sql.database import is_postgres
 from treadle.storage.stores.base import BaseStore
 from treadle.storage.stores.items import Item, SearchItem
 from treadle.storage.stores.postgres import PostgresStore

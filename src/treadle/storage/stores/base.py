@@ -14,8 +14,8 @@ from typing import Any, Self, TypeAlias, TypeVar
 from treadle import flows
 from treadle.errors import ConfigError, StorageError
 from treadle.flows import IO, Flow
-from treadle.storage.codec import Decoder, encode
-from treadle.storage.saver import _Ready
+from treadle.storage.codec.trees import Decoder, encode
+from treadle.storage.log.saver import _Ready
 from treadle.storage.stores.filters import compile_filter, required_strings
 from treadle.storage.stores.index import Fields, Index, Vector, check_options, similarity, texts_in
 from treadle.storage.stores.items import (

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from treadle.errors import ConfigError, did_you_mean
 from treadle.flows import Either, Flow, call
-from treadle.storage.codec import Tree, encode
+from treadle.storage.codec.trees import Tree, encode
 from treadle.storage.stores.filters import fields_of
 
 Fields: TypeAlias = Sequence[str] | bool | None

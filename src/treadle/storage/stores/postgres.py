@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from treadle.storage.database import Schema
-from treadle.storage.postgres import PostgresDatabase
+from treadle.storage.sql.database import Schema
+from treadle.storage.sql.postgres import PostgresDatabase
 from treadle.storage.stores.base import BaseStore
 from treadle.storage.stores.table import ItemTable
 

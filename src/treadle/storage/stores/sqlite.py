@@ -5,12 +5,12 @@ from functools import partial
 from time import time
 from typing import TYPE_CHECKING, Any
 
-from treadle.storage.database import Schema
+from treadle.storage.sql.database import Schema
 from treadle.storage.stores.base import BaseStore
 from treadle.storage.stores.table import ItemTable
 
 if TYPE_CHECKING:
-    from treadle.storage.sqlite import Location
+    from treadle.storage.sql.sqlite import Location
 
 _INDEX = "INSERT INTO treadle_words (rowid, words) VALUES (new.id, new.words);"
 _UNINDEX = "INSERT INTO treadle_words (treadle_words, rowid, words) VALUES ('delete', old.id, old.words);"
@@ -43,7 +43,7 @@ class _SqliteTable(ItemTable):
     POSITION = "instr"
 
     def __init__(self, path: "Location") -> None:
-        from treadle.storage.sqlite import SqliteDatabase
+        from treadle.storage.sql.sqlite import SqliteDatabase
 
         super().__init__()
         self._db = SqliteDatabase(path, _SCHEMA)

@@ -1,0 +1,1 @@
+"""What those who watch a run are told."""

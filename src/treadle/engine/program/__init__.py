@@ -1,0 +1,1 @@
+"""What a compiled graph is: its nodes, its state and its settings."""

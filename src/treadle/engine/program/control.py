@@ -1,0 +1,96 @@
+"""The values with which nodes and callers steer a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, ClassVar, Final, Generic, TypeVar
+
+from treadle.storage.codec.trees import register_type
+
+START: Final = "__start__"
+END: Final = "__end__"
+INTERRUPT: Final = "__interrupt__"
+
+N = TypeVar("N")
+
+
+class _Absent(Enum):
+    ABSENT = "absent"
+
+    def __repr__(self) -> str:
+        return "<absent>"
+
+    def __bool__(self) -> bool:
+        return False
+
+
+ABSENT: Final[Any] = _Absent.ABSENT
+"""No value at all, where None is a value."""
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Run `node` in the next step with `arg` in place of the state."""
+
+    node: str
+    arg: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command(Generic[N]):
+    """From a node: update the state and choose what runs next. As input: answer an interrupt."""
+
+    PARENT: ClassVar[str] = "__parent__"
+
+    update: Any = None
+    goto: str | Send | Sequence[str | Send] = ()
+    resume: Any = ABSENT
+    graph: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Overwrite:
+    """Set a key to `value`, bypassing its reducer."""
+
+    value: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Interrupt:
+    """A question that a paused thread waits on."""
+
+    value: Any
+    id: str = ""
+    response_schema: dict[str, Any] | None = None
+
+
+class Pause(BaseException):
+    """Unwinds a task that waits for an answer. It is no Exception, so `except Exception` lets it pass."""
+
+    def __init__(self, interrupts: Sequence[Interrupt] = ()) -> None:
+        self.interrupts = tuple(interrupts)
+
+
+class ParentCommand(BaseException):
+    """Carries Commands from a graph that was called inside a node to that node's own graph."""
+
+    def __init__(self, commands: Sequence[Command[Any]]) -> None:
+        self.commands = list(commands)
+
+
+class RunControl:
+    """A handle on a run from outside it. Pass it as `control=`."""
+
+    def __init__(self) -> None:
+        self.draining = False
+
+    def drain(self) -> None:
+        """Let the present step finish and be stored, then end the run with RunDrainedError."""
+        self.draining = True
+
+    def _holding(self) -> None:
+        """Called, off the loop, once the run holds its thread. It may raise to end the run untouched."""
+
+
+for _stored in (Send, Command, Overwrite, Interrupt):
+    register_type(_stored, name=_stored.__name__, sparse=True)

@@ -1,0 +1,1 @@
+"""Running a graph: the loop, and everything that enters or leaves it."""

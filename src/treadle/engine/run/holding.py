@@ -1,0 +1,95 @@
+"""Holding a thread for a run or an edit: take its lease, load it, and commit and free it at the end."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from treadle.engine.program.config import one_of
+from treadle.engine.program.control import Pause
+from treadle.engine.run.context import Frame
+from treadle.engine.thread.addresses import locate, namespace_of, reader_at, thread_id_of
+from treadle.engine.thread.checkpoint import Checkpoint
+from treadle.errors import RunDrainedError
+from treadle.flows import Flow
+from treadle.storage.codec.trees import Decoder
+from treadle.storage.log.appender import Appender
+from treadle.storage.log.cache import Recent
+from treadle.storage.log.saver import Saver, ThreadStatus
+from treadle.storage.log.turns import PATIENCE_SECONDS, Turn
+
+T = TypeVar("T")
+
+
+def on_thread(
+    frame: Frame, saver: Saver, work: Flow[T], before_waiting: Callable[[], object] | None = None
+) -> Flow[T]:
+    """Do the work with `frame.log` set. What it leaves in the buffer is committed as the thread is freed."""
+    configurable = frame.config["configurable"]
+    thread_id = thread_id_of(frame.config)
+    on_busy = one_of("choice for on_busy", configurable.get("on_busy", "wait"), ("wait", "enqueue", "reject"))
+    patience = 0 if on_busy == "reject" else configurable.get("busy_timeout", PATIENCE_SECONDS)
+    with Turn(saver, thread_id) as turn:
+        lease = turn.unreleased = yield from turn.acquire(frame.program.name, patience, before_waiting)
+        log = frame.log = frame.run.log = Appender(saver, lease)
+        try:
+            if frame.run.control is not None:
+                yield from saver._perform(frame.run.control._holding)
+            result = yield from work
+        except GeneratorExit:  # The driver is gone, so nobody would perform an effect.
+            _close(frame, turn, log, None)
+            raise
+        except BaseException as error:
+            if not (yield from saver._perform(_close, frame, turn, log, error)):
+                frame.retract()
+            raise
+        yield from saver._perform(_close, frame, turn, log, None)
+        return result
+
+
+def _close(frame: Frame, turn: Turn, log: Appender, error: BaseException | None) -> bool:
+    checkpoint: Checkpoint | None = getattr(frame, "checkpoint", None)
+    status: ThreadStatus | None
+    if checkpoint is None or (log.head == log.lease.head and not isinstance(error, Pause)):
+        status = None
+    elif isinstance(error, Exception) and not isinstance(error, RunDrainedError):
+        status = "error"
+    elif checkpoint.open_questions or (checkpoint.jobs and (error is None or isinstance(error, Pause))):
+        status = "interrupted"
+    else:
+        status = "idle"
+    try:
+        intact = log.close(status, last_only=frame.run.lazy)
+    except Exception:
+        turn.unreleased = None  # The saver has given the lease up as well as it could.
+        frame.retract()
+        raise
+    turn.unreleased = None
+    if intact and checkpoint and not checkpoint.namespace and checkpoint.seq > log.lease.head:
+        details = None
+        # After an error or a cancellation, a later checkpoint than the frame's may have been added.
+        if not checkpoint.jobs and error is None:
+            details = checkpoint.holding({})
+        recent = Recent(
+            log.salt, checkpoint.seq, log.head, details, checkpoint.baseline, max(checkpoint.chain)
+        )
+        log.saver._cache.put(log.thread_id, recent)
+    return intact
+
+
+def load(frame: Frame) -> Flow[Checkpoint | None]:
+    """The checkpoint that the frame's config names."""
+    log, configurable, program = frame.log, frame.config["configurable"], frame.program
+    assert log is not None
+    if not (configurable.get("checkpoint_id") or configurable.get("checkpoint_ns")):
+        if not log.lease.head:
+            return None
+        recent = log.saver._cache.get(log.thread_id, log.salt)
+        if recent is not None and recent.head == log.lease.head and recent.details is not None:
+            stored: Checkpoint = recent.details
+            return stored.holding(program.channels.filled(recent.baseline.restore(Decoder(program.classes))))
+
+    def read() -> Checkpoint | None:
+        entry = locate(log, frame.config)
+        return None if entry is None else reader_at(log, program, namespace_of(entry)).checkpoint(entry)
+
+    found: Checkpoint | None = yield from log.saver._perform(read)
+    return found

@@ -1,0 +1,1 @@
+"""A thread as the engine sees it: checkpoints and their jobs, to and from the log."""

@@ -1,0 +1,188 @@
+"""The tools of MCP servers, as Treadle's own."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from treadle import flows
+from treadle.errors import ConfigError, InvalidUpdateError, TreadleError, did_you_mean, import_extra
+from treadle.flows import Call, Flow, Parallel
+from treadle.messages import FilePart, ImagePart, TextPart
+from treadle.messages.parts import Part
+from treadle.messages.repair import legal_name
+from treadle.tools.runtime import ToolRuntime
+from treadle.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from mcp import types
+
+    from treadle.mcp.connection import Connection
+    from treadle.mcp.servers import Servers
+
+Approval: TypeAlias = bool | Collection[str] | Callable[[str, dict[str, Any]], Any]
+
+# Any other kind would be refused by the providers, in this turn and in every later one.
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class McpError(TreadleError):
+    """An MCP server did not start, was lost, or reported that a call failed."""
+
+
+class McpTool(Tool):
+    def __init__(
+        self, connection: "Connection", listed: "types.Tool", name: str, timeout: float | None
+    ) -> None:
+        self._connection = connection
+        self._remote_name = listed.name
+
+        def call(**arguments: Any) -> Any:
+            return self.invoke(arguments)
+
+        description = listed.description or listed.title or listed.name
+        super().__init__(
+            call, name, description=description, args_schema=listed.input_schema, timeout=timeout
+        )
+
+    def _perform(self, kwargs: dict[str, Any], runtime: Callable[[], ToolRuntime]) -> Flow[Any]:
+        result = yield from self._connection.call(self._remote_name, kwargs)
+        parts = [_to_part(block) for block in result.content]
+        texts = [part.text for part in parts if isinstance(part, TextPart)]
+        if result.is_error:
+            raise McpError(self._connection.server.redact("\n".join(texts)) or "The call failed.")
+        if not parts and result.structured_content is not None:
+            return json.dumps(result.structured_content, ensure_ascii=False)
+        return "\n".join(texts) if len(texts) == len(parts) else parts
+
+
+class McpTools(list[Tool]):
+    """A list of tools, whose servers run until it is closed or the process ends."""
+
+    def __init__(self, tools: Iterable[Tool] = (), connections: Iterable["Connection"] = ()) -> None:
+        super().__init__(tools)
+        self._connections = list(connections)
+
+    def close(self) -> None:
+        flows.run(self._close())
+
+    async def aclose(self) -> None:
+        await flows.arun(self._close())
+
+    def _close(self) -> Flow[None]:
+        yield Parallel([connection.close() for connection in self._connections])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+
+def mcp_tools(
+    servers: "Servers",
+    *,
+    needs_approval: Approval = False,
+    timeout: float | None = None,
+    startup_timeout: float = 60,
+) -> McpTools:
+    """Connect to MCP servers and give their tools, which work in sync and async code alike.
+
+    `servers` is a URL, a command line, one server's dict, an `{"mcpServers": ...}` dict, or the path of
+    a JSON file with one. `needs_approval` is True, some tools' names, or a function of a tool's name and
+    its arguments. `timeout` limits each call.
+    """
+    return flows.run(_connect(servers, needs_approval, timeout, startup_timeout))
+
+
+async def amcp_tools(
+    servers: "Servers",
+    *,
+    needs_approval: Approval = False,
+    timeout: float | None = None,
+    startup_timeout: float = 60,
+) -> McpTools:
+    return await flows.arun(_connect(servers, needs_approval, timeout, startup_timeout))
+
+
+def _connect(
+    servers: "Servers", approval: Approval, timeout: float | None, patience: float
+) -> Flow[McpTools]:
+    from treadle.mcp.servers import read_servers
+
+    found = read_servers(servers)
+    yield Call(import_extra, "mcp", "mcp")
+    from treadle.mcp.connection import Connection
+
+    connections = [Connection(server, patience) for server in found]
+    tools = McpTools((), connections)
+    try:
+        listings = yield Parallel([connection.list_tools() for connection in connections])
+        offers = [(each, tool) for each, listed in zip(connections, listings, strict=True) for tool in listed]
+        names = _names([(connection.server.name, listed.name) for connection, listed in offers])
+        made = [McpTool(*offer, name, timeout) for offer, name in zip(offers, names, strict=True)]
+        _require_approval(made, approval)
+    except GeneratorExit:
+        raise
+    except BaseException:
+        yield from tools._close()
+        raise
+    tools += made
+    return tools
+
+
+def _names(offers: list[tuple[str, str]]) -> list[str]:
+    """Legal and distinct names. Tools that would share one get their server's name in front."""
+    uses = Counter(legal_name(tool) for _, tool in offers)
+    names: list[str] = []
+    for server, tool in offers:
+        name = legal_name(tool) if uses[legal_name(tool)] == 1 else legal_name(f"{server}_{tool}")
+        if name in names:
+            name = next(free for number in count(2) if (free := f"{name[:58]}_{number}") not in names)
+        names.append(name)
+    return names
+
+
+def _require_approval(tools: list[McpTool], approval: Approval) -> None:
+    if callable(approval):
+        for tool in tools:
+            tool.needs_approval = partial(_ask_rule, approval, tool.name)
+    elif isinstance(approval, Collection):
+        wanted = {approval} if isinstance(approval, str) else set(approval)
+        known = [name for tool in tools for name in (tool.name, tool._remote_name)]
+        for name in wanted.difference(known):  # A slip of the pen must not leave a tool unguarded.
+            hint = did_you_mean(name, dict.fromkeys(known))
+            raise ConfigError(f"needs_approval names {name!r}, which no server offers. {hint}")
+        for tool in tools:
+            tool.needs_approval = not wanted.isdisjoint((tool.name, tool._remote_name))
+    else:
+        for tool in tools:
+            tool.needs_approval = bool(approval)
+
+
+def _ask_rule(rule: Callable[[str, dict[str, Any]], Any], name: str, /, **arguments: Any) -> Any:
+    return rule(name, arguments)
+
+
+def _to_part(block: Any) -> Part:
+    if block.type == "resource_link":
+        return TextPart(f"[{block.name}]({block.uri})")
+    item = block.resource if block.type == "resource" else block
+    if (text := getattr(item, "text", None)) is not None:
+        return TextPart(text)
+    kind, data = getattr(item, "mime_type", None), getattr(item, "data", None) or getattr(item, "blob", "")
+    with suppress(InvalidUpdateError):  # It is not base64.
+        if data and kind in _IMAGE_TYPES:
+            return ImagePart(f"data:{kind};base64,{data}")
+        if data and kind == "application/pdf":
+            return FilePart(f"data:{kind};base64,{data}", str(item.uri).rpartition("/")[2] or None)
+    return TextPart(f"[The result holds {kind or block.type} data, which a model cannot be shown.]")

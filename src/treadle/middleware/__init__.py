@@ -1,0 +1,1 @@
+"""Code that runs around a turn, a model call or a tool call."""

@@ -1,0 +1,1 @@
+"""Python values as JSON trees, and back."""

@@ -1,0 +1,155 @@
+"""Writing a thread's log. One appender serves a whole run: its parallel tasks and its subgraphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from threading import Lock
+from typing import TYPE_CHECKING
+
+from treadle.storage.codec import jsonlib
+from treadle.storage.codec.trees import FrozenTree, Memo, Tree
+from treadle.storage.log.baseline import Baseline
+from treadle.storage.log.delta import LongText, Packer, too_deep
+from treadle.storage.log.reader import HIDDEN, Entry, Log
+from treadle.storage.log.saver import Record, Saver, ThreadStatus, to_record
+
+if TYPE_CHECKING:
+    from treadle.storage.log.thread_info import Lease
+
+# A full state is written once the deltas since the last one weigh this many times the state itself.
+_SNAPSHOT_RATIO = 4
+_SMALLEST_CHAIN = 16_384
+_SHORT_CALL = 2048
+_SHARED_REMEMBERED = 4096
+
+NEW_CHAIN = (0, _SMALLEST_CHAIN)
+"""The bytes of deltas since the last full state, and the bytes at which to weigh the state again."""
+
+
+class Appender(Log):
+    """Records wait in a buffer, in order, until `flush` or `close` commits them together."""
+
+    def __init__(self, saver: Saver, lease: Lease) -> None:
+        super().__init__(saver, lease.thread_id, lease.salt)
+        self.lease = lease
+        self.head = lease.head
+        self.stored = lease.head
+        self.namespaces: set[str] = set()
+        """Those in which this run has added a checkpoint."""
+        self.memo: Memo = {}
+        self._buffer: list[Record] = []
+        self._buffer_lock = Lock()
+        self._commit_lock = Lock()
+        self._closed = False
+        self._failure: BaseException | None = None
+        self._references: dict[str | int, tuple[Tree, Tree]] = {}
+        self._new_shared: list[Tree] = []
+
+    def add(self, scope: str, entry: Entry) -> tuple[int, int]:
+        """Buffer a record. Returns its seq and its size."""
+        with self._buffer_lock:
+            try:
+                body = jsonlib.dumps(entry, self._share, jsonlib.OPT_PASSTHROUGH_SUBCLASS)
+                if self._new_shared:
+                    body = b'%b,"shared":%b}' % (body[:-1], jsonlib.dumps(self._new_shared))
+                    self._new_shared = []
+                else:
+                    body = memoryview(body).tobytes()  # orjson's result keeps a buffer of 4 kB.
+            except BaseException as error:
+                self._references, self._new_shared = {}, []  # Some point into the record that was not added.
+                if isinstance(error, jsonlib.JSONEncodeError):
+                    raise error.__cause__ or too_deep() from None
+                raise
+            self.head += 1
+            self._buffer.append(to_record((self.head, scope, body)))
+            return self.head, len(body)
+
+    def add_checkpoint(
+        self,
+        namespace: str,
+        entry: Entry,
+        state: Baseline,
+        base: Baseline,
+        chain: tuple[int, int],
+    ) -> tuple[int, tuple[int, int]]:
+        """Buffer a checkpoint as its difference from `base`. Returns its seq and its chain."""
+        weight, limit = chain
+        try:
+            if weight > limit:
+                whole = jsonlib.dumps(state.trees)
+                limit = _SNAPSHOT_RATIO * len(whole) + _SMALLEST_CHAIN
+                if weight > limit:
+                    entry["values"], weight, base = jsonlib.Fragment(whole), 0, state
+                else:
+                    limit = max(limit, weight + weight // 4)
+            if state is not base:
+                entry["delta"] = Packer(base.trees, False).changes(state.trees, state.appended)
+                if not base.trees.keys() <= state.trees.keys():
+                    entry["drop"] = [key for key in base.trees if key not in state.trees]
+        except (jsonlib.JSONEncodeError, RecursionError):
+            raise too_deep() from None
+        # Most calls of a subgraph are short, and are never read back to be added to.
+        if ":" not in namespace or weight > _SHORT_CALL or limit != _SMALLEST_CHAIN:
+            entry["chain"] = (weight, limit)
+        self.namespaces.add(namespace)
+        seq, size = self.add(namespace, entry)
+        return seq, (0 if "values" in entry else weight + size, limit)
+
+    def flush(self, sync: bool = False) -> None:
+        """Commit all that is buffered. Once one commit fails, so do all later ones: the log has no holes."""
+        with self._commit_lock:
+            if self._failure is not None:
+                raise self._failure
+            # Work that a node left running in the background may outlive the run. It is not stored.
+            if (records := self._take()) and not self._closed:
+                try:
+                    self.saver.append(self.lease, records, sync=sync)
+                except BaseException as error:
+                    self._failure = error
+                    raise
+                self.stored = records[-1].seq
+
+    def close(self, status: ThreadStatus | None, *, last_only: bool = False) -> bool:
+        """Commit the rest and free the thread. Says whether all that was added is now stored.
+
+        With `last_only`, history shows only each namespace's last buffered checkpoint.
+        """
+        with self._commit_lock:
+            intact, self._closed = self._failure is None, True
+            records = self._take() if intact else []
+            if last_only:
+                records = list(_hide_all_but_last(records))
+            try:
+                self.saver.release(self.lease, status, records)
+            except Exception:
+                if intact:  # Otherwise the first failure is already on its way to the caller.
+                    raise
+            return intact
+
+    def _take(self) -> list[Record]:
+        with self._buffer_lock:
+            records, self._buffer = self._buffer, []
+            return records
+
+    def _share(self, tree: Tree) -> Tree:
+        """The reference for a FrozenTree or a LongText. orjson asks, as they are subclasses."""
+        if type(tree) is FrozenTree:
+            key: int | str = id(tree)
+        elif type(tree) is LongText:
+            key = tree
+        else:  # A node's or a tool's name, given as some subclass of str.
+            return str.__str__(tree)
+        known = self._references.get(key)
+        if known is None:
+            if len(self._references) > _SHARED_REMEMBERED:
+                self._references.clear()
+            known = self._references[key] = tree, {"$": (self.head + 1, len(self._new_shared))}
+            self._new_shared.append(tree)
+        return known[1]
+
+
+def _hide_all_but_last(records: list[Record]) -> Iterable[Record]:
+    last = {record.scope: record.seq for record in records}
+    for record in records:
+        shown = record.scope.startswith(("#", "!")) or last[record.scope] == record.seq
+        yield record if shown else record._replace(scope=HIDDEN + record.scope)

@@ -1,0 +1,47 @@
+"""The present state of recent threads, so that a turn need not read the turns before it."""
+
+from collections import OrderedDict
+from threading import RLock
+from typing import Any, NamedTuple
+
+from treadle.storage.log.baseline import Baseline
+
+_MOST_THREADS = 1024
+_MOST_BYTES = 64 * 2**20
+
+
+class Recent(NamedTuple):
+    salt: str
+    seq: int
+    head: int
+    """The thread's highest seq at that time. If it still is, checkpoint `seq` is the latest."""
+    details: Any
+    """The rest of that checkpoint, for the engine."""
+    baseline: Baseline
+    weight: int
+
+
+class ThreadCache:
+    def __init__(self) -> None:
+        self._threads: OrderedDict[str, Recent] = OrderedDict()
+        self._weight = 0
+        self._lock = RLock()
+
+    def get(self, thread_id: str, salt: str) -> Recent | None:
+        recent = self._threads.get(thread_id)
+        return recent if recent is not None and recent.salt == salt else None
+
+    def put(self, thread_id: str, recent: Recent) -> None:
+        with self._lock:
+            self.forget(thread_id)
+            self._threads[thread_id] = recent
+            self._weight += recent.weight
+            while len(self._threads) > _MOST_THREADS or (
+                self._weight > _MOST_BYTES and len(self._threads) > 1
+            ):
+                self._weight -= self._threads.popitem(last=False)[1].weight
+
+    def forget(self, thread_id: str) -> None:
+        with self._lock:
+            if (recent := self._threads.pop(thread_id, None)) is not None:
+                self._weight -= recent.weight

@@ -1,0 +1,1 @@
+"""Connections to SQLite and PostgreSQL, which savers, stores and the server share."""

@@ -1,0 +1,226 @@
+"""One SQLite connection shared by a process's threads, with waits, syncs and clear errors."""
+
+import os
+import sqlite3
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from threading import RLock
+from time import monotonic, sleep
+from typing import Any, TypeAlias, TypeVar
+
+from treadle.errors import ConfigError, StorageError
+from treadle.storage.sql.database import FORMAT_TABLE, Schema
+
+T = TypeVar("T")
+Location: TypeAlias = str | os.PathLike[str] | sqlite3.Connection
+Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
+
+PATIENCE = 30.0
+
+# A commit writes a few whole pages for a few hundred bytes, so small pages nearly halve its cost.
+_PAGE_BYTES = 512
+_CACHE_KB = 256  # A log is read once, so to fill a larger cache only costs time.
+_LONG_RUN = 12
+_MIN_WAL_BYTES, _MAX_WAL_BYTES = 96 * 1024, 4 * 2**20
+_ADVICE = {
+    sqlite3.SQLITE_BUSY: "Another process has kept it locked for too long; it may be frozen.",
+    sqlite3.SQLITE_CANTOPEN: "Check that the path names a file in a folder that you can write to.",
+    sqlite3.SQLITE_CORRUPT: "The file is corrupt. Restore a backup, or try sqlite3's .recover.",
+    sqlite3.SQLITE_FULL: "Free some disk space and try again; earlier commits are safe.",
+    sqlite3.SQLITE_IOERR: "The disk may be full or failing; earlier commits are safe.",
+    sqlite3.SQLITE_NOTADB: "It is not a SQLite database, and was left untouched. Choose another path.",
+    sqlite3.SQLITE_READONLY: "Check the permissions of the file and its folder.",
+}
+
+
+class SqliteDatabase:
+    def __init__(
+        self, location: Location, schema: Schema, functions: Mapping[str, Callable[..., Any]] | None = None
+    ) -> None:
+        self.path = locate(location)
+        self.name = str(self.path or ":memory:")
+        self._functions = functions or {}
+        self._lock = RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._closed = False
+        self._wal_pages = 0
+        self._syncs = count()
+        self._unsynced = 0
+        try:
+            self._make_way()
+            self.run(lambda connection: self._install(connection, schema))
+        except BaseException:
+            self.close()
+            raise
+        if self.path:
+            _on_disk.add(self)
+
+    def execute(self, sql: str, parameters: Parameters = ()) -> list[Any]:
+        """Run one statement as a transaction of its own, and give its rows."""
+        return self.run(lambda connection: connection.execute(sql, parameters).fetchall())
+
+    def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        """Do one unsynced write. Many in a row get a large WAL until the next sync, as folding it is slow."""
+        self._unsynced += 1
+        if self._unsynced == _LONG_RUN:
+            self.run(self._size_wal)
+        self.run(work)
+
+    def transact(
+        self, work: Callable[[sqlite3.Connection], T], *, sync: bool = False, patience: float = PATIENCE
+    ) -> T:
+        """Do `work` in one write transaction. With `sync`, the commit waits for the disk."""
+
+        def commit(connection: sqlite3.Connection) -> T:
+            if sync:
+                was_long, self._unsynced = self._unsynced >= _LONG_RUN, 0
+                if was_long or next(self._syncs) % 16 == 0:
+                    self._size_wal(connection)
+                connection.execute("PRAGMA synchronous = FULL")
+            try:
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    return work(connection)
+            finally:
+                if sync:
+                    connection.execute("PRAGMA synchronous = NORMAL")
+
+        return self.run(commit, patience)
+
+    def run(self, work: Callable[[sqlite3.Connection], T], patience: float = PATIENCE) -> T:
+        """Lend the connection to `work`, again and again while another process has the file locked."""
+        deadline = monotonic() + patience
+        while True:
+            try:
+                with self._lock:
+                    return work(self._connection or self._connect())
+            except sqlite3.Error as error:
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if code != sqlite3.SQLITE_BUSY or monotonic() >= deadline:
+                    raise self._failure(error, code) from error
+            sleep(0.001)
+
+    def disconnect(self) -> None:
+        """Drop the connection until it is next needed. The last one to go folds the WAL into the file."""
+        with self._lock:
+            connection, self._connection = self._connection, None
+            if connection:
+                connection.close()
+
+    def disconnect_after(self, owner: object) -> None:
+        """Disconnect once `owner` is collected, and from a file also when the process exits."""
+        weakref.finalize(owner, self.disconnect).atexit = self.path is not None
+
+    def close(self) -> None:
+        self._closed = True
+        self.disconnect()
+
+    def _failure(self, cause: object, code: int) -> StorageError:
+        return StorageError(f"Cannot use the database {self.name}: {cause}. {_ADVICE.get(code, '')}".rstrip())
+
+    def _make_way(self) -> None:
+        if self.path is None:
+            return
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            # SQLite takes a file of one byte for an empty one, and would overwrite it.
+            if self.path.is_file() and self.path.stat().st_size == 1:
+                raise self._failure("file is not a database", sqlite3.SQLITE_NOTADB)
+        except OSError as error:
+            raise self._failure(error, sqlite3.SQLITE_CANTOPEN) from error
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._closed:
+            raise StorageError(f"The database {self.name} was closed. Use it inside its `with` block.")
+        # SQLite's own waits grow long, which starves whoever has waited most, so `run` restarts them.
+        connection = sqlite3.connect(self.name, timeout=0.02, isolation_level=None, check_same_thread=False)
+        try:
+            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute("PRAGMA fullfsync = ON")
+            connection.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
+            connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # Only a new database takes it.
+            [(self._page_bytes,)] = connection.execute("PRAGMA page_size")
+            self._wal_pages = 0
+            self._size_wal(connection)
+            for name, function in self._functions.items():
+                connection.create_function(name, -1, function)
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
+        return connection
+
+    def _size_wal(self, connection: sqlite3.Connection) -> None:
+        """Keep the WAL in proportion to the file: a small database stays small, a large one syncs less."""
+        [(pages,)] = connection.execute("PRAGMA page_count")
+        size = self._page_bytes
+        wanted = min(max(pages // 256 * 32, _MIN_WAL_BYTES // size), _MAX_WAL_BYTES // size)
+        if self._unsynced >= _LONG_RUN:
+            wanted = _MAX_WAL_BYTES // size
+        if wanted != self._wal_pages:
+            connection.execute(f"PRAGMA wal_autocheckpoint = {wanted}")
+            # Room to spare, because syncing a file that has to grow again is much slower.
+            connection.execute(f"PRAGMA journal_size_limit = {wanted * size * 5 // 4}")
+            self._wal_pages = wanted
+
+    def _install(self, connection: sqlite3.Connection, schema: Schema) -> None:
+        installed = self._has(connection, schema)
+        connection.execute("PRAGMA journal_mode = WAL")
+        if not installed:
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                if not self._has(connection, schema):
+                    for statement in (f"{FORMAT_TABLE} WITHOUT ROWID", *schema.statements):
+                        connection.execute(statement)
+                    connection.execute("INSERT INTO treadle_format VALUES (?, ?)", schema[:2])
+
+    def _has(self, connection: sqlite3.Connection, schema: Schema) -> bool:
+        tables = ("treadle_format", schema.langgraph_column and schema.langgraph_column[0])
+        query = "SELECT ?1, name FROM pragma_table_info(?1) UNION SELECT ?2, name FROM pragma_table_info(?2)"
+        columns = connection.execute(query, tables).fetchall()
+        versions = {}
+        if ("treadle_format", "version") in columns:
+            versions = dict(connection.execute("SELECT part, version FROM treadle_format"))
+        return schema.exists(versions.get(schema.part), columns, f"The database {self.name}")
+
+
+def locate(location: Location) -> Path | None:
+    """The database's real path, or None for one in memory."""
+    if isinstance(location, sqlite3.Connection):
+        location = location.execute("PRAGMA database_list").fetchone()[2] or ":memory:"
+    if not isinstance(location, str | os.PathLike):
+        raise ConfigError(f"Give the path of a SQLite file, not a {type(location).__name__}.")
+    text = os.fspath(location)
+    if not text or "\0" in text or "://" in text:
+        # A URL may hold a password, so it is not shown.
+        raise ConfigError(
+            "A SQLite database is named by a plain path, such as 'threads.db', or ':memory:'. "
+            "A postgresql:// URL goes to PostgresSaver or PostgresStore."
+        )
+    return None if text == ":memory:" else Path(text).expanduser().resolve()
+
+
+# A child that inherits a connection believes that it holds the parent's file locks, and loses data.
+_on_disk: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
+_forking: list[SqliteDatabase] = []
+_fork_lock = RLock()
+
+
+def _before_fork() -> None:
+    _fork_lock.acquire()
+    for database in list(_on_disk):
+        database._lock.acquire()
+        _forking.append(database)
+        database.disconnect()
+
+
+def _after_fork() -> None:
+    while _forking:
+        _forking.pop()._lock.release()
+    _fork_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -1,0 +1,63 @@
+"""The note that each run of a tool leaves in its thread's log, from which a replay can answer it again.
+
+A note is `["tool", name, checksum of the arguments, notes made meanwhile, ending]`. The ending is
+`[result]`, or `[error's class name, error's text]`, or `[]` if the result cannot be stored.
+"""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from zlib import crc32
+
+from treadle.engine.program.state import isolated
+from treadle.engine.run.context import current_task
+from treadle.errors import StorageError
+from treadle.flows import Flow
+from treadle.messages import ToolCall, ToolMessage
+from treadle.models.notes import noting_task
+from treadle.storage.codec.trees import encode
+
+if TYPE_CHECKING:
+    from treadle.tools.tool import Tool
+
+TOOL = "tool"
+
+_TASK_KEY = re.compile(r"(?:^|/)\d+:([^/]*)$")
+
+
+def task_name(key: str) -> str | None:
+    """The name of the @task that a recorded call is, if it is one."""
+    found = _TASK_KEY.search(key)
+    return found[1] if found else None
+
+
+def checksum(call: ToolCall) -> int:
+    return crc32(call.arguments.encode(errors="surrogatepass"))
+
+
+def noted_run(tool: "Tool", call: ToolCall, proceed: Callable[[], Flow[Any]]) -> Flow[Any]:
+    task = noting_task(current_task())
+    if task is None or tool._plumbing:
+        return (yield from proceed())
+    before = len(task.notes)
+
+    def note(ending: list[Any]) -> None:
+        task.notes.append([TOOL, tool.name, checksum(call), len(task.notes) - before, ending])
+
+    try:
+        result = yield from proceed()
+    except Exception as error:
+        note([type(error).__name__, f"{error!s:.2000}"])
+        raise
+    note(_ending(result))
+    return result
+
+
+def _ending(result: Any) -> list[Any]:
+    if type(result) in (str, ToolMessage):
+        return [result]
+    try:
+        encode(result)
+    except StorageError:
+        return []
+    return [isolated(result)]

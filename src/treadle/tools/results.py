@@ -1,0 +1,132 @@
+"""From what a tool returned or raised to the result that the model reads."""
+
+import inspect
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias, get_args
+
+from treadle.engine.program.control import Command
+from treadle.errors import BudgetExceededError, ConfigError, GraphDefinitionError, RunDrainedError
+from treadle.messages import FilePart, ImagePart, TextPart, ToolCall, ToolMessage, parts, to_messages
+from treadle.messages.parts import new_id
+
+ErrorPolicy: TypeAlias = bool | str | type[Exception] | tuple[type[Exception], ...] | Callable[[Any], Any]
+Result: TypeAlias = ToolMessage | list[Any]
+"""A call's message; or a list of that and the Commands that came with it."""
+
+ENDS_THE_RUN = (BudgetExceededError, GraphDefinitionError, RunDrainedError)
+"""No model can do anything about these."""
+
+_PARTS = (TextPart, ImagePart, FilePart)
+_BLOCK_TYPES = ("text", "image", "image_url", "file")
+_BLOCK_KEYS = {
+    "type",
+    "text",
+    "image_url",
+    "file",
+    "url",
+    "source",
+    "source_type",
+    "base64",
+    "data",
+    "mime_type",
+}
+
+
+class ErrorHandler(NamedTuple):
+    """Which of a tool's exceptions become results, and in what words."""
+
+    catches: tuple[type[Exception], ...]
+    describe: Callable[[Any], Any] = lambda error: f"Error: {type(error).__name__}: {error}"
+
+
+def error_handler(policy: ErrorPolicy) -> ErrorHandler:
+    if isinstance(policy, bool):
+        return ErrorHandler((Exception,) if policy else ())
+    if isinstance(policy, str):
+        return ErrorHandler((Exception,), lambda error: policy)
+    if isinstance(policy, type | tuple):
+        return ErrorHandler(policy if isinstance(policy, tuple) else (policy,))
+    if not callable(policy):
+        raise ConfigError(
+            f"handle_tool_errors is a bool, a text, exception classes or a function, not {policy!r:.80}."
+        )
+    hints = [each.annotation for each in inspect.signature(policy, eval_str=True).parameters.values()]
+    named = [kind for hint in hints[:1] for kind in get_args(hint) or (hint,)]
+    caught = tuple(kind for kind in named if isinstance(kind, type) and issubclass(kind, Exception))
+    return ErrorHandler(caught or (Exception,), policy)
+
+
+def failure(call: ToolCall, content: Any) -> ToolMessage:
+    return ToolMessage(to_content(content), call.id, id=new_id(), name=call.name, status="error")
+
+
+def to_result(call: ToolCall, value: Any, messages_key: str = "messages") -> Result:
+    """Whatever a tool or a hook gave, with exactly one message that answers the call."""
+    if type(value) is str:
+        return ToolMessage(value, call.id, id=new_id(), name=call.name)
+    given = value if isinstance(value, list | tuple) else [value]
+    if not any(isinstance(part, Command) for part in given):
+        return _answer(call, value)
+    answers = [_answer(call, part) for part in given if not isinstance(part, Command)]
+    commands = [_split(call, part, messages_key, answers) for part in given if isinstance(part, Command)]
+    return [answers[0] if answers else _answer(call, "Done."), *commands]
+
+
+def message_of(result: Result) -> ToolMessage:
+    return result if isinstance(result, ToolMessage) else result[0]
+
+
+def _answer(call: ToolCall, value: Any) -> ToolMessage:
+    if isinstance(value, ToolMessage):
+        return value.replace(tool_call_id=call.id, id=value.id or new_id(), name=value.name or call.name)
+    return ToolMessage(to_content(value), call.id, id=new_id(), name=call.name)
+
+
+def _split(call: ToolCall, command: Command[Any], key: str, answers: list[ToolMessage]) -> Command[Any]:
+    """Move the call's answer out of a Command's update, so that results stay together and in order."""
+    if not isinstance(command.update, dict) or not command.update.get(key):
+        return command
+    others = []
+    for message in to_messages(command.update[key]):
+        if isinstance(message, ToolMessage) and message.tool_call_id == call.id:
+            answers.append(_answer(call, message))
+            if command.graph is not None:  # The parent may see nothing but this Command.
+                others.append(answers[-1])
+        else:
+            others.append(message)
+    return replace(command, update={**command.update, key: others})
+
+
+def to_content(value: Any) -> Any:
+    """Text, images and files stay as they are. Anything else is written as JSON."""
+    if isinstance(value, (str, *_PARTS)):
+        return value
+    if isinstance(value, list | tuple) and value:
+        if any(isinstance(part, _PARTS) for part in value):
+            return [to_content(part) for part in value]
+        if all(map(_is_block, value)):
+            with suppress(ValueError):
+                return parts.to_content(value)
+    try:
+        return _to_json(value)
+    except TypeError:  # Keys that JSON does not have, such as dates.
+        return _to_json(_as_data(value))
+    except ValueError:  # A cycle, or bytes that are not text.
+        return str(value)
+
+
+def _as_data(value: Any) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, fallback=str)
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False, default=_as_data).encode
+
+
+def _is_block(value: Any) -> bool:
+    """A part as providers spell it, and not a record that happens to have a `type`."""
+    return isinstance(value, dict) and value.get("type") in _BLOCK_TYPES and value.keys() <= _BLOCK_KEYS
