@@ -17,9 +17,19 @@ _PACKAGES = (
     "agents",
 )
 # `from treadle import flows` asks for an attribute first, and must not load every package to look for it.
-_SUBPACKAGES = {"cli", "flows", "mcp", "middleware", "server", "testing", "tools", "tracing"} | {
-    package.partition(".")[0] for package in _PACKAGES
-}
+_SUBPACKAGES = {
+    "adapters",
+    "langchain",
+    "port",
+    "cli",
+    "flows",
+    "mcp",
+    "middleware",
+    "server",
+    "testing",
+    "tools",
+    "tracing",
+} | {package.partition(".")[0] for package in _PACKAGES}
 
 if TYPE_CHECKING:
     from treadle.agents import *  # noqa: F403
