@@ -2,7 +2,9 @@
 
 from treadle.engine.program.config import Config
 from treadle.engine.program.control import END, START, Command, Interrupt, Overwrite, Pause, RunControl, Send
+from treadle.engine.program.messages import register_message
 from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy
+from treadle.engine.program.state import Reducer
 from treadle.engine.run.context import (
     Runtime,
     StreamWriter,
@@ -16,6 +18,7 @@ from treadle.engine.run.recorded import task
 from treadle.engine.thread.snapshots import StateSnapshot, TaskSnapshot
 from treadle.graph.builder import StateGraph
 from treadle.graph.compiled import CompiledGraph
+from treadle.storage.codec.classes import register_immutable
 from treadle.storage.codec.trees import register_type
 
 GraphInterrupt = Pause
@@ -34,6 +37,7 @@ __all__ = [
     "InMemoryCache",
     "Interrupt",
     "Overwrite",
+    "Reducer",
     "RetryPolicy",
     "RunControl",
     "RunnableConfig",
@@ -48,6 +52,8 @@ __all__ = [
     "get_store",
     "get_stream_writer",
     "interrupt",
+    "register_immutable",
+    "register_message",
     "register_type",
     "task",
 ]

@@ -9,7 +9,8 @@ from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
 
-from treadle.engine.program.state import WHOLE, Channels, Reducer, View
+from treadle.engine.program.state import WHOLE, Channels, ReducerLike, View
+from treadle.engine.program.state.reducers import Reducer, Wrapping
 from treadle.errors import GraphDefinitionError
 from treadle.storage.codec.classes import holds_data, is_pydantic
 
@@ -100,13 +101,13 @@ def _add_key(channels: Channels, key: str, hint: Any, default: Callable[[], Any]
         channels.empties.setdefault(key, empty)
 
 
-def _same_code(one: Reducer, other: Reducer) -> bool:
+def _same_code(one: ReducerLike, other: ReducerLike) -> bool:
     """Postponed annotations make a new lambda, closure or partial each time that they are read."""
     one, other = (getattr(reducer, "func", reducer) for reducer in (one, other))
     return bool(getattr(one, "__qualname__", type(one)) == getattr(other, "__qualname__", type(other)))
 
 
-def _unwrap(hint: Any, key: str) -> tuple[Any, Reducer | None]:
+def _unwrap(hint: Any, key: str) -> tuple[Any, ReducerLike | None]:
     reducer = None
     while (origin := get_origin(hint)) in (Annotated, Required, NotRequired) or getattr(
         origin, "_name", ""
@@ -122,6 +123,8 @@ def _unwrap(hint: Any, key: str) -> tuple[Any, Reducer | None]:
             ) from None
         except ValueError:  # Some builtins, such as max, have no signature to check.
             pass
+        if isinstance(inner := inspect.unwrap(reducer), Reducer) and not isinstance(reducer, Reducer):
+            reducer = Wrapping(reducer, inner)
     return hint, reducer
 
 

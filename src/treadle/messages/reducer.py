@@ -4,6 +4,7 @@ from operator import attrgetter
 from typing import Annotated, Any, TypedDict
 
 from treadle.errors import InvalidUpdateError
+from treadle.graph import Reducer
 from treadle.messages.convert import Messages, all_ready, copy_as, is_many, to_message, to_messages
 from treadle.messages.histories import Histories
 from treadle.messages.parts import new_id
@@ -18,11 +19,40 @@ _ids_of_histories: Histories[set[str | None]] = Histories()
 """To compare two lists costs far less than to read the ids in one."""
 
 
-def add_messages(left: Messages | None, right: Messages | None) -> list[AnyMessage]:
+class AddMessages(Reducer):
     """Append messages. One with a known id replaces the old one, and a `RemoveMessage` deletes it."""
-    new = _identified(right)
-    if type(left) is list and _only_appends(left, new):
-        return left + new
+
+    __name__ = "add_messages"
+    pure = idempotent = immutable_items = True
+
+    def __call__(self, left: Messages | None, right: Messages | None) -> list[AnyMessage]:
+        new = _identified(right)
+        return left + new if type(left) is list and _only_appends(left, new) else _merged(left, new)
+
+    def __repr__(self) -> str:
+        return self.__name__
+
+    def first(self, write: Messages | None) -> list[AnyMessage]:
+        return self([], write)
+
+    def prepare(self, write: Messages | None) -> Any:
+        """Give each message its id now, so that what is stored and what is streamed agree."""
+        return _identified(write) if write is None or is_many(write) else _with_id(to_message(write))
+
+    def adapt(self, current: Messages | None, writes: list[Any]) -> list[Any]:
+        """Leave out the removals of messages that the parent never had."""
+        batches = [*map(_identified, writes)]
+        if not any(RemoveMessage in map(type, batch) for batch in batches):
+            return writes
+        known = {REMOVE_ALL_MESSAGES, *map(_id_of, _identified(current))}
+        known |= {message.id for batch in batches for message in batch if type(message) is not RemoveMessage}
+        return [[message for message in batch if message.id in known] for batch in batches]
+
+
+add_messages = AddMessages()
+
+
+def _merged(left: Messages | None, new: list[Any]) -> list[AnyMessage]:
     merged = {message.id: message for message in _identified(left)}
     removed = set()
     for message in new:
@@ -67,26 +97,6 @@ def _identified(messages: Messages | None) -> list[Any]:
 
 def _with_id(message: BaseMessage) -> BaseMessage:
     return message if message.id else copy_as(type(message), message, new_id())
-
-
-def _prepare(write: Messages | None) -> Any:
-    """The engine calls this once on each write, so that what is stored and streamed has the final ids."""
-    return _identified(write) if write is None or is_many(write) else _with_id(to_message(write))
-
-
-def _adapt(current: Messages | None, writes: list[Any]) -> list[Any]:
-    """A subgraph's writes for its parent, less removals of messages that the parent never had."""
-    batches = [*map(_identified, writes)]
-    if not any(RemoveMessage in map(type, batch) for batch in batches):
-        return writes
-    known = {REMOVE_ALL_MESSAGES, *map(_id_of, _identified(current))}
-    known |= {message.id for batch in batches for message in batch if type(message) is not RemoveMessage}
-    return [[message for message in batch if message.id in known] for batch in batches]
-
-
-add_messages.prepare = _prepare  # type: ignore[attr-defined]
-add_messages.adapt = _adapt  # type: ignore[attr-defined]
-add_messages.pure = add_messages  # type: ignore[attr-defined]
 
 
 class MessagesState(TypedDict):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from treadle.errors import InvalidUpdateError
+from treadle.graph import register_immutable, register_message
 from treadle.messages.frozen import EMPTY, frozen
 from treadle.messages.parts import (
     Content,
@@ -37,7 +38,6 @@ class BaseMessage:
 
     type: ClassVar[str]
     role: ClassVar[str]
-    streams_as_message: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -287,7 +287,6 @@ class RemoveMessage(BaseMessage):
     __slots__ = ()
     type = "remove"
     role = "remove"
-    streams_as_message = False
 
     def __init__(self, id: str, **common: Any) -> None:
         if id is None:
@@ -300,3 +299,6 @@ AnyMessage: TypeAlias = HumanMessage | AIMessage | SystemMessage | ToolMessage
 for _cls in (HumanMessage, SystemMessage, AIMessage, ToolMessage, RemoveMessage):
     register_type(_cls, name=_cls.type, sparse=True)
 register_type(AIMessageChunk, name="ai_chunk", sparse=True)
+register_immutable(BaseMessage)
+register_message(BaseMessage)
+register_message(RemoveMessage, streamed=False)

@@ -15,6 +15,7 @@ from treadle.engine.observe.events import (
 )
 from treadle.engine.program.config import StreamMode, one_of
 from treadle.engine.program.control import ABSENT, INTERRUPT, START, Interrupt
+from treadle.engine.program.messages import is_message
 from treadle.engine.program.state import Values
 from treadle.engine.run.context import Frame, Task
 from treadle.engine.thread.checkpoint import Checkpoint, Job
@@ -206,7 +207,7 @@ class ModeListener(Listener):
 def _messages_in(values: Values) -> Iterator[Any]:
     for value in values.values():
         for item in value if type(value) in (list, tuple) else (value,):
-            if getattr(type(item), "streams_as_message", False):
+            if is_message(item.__class__):
                 yield item
 
 

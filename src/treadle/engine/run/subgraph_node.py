@@ -6,7 +6,7 @@ from typing import Any
 
 from treadle.engine.program.control import ABSENT, START, Command, Overwrite
 from treadle.engine.program.nodes import FlowNode, Program
-from treadle.engine.program.state import WHOLE, Update, Values, is_overwrite
+from treadle.engine.program.state import WHOLE, Reducer, Update, Values, is_overwrite
 from treadle.engine.run.context import Task
 from treadle.engine.run.inputs import salvage
 from treadle.engine.run.outcomes import Handover, interpret
@@ -45,7 +45,9 @@ class SubgraphNode(FlowNode):
         own, parent = self.program.channels, task.frame.program.channels
         if WHOLE in own.keys or task.job.is_sent:
             return state
-        totals = {key for key, reducer in own.reducers.items() if not hasattr(reducer, "prepare")}
+        totals = {
+            key for key, how in own.reducers.items() if not (isinstance(how, Reducer) and how.idempotent)
+        }
         given = own.as_dict(state, START)
         return given | {key: Overwrite(given[key]) for key in totals & parent.reducers.keys() & given.keys()}
 
@@ -80,8 +82,10 @@ class SubgraphNode(FlowNode):
             return [Overwrite(channels.apply({key: final}, later)[key])]
         if key not in self.program.channels.reducers:
             return [final]
-        adapt = getattr(channels.reducers[key], "adapt", None)
-        return adapt(task.checkpoint.values.get(key), writes) if adapt else writes
+        reducer = channels.reducers[key]
+        return (
+            reducer.adapt(task.checkpoint.values.get(key), writes) if isinstance(reducer, Reducer) else writes
+        )
 
 
 def _by_key(updates: list[Update]) -> dict[str, list[Any]]:

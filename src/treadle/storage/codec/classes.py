@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import is_dataclass
 from enum import Enum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 
@@ -16,11 +17,26 @@ class Registration(NamedTuple):
 
 registrations: dict[type, Registration] = {}
 _by_name: dict[str, type] = {}
+_immutable: set[type] = set()
 
 
 def register(cls: type, registration: Registration) -> None:
     registrations[cls] = registration
     _by_name[registration.name] = cls
+
+
+def register_immutable(cls: type) -> None:
+    """Promise that no instance of a class or its subclasses ever changes, at any depth, so none is copied.
+
+    Being frozen is not enough, as a frozen object may hold a list.
+    """
+    _immutable.add(cls)
+    is_immutable.cache_clear()
+
+
+@lru_cache(maxsize=1024)
+def is_immutable(cls: type) -> bool:
+    return not _immutable.isdisjoint(cls.__mro__)
 
 
 def remember(cls: type) -> str:

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
 
 from treadle.engine.program.control import ABSENT, START, Overwrite
+from treadle.engine.program.state.reducers import Reducer, ReducerLike
 from treadle.errors import InvalidUpdateError, did_you_mean
-from treadle.storage.codec.classes import is_pydantic
+from treadle.storage.codec.classes import is_immutable, is_pydantic
 
 Values: TypeAlias = dict[str, Any]
 Update: TypeAlias = dict[str, Any]
-Reducer: TypeAlias = Callable[[Any, Any], Any]
 
 WHOLE = "__root__"
 """The only key of a state that is one bare value."""
@@ -59,7 +59,7 @@ def isolated(value: Any, copies: dict[int, Any] | None = None) -> Any:
 
 def _is_immutable(cls: type) -> bool:
     """Being frozen is not enough, as a frozen object may hold a list. A message never does."""
-    return cls in _ATOMS or hasattr(cls, "streams_as_message")
+    return cls in _ATOMS or is_immutable(cls)
 
 
 @dataclass(eq=False, repr=False)
@@ -101,7 +101,7 @@ class Channels:
     """Every key of a graph's state, from all its schemas."""
 
     keys: dict[str, None] = field(default_factory=dict)
-    reducers: dict[str, Reducer] = field(default_factory=dict)
+    reducers: dict[str, ReducerLike] = field(default_factory=dict)
     empties: dict[str, Callable[[], Any]] = field(default_factory=dict)
     """What a reducer key starts from, by its type."""
     defaults: dict[str, Callable[[], Any]] = field(default_factory=dict)
@@ -142,7 +142,8 @@ class Channels:
                     f"{who(writer)} wrote {key!r}, which is not a key of the state. "
                     + did_you_mean(key, self.keys)
                 )
-            if key in self.reducers and (prepare := getattr(self.reducers[key], "prepare", None)):
+            if key in self.reducers and isinstance(reducer := self.reducers[key], Reducer):
+                prepare = reducer.prepare
                 try:
                     whole = _overwritten(value)
                     value = prepare(value) if whole is ABSENT else Overwrite(prepare(whole))
@@ -240,15 +241,15 @@ class Channels:
                 raise blame(refusal, keys) from error
 
 
-def _reduce(reducer: Reducer, current: Any, value: Any, is_private: bool, trial: bool) -> Any:
+def _reduce(reducer: ReducerLike, current: Any, value: Any, is_private: bool, trial: bool) -> Any:
     if current is ABSENT:
-        return reducer([], value) if hasattr(reducer, "prepare") else value
+        return reducer.first(value) if isinstance(reducer, Reducer) else value
     if reducer is operator.add:
         # A thousand appends in one step should copy the list once.
         if is_private and type(current) is list and type(value) is list:
             current += value
             return current
-    elif getattr(reducer, "pure", None) is not reducer:  # A wrapper may have copied the attribute.
+    elif not (isinstance(reducer, Reducer) and reducer.pure):
         if trial:
             current, value = isolated(current), isolated(value)
         elif not is_private and type(current) in _CONTAINERS:
@@ -266,7 +267,7 @@ def is_overwrite(value: Any) -> bool:
     return _overwritten(value) is not ABSENT
 
 
-def _conflict(key: str, first: str, second: str, reducer: Reducer | None) -> InvalidUpdateError:
+def _conflict(key: str, first: str, second: str, reducer: ReducerLike | None) -> InvalidUpdateError:
     both = f"Two writes by node {first!r}" if first == second else f"Nodes {first!r} and {second!r}"
     if reducer is not None:
         return InvalidUpdateError(f"{both} both overwrote {key!r} in one step. Let only one use Overwrite.")
