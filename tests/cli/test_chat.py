@@ -111,7 +111,7 @@ def test_a_failed_turn_keeps_the_message_and_can_be_continued(treadle, provider)
 
 
 def test_a_reply_that_restarts_is_shown_once(treadle, provider, monkeypatch):
-    monkeypatch.setattr("treadle.models.faults.FIRST_PAUSE", 0)
+    monkeypatch.setattr("treadle.models.providers.faults.FIRST_PAUSE", 0)
     provider.script(Reply("A false start", ends_early=True), "The real reply")
     out = treadle("chat", typed=["hi"]).out
     assert "false" not in out and out.count("The real reply") == 1

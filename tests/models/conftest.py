@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.fake_provider import APIS, FakeProvider
 from treadle import init_chat_model
-from treadle.models import faults
+from treadle.models.providers import faults
 
 
 @pytest.fixture

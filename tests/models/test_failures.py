@@ -7,7 +7,7 @@ import pytest
 from tests.support.fake_provider import KEY, Raw, Reply, error, events
 from treadle import ModelError, init_chat_model
 from treadle.flows import Sleep
-from treadle.models.faults import reported, retrying
+from treadle.models.providers.faults import reported, retrying
 from treadle.testing import ScriptedModel
 
 

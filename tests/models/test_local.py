@@ -3,8 +3,8 @@ import importlib.util
 import pytest
 
 from treadle import AIMessage, MissingExtraError, ModelError, ToolMessage, ToolSpec, Usage, init_chat_model
-from treadle.models import local
-from treadle.models.local_prompt import ReplyReader, native_chat, prompted_chat
+from treadle.models.providers import local
+from treadle.models.providers.local_prompt import ReplyReader, native_chat, prompted_chat
 
 SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
 TOOLS = (ToolSpec("add", "Add."),)

@@ -171,7 +171,7 @@ class ChatModel:
 
     def with_structured_output(
         self, schema: Any, *, include_raw: bool = False, method: str | None = None, strict: bool | None = None
-    ) -> "StructuredModel":
+    ) -> "StructuredModel[Any]":
         """A model that gives values of this type. `method` and `strict` are for ported code, and unused."""
         from treadle.models.schema import to_output_format
         from treadle.models.structured import StructuredModel

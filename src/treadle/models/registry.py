@@ -38,7 +38,7 @@ def init_chat_model(model: str, *, model_provider: str | None = None, **options:
     if not name and provider != "local":
         raise ModelError(f"{model!r} names a provider but no model. Write '{provider}:NAME'.")
     module, cls = _PROVIDERS[provider]
-    made: ChatModel = getattr(import_module(f"treadle.models.{module}"), cls)(name, **options)
+    made: ChatModel = getattr(import_module(f"treadle.models.providers.{module}"), cls)(name, **options)
     return made
 
 

@@ -18,6 +18,8 @@ class ToolSpec(ReadsAsDict):
     name: str
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=lambda: {"type": "object", "properties": {}})
+    native: Mapping[str, Any] | None = None
+    """The declaration of a provider's own tool, such as its web search, which is sent as it is."""
     _keys = ("name", "description", "parameters")
 
     def __post_init__(self) -> None:
@@ -26,6 +28,20 @@ class ToolSpec(ReadsAsDict):
                 f"Models refuse the tool name {self.name!r}. Use 1 to 64 ASCII letters, digits, '_' or '-', "
                 f"such as {legal_name(self.name)!r}."
             )
+
+
+def provider_tool(tool: object) -> ToolSpec | None:
+    """The spec of a tool that its provider runs, or None if this is any other kind of tool."""
+    if isinstance(tool, ToolSpec):
+        return tool if tool.native is not None else None
+    if not isinstance(tool, Mapping) or not isinstance(kind := tool.get("type"), str):
+        return None
+    # Anthropic calls an ordinary tool "custom", and a bare JSON schema has the type "object".
+    if kind in ("function", "object") or "input_schema" in tool or "function" in tool:
+        return None
+    label = tool.get("server_label") or tool.get("mcp_server_name")
+    name = tool.get("name") or (f"{kind}_{label}" if label else kind)
+    return ToolSpec(legal_name(str(name)), native=dict(tool))
 
 
 @dataclass(frozen=True, slots=True)

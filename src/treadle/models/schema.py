@@ -16,12 +16,12 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from treadle.engine.program.config import Config
 from treadle.errors import ConfigError
+from treadle.graph import Config
 from treadle.messages.frozen import frozen
 from treadle.messages.parts import INVALID_JSON
 from treadle.messages.repair import legal_name
-from treadle.models.request import OutputFormat, ToolSpec
+from treadle.models.request import OutputFormat, ToolSpec, provider_tool
 
 
 class ArgumentsError(ValueError):
@@ -125,14 +125,8 @@ def to_tool_spec(tool: Any) -> ToolSpec:
             return tool
         case object(spec=ToolSpec() as spec):
             return spec
-        case {"function": {**function}}:
-            return to_tool_spec(function)
-        case {"name": str(name)}:
-            parameters = tool.get("parameters") or tool.get("input_schema") or ToolSpec(name).parameters
-            return ToolSpec(name, tool.get("description") or "", parameters)
-        case {"title": str(name)}:
-            parameters = {key: value for key, value in tool.items() if key not in ("title", "description")}
-            return ToolSpec(name, tool.get("description") or "", parameters)
+        case Mapping() if declared := provider_tool(tool) or _declared_spec(tool):
+            return declared
         case type():
             return to_tool_spec({**_object_at_root(_adapt(tool)[1]), "title": tool.__name__})
     if hasattr(tool, "as_tool"):
@@ -143,6 +137,20 @@ def to_tool_spec(tool: Any) -> ToolSpec:
         f"{tool!r:.100} is not a tool. Use a function, a pydantic class, "
         "or a dict with 'name', 'description' and 'parameters'."
     )
+
+
+def _declared_spec(tool: Mapping[str, Any]) -> ToolSpec | None:
+    """Read a tool as OpenAI or Anthropic declares one, or a JSON schema that has a title."""
+    match tool:
+        case {"function": {**function}}:
+            return to_tool_spec(function)
+        case {"name": str(name)}:
+            parameters = tool.get("parameters") or tool.get("input_schema") or ToolSpec(name).parameters
+        case {"title": str(name)}:
+            parameters = {key: value for key, value in tool.items() if key not in ("title", "description")}
+        case _:
+            return None
+    return ToolSpec(name, tool.get("description") or "", parameters)
 
 
 def to_output_format(shape: Any) -> OutputFormat:

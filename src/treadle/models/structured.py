@@ -1,20 +1,47 @@
 """Replies as typed values, asked for again when they do not fit."""
 
+import json
 import re
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from typing import Any, Generic, Protocol, TypeAlias, TypedDict, TypeVar, cast
 
 from treadle import flows
 from treadle.errors import ModelError
 from treadle.flows import Flow, Parallel
 from treadle.messages import AIMessage, HumanMessage
 from treadle.messages.convert import Messages
-from treadle.models.base import ChatModel, Config
 from treadle.models.request import ModelRequest
+
+T = TypeVar("T")
+Config: TypeAlias = Mapping[str, Any] | None
 
 ATTEMPTS = 3
 
-_fenced = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+_opening_fence = re.compile(r"^[ \t]*```(?:json)?", re.IGNORECASE | re.MULTILINE)
+
+
+class RawAndParsed(TypedDict, Generic[T]):
+    """What `with_structured_output(T, include_raw=True)` gives."""
+
+    raw: AIMessage
+    parsed: T | None
+    parsing_error: ModelError | None
+
+
+class Answerer(Protocol):
+    """As much of a `ChatModel` as a typed reply needs."""
+
+    def request(
+        self, input: Messages, *, settings: Mapping[str, Any] | None = None, silent: bool = False
+    ) -> ModelRequest: ...
+
+    def flow(self, request: ModelRequest) -> Flow[AIMessage]: ...
+
+    def with_config(self, config: Config = None, **keys: Any) -> "Answerer": ...
+
+    def with_fallbacks(
+        self, fallbacks: Iterable[Any], *, exceptions_to_handle: tuple[type[Exception], ...] = ...
+    ) -> "Answerer": ...
 
 
 def ask_structured(
@@ -41,9 +68,8 @@ def ask_structured(
             raise _invalid(
                 reply, f"The model ran out of tokens before it finished {output.name}. Raise max_tokens."
             )
-        text = reply.text.strip()
         try:
-            return reply, output.parse(fence[1] if (fence := _fenced.fullmatch(text)) else text)
+            return reply, output.parse(_json_in(reply.text))
         except ValueError as error:
             spent, problem = reply.usage, str(error)
         again = HumanMessage(f"That does not fit the schema: {problem}\nReply with only the corrected JSON.")
@@ -53,6 +79,17 @@ def ask_structured(
         f"The model gave no valid {output.name} in {ATTEMPTS} attempts ({problem}). "
         "Describe the fields better, simplify the schema, or use a stronger model.",
     )
+
+
+def _json_in(text: str) -> str:
+    """The answer, without the thoughts and the code fence that a model may put around it when unenforced."""
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        text = text.partition("</think>")[2] or text
+        if len(fences := list(_opening_fence.finditer(text))) <= 2 and fences:
+            text = text[fences[0].end() :].rpartition("```")[0]
+    return text.strip()
 
 
 def _calls_the_format(reply: AIMessage, request: ModelRequest, name: str) -> bool:
@@ -68,15 +105,18 @@ def _invalid(reply: AIMessage, problem: str) -> ModelError:
     return error
 
 
-class StructuredModel:
+class StructuredModel(Generic[T]):
     """What `with_structured_output` gives: a model whose replies are values."""
 
-    def __init__(self, model: ChatModel, include_raw: bool) -> None:
+    def __init__(self, model: Answerer, include_raw: bool) -> None:
         self._model = model
         self._include_raw = include_raw
 
-    def _flow(self, input: Messages, config: Config, settings: dict[str, Any]) -> Flow[Any]:
-        request = self._model._request_for(input, config, settings)
+    def _flow(self, input: Messages, config: Config, settings: dict[str, Any]) -> Flow[T]:
+        return cast("Flow[T]", self._answer(input, config, settings))
+
+    def _answer(self, input: Messages, config: Config, settings: dict[str, Any]) -> Flow[object]:
+        request = self._model.with_config(config).request(input, settings=settings)
         try:
             reply, value = yield from ask_structured(self._model.flow, request)
         except ModelError as error:
@@ -92,16 +132,16 @@ class StructuredModel:
             )
         return value
 
-    def invoke(self, input: Messages, config: Config = None, **settings: Any) -> Any:
+    def invoke(self, input: Messages, config: Config = None, **settings: Any) -> T:
         return flows.run(self._flow(input, config, settings))
 
-    async def ainvoke(self, input: Messages, config: Config = None, **settings: Any) -> Any:
+    async def ainvoke(self, input: Messages, config: Config = None, **settings: Any) -> T:
         return await flows.arun(self._flow(input, config, settings))
 
-    def batch(self, inputs: Iterable[Messages], config: Config = None, **settings: Any) -> list[Any]:
+    def batch(self, inputs: Iterable[Messages], config: Config = None, **settings: Any) -> list[T]:
         return flows.run(self._batch(inputs, config, settings))
 
-    async def abatch(self, inputs: Iterable[Messages], config: Config = None, **settings: Any) -> list[Any]:
+    async def abatch(self, inputs: Iterable[Messages], config: Config = None, **settings: Any) -> list[T]:
         return await flows.arun(self._batch(inputs, config, settings))
 
     def _batch(self, inputs: Iterable[Messages], config: Config, settings: dict[str, Any]) -> Flow[list[Any]]:
@@ -109,18 +149,18 @@ class StructuredModel:
         values: list[Any] = yield Parallel(calls, (config or {}).get("max_concurrency"))
         return values
 
-    def stream(self, input: Messages, config: Config = None, **settings: Any) -> Iterator[Any]:
+    def stream(self, input: Messages, config: Config = None, **settings: Any) -> Iterator[T]:
         """Yield the value once, as only a whole reply can be validated."""
         yield self.invoke(input, config, **settings)
 
-    async def astream(self, input: Messages, config: Config = None, **settings: Any) -> AsyncIterator[Any]:
+    async def astream(self, input: Messages, config: Config = None, **settings: Any) -> AsyncIterator[T]:
         yield await self.ainvoke(input, config, **settings)
 
-    def with_config(self, config: Config = None, **keys: Any) -> "StructuredModel":
+    def with_config(self, config: Config = None, **keys: Any) -> "StructuredModel[T]":
         return StructuredModel(self._model.with_config(config, **keys), self._include_raw)
 
     def with_fallbacks(
-        self, fallbacks: Iterable["StructuredModel | ChatModel | str"], **options: Any
-    ) -> "StructuredModel":
+        self, fallbacks: Iterable["StructuredModel[T] | Answerer | str"], **options: Any
+    ) -> "StructuredModel[T]":
         models = [other._model if isinstance(other, StructuredModel) else other for other in fallbacks]
         return StructuredModel(self._model.with_fallbacks(models, **options), self._include_raw)

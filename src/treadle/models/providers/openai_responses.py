@@ -11,10 +11,10 @@ from treadle.messages import (
     Usage,
 )
 from treadle.messages.parts import Part
-from treadle.models.draft import Draft, Emit, Json, pieces_of
-from treadle.models.encoding import nest, openai_format, parts_of, rename
-from treadle.models.faults import cut_short, reported
-from treadle.models.remote import RemoteModel
+from treadle.models.providers.draft import Draft, Emit, Json, pieces_of
+from treadle.models.providers.encoding import nest, openai_format, parts_of, rename
+from treadle.models.providers.faults import cut_short, reported
+from treadle.models.providers.remote import RemoteModel
 from treadle.models.request import ModelRequest
 
 _WITHOUT_REASONING = ("gpt-3", "gpt-4", "chatgpt-", "ft:gpt-3", "ft:gpt-4")

@@ -7,7 +7,7 @@ from typing import Any
 
 from treadle.messages import BaseMessage, FilePart, SystemMessage, TextPart
 from treadle.messages.parts import Part
-from treadle.models.draft import Json
+from treadle.models.providers.draft import Json
 from treadle.models.request import ModelRequest
 
 NO_TEXT = "(empty)"

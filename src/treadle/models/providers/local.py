@@ -12,11 +12,11 @@ from treadle.flows import Call, Flow, check_cancelled
 from treadle.messages import AIMessage, Usage
 from treadle.messages.repair import repair_history
 from treadle.models.base import ChatModel
-from treadle.models.draft import Json
-from treadle.models.encoding import rename, with_schema_in_prompt
 from treadle.models.events import TokenSink
-from treadle.models.faults import TOO_LONG
-from treadle.models.local_prompt import ReplyReader, native_chat, prompted_chat, tool_schemas
+from treadle.models.providers.draft import Json
+from treadle.models.providers.encoding import rename, with_schema_in_prompt
+from treadle.models.providers.faults import TOO_LONG
+from treadle.models.providers.local_prompt import ReplyReader, native_chat, prompted_chat, tool_schemas
 from treadle.models.request import ModelRequest
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

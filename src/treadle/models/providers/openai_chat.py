@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 from treadle.messages import AIMessage, BaseMessage, ImagePart, TextPart, ToolCall, ToolMessage, Usage
 from treadle.messages.parts import Part
 from treadle.messages.repair import legal_name
-from treadle.models.draft import Draft, Emit, Json, pieces_of
-from treadle.models.encoding import openai_format, parts_of, rename, with_schema_in_prompt
-from treadle.models.faults import cut_short, reported
-from treadle.models.remote import NO_KEY, RemoteModel
+from treadle.models.providers.draft import Draft, Emit, Json, pieces_of
+from treadle.models.providers.encoding import openai_format, parts_of, rename, with_schema_in_prompt
+from treadle.models.providers.faults import cut_short, reported
+from treadle.models.providers.remote import NO_KEY, RemoteModel
 from treadle.models.request import ModelRequest
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")

@@ -17,11 +17,18 @@ from treadle.messages import (
     ToolMessage,
     Usage,
 )
-from treadle.models.draft import Draft, Emit, Json, pieces_of
-from treadle.models.encoding import NO_TEXT, nest, parts_of, rename, strict_schema, with_schema_in_prompt
 from treadle.models.events import TokenSink
-from treadle.models.faults import cut_short
-from treadle.models.remote import RemoteModel
+from treadle.models.providers.draft import Draft, Emit, Json, pieces_of
+from treadle.models.providers.encoding import (
+    NO_TEXT,
+    nest,
+    parts_of,
+    rename,
+    strict_schema,
+    with_schema_in_prompt,
+)
+from treadle.models.providers.faults import cut_short
+from treadle.models.providers.remote import RemoteModel
 from treadle.models.request import ModelRequest
 
 MAX_TOKENS = 16_384

@@ -14,11 +14,11 @@ from treadle.errors import ConfigError, ModelError
 from treadle.flows import Await, Call, Either, Flow, check_cancelled, is_async
 from treadle.messages import AIMessage
 from treadle.messages.repair import repair_history, with_legal_calls
-from treadle.models import clients
 from treadle.models.base import ChatModel
-from treadle.models.draft import Emit, Json
 from treadle.models.events import TokenSink
-from treadle.models.faults import Fault, not_a_reply, reported, retrying
+from treadle.models.providers import clients
+from treadle.models.providers.draft import Emit, Json
+from treadle.models.providers.faults import Fault, not_a_reply, reported, retrying
 from treadle.models.request import ModelRequest
 
 NO_KEY = "no-key-needed"
