@@ -12,9 +12,9 @@ from tests.support.server import eventually, serve_process, serving
 from treadle import ConfigError
 from treadle.cli.app import app
 from treadle.server import Limits
-from treadle.server.run_table import RunTable
-from treadle.server.sql import Database
-from treadle.server.tables import SCHEMA
+from treadle.server.service.tables.runs import RunTable
+from treadle.server.service.tables.schema import SCHEMA
+from treadle.server.service.tables.sql import Database
 
 JOB = "tests.server.graphs:job"
 HASTY = Limits(drain_seconds=0.05)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, SecretStr
 
 from treadle import AIMessage, HumanMessage, ImagePart, ToolMessage
 from treadle.messages import to_message
-from treadle.server.wire import dumps
+from treadle.server.service.wire import dumps
 
 
 class Account(BaseModel):

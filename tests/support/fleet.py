@@ -17,7 +17,7 @@ from tests.support.forking import forking_with
 from tests.support.server import Endpoint
 from treadle.cli import main
 from treadle.server import Limits
-from treadle.server.fleet.worker import Worker
+from treadle.server.runners.fleet.worker import Worker
 
 _PROCESSES = forking_with(__name__, "treadle.cli.app", "treadle.agents", "treadle.testing")
 

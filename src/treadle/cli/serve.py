@@ -38,8 +38,8 @@ def serve(
 
     from treadle.cli.targets import load_targets
     from treadle.server import create_app
-    from treadle.server.guard import is_loopback
     from treadle.server.listening import Server, listen
+    from treadle.server.web.guard import is_loopback
 
     if token is None and not is_loopback(host):
         raise ConfigError(

@@ -29,7 +29,7 @@ def worker(
 
     from treadle.cli.targets import load_targets
     from treadle.server import Limits
-    from treadle.server.fleet.worker import Worker
+    from treadle.server.runners.fleet.worker import Worker
 
     graphs = load_targets(targets)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

@@ -12,13 +12,15 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from treadle.errors import ConfigError
-from treadle.server import refusals
-from treadle.server.catalog import Catalog, Graphs, Models
-from treadle.server.guard import AuthHook, Doorkeeper, Gate
-from treadle.server.limits import Limits
-from treadle.server.routes import assistants, chat, crons, inspector, runs, store, threads
-from treadle.server.service import Service
-from treadle.server.wire import Json
+from treadle.server.inspector import routes as inspector
+from treadle.server.protocols import openai as chat
+from treadle.server.protocols.langgraph import assistants, crons, runs, store, threads
+from treadle.server.service.catalog import Catalog, Graphs, Models
+from treadle.server.service.limits import Limits
+from treadle.server.service.service import Service
+from treadle.server.service.wire import Json
+from treadle.server.web import refusals
+from treadle.server.web.guard import AuthHook, Doorkeeper, Gate
 
 
 def create_app(
@@ -46,7 +48,7 @@ def create_app(
         raise ConfigError("CORS for every origin would let any web page run the graphs. Set a token too.")
     catalog = Catalog(graphs, db, models, default_model, shared=queue)
     if queue:
-        from treadle.server.fleet.runner import FleetRunner
+        from treadle.server.runners.fleet.runner import FleetRunner
 
         service = Service(catalog, db, limits or Limits(), partial(FleetRunner, str(db)))
     else:
@@ -59,7 +61,9 @@ def create_app(
     app.add_api_route("/ok", _ok)
     for module in (runs, crons, threads, assistants, store, chat, inspector):
         app.include_router(module.router)
-    app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True, check_dir=False))
+    app.mount(
+        "/", StaticFiles(directory=Path(__file__).parent / "inspector/static", html=True, check_dir=False)
+    )
     if origins:
         exposed = ["Location", "Content-Location", "X-Pagination-Next"]
         app.add_middleware(

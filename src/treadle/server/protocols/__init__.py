@@ -1,0 +1,1 @@
+"""Translations between one kind of client and the service. None imports another."""

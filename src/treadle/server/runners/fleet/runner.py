@@ -1,0 +1,62 @@
+"""The runner of a server that leaves its runs to workers."""
+
+from collections.abc import AsyncIterator
+
+from treadle.server.runners.fleet import signals
+from treadle.server.runners.fleet.crons import Crons
+from treadle.server.runners.fleet.queue import WORKFLOWS, Queue, enqueue
+from treadle.server.runners.fleet.streams import Readers
+from treadle.server.runners.fleet.tables import SCHEMA
+from treadle.server.service.execution import Executor
+from treadle.server.service.parts import Part
+from treadle.server.service.tables.runs import Run
+from treadle.server.service.tables.schema import UNFINISHED
+from treadle.server.service.tables.sql import Database, off_loop
+
+_NEVER_QUEUED = f"""
+    SELECT DISTINCT thread_id FROM treadle_runs WHERE {UNFINISHED} AND NOT EXISTS (
+        SELECT FROM {WORKFLOWS} WHERE workflow_uuid IN (run_id, concat('due-', run_id)))"""
+
+
+class FleetRunner:
+    """A run's workflow is made in the transaction that accepts it, so neither exists without the other."""
+
+    def __init__(self, url: str, executor: Executor) -> None:
+        Database(url, SCHEMA).close()
+        self._url = url
+        self._runs = executor.runs
+        self._runs.on_queued = enqueue
+        self._database = self._runs.database
+        self._readers = Readers(self._database)
+        self._receiver: signals.Receiver | None = None
+        self.queue = Queue(url)
+        self.crons = Crons(self._database, self.queue, executor.limits)
+
+    async def start(self) -> None:
+        await off_loop(self._adopt)
+        if self._receiver:
+            self._receiver.close()
+        self._readers = Readers(self._database)
+        self._receiver = signals.Receiver(self._url, {signals.NEWS: self._readers.wake})
+
+    async def submit(self, run: Run) -> None:
+        # Not in that transaction: PostgreSQL commits those that notify one at a time, fsync and all.
+        await signals.send(self._database, signals.WORK)
+
+    async def cancel(self, run: Run) -> None:
+        """DBOS is not told, as it would start the thread's next run before this one had stopped."""
+        await signals.send(self._database, signals.NEWS if run.has_ended else signals.CANCEL, run.run_id)
+
+    def follow(self, run: Run, after: int) -> AsyncIterator[list[Part]]:
+        return self._readers.follow(run, after)
+
+    async def stop(self) -> None:
+        self._readers.close()
+        if self._receiver:
+            self._receiver.close()
+        await off_loop(self.queue.close)
+
+    def _adopt(self) -> None:
+        """Queue what a server without workers left unfinished in this database."""
+        for (thread_id,) in self._database.query(_NEVER_QUEUED, {}):
+            self._runs.queue_again(thread_id)

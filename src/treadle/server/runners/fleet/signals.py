@@ -1,0 +1,51 @@
+"""Nudges between processes, by NOTIFY.
+
+One carries at most a run's id, and may be lost. Whoever waits for one also looks at the tables now and then.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import Context
+from threading import Event, Thread
+
+from treadle.errors import StorageError
+from treadle.server.service.tables.sql import Database, off_loop
+from treadle.storage.sql.postgres import Connection, PostgresDatabase
+
+WORK, CANCEL, NEWS = "treadle_work", "treadle_cancel", "treadle_news"
+"""A run is in line; a run is to stop; a run has new parts, or has ended."""
+
+
+async def send(database: Database, channel: str, run_id: str = "") -> None:
+    with suppress(StorageError):
+        await off_loop(database.query, "SELECT pg_notify(:channel, :id)", {"channel": channel, "id": run_id})
+
+
+class Receiver:
+    """Calls each channel's handler on the running event loop, until it is closed."""
+
+    def __init__(self, url: str, handlers: Mapping[str, Callable[[str], object]]) -> None:
+        self._database = PostgresDatabase(url, None, 1, "; ".join(f"LISTEN {name}" for name in handlers))
+        self._handlers = handlers
+        self._loop = asyncio.get_running_loop()
+        self._closing = Event()
+        Thread(target=self._receive, name="treadle-signals", daemon=True).start()
+
+    def close(self) -> None:
+        self._closing.set()
+
+    def _receive(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            while not self._closing.is_set():
+                try:
+                    self._database.run(self._relay)
+                except StorageError:
+                    self._closing.wait(0.1)
+        self._database.close()
+
+    def _relay(self, connection: Connection) -> None:
+        while not self._closing.is_set():
+            for signal in connection.notifies(timeout=0.5):
+                handler = self._handlers[signal.channel]
+                self._loop.call_soon_threadsafe(handler, signal.payload, context=Context())

@@ -1,0 +1,180 @@
+"""Carrying out one accepted run, in whichever process a runner chooses."""
+
+import asyncio
+import logging
+from time import monotonic
+from typing import Any, TypeAlias
+
+from starlette.exceptions import HTTPException
+
+from treadle import flows
+from treadle.engine.program.control import INTERRUPT, RunControl
+from treadle.errors import RunDrainedError, StorageError, TreadleError
+from treadle.flows.scope import Scope, current_scope
+from treadle.graph.compiled import RunOptions
+from treadle.server.service import parts
+from treadle.server.service.catalog import Catalog
+from treadle.server.service.limits import Limits
+from treadle.server.service.requests import RunRequest
+from treadle.server.service.tables.runs import Run, RunStatus, RunTable
+from treadle.server.service.tables.sql import off_loop
+from treadle.server.service.tables.threads import NOBODY
+from treadle.server.service.threads import Threads
+
+logger = logging.getLogger("treadle.server")
+
+Outcome: TypeAlias = dict[str, Any] | BaseException
+"""How an attempt ended: with the run's ending, or with what stopped it."""
+
+DATABASE_FAILED = "The server could not use its database. Its log says why."
+"""In place of the reason, which may name a path or a host."""
+
+_FOR_EVER = 365 * 86400
+_ERROR_LENGTH = 2000
+
+
+class Handle(RunControl):
+    """Stops one attempt at a run, before or after it has begun. Use it on the event loop that executes it.
+
+    `drain` lets the present step finish, and leaves the run for a later attempt.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cancelled = False
+        self.epoch: int | None = None
+        """If it is set, the attempt records nothing once a later one has begun."""
+        self._scope = Scope()
+        self._aborted = False
+        self._work: asyncio.Task[Any] | None = None
+
+    def cancel(self) -> None:
+        """Stop at once, for good."""
+        self.cancelled = True
+        self.abort()
+
+    def abort(self) -> None:
+        """Stop at once, and leave the run for a later attempt."""
+        self._aborted = True
+        if self._work is not None:
+            self._work.cancel()
+
+    async def stopped(self, seconds: float) -> None:
+        """Wait for the sync nodes of an attempt that was cut short, which run on until they return."""
+        deadline = monotonic() + seconds
+        while self._aborted and self._scope.stragglers and monotonic() < deadline:
+            await asyncio.sleep(0.01)
+
+
+class Executor:
+    def __init__(self, catalog: Catalog, threads: Threads, runs: RunTable, limits: Limits) -> None:
+        self.catalog = catalog
+        self.threads = threads
+        self.runs = runs
+        self.limits = limits
+
+    async def execute(self, run_id: str, emit: parts.Emit, handle: Handle) -> bool:
+        """Make one attempt, which goes on from the last one's checkpoint. Says whether the run has ended.
+
+        However the graph ends, that is recorded. Only a failure to record it is raised, as StorageError.
+        """
+        run = await off_loop(self.runs.start, run_id)
+        return run is None or await self.record(run, await self.attempt(run, emit, handle), handle)
+
+    async def attempt(self, run: Run, emit: parts.Emit, handle: Handle) -> Outcome:
+        if run.cancel_reason:
+            handle.cancel()
+        outcome: Outcome
+        if handle._aborted:
+            outcome = asyncio.CancelledError()
+        elif run.attempts > self.limits.attempts:
+            outcome = TreadleError(
+                f"The process died in each of {self.limits.attempts} attempts at this run."
+            )
+        else:
+            work = handle._work = asyncio.create_task(self._attempt(run, emit, handle))
+            try:
+                await asyncio.wait([work])
+            finally:
+                work.cancel()
+            outcome = asyncio.CancelledError() if work.cancelled() else work.exception() or work.result()
+        return outcome
+
+    async def record(self, run: Run, outcome: Outcome, handle: Handle) -> bool:
+        """Says whether the run has ended."""
+        if isinstance(outcome, dict):
+            return await off_loop(self._finish, run, "success", outcome, handle.epoch)
+        if handle.cancelled:
+            return await off_loop(self._finish, run, "interrupted", {}, handle.epoch)
+        if handle._aborted or (handle.draining and isinstance(outcome, RunDrainedError)):
+            await off_loop(self.runs.hand_back, run.run_id, handle.epoch)
+            return False
+        trace = None if isinstance(outcome, TreadleError) else outcome
+        logger.error("Run %s failed: %.500r", run.run_id, outcome, exc_info=trace)
+        return await off_loop(self._finish, run, "error", {"error": _described(outcome)}, handle.epoch)
+
+    async def _attempt(self, run: Run, emit: parts.Emit, handle: Handle) -> Outcome:
+        current_scope.set(handle._scope)
+        try:
+            graph = self.catalog.graph_for(run.graph, run.owner)
+            frame = graph._frame(self._config(run), {**options_of(run.request), "control": handle})
+            frame.listeners += parts.listeners(frame, run.request, emit)
+            output = await flows.arun(graph._run(frame, run.request.given))
+        except (Exception, SystemExit) as error:  # A node that calls sys.exit() must not end the server.
+            return error
+        assert frame.log is not None
+        return {
+            "output": output,
+            "checkpoint_id": frame.log.checkpoint_id(frame.checkpoint.seq),
+            "interrupts": output.get(INTERRUPT, []) if isinstance(output, dict) else [],
+            "paused": bool(frame.checkpoint.jobs),
+        }
+
+    def _config(self, run: Run) -> dict[str, Any]:
+        request = run.request
+        config = request.config.model_dump()
+        config["metadata"] |= {**request.metadata, "run_id": run.run_id}
+        configurable = config["configurable"]
+        if model := configurable.pop("model", None) or self.catalog.default_model:
+            configurable["model"] = self.catalog.model(model)
+            config["metadata"]["model"] = model
+        if run.owner != NOBODY:
+            configurable["owner"] = run.owner
+        configurable |= request.address
+        configurable |= {"thread_id": run.thread_id, "idempotency_key": run.run_id}
+        configurable |= {"on_busy": "wait", "busy_timeout": _FOR_EVER}
+        return config
+
+    def _finish(self, run: Run, status: RunStatus, ending: dict[str, Any], epoch: int | None) -> bool:
+        thread = self.threads.table.get(run.thread_id)
+        if thread is None:
+            return True
+        is_spent = thread.temporary
+        if is_spent and ending.get("paused") and run.request.on_completion != "delete":
+            self.threads.table.keep(run.thread_id)  # Or its question could never be answered.
+            is_spent = False
+        if not is_spent:
+            ending.pop("output", None)  # The thread has it. A copy for each turn would grow quadratically.
+            self.threads.refresh(thread)
+        if not self.runs.finish(run.run_id, status, ending, epoch) and epoch is not None:
+            return False
+        if is_spent:  # Only now: until the run is finished, the log is what keeps it from being repeated.
+            self.threads.saver(thread).delete_thread(run.thread_id)
+            self.threads.sweep()
+        return True
+
+
+def options_of(request: RunRequest) -> RunOptions:
+    return {
+        "context": request.context,
+        "interrupt_before": request.interrupt_before,
+        "interrupt_after": request.interrupt_after,
+        "durability": request.durability,
+    }
+
+
+def _described(error: BaseException) -> dict[str, str]:
+    message = error.detail if isinstance(error, HTTPException) else str(error)
+    if isinstance(error, StorageError) and not message.startswith("Cannot store"):
+        message = DATABASE_FAILED
+    return {"error": type(error).__name__, "message": message[:_ERROR_LENGTH]}

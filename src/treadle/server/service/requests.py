@@ -1,0 +1,273 @@
+"""What clients may send, and how a body is read within the limits."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
+
+import orjson
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from treadle.engine.program.control import ABSENT, Command, Send
+from treadle.errors import did_you_mean
+from treadle.server.service.limits import Limits
+
+B = TypeVar("B", bound=BaseModel)
+
+_METADATA_BYTES = 16_384
+_FILTER_VALUES = 100
+_LONGEST_DELAY = 10 * 365 * 86400
+
+
+def _usable_id(thread_id: str) -> str:
+    if not thread_id.isprintable() or "/" in thread_id or not thread_id.strip("."):
+        raise ValueError("a thread id must be printable, hold no slash, and be more than dots")
+    return thread_id
+
+
+def _small(metadata: dict[str, Any]) -> dict[str, Any]:
+    if len(orjson.dumps(metadata)) > _METADATA_BYTES:
+        raise ValueError(f"metadata may take {_METADATA_BYTES} bytes as JSON")
+    return metadata
+
+
+def _few(conditions: dict[str, Any]) -> dict[str, Any]:
+    def count(value: Any) -> int:
+        return sum(map(count, value.values())) or 1 if isinstance(value, dict) else 1
+
+    if count(conditions) > _FILTER_VALUES:
+        raise ValueError(f"a filter may hold {_FILTER_VALUES} values")
+    return conditions
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("the time is out of range") from None
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Name: TypeAlias = Annotated[str, Field(max_length=2048, pattern=r"^[^\x00]*$")]
+ThreadId: TypeAlias = Annotated[str, Field(min_length=1, max_length=512), AfterValidator(_usable_id)]
+Metadata: TypeAlias = Annotated[dict[str, Any], AfterValidator(_small)]
+Filter: TypeAlias = Annotated[Metadata, AfterValidator(_few)]
+PageSize: TypeAlias = Annotated[int, Field(ge=1, le=1000)]
+Offset: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
+ThreadStatus: TypeAlias = Literal["idle", "busy", "interrupted", "error"]
+Mode: TypeAlias = Literal[
+    "values", "updates", "messages", "messages-tuple", "custom", "tasks", "checkpoints", "debug", "treadle"
+]
+
+
+class Body(BaseModel):
+    """A field that Treadle does not support is refused, so that nobody relies on it unawares."""
+
+    ignored: ClassVar[tuple[str, ...]] = ()
+    """Fields that clients send, and that ask for nothing that Treadle would do otherwise."""
+    nullable: ClassVar[tuple[str, ...]] = ()
+    """Fields for which null is a value. Elsewhere it is the same as leaving the field out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _supported(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = cls.__pydantic_fields__
+        for name, value in data.items():
+            if value and name not in known and name not in cls.ignored:
+                raise ValueError(f"{name!r:.60} is not supported. {did_you_mean(name[:60], known)}")
+        return {name: value for name, value in data.items() if value is not None or name in cls.nullable}
+
+
+class CheckpointRef(Body):
+    ignored = ("thread_id", "checkpoint_map")
+
+    checkpoint_id: Name | None = None
+    checkpoint_ns: Name | None = None
+
+
+class AtCheckpoint(Body):
+    checkpoint: CheckpointRef = CheckpointRef()
+    checkpoint_id: Name | None = None
+
+    @property
+    def address(self) -> dict[str, str]:
+        """The keys of `configurable` that name the checkpoint."""
+        checkpoint_id = self.checkpoint_id or self.checkpoint.checkpoint_id
+        given = {"checkpoint_id": checkpoint_id, "checkpoint_ns": self.checkpoint.checkpoint_ns}
+        return {key: value for key, value in given.items() if value}
+
+
+class SendBody(Body):
+    node: str
+    input: Any = None
+
+
+class CommandBody(Body):
+    nullable = ("resume",)
+
+    update: Any = None
+    goto: Annotated[list[str | SendBody], BeforeValidator(_listed)] = []
+    resume: Any = None
+
+    @property
+    def is_answer(self) -> bool:
+        """Clients send a null `resume` beside `update` or `goto` to mean no answer."""
+        return self.resume is not None or (
+            "resume" in self.model_fields_set and not (self.update or self.goto)
+        )
+
+    def to_command(self) -> Command[Any]:
+        update = self.update
+        if isinstance(update, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in update):
+            update = [(str(key), value) for key, value in update]
+        goto = [
+            target if isinstance(target, str) else Send(target.node, target.input) for target in self.goto
+        ]
+        return Command(update=update, goto=goto, resume=self.resume if self.is_answer else ABSENT)
+
+
+class ConfigBody(Body):
+    ignored = ("run_name",)
+
+    configurable: dict[str, Any] = {}
+    recursion_limit: int | None = None
+    max_concurrency: int | None = None
+    metadata: Metadata = {}
+    tags: list[str] = []
+
+
+class RunRequest(AtCheckpoint):
+    ignored = ("stream_resumable", "strict_resume", "checkpoint_during")
+
+    assistant_id: Name
+    input: Any = None
+    command: CommandBody | None = None
+    config: ConfigBody = ConfigBody()
+    context: Any = None
+    metadata: Metadata = {}
+    stream_mode: Annotated[list[Mode], BeforeValidator(_listed)] = ["values"]
+    stream_subgraphs: bool = False
+    interrupt_before: Literal["*"] | list[str] | None = None
+    interrupt_after: Literal["*"] | list[str] | None = None
+    durability: Literal["sync", "async", "exit"] | None = None
+    multitask_strategy: Literal["enqueue", "reject", "interrupt"] = "enqueue"
+    if_not_exists: Literal["reject", "create"] = "reject"
+    on_disconnect: Literal["continue", "cancel"] = "continue"
+    on_completion: Literal["delete", "keep"] | None = None
+    after_seconds: Annotated[float, Field(ge=0, le=_LONGEST_DELAY)] = 0
+
+    @property
+    def given(self) -> Any:
+        """What the graph is called with."""
+        return self.command.to_command() if self.command else self.input
+
+
+class CronRequest(RunRequest):
+    schedule: Annotated[Name, Field(max_length=200)]
+    timezone: Annotated[Name, Field(max_length=100)] | None = None
+    end_time: Annotated[datetime, AfterValidator(_in_utc)] | None = None
+    enabled: bool = True
+    on_run_completed: Literal["delete", "keep"] | None = None
+
+    def to_run(self) -> RunRequest:
+        given = self.model_dump(include=set(RunRequest.model_fields), exclude_unset=True)
+        return RunRequest.model_validate({"on_completion": self.on_run_completed, **given})
+
+
+class CronPatch(CronRequest):
+    nullable = ("end_time",)
+
+    assistant_id: Name = ""
+    schedule: Name = ""
+
+
+class CronFilter(Body):
+    assistant_id: Name | None = None
+    thread_id: Name | None = None
+    enabled: bool | None = None
+    metadata: Filter = {}
+
+
+class CronSearch(CronFilter):
+    limit: PageSize = 10
+    offset: Offset = 0
+    sort_by: Literal[
+        "cron_id", "assistant_id", "thread_id", "created_at", "updated_at", "next_run_date", "end_time"
+    ] = "created_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+    select: list[str] = []
+
+
+class ThreadCreate(Body):
+    thread_id: ThreadId | None = None
+    metadata: Metadata = {}
+    if_exists: Literal["raise", "do_nothing"] = "raise"
+
+
+class ThreadPatch(Body):
+    metadata: Metadata = {}
+
+
+class ThreadSearch(Body):
+    metadata: Filter = {}
+    status: ThreadStatus | None = None
+    ids: Annotated[list[Name], Field(max_length=1000)] | None = None
+    limit: PageSize = 10
+    offset: Offset = 0
+    sort_by: Literal["thread_id", "status", "created_at", "updated_at", "state_updated_at"] = "updated_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+    select: list[str] = []
+
+
+async def read(request: Request, model: type[B]) -> B:
+    limits: Limits = request.app.state.service.limits
+    too_large = HTTPException(
+        413, f"The body is larger than this server's limit of {limits.body_bytes} bytes."
+    )
+    if int(request.headers.get("content-length", 0)) > limits.body_bytes:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limits.body_bytes:
+            raise too_large
+    try:
+        data = orjson.loads(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
+    except orjson.JSONDecodeError as error:
+        raise HTTPException(422, f"The body is not valid JSON: {error}.") from None
+    if _deeper_than(limits.json_depth, data):
+        raise HTTPException(422, f"The body is nested deeper than {limits.json_depth} levels.")
+    return validated(model, data)
+
+
+def validated(model: type[B], data: Any) -> B:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise HTTPException(422, describe(error.errors())) from None
+
+
+def describe(problems: "list[Any]") -> str:
+    """Pydantic's findings in a line, without the input, which may be huge or secret."""
+
+    def one(problem: Mapping[str, Any]) -> str:
+        place = ".".join(map(str, problem["loc"]))[:200]
+        return f"{place}{place and ': '}{problem['msg'].removeprefix('Value error, ')}"
+
+    return "; ".join(map(one, problems[:5]))
+
+
+def _deeper_than(limit: int, data: Any) -> bool:
+    level = [data] if type(data) in (dict, list) else []
+    for _ in range(limit):
+        children = (parent.values() if type(parent) is dict else parent for parent in level)
+        level = [child for group in children for child in group if type(child) in (dict, list)]
+        if not level:
+            break
+    return bool(level)

@@ -1,0 +1,208 @@
+"""What the server knows of threads beside their logs: owners, metadata, and summaries to list them by.
+
+Every method blocks.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from time import time
+from typing import Any, NamedTuple
+
+import orjson
+
+from treadle.server.service import wire
+from treadle.server.service.requests import ThreadSearch
+from treadle.server.service.tables.schema import UNFINISHED
+from treadle.server.service.tables.sql import Database, Query
+
+NOBODY = ""
+"""The owner of threads that were made without an auth hook. A request from nobody sees every thread."""
+
+_HAS_RUNS = f"""EXISTS (
+    SELECT 1 FROM treadle_runs WHERE thread_id = treadle_served_threads.thread_id AND {UNFINISHED})"""
+_STATUS = f"CASE WHEN {_HAS_RUNS} THEN 'busy' ELSE status END"
+_SELECT = f"""SELECT thread_id, owner, graph, created_at, updated_at, {_STATUS}, {_HAS_RUNS}, temporary,
+    stamp, title, preview, metadata, interrupts FROM treadle_served_threads"""
+_THIS = "thread_id = :thread_id"
+_ORDERS = {"status": _STATUS, "state_updated_at": "updated_at"}
+_GRAPH_KEYS = ("graph_id", "assistant_id")
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    thread_id: str
+    owner: str
+    graph: str | None
+    created_at: float
+    updated_at: float
+    status: str
+    has_runs: bool
+    """Some of its runs are unfinished."""
+    temporary: bool
+    """It exists for one stateless run."""
+    stamp: str
+    """Which version of its log the summary is of. Empty while it has no log."""
+    title: str
+    preview: str
+    own_metadata: dict[str, Any]
+    interrupts: list[dict[str, Any]]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self.own_metadata | (dict.fromkeys(_GRAPH_KEYS, self.graph) if self.graph else {})
+
+
+class Summary(NamedTuple):
+    stamp: str
+    status: str
+    updated_at: float
+    title: str
+    preview: str
+    interrupts: Sequence[Any]
+
+
+class ThreadTable:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def add(
+        self,
+        thread_id: str,
+        owner: str,
+        graph: str | None,
+        metadata: Mapping[str, Any],
+        *,
+        temporary: bool = False,
+        created_at: float | None = None,
+    ) -> bool:
+        """False if there is one with this id."""
+        values = {"thread_id": thread_id, "owner": owner, "graph": graph, "temporary": int(temporary)}
+        sql = """INSERT INTO treadle_served_threads VALUES (
+            :thread_id, :owner, :graph, :metadata, :temporary, :at, :at, 'idle', '', '', '', '[]',
+            :labels, :words)
+            ON CONFLICT (thread_id) DO NOTHING RETURNING 1"""
+        more = {"at": created_at or time(), "words": thread_id.casefold(), **_searchable(metadata)}
+        return bool(self._db.query(sql, values | more))
+
+    def get(self, thread_id: str) -> Thread | None:
+        return next(iter(self._where(_THIS, {"thread_id": thread_id})), None)
+
+    def add_metadata(self, thread_id: str, metadata: Mapping[str, Any]) -> None:
+        def merge(query: Query) -> None:
+            this = {"thread_id": thread_id, "now": time()}
+            touch = f"UPDATE treadle_served_threads SET updated_at = :now WHERE {_THIS} RETURNING metadata"
+            for (stored,) in query(touch, this):
+                query(
+                    f"UPDATE treadle_served_threads SET metadata = :metadata, labels = :labels WHERE {_THIS}",
+                    this | _searchable({**orjson.loads(stored), **metadata}),
+                )
+
+        self._db.transact(merge)
+
+    def summarize(self, thread_id: str, graph: str | None, summary: Summary) -> None:
+        words = "\n".join((thread_id, summary.title, summary.preview)).casefold()
+        values = {"thread_id": thread_id, "graph": graph, "words": words}
+        sql = f"""UPDATE treadle_served_threads SET
+            graph = coalesce(graph, :graph), stamp = :stamp, status = :status, title = :title,
+            preview = :preview, interrupts = :interrupts, words = :words,
+            updated_at = CASE WHEN updated_at > :updated_at THEN updated_at ELSE :updated_at END
+            WHERE {_THIS}"""
+        self._db.query(
+            sql, summary._asdict() | values | {"interrupts": wire.dumps(summary.interrupts).decode()}
+        )
+
+    def keep(self, thread_id: str) -> None:
+        """Make a temporary thread a lasting one."""
+        self._db.query(
+            f"UPDATE treadle_served_threads SET temporary = 0 WHERE {_THIS}", {"thread_id": thread_id}
+        )
+
+    def delete(self, thread_id: str) -> None:
+        def both(query: Query) -> None:
+            for table in ("treadle_served_threads", "treadle_runs"):
+                query(f"DELETE FROM {table} WHERE {_THIS}", {"thread_id": thread_id})
+
+        self._db.transact(both)
+
+    def search(self, owner: str, search: ThreadSearch, text: str = "") -> list[Thread]:
+        where, values = _conditions(owner, search, text)
+        order = f"{_ORDERS.get(search.sort_by, search.sort_by)} {search.sort_order}, thread_id"
+        page = {"limit": search.limit, "offset": search.offset}
+        return self._where(f"{where} ORDER BY {order} LIMIT :limit OFFSET :offset", values | page)
+
+    def count(self, owner: str, search: ThreadSearch) -> int:
+        where, values = _conditions(owner, search, "")
+        return int(self._db.query(f"SELECT count(*) FROM treadle_served_threads WHERE {where}", values)[0][0])
+
+    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        among, values = _among(thread_ids)
+        return dict(
+            self._db.query(f"SELECT thread_id, stamp FROM treadle_served_threads WHERE {among}", values)
+        )
+
+    def busy_elsewhere(self) -> list[Thread]:
+        """Those that were busy when last seen, though with no run of a server's."""
+        return self._where(f"status = 'busy' AND NOT {_HAS_RUNS}", {})
+
+    def spent(self, before: float, limit: int) -> list[Thread]:
+        """Temporary threads whose run ended long ago."""
+        recent = "SELECT 1 FROM treadle_runs WHERE thread_id = treadle_served_threads.thread_id"
+        where = f"""temporary = 1 AND updated_at < :before
+            AND NOT EXISTS ({recent} AND ({UNFINISHED} OR updated_at >= :before)) LIMIT :limit"""
+        return self._where(where, {"before": before, "limit": limit})
+
+    def _where(self, where: str, values: Mapping[str, Any]) -> list[Thread]:
+        return list(map(_thread, self._db.query(f"{_SELECT} WHERE {where}", values)))
+
+
+def _thread(row: Sequence[Any]) -> Thread:
+    return Thread(*row[:-2], *map(orjson.loads, row[-2:]))
+
+
+def _searchable(metadata: Mapping[str, Any]) -> dict[str, str]:
+    return {"metadata": orjson.dumps(metadata).decode(), "labels": " ".join(_labels(metadata))}
+
+
+def _labels(metadata: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[str]:
+    """A digest of each value with its path, so that both databases filter on metadata with a plain LIKE."""
+    for key, value in metadata.items():
+        if isinstance(value, dict) and value:
+            yield from _labels(value, (*path, key))
+        else:
+            yield blake2b(
+                orjson.dumps([path, key, value], option=orjson.OPT_SORT_KEYS), digest_size=10
+            ).hexdigest()
+
+
+def _among(thread_ids: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    values = {f"id{number}": thread_id for number, thread_id in enumerate(thread_ids)}
+    return f"thread_id IN ({', '.join(f':{name}' for name in values) or 'NULL'})", values
+
+
+def _conditions(owner: str, search: ThreadSearch, text: str) -> tuple[str, dict[str, Any]]:
+    clauses, values = ["temporary = 0"], dict[str, Any]()
+
+    def require(test: str, value: Any) -> None:
+        name = f"value{len(values)}"
+        clauses.append(test.format(f":{name}"))
+        values[name] = value
+
+    if owner != NOBODY:
+        require("owner = {}", owner)
+    if search.status:
+        require(f"{_STATUS} = {{}}", search.status)
+    if text:
+        require("words LIKE {} ESCAPE '!'", "%" + re.sub("[!%_]", r"!\g<0>", text.casefold()) + "%")
+    metadata = dict(search.metadata)
+    for key in _GRAPH_KEYS:
+        if isinstance(metadata.get(key), str) and metadata[key].isprintable():
+            require("graph = {}", metadata.pop(key))
+    for label in _labels(metadata):
+        require("labels LIKE {}", f"%{label}%")
+    if search.ids is not None:
+        among, ids = _among(search.ids)
+        clauses.append(among)
+        values |= ids
+    return " AND ".join(clauses), values

@@ -1,0 +1,1 @@
+"""What all protocols share of HTTP: who may call, reading bodies, and writing responses."""
