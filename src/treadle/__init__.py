@@ -10,7 +10,6 @@ _PACKAGES = (
     "errors",
     "graph",
     "messages",
-    "engine.observe.events",
     "storage.savers",
     "storage.stores",
     "models",
@@ -33,7 +32,6 @@ _SUBPACKAGES = {
 
 if TYPE_CHECKING:
     from treadle.agents import *  # noqa: F403
-    from treadle.engine.observe.events import *  # noqa: F403
     from treadle.errors import *  # noqa: F403
     from treadle.graph import *  # noqa: F403
     from treadle.messages import *  # noqa: F403

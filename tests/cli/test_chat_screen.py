@@ -7,7 +7,7 @@ from treadle.cli.chat.markdown import split_finished
 from treadle.cli.chat.screen import Screen
 from treadle.cli.chat.turn import Turn
 from treadle.cli.text import one_line, safe
-from treadle.engine.observe.events import NodeEndEvent
+from treadle.engine.interface.events import NodeEndEvent
 from treadle.models import TokenEvent
 
 

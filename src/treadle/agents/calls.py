@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from treadle.engine.program.control import ParentCommand, Pause
+from treadle.engine.interface.control import ParentCommand, Pause
 from treadle.engine.run.attempts import outlasting_spawned
 from treadle.engine.run.context import Task
 from treadle.errors import ConfigError, ModelError, StorageError, did_you_mean

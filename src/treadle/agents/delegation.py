@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Unpack
 
-from treadle.engine.program.control import Command
+from treadle.engine.interface.control import Command
 from treadle.engine.program.state import Update, Values
 from treadle.engine.run.context import Task, current_task, require_task
 from treadle.engine.run.outcomes import Handover
@@ -68,7 +68,7 @@ class AgentTool(Tool):
     def progress(self, key: str, task: Task) -> str:
         """What an unfinished call had done, so that its caller does not have it done again."""
         inner = Task(task.frame, task.job, task.node, key)
-        left = _Leftovers(self.agent._program)._salvage(None, {}, inner)
+        left = _Leftovers(self.agent._program).salvage(None, inner)
         results = [each for each in (left.updates[0]["messages"] if left else ()) if each.type == "tool"]
         lines = [f"\n- {result.name}: {result.text[:SHOWN_OF_A_RESULT]}" for result in results]
         return "".join([" Its own tool calls so far:", *lines]) if lines else ""

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from typing import Any
 
 from treadle import flows
-from treadle.engine.program.control import START
-from treadle.engine.program.nodes import FlowNode
+from treadle.engine.interface.control import START
+from treadle.engine.interface.task import FlowNode
 from treadle.engine.run.context import Task, current_task
 from treadle.flows import Flow
 from treadle.graph import StateGraph
@@ -24,7 +24,7 @@ class MessagesNode(FlowNode):
     @abstractmethod
     def _work(self, state: Any, task: Task) -> Flow[Any]: ...
 
-    def _flow(self, state: Any, task: Task) -> Flow[Any]:
+    def flow(self, state: Any, task: Any) -> Flow[Any]:
         return metered(self._budget, task, self._work(state, task))
 
     def invoke(self, state: Any, config: AnyConfig | None = None) -> Any:
@@ -39,7 +39,7 @@ class MessagesNode(FlowNode):
     def _invoke(self, state: Any, config: AnyConfig | None) -> Flow[Any]:
         if (task := current_task()) is not None:
             key = f"{task.next_number('calls')}:{self.name}"
-            return (yield from task.record(key, lambda inner: self._flow(state, inner)))
+            return (yield from task.record(key, lambda inner: self.flow(state, inner)))
         lone = _Lone(self, state)
         graph = StateGraph(dict).add_node(self.name, lone).add_edge(START, self.name).compile()
         yield from graph._invoke({}, config, "values", False, {})
@@ -56,8 +56,8 @@ class _Lone(FlowNode):
         self._node = node
         self._state = state
 
-    def _flow(self, state: Any, task: Task) -> Flow[None]:
-        self.update = yield from self._node._flow(self._state, task)
+    def flow(self, state: Any, task: Any) -> Flow[None]:
+        self.update = yield from self._node.flow(self._state, task)
 
 
 def messages_in(state: Any, key: str) -> list[Any]:

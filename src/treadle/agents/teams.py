@@ -8,7 +8,6 @@ from treadle.agents.delegation import ACTIVE_AGENT, AgentTool
 from treadle.agents.llm_node import Model
 from treadle.agents.states import agent_state
 from treadle.engine.program.nodes import Program
-from treadle.engine.run.context import Task
 from treadle.engine.run.outcomes import Handover
 from treadle.engine.run.subgraph_node import SubgraphNode
 from treadle.errors import GraphDefinitionError, did_you_mean
@@ -89,8 +88,8 @@ class _Member(SubgraphNode):
         super().__init__(program)
         self._budget = budget
 
-    def _flow(self, state: Any, task: Task) -> Flow[Handover]:
-        return metered(self._budget, task, super()._flow(state, task))
+    def flow(self, state: Any, task: Any) -> Flow[Handover]:
+        return metered(self._budget, task, super().flow(state, task))
 
 
 def _swarmed(program: Program) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 from treadle.agents.calls import CallRun
 from treadle.agents.delegation import AgentTool, Handoff
 from treadle.agents.nodes import MessagesNode, messages_in
-from treadle.engine.program.control import END, Command, Pause
+from treadle.engine.interface.control import END, Command, Pause
 from treadle.engine.run.context import Task
 from treadle.engine.run.outcomes import interpret
 from treadle.errors import InvalidUpdateError
@@ -31,7 +31,7 @@ ONE_HANDOFF = "Error: only one handoff can be made at a time, and an earlier one
 class ToolNode(MessagesNode):
     """Runs calls side by side, each as a recorded task. Their results keep the order of the calls."""
 
-    _salvages = True
+    salvages = True
 
     def __init__(
         self,
@@ -112,7 +112,7 @@ class ToolNode(MessagesNode):
                 return [reply.replace(tool_calls=calls)]
         return []
 
-    def _salvage(self, state: Any, recorded: dict[str, Any], task: Task) -> Any:
+    def salvage(self, state: Any, task: Any) -> Any:
         if task.node.name in task.frame.interrupt_before and not task.job.has_begun:
             return None  # At a gate, the new input may bring results of the user's own.
         try:

@@ -1,23 +1,61 @@
 """Building graphs, running them, and reading their threads."""
 
-from treadle.engine.program.config import Config
-from treadle.engine.program.control import END, START, Command, Interrupt, Overwrite, Pause, RunControl, Send
-from treadle.engine.program.messages import register_message
-from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy
-from treadle.engine.program.state import Reducer
-from treadle.engine.run.context import (
-    Runtime,
-    StreamWriter,
+from treadle.engine.interface.config import RECURSION_LIMIT, Config, StreamMode
+from treadle.engine.interface.config import merge as merge_configs
+from treadle.engine.interface.control import (
+    ABSENT,
+    END,
+    INTERRUPT,
+    START,
+    Command,
+    Interrupt,
+    Overwrite,
+    ParentCommand,
+    Pause,
+    RunControl,
+    Send,
+)
+from treadle.engine.interface.current import (
+    as_task,
+    current_task,
     get_config,
     get_runtime,
     get_store,
     get_stream_writer,
+    require_task,
 )
+from treadle.engine.interface.description import GraphInfo, NodeInfo
+from treadle.engine.interface.events import (
+    CustomEvent,
+    DoneEvent,
+    Event,
+    InterruptEvent,
+    NodeEndEvent,
+    NodeStartEvent,
+)
+from treadle.engine.interface.observer import Chunk, Observer, Span, add_observer, remove_observer
+from treadle.engine.interface.task import (
+    FlowNode,
+    Function,
+    GraphCall,
+    Memo,
+    Progress,
+    Runtime,
+    StreamWriter,
+    Task,
+    Wrapper,
+)
+from treadle.engine.program.messages import register_message
+from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy
+from treadle.engine.program.state import Reducer, isolated
+from treadle.engine.run.attempts import within
 from treadle.engine.run.interrupts import interrupt
 from treadle.engine.run.recorded import task
 from treadle.engine.thread.snapshots import StateSnapshot, TaskSnapshot
 from treadle.graph.builder import StateGraph
-from treadle.graph.compiled import CompiledGraph
+from treadle.graph.compiled import AnyConfig, CompiledGraph, Ending, GraphTool, RunHandle, RunOptions
+from treadle.graph.functions import never_blocks, read_function
+from treadle.graph.threads import Step, ThreadReader
 from treadle.storage.codec.classes import register_immutable
 from treadle.storage.codec.trees import register_type
 
@@ -26,34 +64,75 @@ RunnableConfig = Config
 CompiledStateGraph = CompiledGraph
 
 __all__ = [
+    "ABSENT",
     "END",
+    "INTERRUPT",
+    "RECURSION_LIMIT",
     "START",
+    "AnyConfig",
     "CachePolicy",
+    "Chunk",
     "Command",
     "CompiledGraph",
     "CompiledStateGraph",
     "Config",
+    "CustomEvent",
+    "DoneEvent",
+    "Ending",
+    "Event",
+    "FlowNode",
+    "Function",
+    "GraphCall",
+    "GraphInfo",
     "GraphInterrupt",
+    "GraphTool",
     "InMemoryCache",
     "Interrupt",
+    "InterruptEvent",
+    "Memo",
+    "NodeEndEvent",
+    "NodeInfo",
+    "NodeStartEvent",
+    "Observer",
     "Overwrite",
+    "ParentCommand",
+    "Pause",
+    "Progress",
     "Reducer",
     "RetryPolicy",
     "RunControl",
+    "RunHandle",
+    "RunOptions",
     "RunnableConfig",
     "Runtime",
     "Send",
+    "Span",
     "StateGraph",
     "StateSnapshot",
+    "Step",
+    "StreamMode",
     "StreamWriter",
+    "Task",
     "TaskSnapshot",
+    "ThreadReader",
+    "Wrapper",
+    "add_observer",
+    "as_task",
+    "current_task",
     "get_config",
     "get_runtime",
     "get_store",
     "get_stream_writer",
     "interrupt",
+    "isolated",
+    "merge_configs",
+    "never_blocks",
+    "read_function",
     "register_immutable",
     "register_message",
     "register_type",
+    "remove_observer",
+    "require_task",
     "task",
+    "within",
 ]

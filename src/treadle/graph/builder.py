@@ -4,8 +4,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias
 
-from treadle.engine.program.control import END, START
-from treadle.engine.program.nodes import FlowNode, Function, Node, Program, Router
+from treadle.engine.interface.control import END, START
+from treadle.engine.interface.observer import Observer
+from treadle.engine.interface.task import FlowNode, Function, Wrapper
+from treadle.engine.program.nodes import Node, Program, Router
 from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy, as_policies
 from treadle.engine.program.state import Channels
 from treadle.engine.run.subgraph_node import SubgraphNode
@@ -33,6 +35,9 @@ PathMap: TypeAlias = Mapping[Any, str] | Sequence[str] | None
 
 class StateGraph(Generic[S]):
     """A graph whose nodes share a typed state. Every method but `compile` returns the builder."""
+
+    compiled_class: type[CompiledGraph] = CompiledGraph
+    """What `compile` makes, for subclasses."""
 
     def __init__(
         self,
@@ -80,6 +85,7 @@ class StateGraph(Generic[S]):
         destinations: Mapping[str, str] | Sequence[str] | None = None,
         input_schema: Any = None,
         metadata: Mapping[str, Any] | None = None,
+        subgraphs: Sequence[CompiledGraph] = (),
     ) -> Self:
         """Add a node, as `add_node(name, action)` or as `add_node(action)` under the action's own name."""
         if not isinstance(node, str):
@@ -111,10 +117,15 @@ class StateGraph(Generic[S]):
             added.action, added.subgraph = SubgraphNode(action._program), action._program
         elif isinstance(action, FlowNode):
             added.action = action
+            added.delegates = {
+                k: g._program for k, g in action.graphs.items() if isinstance(g, CompiledGraph)
+            }
         else:
             added.action = functions.read_function(action, f"Node {name!r}")  # type: ignore[arg-type]
             input_schema = input_schema or self._annotated_schema(action)
             destinations = destinations or functions.jumps_of(action)
+        if subgraphs:
+            added.subgraph, added.calls_several = subgraphs[0]._program, len(subgraphs) > 1
         if input_schema is not None:
             added.view = add_schema(self._channels, input_schema)
         added.destinations = (
@@ -166,9 +177,7 @@ class StateGraph(Generic[S]):
                 path_map.items() if isinstance(path_map, Mapping) else zip(path_map, path_map, strict=True)
             )
             mapped = {key: _plain(name) for key, name in pairs}
-        router = Router(
-            function, view, mapped, functions.routes_of(path), getattr(path, "_never_blocks", False)
-        )
+        router = Router(function, view, mapped, functions.routes_of(path), functions.is_inline(path))
         self._routers.append((_plain(source), router))
         return self
 
@@ -198,6 +207,9 @@ class StateGraph(Generic[S]):
         interrupt_after: Iterable[str] | None = None,
         name: str | None = None,
         renamed: Mapping[str, str] | None = None,
+        description: str | None = None,
+        middleware: Sequence[Wrapper] = (),
+        observers: Sequence[Observer] = (),
         debug: bool = False,
     ) -> CompiledGraph:
         """Check the graph and make it runnable. Later changes to the builder do not reach it."""
@@ -230,8 +242,11 @@ class StateGraph(Generic[S]):
             config={},
             builder=self,
             debug=debug,
+            description=description,
+            middleware=tuple(middleware),
+            observers=tuple(observers),
         )
-        return CompiledGraph(program)
+        return self.compiled_class(program)
 
     def _annotated_schema(self, fn: Any) -> Any:
         return None if self._state.kind == "whole" else functions.state_schema_of(fn)

@@ -1,31 +1,60 @@
 """CompiledGraph: the ways to run a graph and to look at its threads. Each pair of twins shares one flow."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import is_dataclass, replace
 from importlib import import_module
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+)
 
 from treadle import flows
-from treadle.engine.program.config import OF_ONE_CALL, Config, StreamMode, merge, one_of
-from treadle.engine.program.control import INTERRUPT, ParentCommand, RunControl
+from treadle.engine.interface.config import OF_ONE_CALL, Config, StreamMode, merge, one_of
+from treadle.engine.interface.control import (
+    ABSENT,
+    INTERRUPT,
+    START,
+    Command,
+    Interrupt,
+    ParentCommand,
+    RunControl,
+)
+from treadle.engine.interface.description import GraphInfo
+from treadle.engine.interface.observer import Observer, everywhere
+from treadle.engine.interface.task import Task, Wrapper
+from treadle.engine.observe.listeners import equip
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.policies import InMemoryCache
+from treadle.engine.program.state import WHOLE
+from treadle.engine.run import context as running
 from treadle.engine.run.context import Frame, Run
 from treadle.engine.run.edits import edit
 from treadle.engine.run.holding import on_thread
+from treadle.engine.run.inputs import salvage
+from treadle.engine.run.outcomes import interpret
 from treadle.engine.run.runs import run_root
-from treadle.engine.run.subgraphs import calling_task, nested_frame, run_nested
+from treadle.engine.run.subgraphs import calling_task, load_call, nested_frame, run_nested
 from treadle.engine.thread import snapshots
 from treadle.engine.thread.snapshots import StateSnapshot, require_saver
-from treadle.errors import ConfigError
+from treadle.errors import ConfigError, InvalidUpdateError
 from treadle.flows import Flow, Outbox, Parallel
 from treadle.graph.wiring import check_gates
 from treadle.storage.codec.classes import is_pydantic
 from treadle.storage.log.saver import Saver
 
 if TYPE_CHECKING:
-    from treadle.engine.observe.events import Event
+    from treadle.engine.interface.events import Event
     from treadle.graph.drawing import Drawing
 
 T = TypeVar("T")
@@ -39,8 +68,78 @@ class RunOptions(TypedDict, total=False):
     interrupt_after: Iterable[str] | None
     durability: Literal["sync", "async", "exit"] | None
     control: RunControl | None
+    observers: Sequence[Observer]
+    middleware: Sequence[Wrapper]
+    """For this graph and all that it calls."""
     debug: bool | None
     """Print each update and state."""
+
+
+class Settings(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    checkpointer: Saver | bool | None
+    store: Any
+    cache: InMemoryCache | None
+    middleware: tuple[Wrapper, ...]
+    observers: tuple[Observer, ...]
+
+
+class GraphTool(NamedTuple):
+    """A graph that is offered to an agent as a tool, with the options of `@tool`."""
+
+    graph: "CompiledGraph"
+    name: str | None
+    options: dict[str, Any]
+
+
+class Ending(NamedTuple):
+    """Where a run stopped."""
+
+    checkpoint_id: str | None
+    next: tuple[str, ...]
+    """The nodes that wait. It is empty if the run went to its end."""
+    interrupts: tuple[Interrupt, ...]
+
+
+class RunHandle:
+    """One run of a graph. Perform its flow once, with `flows.run`, `flows.arun` or `yield from`."""
+
+    def __init__(self, graph: "CompiledGraph", frame: Frame, given: Any) -> None:
+        self._graph = graph
+        self._frame = frame
+        self._given = given
+
+    def check(self) -> None:
+        """Refuse an input or a Command that does not fit the graph, without reading the thread."""
+        program, given = self._frame.program, self._given
+        channels = program.channels
+        if isinstance(given, Command):
+            interpret(program, START, replace(given, resume=ABSENT), has_parent=False)
+        elif given is not None:
+            if WHOLE not in channels.keys:
+                if not isinstance(given, dict):
+                    raise InvalidUpdateError(
+                        f"The input is an object with some of the keys {list(program.input.keys)}."
+                    )
+                given = {key: value for key, value in given.items() if key in program.input.keys}
+            update = channels.as_update(given, START)
+            unreduced = {key: value for key, value in update.items() if key not in channels.reducers}
+            channels.validate(unreduced, [(START, [unreduced])], fields_only=True)
+
+    def flow(self) -> Flow[Any]:
+        """Run, and give what `invoke` would."""
+        return self._graph._run(self._frame, self._given)
+
+    @property
+    def ending(self) -> Ending:
+        """Once the flow has returned."""
+        log, checkpoint = self._frame.log, self._frame.checkpoint
+        return Ending(
+            log.checkpoint_id(checkpoint.seq) if log else None,
+            tuple(job.node for job in checkpoint.jobs if job.outcome is None),
+            tuple(checkpoint.open_questions),
+        )
 
 
 class _Setting(Generic[T]):
@@ -82,6 +181,41 @@ class CompiledGraph:
         """What each name was added with."""
         return {name: self.builder.nodes.get(name) for name in self._program.nodes}
 
+    def describe(self) -> GraphInfo:
+        """Its nodes, keys and schemas, as read-only data."""
+        return self._program.info
+
+    def prepare(
+        self, input: Any, config: AnyConfig | None = None, **options: Unpack[RunOptions]
+    ) -> "RunHandle":
+        """A run that has not begun. Nothing is stored until its flow is performed."""
+        return RunHandle(self, self._frame(config, options), input)
+
+    def with_settings(self, **changes: Unpack[Settings]) -> Self:
+        """This graph as if it had been compiled with these. Here None takes a setting away."""
+        return self._with(**changes)
+
+    def _with(self, **changes: Any) -> Self:
+        graph = copy(self)
+        graph._program = replace(self._program, **changes)
+        return graph
+
+    @classmethod
+    def of(cls, graph: "CompiledGraph") -> Self:
+        """The same graph as an instance of this class, for subclasses."""
+        return cls(graph._program)
+
+    def left_unfinished(self, task: Task, key: str) -> Mapping[str, Any] | None:
+        """This graph's salvaged state, if the task's recorded call `key` had begun to run it. It blocks."""
+        assert isinstance(task, running.Task)
+        frame = nested_frame(running.Task(task.frame, task.job, task.node, key), self._program)
+        if frame.log is None or (checkpoint := load_call(frame)) is None or checkpoint.caller != frame.up:
+            return None
+        values = checkpoint.values
+        for updates in salvage(frame):
+            values = self._program.channels.apply(values, [(START, updates)])
+        return values
+
     def clear_cache(self) -> None:
         if self.cache is not None:
             self.cache.clear()
@@ -90,16 +224,16 @@ class CompiledGraph:
         """A tool that gives this graph a task, in a conversation of its own, and returns its answer."""
         return import_module("treadle.agents").tool(self, name=name, **options)
 
-    def with_config(self, config: AnyConfig | None = None, **more: Any) -> "CompiledGraph":
+    def with_config(self, config: AnyConfig | None = None, **more: Any) -> Self:
         """This graph with defaults for its calls' configs."""
-        return CompiledGraph(replace(self._program, config=merge(self._program.config, config, more)))
+        return self._with(config=merge(self._program.config, config, more))
 
     def with_storage(
         self, checkpointer: Saver | None = None, store: Any = None, *, name: str | None = None
-    ) -> "CompiledGraph":
+    ) -> Self:
         """This graph on another saver or store, or under another name. None keeps what it has."""
         given = {"checkpointer": checkpointer, "store": store, "name": name}
-        return CompiledGraph(replace(self._program, **{k: v for k, v in given.items() if v is not None}))
+        return self._with(**{k: v for k, v in given.items() if v is not None})
 
     def invoke(
         self,
@@ -262,6 +396,10 @@ class CompiledGraph:
             frame.interrupt_before = check_gates(program.nodes, "interrupt_before", before)
         if (after := options.get("interrupt_after")) is not None:
             frame.interrupt_after = check_gates(program.nodes, "interrupt_after", after)
+        if frame.parent is None and task is not None:
+            frame.middleware = frame.inherited = task.frame.inherited
+        outer = everywhere if frame.parent is None else ()
+        equip(frame, (*outer, *options.get("observers", ())), options.get("middleware", ()), of_run=True)
         if options.get("debug", program.debug):
             from treadle.engine.observe.listeners import ModeListener
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from treadle.engine.program.control import END, START
+from treadle.engine.interface.control import END, START
 from treadle.engine.program.nodes import Node, Program
 
 
@@ -125,7 +125,7 @@ def _with_delegates(program: Program) -> Program:
     """The graphs that a node calls as tools are drawn as nodes that it goes to and comes back from."""
     nodes = dict(program.nodes)
     for node in program.nodes.values():
-        for label, graph in getattr(node.action, "delegates", {}).items():
+        for label, graph in (node.delegates or getattr(node.action, "delegates", {})).items():
             if graph is not node.subgraph and label not in nodes:
                 nodes[label] = Node(label, None, node.view, subgraph=graph, destinations={node.name: None})
                 nodes[node.name] = replace(node, destinations={**nodes[node.name].destinations, label: None})

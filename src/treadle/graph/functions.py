@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from types import CodeType, SimpleNamespace
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from treadle.engine.program.control import Command
-from treadle.engine.program.nodes import Function, Program
+from treadle.engine.interface.control import Command
+from treadle.engine.interface.task import Function
+from treadle.engine.program.nodes import Program
 from treadle.engine.run.context import INJECTABLE
 from treadle.errors import GraphDefinitionError
 from treadle.flows import Await, Call, is_async
 from treadle.graph.schemas import has_keys
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def read_function(fn: Callable[..., Any], what: str) -> Function:
@@ -114,3 +117,13 @@ def _names_in(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names_in(constant)
+
+
+def never_blocks(router: F) -> F:
+    """Declare that a router only looks at the state, so that `ainvoke` need not give it a thread."""
+    vars(router)["_never_blocks"] = True
+    return router
+
+
+def is_inline(router: object) -> bool:
+    return bool(getattr(router, "_never_blocks", False))

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from treadle.engine.program.control import END, START
-from treadle.engine.program.nodes import FlowNode, Join, Node, Router
+from treadle.engine.interface.control import END, START
+from treadle.engine.interface.task import FlowNode
+from treadle.engine.program.nodes import Join, Node, Router
 from treadle.engine.thread.journal import join_key
 from treadle.errors import GraphDefinitionError, did_you_mean
 

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from treadle import flows
-from treadle.engine.run.context import Runtime
 from treadle.errors import ConfigError
 from treadle.flows import Await, Call, Flow
+from treadle.graph import Runtime
 from treadle.messages import AIMessage, SystemMessage, ToolCall, to_messages
 from treadle.messages.repair import repair_history
 from treadle.models import ChatModel, ModelRequest

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from treadle.engine.observe.events import Event
+from treadle.engine.interface.events import Event
 from treadle.messages import AIMessage, AIMessageChunk, Usage
 from treadle.messages.convert import copy_as
 from treadle.messages.parts import new_id

@@ -7,7 +7,7 @@ from itertools import compress, count
 from operator import ne
 
 from treadle.agents.tool_node import _keyed
-from treadle.engine.program.control import ABSENT
+from treadle.engine.interface.control import ABSENT
 from treadle.storage.codec.plain import plain
 from treadle.storage.codec.trees import Tree, decode
 

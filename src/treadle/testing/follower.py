@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from threading import RLock
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
-from treadle.engine.program.control import START
+from treadle.engine.interface.control import START
 from treadle.engine.program.nodes import Program
 from treadle.engine.thread.addresses import namespace_of, node_path
 from treadle.storage.codec.plain import plain

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from treadle.engine.program.control import Pause
+from treadle.engine.interface.control import Pause
 from treadle.engine.run.context import Frame, Task, current_task
 from treadle.errors import ConfigError, ModelError
 from treadle.flows import Flow

@@ -7,8 +7,9 @@ from os import PathLike
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 from treadle import flows
-from treadle.engine.program.control import Pause
-from treadle.engine.run.context import Frame, around, running_task
+from treadle.engine.interface.control import Pause
+from treadle.engine.interface.current import running_task
+from treadle.engine.run.context import Frame, around
 from treadle.engine.run.loop import advance, check_nodes_exist
 from treadle.engine.thread.journal import Reader
 from treadle.errors import ConfigError, GraphDefinitionError, GraphRecursionError

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from treadle.engine.program.control import Interrupt
+from treadle.engine.interface.control import Interrupt
 from treadle.engine.run.context import Task
 from treadle.engine.run.interrupts import interrupt
 from treadle.errors import ConfigError, GraphDefinitionError, did_you_mean

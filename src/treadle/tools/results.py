@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, get_args
 
-from treadle.engine.program.control import Command
+from treadle.engine.interface.control import Command
 from treadle.errors import BudgetExceededError, ConfigError, GraphDefinitionError, RunDrainedError
 from treadle.messages import FilePart, ImagePart, TextPart, ToolCall, ToolMessage, parts, to_messages
 from treadle.messages.parts import new_id

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, ClassVar, Generic
 
-from treadle.engine.program.config import Config, merge
-from treadle.engine.program.control import ABSENT
-from treadle.engine.run.context import StreamWriter, Task
+from treadle.engine.interface.config import Config, merge
+from treadle.engine.interface.control import ABSENT
+from treadle.engine.run.context import Task
 from treadle.errors import GraphDefinitionError, did_you_mean
+from treadle.graph import StreamWriter
 from treadle.messages import ToolCall
 
 if TYPE_CHECKING:

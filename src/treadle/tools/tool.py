@@ -7,8 +7,8 @@ from functools import partial, update_wrapper
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from treadle import flows
-from treadle.engine.program.config import merge, one_of
-from treadle.engine.program.control import ABSENT
+from treadle.engine.interface.config import merge, one_of
+from treadle.engine.interface.control import ABSENT
 from treadle.engine.run.attempts import within
 from treadle.engine.run.context import current_task
 from treadle.errors import ConfigError, did_you_mean

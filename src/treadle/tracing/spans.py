@@ -9,7 +9,7 @@ from typing import Any
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, use_span
 
 from treadle.agents.llm_node import LLMNode
-from treadle.engine.program.control import Pause
+from treadle.engine.interface.control import Pause
 from treadle.engine.run.context import Frame, Task, current_task
 from treadle.errors import RunDrainedError
 from treadle.flows import Flow

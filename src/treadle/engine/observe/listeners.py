@@ -5,7 +5,9 @@ from dataclasses import fields as dataclass_fields
 from datetime import UTC, datetime
 from typing import Any, get_args
 
-from treadle.engine.observe.events import (
+from treadle.engine.interface.config import StreamMode, one_of
+from treadle.engine.interface.control import ABSENT, INTERRUPT, START, Interrupt
+from treadle.engine.interface.events import (
     CustomEvent,
     DoneEvent,
     Event,
@@ -13,8 +15,8 @@ from treadle.engine.observe.events import (
     NodeEndEvent,
     NodeStartEvent,
 )
-from treadle.engine.program.config import StreamMode, one_of
-from treadle.engine.program.control import ABSENT, INTERRUPT, START, Interrupt
+from treadle.engine.interface.observer import Chunk, Observer
+from treadle.engine.interface.task import Wrapper
 from treadle.engine.program.messages import is_message
 from treadle.engine.program.state import Values
 from treadle.engine.run.context import Frame, Task
@@ -38,7 +40,7 @@ class Listener:
     def gated(self, frame: Frame) -> None: ...
     def ended(self, frame: Frame, values: Values, interrupts: tuple[Interrupt, ...]) -> None: ...
     def custom(self, task: Task, data: Any) -> None: ...
-    def message(self, task: Task, chunk: Any) -> None: ...
+    def message(self, task: Task, chunk: Any, metadata: Any = None) -> None: ...
     def event(self, task: Task, kind: type[Event], fields: dict[str, Any]) -> None: ...
 
 
@@ -128,10 +130,10 @@ class ModeListener(Listener):
     def custom(self, task: Task, data: Any) -> None:
         self._send(task.frame, "custom", lambda: data)
 
-    def message(self, task: Task, chunk: Any) -> None:
+    def message(self, task: Task, chunk: Any, metadata: Any = None) -> None:
         if self.wants_tokens:
             self._streamed.add(chunk.id)
-            self._send(task.frame, "messages", lambda: (chunk, task.metadata))
+            self._send(task.frame, "messages", lambda: (chunk, {**task.metadata, **(metadata or {})}))
 
     def checkpointed(self, frame: Frame, checkpoint: Checkpoint) -> None:
         if frame.log is not None and not self._modes.isdisjoint(("checkpoints", "debug")):
@@ -267,3 +269,28 @@ def _payload(frame: Frame, checkpoint: Checkpoint) -> dict[str, Any]:
         "next": [job.node for job in jobs],
         "tasks": tasks,
     }
+
+
+def equip(
+    frame: Frame, observers: Iterable[Observer], middleware: Iterable[Wrapper], *, of_run: bool = False
+) -> None:
+    for wrapper in reversed(list(middleware)):
+        bound = wrapper.bind(frame)
+        frame.middleware = (bound, *frame.middleware)
+        if of_run or wrapper.nested:
+            frame.inherited = (bound, *frame.inherited)
+    for observer in observers:
+        if type(observer).watch is not Observer.watch and observer not in frame.watchers:
+            frame.watchers += (observer,)
+        if observer.stream_modes:
+            frame.listeners += (_chunks_for(observer),)
+        if type(observer).on_event is not Observer.on_event:
+            frame.listeners += (listener := EventListener(observer.on_event, frame),)
+            listener.wants_tokens = observer.wants_tokens
+
+
+def _chunks_for(observer: Observer) -> Listener:
+    def put(chunk: Any) -> None:
+        observer.on_chunk(Chunk(*chunk) if observer.subgraphs else Chunk((), *chunk))
+
+    return ModeListener(put, list(observer.stream_modes), observer.subgraphs)

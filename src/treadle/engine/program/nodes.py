@@ -1,46 +1,20 @@
 """A compiled graph, as the engine reads it."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from treadle.engine.program.config import Config
+from treadle.engine.interface.config import Config
+from treadle.engine.interface.control import START
+from treadle.engine.interface.description import GraphInfo, NodeInfo
+from treadle.engine.interface.observer import Observer
+from treadle.engine.interface.task import FlowNode, Function, Wrapper
 from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy
-from treadle.engine.program.state import Channels, View
-from treadle.flows import Await, Call, Flow
+from treadle.engine.program.state import WHOLE, Channels, View
 
 if TYPE_CHECKING:
-    from treadle.engine.run.context import Task
     from treadle.storage.log.saver import Saver
-
-
-class FlowNode(ABC):
-    """A node that is written as a flow, and so runs natively on both drivers."""
-
-    destinations: Sequence[str] = ()
-    """Nodes that it may go to by Command. They are drawn if the graph has them."""
-
-    _salvages = False
-    """Whether it has a `_salvage`."""
-
-    @abstractmethod
-    def _flow(self, state: Any, task: "Task") -> Flow[Any]:
-        """Return what a node's function would."""
-
-    def _salvage(self, state: Any, recorded: dict[str, Any], task: "Task") -> Any:
-        """The update that keeps what an unfinished job has recorded, when new input takes its place."""
-        return None
-
-
-@dataclass(eq=False, repr=False)
-class Function:
-    """A user's node or router."""
-
-    fn: Callable[..., Any]
-    effect: type[Call] | type[Await]
-    wants: tuple[str, ...]
-    """Which of config, runtime, writer and store it takes."""
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -88,6 +62,18 @@ class Node:
     """The graph that it is, or was seen to call."""
     calls_several: bool = False
     """It may call another graph instead."""
+    delegates: "dict[str, Program]" = field(default_factory=dict)
+
+    def describe(self) -> NodeInfo:
+        subgraphs = dict.fromkeys(filter(None, (self.subgraph, *self.delegates.values())))
+        action = self.action.fn if isinstance(self.action, Function) else self.action
+        return NodeInfo(
+            self.name,
+            None if hasattr(action, "program") else action,
+            tuple(graph.info for graph in subgraphs),
+            tuple(self.destinations),
+            self.metadata,
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -115,6 +101,39 @@ class Program:
     config: Config
     builder: Any
     debug: bool
+    description: str | None
+    middleware: tuple[Wrapper, ...]
+    observers: tuple[Observer, ...]
+
+    @cached_property
+    def info(self) -> GraphInfo:
+        def named(keys: Iterable[str]) -> tuple[str, ...]:
+            return tuple(key for key in keys if key != WHOLE)
+
+        actions = [node.action for node in self.nodes.values() if isinstance(node.action, FlowNode)]
+        return GraphInfo(
+            name=self.name,
+            description=self.description,
+            nodes={name: node.describe() for name, node in self.nodes.items() if name != START},
+            keys=named(self.channels.keys),
+            state_keys=named(self.state.keys),
+            input_keys=named(self.input.keys),
+            output_keys=named(self.output.keys),
+            reducers=dict(self.channels.reducers),
+            state_schema=self.state.schema,
+            input_schema=self.input.schema,
+            output_schema=self.output.schema,
+            context_schema=self.context_schema,
+            classes=self.classes,
+            interrupt_before=self.interrupt_before,
+            interrupt_after=self.interrupt_after,
+            renamed=self.renamed,
+            parent_destinations=tuple(
+                name for action in actions for name in action.destinations if name not in self.nodes
+            ),
+            middleware=self.middleware,
+            config=self.config,
+        )
 
     def first_name_of(self, node: str) -> str:
         for old, new in self.renamed.items():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
-from treadle.engine.program.control import ABSENT, Pause
+from treadle.engine.interface.control import ABSENT, Pause
 from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy, retry_delay
 from treadle.engine.program.state import isolated
 from treadle.engine.run.context import Task

@@ -2,42 +2,37 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass
+from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import count
 from threading import Lock
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
-from treadle.engine.program.config import OF_ONE_CALL, Config
-from treadle.engine.program.control import ABSENT, Command, RunControl
-from treadle.engine.program.nodes import Function, Node, Program
+from treadle.engine.interface import task as declared
+from treadle.engine.interface.config import OF_ONE_CALL, Config, TaskAddress
+from treadle.engine.interface.control import ABSENT, Command, RunControl
+from treadle.engine.interface.current import running_task
+from treadle.engine.interface.description import GraphInfo
+from treadle.engine.interface.observer import Observer, Span
+from treadle.engine.interface.task import Function, GraphCall, Memo, Progress, Runtime, Wrapper
+from treadle.engine.program.nodes import Node, Program
 from treadle.engine.program.policies import InMemoryCache
 from treadle.engine.program.state import Update, isolated
 from treadle.engine.thread import journal
 from treadle.engine.thread.checkpoint import Checkpoint, Job
+from treadle.engine.thread.late import keep_late
+from treadle.engine.thread.memos import StoredMemo, read_memo
 from treadle.errors import AnswerError, ConfigError
 from treadle.flows import IO, Await, Call, Flow, Promise
 from treadle.flows.scope import Scope
 from treadle.storage.log.appender import Appender
 
 if TYPE_CHECKING:
-    from treadle.engine.observe.events import Event
+    from treadle.engine.interface.events import Event
     from treadle.engine.observe.listeners import Listener
     from treadle.engine.run.futures import TaskFuture
 
-C = TypeVar("C")
 T = TypeVar("T")
-StreamWriter: TypeAlias = Callable[[Any], None]
-
-
-@dataclass(frozen=True)
-class Runtime(Generic[C]):
-    """What a run offers its nodes beside the state."""
-
-    context: C = None  # type: ignore[assignment]
-    store: Any = None
-    stream_writer: StreamWriter = lambda data: None
 
 
 class Run:
@@ -57,6 +52,11 @@ class Run:
         """The running calls of subgraphs that keep their state, by namespace, and the end of each."""
         self.unstored_seqs = count(2**31)
         self.lock = Lock()
+        self.memos: dict[str, Memo] = {}
+
+    @cached_property
+    def id(self) -> str:
+        return os.urandom(8).hex()
 
     @cached_property
     def salt(self) -> str:
@@ -67,10 +67,13 @@ def task_id(salt: str, origin: int, index: int) -> str:
     return f"{origin:08x}-{index >> 16:04x}-{index & 0xFFFF:04x}-{salt[:4]}-{salt[4:16]}"
 
 
-class Frame:
+class Frame(GraphCall):
     """One graph's part in a run."""
 
     checkpoint: Checkpoint
+    namespace = ""
+    path: tuple[str, ...] = ()
+    agent: str | None = None
 
     def __init__(self, run: Run, program: Program, config: Config, parent: "Task | None" = None) -> None:
         self.run = run
@@ -82,8 +85,12 @@ class Frame:
         self.store: Any = None
         self.cache: InMemoryCache | None = None
         self.namespace = ""
-        self.caller: tuple[int, int, str] | None = None
-        self.path: tuple[str, ...] = ()
+        self.caller = parent
+        self.up: tuple[int, int, str] | None = None
+        self.input: Any = None
+        self.middleware: tuple[Wrapper, ...] = ()
+        self.inherited: tuple[Wrapper, ...] = ()
+        self.watchers: tuple[Observer, ...] = ()
         self.stored_path: tuple[str, ...] = ()
         """The path under the nodes' names from before any renaming."""
         self.stream_path: tuple[str, ...] = ()
@@ -95,14 +102,44 @@ class Frame:
         self.handed: list[Update] | None = None
         """As a node: every write since its input."""
         self.upward: list[Command[Any]] | tuple[()] = ()
-        self.agent: str | None = program.name or (parent.frame.agent if parent else None)
+        self.agent = program.name or (parent.frame.agent if parent else None)
         self.interrupt_before = program.interrupt_before
         self.interrupt_after = program.interrupt_after
-        self.locals: dict[Any, Any] = {}
+        self.scratch = self.locals = dict[Any, Any]()
         """For nodes to share things that last as long as this call of the graph, and are not stored."""
         self.announcements: list[Callable[[], None]] = []
         """What listeners hear once the buffered records are committed."""
         self._metadata: dict[str, Any] | None = None
+
+    @property
+    def run_id(self) -> str:
+        return self.run.id
+
+    @property
+    def graph(self) -> GraphInfo:
+        return self.program.info
+
+    @property
+    def values(self) -> Mapping[str, Any]:
+        return self.checkpoint.values
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        return Runtime(self.context, self.store)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.log is not None
+
+    def memo(self, name: str, per: Literal["turn", "thread"]) -> Flow[Memo]:
+        run, log, key = self.run, self.run.log, f"{per}:{name}"
+        if key not in run.memos:
+            value = None
+            if log is not None:
+                *_, root = self.outward()
+                value = yield from log.saver._perform(read_memo, log, key, root.checkpoint)
+            run.memos.setdefault(key, StoredMemo(log, key, value))
+        return run.memos[key]
 
     @property
     def cache_scope(self) -> str:
@@ -119,7 +156,7 @@ class Frame:
         replaces: int = 0,
     ) -> None:
         """Make this the frame's checkpoint, and buffer its record as `journal.write_checkpoint` does."""
-        checkpoint.namespace, checkpoint.caller = self.namespace, self.caller
+        checkpoint.namespace, checkpoint.caller = self.namespace, self.up
         if base is not None and not replaces:
             checkpoint.parent = base.seq
         if self.log is None:
@@ -141,8 +178,8 @@ class Frame:
         return {key: value for key, value in given.items() if isinstance(value, str | int | float)}
 
     def commit(self, *, now: bool = False, sync: bool = False) -> Flow[None]:
-        log = self.log
-        if log is not None and log.stored < log.head and (now or not self.run.lazy):
+        log = self.run.log
+        if log is not None and log.stored < log.head and (now or sync or not self.run.lazy):
             if log.saver.blocking:
                 yield IO(log.flush, sync)
             else:
@@ -169,13 +206,7 @@ class Frame:
             frame = frame.parent.frame if frame.parent else None
 
 
-class TaskConfig(dict[str, Any]):
-    """The config that a node gets. Passed on to a graph, even on another thread, it makes that a subgraph."""
-
-    task: "Task"
-
-
-class Task:
+class Task(declared.Task):
     """One attempt at a job, or a recorded call inside one."""
 
     def __init__(self, frame: Frame, job: Job, node: Node, key: str = "") -> None:
@@ -185,7 +216,7 @@ class Task:
         self.node = node
         self.key = key
         """Which recorded call inside the job this is."""
-        self.questions = self.calls = self.graphs = 0
+        self.counters: dict[str, int] = {}
         self.ended = False
         self.notes: list[list[Any]] = []
         """For tools that read the log. Each is some short words and numbers, then one storable value."""
@@ -194,6 +225,79 @@ class Task:
     @property
     def id(self) -> str:
         return task_id(self.frame.run.salt, self.job.origin, self.job.index)
+
+    @property
+    def graph_call(self) -> GraphCall:
+        return self.frame
+
+    @property
+    def node_name(self) -> str:
+        return self.node.name
+
+    @property
+    def job_id(self) -> tuple[int, int]:
+        return self.job.origin, self.job.index
+
+    @property
+    def step(self) -> int:
+        return self.checkpoint.step + 1
+
+    @property
+    def values(self) -> Mapping[str, Any]:
+        return self.checkpoint.values
+
+    def state(self) -> Any:
+        return self.node.view.build(self.checkpoint.values)
+
+    def preview(self, result: Any) -> Mapping[str, Any]:
+        from treadle.engine.run.outcomes import interpret
+
+        program, name = self.frame.program, self.node.name
+        writes = [(name, interpret(program, name, result, has_parent=True).updates)]
+        values = program.channels.apply(self.checkpoint.values, writes, trial=True)
+        program.channels.validate(values, writes)
+        return values
+
+    @property
+    def progress(self) -> Progress:
+        job = self.job
+        return Progress(job.has_begun, bool(job.error), job.interrupts, job.open_questions, job.recorded)
+
+    @property
+    def is_gated(self) -> bool:
+        return self.node.name in self.frame.interrupt_before
+
+    @property
+    def can_pause(self) -> bool:
+        return self.frame.run.log is not None
+
+    @property
+    def middleware(self) -> tuple[Wrapper, ...]:
+        return self.frame.middleware
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.frame.watchers)
+
+    def observed(self, span: Span, work: Flow[T]) -> Flow[T]:
+        return watched(self.frame.watchers, span, work) if self.frame.watchers else work
+
+    def _full_key(self, key: str) -> str:
+        return "/".join(filter(None, (self.key, key)))
+
+    def recall(self, key: str, default: Any = None) -> Any:
+        return isolated(self.job.recorded.get(self._full_key(key), default))
+
+    def keep(self, key: str, value: Any) -> None:
+        log, job, key = self.frame.log, self.job, self._full_key(key)
+        if log is not None:
+            where = f"the result of {key!r} in node {job.node!r}"
+            journal.write_progress(log, self.checkpoint, job, "result", value, where, (), key)
+            log.flush(True)
+            if log._closed:
+                keep_late(log, job, key, value, where)
+        with self.frame.run.lock:
+            job.recorded = {**job.recorded, key: isolated(value)}
 
     @property
     def config(self) -> Config:
@@ -215,9 +319,11 @@ class Task:
         }
 
     def user_config(self) -> Config:
-        config = TaskConfig(self.frame.config, metadata=self.metadata)
+        config: dict[str, Any] = {**self.frame.config, **self.extra_config, "metadata": self.metadata}
+        address = TaskAddress(config["metadata"]["langgraph_checkpoint_ns"])
+        address.task, address.process = self, os.getpid()
         config["configurable"] = {k: v for k, v in config["configurable"].items() if k not in OF_ONE_CALL}
-        config.task = self
+        config["configurable"]["checkpoint_ns"] = address
         return cast(Config, config)
 
     @property
@@ -238,9 +344,9 @@ class Task:
         for listener in self.frame.listeners:
             listener.custom(self, data)
 
-    def emit_message(self, chunk: Any) -> None:
+    def emit_message(self, message: Any, metadata: Mapping[str, Any] | None = None) -> None:
         for listener in self.frame.listeners:
-            listener.message(self, chunk)
+            listener.message(self, message, metadata)
 
     def emit(self, kind: "type[Event]", /, **fields: Any) -> None:
         for listener in self.frame.listeners:
@@ -248,15 +354,16 @@ class Task:
 
     def next_number(self, counter: str) -> int:
         with self.frame.run.lock:
-            number: int = getattr(self, counter)
-            setattr(self, counter, number + 1)
+            number = self.counters[counter] = self.counters.get(counter, -1) + 1
         return number
 
-    def record(self, key: str, work: "Callable[[Task], Flow[T]]") -> Flow[T]:
+    def record(self, key: str, work: "Callable[[Any], Flow[T]]") -> Flow[T]:
         """Do some work once for this job: after a pause, crash or retry, its stored result is returned.
 
         The work gets a task of its own, with its own interrupts and subgraphs.
         """
+        from treadle.engine.run.attempts import outlasting_spawned
+
         job, frame = self.job, self.frame
         inner = Task(frame, job, self.node, f"{self.key}/{key}" if self.key else key)
         result: T = job.recorded.get(inner.key, ABSENT)
@@ -264,7 +371,7 @@ class Task:
             return cast(T, isolated(result))
         token = running_task.set(inner)
         try:
-            result = yield from wrapped(inner, work(inner))
+            result = yield from wrapped(inner, outlasting_spawned(inner, work(inner)))
         finally:
             inner.ended = True
             running_task.reset(token)
@@ -289,17 +396,41 @@ _INJECTED: Mapping[str, Callable[[Task], Any]] = {
 }
 INJECTABLE = tuple(_INJECTED)
 
-running_task: ContextVar[Task | None] = ContextVar("treadle_task", default=None)
-current_task = running_task.get
+
+def current_task() -> Task | None:
+    return cast(Task | None, running_task.get())
+
 
 around: "list[Callable[[Frame | Task, Flow[Any]], Flow[Any]]]" = []
 """Each wraps the flow of every graph call, attempt at a node and recorded call. Tracing adds one."""
 
 
 def wrapped(place: Frame | Task, flow: Flow[T]) -> Flow[T]:
+    if isinstance(place, Task):
+        for wrapper in reversed(place.frame.middleware):
+            flow = wrapper.wrap_task(place, flow)
+        if place.frame.watchers and not place.key:
+            flow = place.observed(Span("node", place.node.name, place, place.input), flow)
+    elif place.watchers:
+        flow = watched(place.watchers, Span("graph", place.program.name or "graph", place, place.input), flow)
     for wrap in around:
         flow = wrap(place, flow)
     return flow
+
+
+def watched(watchers: tuple[Observer, ...], span: Span, work: Flow[T]) -> Flow[T]:
+    failure = None
+    with ExitStack() as stack:
+        for watcher in watchers:
+            stack.enter_context(watcher.watch(span))
+        try:
+            result = span.output = yield from work
+            return result
+        except BaseException as error:
+            failure = error
+            raise
+    assert failure is not None
+    raise failure  # A watcher has tried to swallow it.
 
 
 def require_task(what: str) -> Task:
@@ -307,24 +438,3 @@ def require_task(what: str) -> Task:
     if task is None:
         raise ConfigError(f"{what} works only while a graph runs. Call it from a node or a tool.")
     return task
-
-
-def get_config() -> Config:
-    """The config of the node that is running."""
-    return require_task("get_config()").user_config()
-
-
-def get_store() -> Any:
-    """The store that the running graph was compiled with, or None."""
-    return require_task("get_store()").frame.store
-
-
-def get_stream_writer() -> StreamWriter:
-    """A function that sends a value to the `custom` stream. Outside a graph it does nothing."""
-    task = current_task()
-    return task.write if task else lambda data: None
-
-
-def get_runtime(context_schema: type[C] | None = None) -> Runtime[C]:
-    """The Runtime of the node that is running. The argument only informs type checkers."""
-    return require_task("get_runtime()").runtime

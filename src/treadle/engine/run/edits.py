@@ -3,9 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
-from treadle.engine.program.control import ABSENT, END, START, Send
+from treadle.engine.interface.control import ABSENT, END, START, Send
+from treadle.engine.interface.current import running_task
 from treadle.engine.program.state import isolated
-from treadle.engine.run.context import Frame, Task, running_task
+from treadle.engine.run.context import Frame, Task
 from treadle.engine.run.forks import fork
 from treadle.engine.run.holding import load
 from treadle.engine.run.outcomes import conclude, interpret
@@ -30,7 +31,7 @@ def edit(frame: Frame, written: Any, as_node: str | None) -> Flow[None]:
         program = program_at(root, before.namespace)
         if program is None:
             raise ConfigError(f"Cannot tell which graph runs at {before.namespace!r}. Add it as a node.")
-        frame.program, frame.namespace, frame.caller = program, before.namespace, before.caller
+        frame.program, frame.namespace, frame.up = program, before.namespace, before.caller
     if as_node == COPY and before is not None:
         if before.namespace:
             reader = reader_at(log, root, before.namespace)

@@ -54,7 +54,7 @@ def settle_on(frame: Frame, named: Checkpoint, *, answering: bool) -> None:
             for old_id, new_id in new_ids.items():
                 namespace = namespace.replace(old_id, new_id)
             level = Frame(frame.run, frame.program, frame.config)
-            level.log, level.namespace, level.caller = log, namespace, (above.checkpoint.seq, place, call)
+            level.log, level.namespace, level.up = log, namespace, (above.checkpoint.seq, place, call)
             level.handed = handed_so_far(reader, entry)
         fork(level, old)
         above, old_above = level, old

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from treadle.engine.program.config import one_of
-from treadle.engine.program.control import Pause
+from treadle.engine.interface.config import one_of
+from treadle.engine.interface.control import Pause
 from treadle.engine.run.context import Frame
 from treadle.engine.thread.addresses import locate, namespace_of, reader_at, thread_id_of
 from treadle.engine.thread.checkpoint import Checkpoint
@@ -32,7 +32,7 @@ def on_thread(
         log = frame.log = frame.run.log = Appender(saver, lease)
         try:
             if frame.run.control is not None:
-                yield from saver._perform(frame.run.control._holding)
+                yield from saver._perform(frame.run.control.on_hold)
             result = yield from work
         except GeneratorExit:  # The driver is gone, so nobody would perform an effect.
             _close(frame, turn, log, None)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from treadle.engine.program.control import ABSENT, START, Command, Send
-from treadle.engine.program.nodes import FlowNode, Program
+from treadle.engine.interface.control import ABSENT, START, Command, Send
+from treadle.engine.interface.task import FlowNode
+from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import WHOLE, Update, isolated
 from treadle.engine.run.context import Frame, Task
 from treadle.engine.run.outcomes import interpret
@@ -61,12 +62,12 @@ def salvage(frame: Frame) -> list[list[Update]]:
     kept = []
     for job in frame.checkpoint.jobs:
         node = frame.program.nodes.get(job.node)
-        if node is None or job.applied or not (isinstance(node.action, FlowNode) and node.action._salvages):
+        if node is None or job.applied or not (isinstance(node.action, FlowNode) and node.action.salvages):
             continue
         outcome = job.outcome
         if outcome is None:
             state = node.view.build(frame.checkpoint.values) if job.arg is ABSENT else job.arg
-            result = node.action._salvage(state, dict(job.recorded), Task(frame, job, node))
+            result = node.action.salvage(state, Task(frame, job, node))
             outcome = interpret(frame.program, node.name, result, has_parent=True)
         kept.append(outcome.updates)
     return kept

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from treadle.engine.program.control import Interrupt, Pause
+from treadle.engine.interface.control import Interrupt, Pause
 from treadle.engine.program.state import isolated
 from treadle.engine.run.context import Task, require_task
 from treadle.engine.thread.checkpoint import Checkpoint
@@ -12,11 +12,11 @@ from treadle.errors import AnswerError, GraphDefinitionError
 _ID = "[0-9a-f]{32}"
 
 
-def interrupt(value: Any = None, response_schema: Any = None) -> Any:
+def interrupt(value: Any = None, response_schema: Any = None, *, key: str | None = None) -> Any:
     """Pause the thread with a question. Once it is answered the node runs again, and this returns the answer.
 
     `response_schema` is a type that pydantic can check, or a JSON Schema. An answer that does not fit is
-    refused, and the question stays open.
+    refused, and the question stays open. Questions are told apart by their order, or else by their `key`.
     """
     from hashlib import blake2b
 
@@ -27,7 +27,8 @@ def interrupt(value: Any = None, response_schema: Any = None) -> Any:
             f"Node {task.node.name!r} called interrupt(), but no graph above it has a checkpointer to "
             "keep the paused thread. Use compile(checkpointer=InMemorySaver()) and give a thread_id."
         )
-    place = f"{_place(task)}/{task.next_number('questions')}"
+    counter = "" if key is None else f"={key}="
+    place = f"{_place(task)}/{counter}{task.next_number(f'questions{counter}')}"
     # The salt stays outside the hash, so that a copy of the thread can work out its own ids.
     question_id = blake2b(place.encode(errors="replace"), digest_size=8).hexdigest() + run.salt[:16]
     if question_id in run.answers:
@@ -47,10 +48,10 @@ def interrupt(value: Any = None, response_schema: Any = None) -> Any:
 def _place(task: Task) -> str:
     """Names a task in the same way each time that it runs."""
     frame = task.frame
-    if frame.log is not None or frame.parent is None or frame.caller is None:
+    if frame.log is not None or frame.parent is None or frame.up is None:
         return f"{task.job.origin}/{task.job.index}/{task.key}"
     # A graph that stores nothing starts over at each resume, with new task ids.
-    return f"{_place(frame.parent)}/{frame.caller[2]}/{task.checkpoint.step}/{task.job.index}/{task.key}"
+    return f"{_place(frame.parent)}/{frame.up[2]}/{task.checkpoint.step}/{task.job.index}/{task.key}"
 
 
 def _checked(answer: Any, schema: Any) -> Any:

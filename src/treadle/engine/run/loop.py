@@ -5,12 +5,14 @@ from functools import partial
 from inspect import isroutine
 from typing import Any
 
-from treadle.engine.program.config import RECURSION_LIMIT
-from treadle.engine.program.control import ABSENT, START, ParentCommand, Pause
-from treadle.engine.program.nodes import FlowNode, Function, Node
+from treadle.engine.interface.config import RECURSION_LIMIT
+from treadle.engine.interface.control import ABSENT, START, ParentCommand, Pause
+from treadle.engine.interface.current import running_task
+from treadle.engine.interface.task import FlowNode, Function
+from treadle.engine.program.nodes import Node
 from treadle.engine.program.state import blamed_keys, isolated, shallow
 from treadle.engine.run.attempts import caching, outlasting_spawned, retrying, within
-from treadle.engine.run.context import Frame, Task, running_task, wrapped
+from treadle.engine.run.context import Frame, Task, wrapped
 from treadle.engine.run.outcomes import conclude, interpret
 from treadle.engine.thread import journal
 from treadle.engine.thread.checkpoint import Checkpoint, Job, Outcome, plan, writes_of
@@ -25,6 +27,13 @@ from treadle.flows import FLUSH, Flow, Parallel
 
 
 def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
+    work = _advance(frame, resumed=resumed)
+    for wrapper in reversed(frame.middleware):
+        work = wrapper.wrap_graph(frame, work)
+    return work
+
+
+def _advance(frame: Frame, *, resumed: bool) -> Flow[None]:
     """Run steps until no job is left. Raises Pause if the graph must wait.
 
     The last checkpoint is left in the buffer, so that the caller commits it together with its own ending.
@@ -181,6 +190,7 @@ def _attempt(frame: Frame, job: Job, node: Node, alone: bool) -> Flow[tuple[Outc
                 state = shallow(job.arg) if type(job.arg) is dict else job.arg
             if node.retry:  # What a failed attempt changes in place must not reach the next one.
                 state = isolated(state)
+            task.input = state
             work = wrapped(task, outlasting_spawned(task, _act(task, node.action, state)))
             if node.timeout is not None:
                 work = within(node.timeout, f"Node {node.name!r}", work)
@@ -188,10 +198,13 @@ def _attempt(frame: Frame, job: Job, node: Node, alone: bool) -> Flow[tuple[Outc
                 result = yield from work
             else:
                 fn = getattr(node.action, "fn", None)
-                owner = node.name, fn if isroutine(fn) else node.action, frame.cache_scope
+                owner: Any = node.name, fn if isroutine(fn) else node.action, frame.cache_scope
                 result, cached = yield from caching(frame.cache, node.cache, owner, ((state,), {}), work)
             outcome = interpret(frame.program, node.name, result, has_parent=frame.parent is not None)
-        return (yield from conclude(task, outcome, values, alone=alone)), cached
+        routing = conclude(task, outcome, values, alone=alone)
+        for wrapper in reversed(frame.middleware) if node.routers else ():
+            routing = wrapper.wrap_router(task, routing)
+        return (yield from routing), cached
     except Exception as error:
         job.redo = not getattr(error, "_from_subgraph", False)
         raise
@@ -204,7 +217,7 @@ def _act(task: Task, action: Function | FlowNode, state: Any) -> Flow[Any]:
     try:
         if isinstance(action, Function):
             return (yield task.effect(action, state))
-        return (yield from action._flow(state, task))
+        return (yield from action.flow(state, task))
     except ParentCommand as signal:
         return signal.commands
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import Enum
 from typing import Any, NamedTuple
 
-from treadle.engine.program.control import ABSENT, END, START, Command, Send
+from treadle.engine.interface.control import ABSENT, END, START, Command, Send
 from treadle.engine.program.nodes import Program, Router
 from treadle.engine.program.state import WHOLE, Update, Values, who
 from treadle.engine.run.context import Task

@@ -7,6 +7,7 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
 
 from treadle import flows
+from treadle.engine.interface.observer import Span
 from treadle.engine.program.policies import CachePolicy, RetryPolicy, as_policies
 from treadle.engine.run.attempts import caching, outlasting_spawned, retrying
 from treadle.engine.run.context import Task, require_task
@@ -53,11 +54,12 @@ def task(
 
     def work(args: Any, kwargs: Any, inner: Task) -> Flow[Any]:
         def call() -> Flow[Any]:
-            inner.questions = inner.calls = inner.graphs = 0
+            inner.counters.clear()
             inner.spawned.clear()
             return (yield effect(partial(fn, *args, **kwargs)))
 
         flow = retrying(as_policies(retry_policy), lambda: outlasting_spawned(inner, call()))
+        flow = inner.observed(Span("task", label, inner, (args, kwargs)), flow)
         if cache_policy is None or inner.frame.cache is None:
             return (yield from flow)
         owner = fn, inner.frame.cache_scope

@@ -3,7 +3,8 @@
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from treadle.engine.program.control import ABSENT, Command, Interrupt, Pause
+from treadle.engine.interface.control import ABSENT, Command, Interrupt, Pause
+from treadle.engine.observe.listeners import equip
 from treadle.engine.program.state import Values
 from treadle.engine.run.context import Frame, wrapped
 from treadle.engine.run.forks import settle_on
@@ -28,7 +29,8 @@ class Ending(NamedTuple):
 
 
 def run_root(frame: Frame, given: Any) -> Flow[Ending]:
-    saver = frame.program.checkpointer
+    saver, frame.input = frame.program.checkpointer, given
+    equip(frame, frame.program.observers, frame.program.middleware)
     if saver is True:
         raise ConfigError("checkpointer=True is for subgraphs. Give the outermost graph a saver.")
     if isinstance(saver, Saver):

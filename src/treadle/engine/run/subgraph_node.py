@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from treadle.engine.program.control import ABSENT, START, Command, Overwrite
-from treadle.engine.program.nodes import FlowNode, Program
+from treadle.engine.interface.control import ABSENT, START, Command, Overwrite
+from treadle.engine.interface.task import FlowNode
+from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import WHOLE, Reducer, Update, Values, is_overwrite
 from treadle.engine.run.context import Task
 from treadle.engine.run.inputs import salvage
@@ -18,21 +19,21 @@ class SubgraphNode(FlowNode):
     def __init__(self, program: Program) -> None:
         self.program = program
         actions = [node.action for node in program.nodes.values() if isinstance(node.action, FlowNode)]
-        self._salvages = any(action._salvages for action in actions)
+        self.salvages = any(action.salvages for action in actions)
         self.destinations = [
             name for action in actions for name in action.destinations if name not in program.nodes
         ]
 
-    def _flow(self, state: Any, task: Task) -> Flow[Handover]:
+    def flow(self, state: Any, task: Any) -> Flow[Handover]:
         frame = nested_frame(task, self.program)
         frame.handed = []
         yield from run_nested(frame, self._given(state, task) if self.program.checkpointer is True else state)
         return self._hand_over(task, frame.handed, frame.checkpoint.values, frame.upward)
 
-    def _salvage(self, state: Any, recorded: dict[str, Any], task: Task) -> Handover | None:
+    def salvage(self, state: Any, task: Any) -> Handover | None:
         frame = nested_frame(task, self.program)
         frame.handed = []
-        if frame.log is None or (checkpoint := load_call(frame)) is None or checkpoint.caller != frame.caller:
+        if frame.log is None or (checkpoint := load_call(frame)) is None or checkpoint.caller != frame.up:
             return None
         values = checkpoint.values
         for updates in salvage(frame):

@@ -1,11 +1,13 @@
 """Running a graph inside a task, whether it is the node itself or is called from the node's code."""
 
-from typing import Any
+from typing import Any, cast
 
-from treadle.engine.program.config import Config, merge
-from treadle.engine.program.control import Command, Pause
+from treadle.engine.interface.config import Config, merge
+from treadle.engine.interface.control import Command, Pause
+from treadle.engine.interface.current import current_task
+from treadle.engine.observe.listeners import equip
 from treadle.engine.program.nodes import Program
-from treadle.engine.run.context import Frame, Task, running_task, wrapped
+from treadle.engine.run.context import Frame, Task, wrapped
 from treadle.engine.run.inputs import salvage, start_turn
 from treadle.engine.run.loop import advance, check_nodes_exist
 from treadle.engine.thread.addresses import callers, child_namespace, handed_so_far
@@ -25,7 +27,7 @@ def nested_frame(task: Task, program: Program, config: Config | None = None) -> 
     frame = Frame(outer.run, program, config, task)
     number = task.next_number("graphs")
     call = f"{task.key.replace('|', '/')}{f'#{number}' if number else ''}"
-    frame.caller = task.job.origin, task.job.index, call
+    frame.up = task.job.origin, task.job.index, call
     frame.path = (*outer.path, node.name)
     frame.stored_path = (*outer.stored_path, outer.program.first_name_of(node.name))
     frame.stream_path = (*outer.stream_path, child_namespace("", task.job.planned_as, task.id, call))
@@ -41,6 +43,8 @@ def nested_frame(task: Task, program: Program, config: Config | None = None) -> 
     frame.store = program.store if outer.store is None else outer.store
     frame.cache = program.cache if outer.cache is None else outer.cache
     frame.listeners = tuple(listener for listener in outer.listeners if listener.hears_subgraphs)
+    frame.middleware = tuple(wrapper for wrapper in outer.middleware if wrapper in outer.inherited)
+    frame.inherited, frame.watchers = frame.middleware, outer.watchers
     if not call:
         node.subgraph = node.subgraph or program
         node.calls_several |= node.subgraph.nodes is not program.nodes
@@ -49,6 +53,8 @@ def nested_frame(task: Task, program: Program, config: Config | None = None) -> 
 
 def run_nested(frame: Frame, given: Any) -> Flow[None]:
     """Start the graph, or go on from where this same call left off."""
+    frame.input = given
+    equip(frame, frame.program.observers, frame.program.middleware)
     work = _run_nested(frame, given)
     keeps_state = frame.program.checkpointer is True and frame.log is not None
     return wrapped(frame, _as_sole_caller(frame, work) if keeps_state else work)
@@ -62,7 +68,7 @@ def _run_nested(frame: Frame, given: Any) -> Flow[None]:
     if log and (keeps_state or caller.job.origin <= log.lease.head or frame.namespace in log.namespaces):
         yield from frame.commit(now=frame.namespace in log.namespaces)
         before = yield from log.saver._perform(load_call, frame)
-    resumed = before is not None and before.caller == frame.caller
+    resumed = before is not None and before.caller == frame.up
     if resumed and before and not before.jobs and caller.job.redo and frame.handed is None:
         resumed, before, frame.upward = False, before if keeps_state else None, ()
     if resumed:
@@ -76,7 +82,7 @@ def _run_nested(frame: Frame, given: Any) -> Flow[None]:
     else:
         salvaged = (yield from log.saver._perform(salvage, frame)) if log and before and before.jobs else []
         start_turn(frame, given, before, salvaged)
-        if log and frame.caller and (call := frame.caller[2]) and not keeps_state:
+        if log and frame.up and (call := frame.up[2]) and not keeps_state:
             write_progress(log, caller.checkpoint, caller.job, "called", call, "a call's name")
     try:
         yield from advance(frame, resumed=resumed)
@@ -113,7 +119,7 @@ def load_call(frame: Frame) -> Checkpoint | None:
     assert log is not None and caller is not None
     log.remember(caller.checkpoint.seq, caller.checkpoint.baseline.trees)
     for entry in log.scan(frame.namespace):
-        is_this_call = tuple(entry["up"]) == frame.caller
+        is_this_call = tuple(entry["up"]) == frame.up
         if is_this_call or _is_on_this_branch(log, entry, frame):
             reader = Reader(log, frame.program, caller.checkpoint.baseline)
             frame.checkpoint = reader.checkpoint(entry)
@@ -129,8 +135,8 @@ def _is_on_this_branch(log: Log, entry: Entry, frame: Frame) -> bool:
     """Whether the root step that made a subgraph's checkpoint leads to the present one."""
     root_step = [entry, *callers(log, entry)][-1]
     *_, outermost, root = frame.outward()
-    assert outermost.caller is not None
-    if "up" in root_step or root_step["seq"] == outermost.caller[0]:
+    assert outermost.up is not None
+    if "up" in root_step or root_step["seq"] == outermost.up[0]:
         return True
     later = log.get(root.checkpoint.seq)
     while later is not None and later["seq"] > root_step["seq"]:
@@ -145,5 +151,5 @@ def _is_on_this_branch(log: Log, entry: Entry, frame: Frame) -> bool:
 
 def calling_task(config: Any) -> Task | None:
     """The task from which a graph is being called, if any."""
-    task = running_task.get() or getattr(config, "task", None)
+    task = cast(Task | None, current_task(config))
     return None if task is None or task.ended else task

@@ -6,8 +6,8 @@ One that keeps its state has no task ids in it.
 
 from collections.abc import Iterator
 
-from treadle.engine.program.config import Config
-from treadle.engine.program.control import START
+from treadle.engine.interface.config import Config
+from treadle.engine.interface.control import START
 from treadle.engine.program.nodes import Program
 from treadle.engine.thread.checkpoint import Checkpoint, Job, writes_of
 from treadle.engine.thread.journal import Reader

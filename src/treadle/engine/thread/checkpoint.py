@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from treadle.engine.program.control import ABSENT, START, Command, Interrupt, Send
+from treadle.engine.interface.control import ABSENT, START, Command, Interrupt, Send
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import Update, Values
 from treadle.storage.log.appender import NEW_CHAIN

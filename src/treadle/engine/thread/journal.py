@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import time_ns
 from typing import Any
 
-from treadle.engine.program.control import ABSENT, START
+from treadle.engine.interface.control import ABSENT, START
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import Update
 from treadle.engine.thread.checkpoint import Checkpoint, Job, Outcome

@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
 
-from treadle.engine.program.config import Config
-from treadle.engine.program.control import ABSENT, START, Interrupt
+from treadle.engine.interface.config import Config
+from treadle.engine.interface.control import ABSENT, START, Interrupt
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import WHOLE, Values, shallow
 from treadle.engine.run.context import task_id

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from treadle.engine.program.config import RECURSION_LIMIT
-from treadle.engine.program.control import START
+from treadle.engine.interface.config import RECURSION_LIMIT
+from treadle.engine.interface.control import START
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import WHOLE
 from treadle.engine.run.interrupts import already_answered, match_answers

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from starlette.exceptions import HTTPException
 
 from treadle import flows
-from treadle.engine.program.control import INTERRUPT, RunControl
+from treadle.engine.interface.control import INTERRUPT, RunControl
 from treadle.errors import RunDrainedError, StorageError, TreadleError
 from treadle.flows.scope import Scope, current_scope
 from treadle.graph.compiled import RunOptions

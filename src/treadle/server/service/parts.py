@@ -6,7 +6,7 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-from treadle.engine.observe.events import Event
+from treadle.engine.interface.events import Event
 from treadle.engine.observe.listeners import EventListener, Listener, ModeListener
 from treadle.engine.run.context import Frame
 from treadle.flows import check_cancelled

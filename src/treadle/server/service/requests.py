@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from treadle.engine.program.control import ABSENT, Command, Send
+from treadle.engine.interface.control import ABSENT, Command, Send
 from treadle.errors import did_you_mean
 from treadle.server.service.limits import Limits
 

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from starlette.exceptions import HTTPException
 
-from treadle.engine.program.control import INTERRUPT
+from treadle.engine.interface.control import INTERRUPT
 from treadle.engine.thread.addresses import is_latest
 from treadle.engine.thread.snapshots import present_values
 from treadle.errors import AnswerError, ConfigError, StorageError

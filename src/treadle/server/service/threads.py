@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from starlette.exceptions import HTTPException
 
-from treadle.engine.program.config import Config
+from treadle.engine.interface.config import Config
 from treadle.engine.program.nodes import Program
 from treadle.engine.thread import snapshots
 from treadle.engine.thread.addresses import locate, namespace_of, reader_at

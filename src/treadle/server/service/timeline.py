@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import chain, islice, pairwise, takewhile
 from typing import Any
 
-from treadle.engine.program.control import START
+from treadle.engine.interface.control import START
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import Values
 from treadle.engine.thread.addresses import locate, namespace_of, program_at, reader_at

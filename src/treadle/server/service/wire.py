@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 from starlette.responses import Response
 
-from treadle.engine.program.control import Command, Interrupt, Overwrite, Send
+from treadle.engine.interface.control import Command, Interrupt, Overwrite, Send
 from treadle.engine.thread.snapshots import StateSnapshot, TaskSnapshot
 from treadle.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall, Usage, message_to_dict
 

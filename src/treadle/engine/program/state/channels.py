@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
 
-from treadle.engine.program.control import ABSENT, START, Overwrite
+from treadle.engine.interface.control import ABSENT, START, Overwrite
 from treadle.engine.program.state.reducers import Reducer, ReducerLike
 from treadle.errors import InvalidUpdateError, did_you_mean
 from treadle.storage.codec.classes import is_immutable, is_pydantic

@@ -62,7 +62,7 @@ class _Claim(Handle):
     def holds(self, standing: _Standing | None) -> bool:
         return standing is not None and standing.epoch == self.epoch
 
-    def _holding(self) -> None:
+    def on_hold(self) -> None:
         """A worker that froze before it had the lease must not use it for a run that has moved on."""
         asked_at = monotonic()
         if not self.holds(self._attempts._standings([self.run_id]).get(self.run_id)):

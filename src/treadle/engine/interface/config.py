@@ -23,6 +23,20 @@ class Config(TypedDict, total=False):
     tags: list[str]
 
 
+class TaskAddress(str):
+    """The `checkpoint_ns` of a node's config. Beside its text, it holds the task for `current_task`."""
+
+    task: Any = None
+    process = 0
+    """The id of the process that the task runs in."""
+
+    def __deepcopy__(self, memo: object) -> "TaskAddress":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TaskAddress, (str(self),)
+
+
 def merge(*configs: Mapping[str, Any] | None) -> Config:
     """Later configs win. A key that is not one of the config's own counts as `configurable`."""
     merged: dict[str, Any] = {"configurable": {}}
@@ -44,6 +58,8 @@ def merge(*configs: Mapping[str, Any] | None) -> Config:
                 merged[key] = value
             else:
                 merged["configurable"][key] = value
+    if isinstance(merged["configurable"].get("checkpoint_ns"), TaskAddress):
+        del merged["configurable"]["checkpoint_ns"]  # It says who passed the config on, not what to address.
     return cast(Config, merged)
 
 

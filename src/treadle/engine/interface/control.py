@@ -88,7 +88,7 @@ class RunControl:
         """Let the present step finish and be stored, then end the run with RunDrainedError."""
         self.draining = True
 
-    def _holding(self) -> None:
+    def on_hold(self) -> None:
         """Called, off the loop, once the run holds its thread. It may raise to end the run untouched."""
 
 

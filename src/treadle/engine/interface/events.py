@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.engine.program.control import Interrupt
-
-__all__ = ["CustomEvent", "DoneEvent", "Event", "InterruptEvent", "NodeEndEvent", "NodeStartEvent"]
+from treadle.engine.interface.control import Interrupt
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

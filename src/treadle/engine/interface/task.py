@@ -1,0 +1,312 @@
+"""What running code may ask of the engine.
+
+A run is one call from outside. It holds a `GraphCall` for each graph that it enters, and each of those
+holds a `Task` for each attempt at one of its nodes. A recorded call inside a node, such as a tool call
+or a @task, gets a Task of its own.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from treadle.engine.interface.config import Config
+from treadle.engine.interface.control import Interrupt
+from treadle.engine.interface.description import GraphInfo
+from treadle.engine.interface.events import Event
+from treadle.engine.interface.observer import Span
+from treadle.flows import Await, Call, Flow
+
+T = TypeVar("T")
+if TYPE_CHECKING:  # Only type checkers need the default, and typing_extensions is slow to import.
+    from typing_extensions import TypeVar as TypeVarWithDefault
+
+    ContextT = TypeVarWithDefault("ContextT", default=Any, covariant=True)
+else:
+    ContextT = TypeVar("ContextT", covariant=True)
+StreamWriter: TypeAlias = Callable[[Any], None]
+
+
+@dataclass(frozen=True)
+class Runtime(Generic[ContextT]):
+    """What a run offers its nodes beside the state."""
+
+    context: ContextT = None  # type: ignore[assignment]
+    store: Any = None
+    stream_writer: StreamWriter = lambda data: None
+
+
+class Function(NamedTuple):
+    """A user's node, router or prompt, with what its signature asks for. `read_function` makes one."""
+
+    fn: Callable[..., Any]
+    effect: type[Call] | type[Await]
+    wants: tuple[str, ...]
+    """Which of config, runtime, writer and store it takes."""
+
+
+class Progress(NamedTuple):
+    """How far a node has come in this step, over all its attempts, pauses and restarts."""
+
+    has_begun: bool
+    """It has paused, failed or recorded something."""
+    has_failed: bool
+    questions: tuple[Interrupt, ...]
+    """What it asked when it last paused."""
+    open_questions: tuple[Interrupt, ...]
+    """Those of them that have no answer."""
+    recorded: Mapping[str, Any]
+    """The results of its recorded calls, by `Task.key`."""
+
+
+class Memo(ABC):
+    """A little storable data that a thread keeps outside the graph's state, such as what was spent."""
+
+    value: Any
+    """None until something is saved."""
+
+    @abstractmethod
+    def save(self, value: Any) -> None:
+        """Set the value. It is stored with the run's next commit. This does not block."""
+
+
+class GraphCall(ABC):
+    """One graph's part in a run."""
+
+    config: Config
+    caller: "Task | None"
+    """The task that called this graph as a subgraph."""
+    input: Any
+    """What the graph was called with. None goes on with the thread."""
+    scratch: dict[Any, Any]
+    """For nodes to share things that last as long as this call, and are not stored."""
+
+    @property
+    @abstractmethod
+    def run_id(self) -> str:
+        """Different for every run, in any process."""
+
+    @property
+    @abstractmethod
+    def graph(self) -> GraphInfo: ...
+
+    @property
+    @abstractmethod
+    def path(self) -> tuple[str, ...]:
+        """The names of the nodes that lead from the outermost graph to this one."""
+
+    @property
+    @abstractmethod
+    def namespace(self) -> str:
+        """Where in the thread its checkpoints go."""
+
+    @property
+    @abstractmethod
+    def agent(self) -> str | None:
+        """The name of the innermost named graph: this one, or one around it."""
+
+    @property
+    @abstractmethod
+    def values(self) -> Mapping[str, Any]:
+        """The state at its present checkpoint. Read it, and never change it."""
+
+    @property
+    @abstractmethod
+    def runtime(self) -> Runtime[Any]: ...
+
+    @property
+    @abstractmethod
+    def is_stored(self) -> bool:
+        """Whether this graph's checkpoints go to a thread."""
+
+    @abstractmethod
+    def memo(self, name: str, per: Literal["turn", "thread"]) -> Flow[Memo]:
+        """The run's one memo of this name. A turn lasts from new input, or a fork, to the next."""
+
+    @abstractmethod
+    def commit(self, *, sync: bool = False) -> Flow[None]:
+        """Store what the run has buffered. With `sync`, it also survives the machine's death."""
+
+
+class Task(ABC):
+    """One attempt at a node, or a recorded call inside one."""
+
+    key: str
+    """Which recorded call inside the node this is. It is empty for the node itself."""
+    ended: bool
+    input: Any = None
+    """What the node was given: its state, or a Send's argument."""
+    extra_config: Mapping[str, Any] = {}
+    """Keys that a wrapper adds to `user_config`. Assign a new mapping to change it."""
+    notes: list[list[Any]]
+    """Stored with the task's record, for tools that read the log. Each is some words, then one value."""
+
+    @property
+    @abstractmethod
+    def graph_call(self) -> GraphCall: ...
+
+    @property
+    @abstractmethod
+    def node_name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def id(self) -> str:
+        """The same for every attempt and recorded call of this node in this step, in any process."""
+
+    @property
+    @abstractmethod
+    def job_id(self) -> tuple[int, int]:
+        """How the log names it: the record that planned it, and its place there."""
+
+    @property
+    @abstractmethod
+    def step(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def config(self) -> Config:
+        """The run's config. Read it, and never change it."""
+
+    @abstractmethod
+    def user_config(self) -> Config:
+        """A config to give to users' code. It carries this task to wherever it is passed."""
+
+    @property
+    @abstractmethod
+    def metadata(self) -> dict[str, Any]: ...
+
+    @property
+    @abstractmethod
+    def runtime(self) -> Runtime[Any]: ...
+
+    @property
+    @abstractmethod
+    def values(self) -> Mapping[str, Any]:
+        """The whole state as this step began. Read it, and never change it."""
+
+    @abstractmethod
+    def state(self) -> Any:
+        """The state in the form of the node's schema, even if a Send gave the node something else."""
+
+    @abstractmethod
+    def preview(self, result: Any) -> Mapping[str, Any]:
+        """The state as it would be if the node returned this. It raises if the state would refuse it."""
+
+    @property
+    @abstractmethod
+    def progress(self) -> Progress: ...
+
+    @property
+    @abstractmethod
+    def is_gated(self) -> bool:
+        """Whether `interrupt_before` names the node."""
+
+    @property
+    @abstractmethod
+    def can_pause(self) -> bool:
+        """Whether there is a thread to keep a question."""
+
+    @property
+    @abstractmethod
+    def middleware(self) -> "tuple[Wrapper, ...]":
+        """Its own graph's, then the `nested` ones of the graphs around it, and last the run's."""
+
+    @property
+    @abstractmethod
+    def wants_tokens(self) -> bool:
+        """Whether anyone listens to models' tokens."""
+
+    @abstractmethod
+    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+        """Tell the observers of an event. It is built only if one listens."""
+
+    @abstractmethod
+    def emit_message(self, message: Any, metadata: Mapping[str, Any] | None = None) -> None:
+        """Send a message, or a chunk of one, to the `messages` stream, with more metadata if given."""
+
+    @property
+    @abstractmethod
+    def is_watched(self) -> bool:
+        """Whether any observer wants spans."""
+
+    @abstractmethod
+    def observed(self, span: Span, work: Flow[T]) -> Flow[T]:
+        """Do some work inside each observer's `watch`."""
+
+    @abstractmethod
+    def effect(self, function: Function, state: Any) -> Call | Await:
+        """The effect that calls a user's function as a node would be called."""
+
+    @abstractmethod
+    def next_number(self, counter: str) -> int:
+        """0, then 1, and so on: to name calls by their order. Each attempt counts from 0."""
+
+    @abstractmethod
+    def record(self, key: str, work: "Callable[[Task], Flow[T]]") -> Flow[T]:
+        """Do some work once in this step: after a pause, a crash or a retry, its stored result is returned.
+
+        The work gets a task of its own, with its own questions and subgraphs.
+        """
+
+    @abstractmethod
+    def keep(self, key: str, value: Any) -> None:
+        """Store a value as if `record(key, ...)` had given it, safe from the machine's death.
+
+        It blocks, so a flow yields `IO(task.keep, key, value)`. Code that has outlived its run may call
+        it too: it then waits for the thread to be free. An empty key stands for this task's own result.
+        """
+
+    @abstractmethod
+    def recall(self, key: str, default: Any = None) -> Any:
+        """What was recorded or kept under a key."""
+
+
+class Described(Protocol):
+    """A compiled graph."""
+
+    def describe(self) -> GraphInfo: ...
+
+
+class FlowNode(ABC):
+    """A node that is written as a flow, and so runs natively on both drivers."""
+
+    name: str | None = None
+    """What `add_node` calls it, if it is given no other name."""
+    destinations: Sequence[str] = ()
+    """Nodes that it may go to by Command, in its own graph or in a parent."""
+    graphs: Mapping[str, Described] = {}
+    """The graphs that it may call, by the labels to draw them with."""
+    salvages = False
+    """Whether it has a `salvage`."""
+
+    @abstractmethod
+    def flow(self, state: Any, task: Task) -> Flow[Any]:
+        """Return what a node's function would."""
+
+    def salvage(self, state: Any, task: Task) -> Any:
+        """The update that keeps what an unfinished task has recorded, when new input takes its place."""
+        return None
+
+
+class Wrapper:
+    """Code that a graph or a run puts around its work, and that may change it. `Middleware` is one."""
+
+    nested = False
+    """Whether it also applies in the graphs that this graph's nodes call."""
+
+    def bind(self, call: GraphCall) -> "Wrapper":
+        """The wrapper to use for one call of the graph, or the one run, that it was given to."""
+        return self
+
+    def wrap_graph(self, call: GraphCall, work: Flow[None]) -> Flow[None]:
+        """Around a graph's steps, from its input or from where it resumes. The thread is held."""
+        return work
+
+    def wrap_task(self, task: Task, work: Flow[T]) -> Flow[T]:
+        """Around each attempt at a node, and each recorded call."""
+        return work
+
+    def wrap_router(self, task: Task, work: Flow[T]) -> Flow[T]:
+        """Around the routers that follow a node."""
+        return work

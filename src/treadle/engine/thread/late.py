@@ -1,0 +1,28 @@
+"""Storing the result of work that has outlived its run, such as a tool that went on after a Stop."""
+
+from contextvars import Context
+from typing import Any
+
+from treadle import flows
+from treadle.engine.thread.checkpoint import Job
+from treadle.storage.codec.trees import encode
+from treadle.storage.log.appender import Appender
+from treadle.storage.log.reader import task_scope
+from treadle.storage.log.thread_info import Lease
+from treadle.storage.log.turns import holding
+
+_PATIENCE_SECONDS = 3600
+
+
+def keep_late(closed: Appender, job: Job, key: str, value: Any, where: str) -> None:
+    entry = {"task": job.index, "key": key, "data": {"result": encode(value, where)}}
+
+    def append(lease: Lease) -> int:
+        log = Appender(closed.saver, lease)
+        if lease.salt == closed.salt and log.get(job.origin) is not None:
+            log.add(task_scope(job.origin), entry)
+            log.flush(True)
+        return 0
+
+    # In a context of its own, as the caller's is cancelled.
+    Context().run(flows.run, holding(closed.saver, closed.thread_id, append, _PATIENCE_SECONDS))
