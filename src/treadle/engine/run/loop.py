@@ -198,7 +198,7 @@ def _attempt(frame: Frame, job: Job, node: Node, alone: bool) -> Flow[tuple[Outc
                 result = yield from work
             else:
                 fn = getattr(node.action, "fn", None)
-                owner: Any = node.name, fn if isroutine(fn) else node.action, frame.cache_scope
+                owner: Any = node.name, fn if isroutine(fn) else id(node.action), frame.cache_scope
                 result, cached = yield from caching(frame.cache, node.cache, owner, ((state,), {}), work)
             outcome = interpret(frame.program, node.name, result, has_parent=frame.parent is not None)
         routing = conclude(task, outcome, values, alone=alone)
