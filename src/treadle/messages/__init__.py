@@ -1,6 +1,6 @@
 """Messages, and the reducer that keeps them in a graph's state."""
 
-from treadle.messages.convert import message_to_dict, to_message, to_messages
+from treadle.messages.convert import to_message, to_messages
 from treadle.messages.parts import FilePart, ImagePart, TextPart, ToolCall, Usage
 from treadle.messages.reducer import REMOVE_ALL_MESSAGES, MessagesState, add_messages
 from treadle.messages.types import (
@@ -12,6 +12,7 @@ from treadle.messages.types import (
     RemoveMessage,
     SystemMessage,
     ToolMessage,
+    message_to_dict,
 )
 
 __all__ = [

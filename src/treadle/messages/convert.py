@@ -1,13 +1,10 @@
-"""Messages from the shorthands that people write, and to and from plain dicts."""
+"""Messages from the shorthands that people write, from plain dicts, and from other libraries' messages."""
 
-import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields
-from functools import cache
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from treadle.errors import InvalidUpdateError, did_you_mean
-from treadle.messages.parts import ToolCall, Usage
+from treadle.messages.parts import to_content
 from treadle.messages.types import (
     AIMessage,
     AIMessageChunk,
@@ -16,6 +13,8 @@ from treadle.messages.types import (
     RemoveMessage,
     SystemMessage,
     ToolMessage,
+    field_names,
+    message_to_dict,
 )
 
 M = TypeVar("M", bound=BaseMessage)
@@ -69,14 +68,69 @@ def to_message(value: object) -> BaseMessage:
             return HumanMessage(value)
         case [str(role), content]:
             return _from_dict(role, {"content": content})
-        case {"role": str(role), **rest} | {"type": str(role), **rest}:
+        case {"role": str(role), **rest} if rest.get("type") not in ("chat", "ChatMessageChunk"):
             return _from_dict(role, rest)
+        case {"type": str(kind), **rest}:
+            return _from_typed_dict(kind, rest)
     if hasattr(value, "content") and hasattr(value, "model_dump"):  # An SDK's or LangChain's message.
         return to_message(value.model_dump())
     raise InvalidUpdateError(
         f"{value!r:.120} is not a message. Use a message object, a string, (role, text), "
         "or a dict with 'role' and 'content'."
     )
+
+
+def _from_typed_dict(kind: str, data: dict[Any, Any]) -> BaseMessage:
+    """Read a message as LangChain dumps it. It may hold blocks that we have no part for, such as audio."""
+    role = kind.removesuffix("MessageChunk").lower() if kind.endswith("MessageChunk") else kind
+    if role == "chat":
+        role = data["role"] if data.get("role") in _CLASSES else "user"
+    elif role == "function":
+        role, data = "tool", {"tool_call_id": data.get("name"), **data}
+    if _CLASSES.get(role) is not AIMessage and isinstance(blocks := data.get("content"), list):
+        named = [
+            block.get("text") or f"[{block['type']}]" if _is_foreign(block) else block for block in blocks
+        ]
+        data = {**data, "content": named}
+    return _from_dict(role, data)
+
+
+def _is_foreign(block: object) -> bool:
+    """Whether this is a block of content that no part stands for."""
+    if not isinstance(block, Mapping) or not isinstance(block.get("type"), str):
+        return False
+    try:
+        to_content([block])
+    except InvalidUpdateError:
+        return True
+    return False
+
+
+def _with_blocks_sorted(reply: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """Providers list a reply's reasoning and calls among its content, where we have fields for them."""
+    blocks = reply.get("content")
+    if not isinstance(blocks, list) or not (foreign := list(filter(_is_foreign, blocks))):
+        return reply
+    thoughts = [each for block in foreign for each in (block, *(block.get("summary") or ()))]
+    texts = [_thought_in(each) for each in thoughts]
+    calls = [
+        {"args": block.get("input"), **block, "id": block.get("call_id") or block.get("id")}
+        for block in foreign
+        if block["type"] in ("tool_use", "tool_call", "function_call") and block.get("name")
+    ]
+    return {
+        **reply,
+        "content": [block for block in blocks if block not in foreign],
+        "reasoning": reply.get("reasoning") or "\n\n".join(filter(None, texts)),
+        "tool_calls": reply.get("tool_calls") or calls,
+    }
+
+
+def _thought_in(block: object) -> str | None:
+    match block:
+        case {"thinking": str(text)} | {"reasoning": str(text)} | {"type": "summary_text", "text": str(text)}:
+            return text
+    return None
 
 
 def _from_dict(role: str, data: Mapping[Any, Any]) -> BaseMessage:
@@ -87,42 +141,24 @@ def _from_dict(role: str, data: Mapping[Any, Any]) -> BaseMessage:
         return RemoveMessage(data.get("id"))  # type: ignore[arg-type]
     if "content" not in data and "tool_calls" not in data:
         raise InvalidUpdateError(f"This {role!r} message has no 'content', only {list(data)}.")
-    known = (*_field_names(cls), "additional_kwargs", "response_metadata", *_ALIASES.get(cls, ()))
+    data = _with_blocks_sorted(data) if cls is AIMessage else data
+    known = (*field_names(cls), "additional_kwargs", "response_metadata", *_ALIASES.get(cls, ()))
     given = {key: data[key] for key in known if data.get(key) is not None and key != "extras"}
     if not isinstance(given.get("tool_calls", ()), list | tuple):
         raise InvalidUpdateError(f"A message's 'tool_calls' must be a list, not {given['tool_calls']!r:.60}.")
     return cls(**given)
 
 
-def message_to_dict(message: BaseMessage) -> dict[str, Any]:
-    """Plain JSON data, from which `to_message` makes an equal message."""
-    data: dict[str, Any] = {"type": message.type, "role": message.role}
-    for name in _field_names(type(message)):
-        value = getattr(message, name)
-        if isinstance(value, tuple):
-            value = [_call_to_dict(item) if isinstance(item, ToolCall) else dict(item) for item in value]
-        data[name] = dict(value) if isinstance(value, Usage) else value
-    data.update(json.loads(data.pop("extras") or "{}"))
-    return data
-
-
-def _call_to_dict(call: ToolCall) -> dict[str, Any]:
-    return {**call, "arguments": call.arguments} if call.error else dict(call)
-
-
-_field_names: Callable[[type], tuple[str, ...]] = cache(lambda cls: tuple(each.name for each in fields(cls)))
-
-
 def copy_as(cls: type[M], message: BaseMessage, id: str | None) -> M:
     """A copy with another class or id, without checking its fields again."""
     copy = object.__new__(cls)
-    for name in _field_names(cls):
+    for name in field_names(cls):
         _set(copy, name, getattr(message, name))
     _set(copy, "id", id)
     return copy
 
 
-def pydantic_schema(cls: type[BaseMessage]) -> Any:
+def _pydantic_schema(cls: type[BaseMessage], source: object, handler: object) -> Any:
     """Lets a pydantic model hold messages, take their shorthands and dump them as dicts."""
     from pydantic_core import core_schema
 
@@ -136,3 +172,7 @@ def pydantic_schema(cls: type[BaseMessage]) -> Any:
     return core_schema.no_info_before_validator_function(
         validate, core_schema.any_schema(), serialization=dump
     )
+
+
+# Validation needs `to_message`, so the hook that pydantic looks for is set here and not in the class.
+BaseMessage.__get_pydantic_core_schema__ = classmethod(_pydantic_schema)  # type: ignore[attr-defined]

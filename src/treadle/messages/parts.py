@@ -2,12 +2,12 @@
 
 import json
 import os
-from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 from treadle.errors import InvalidUpdateError
+from treadle.messages.media import data_url, file_url, is_media_url, media_type_of_base64
 from treadle.storage.codec.trees import register_type
 
 INVALID_JSON = "INVALID_JSON"
@@ -87,7 +87,7 @@ class _Media(ReadsAsDict):
 
     def __post_init__(self) -> None:
         # A provider would refuse it on every later turn, so it must not enter a thread.
-        if not isinstance(self.url, str) or not _is_media_url(self.url):
+        if not isinstance(self.url, str) or not is_media_url(self.url):
             raise InvalidUpdateError(
                 f"{self.url!r:.60} is neither a web address nor a base64 data: URL. "
                 f"For a file of your own, use {type(self).__name__}.from_path or from_bytes."
@@ -116,11 +116,11 @@ class ImagePart(_Media):
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str = "image/png") -> "ImagePart":
-        return cls(_data_url(data, media_type))
+        return cls(data_url(data, media_type))
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> "ImagePart":
-        return cls(_file_url(path))
+        return cls(file_url(path))
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -136,38 +136,16 @@ class FilePart(_Media):
     def from_bytes(
         cls, data: bytes, media_type: str = "application/pdf", filename: str | None = None
     ) -> "FilePart":
-        return cls(_data_url(data, media_type), filename)
+        return cls(data_url(data, media_type), filename)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> "FilePart":
-        return cls(_file_url(path), os.path.basename(path))
+        return cls(file_url(path), os.path.basename(path))
 
 
 Part: TypeAlias = TextPart | ImagePart | FilePart
 Content: TypeAlias = str | tuple[Part, ...]
 ContentLike: TypeAlias = str | Part | Iterable[str | Part | Mapping[str, Any]] | None
-
-
-def _is_media_url(url: str) -> bool:
-    if not url.startswith("data:"):
-        return "://" in url
-    header, _, data = url.partition(",")
-    try:
-        a2b_base64(data)
-    except ValueError:
-        return False
-    return header.endswith(";base64")
-
-
-def _data_url(data: bytes, media_type: str) -> str:
-    return f"data:{media_type};base64,{b2a_base64(data, newline=False).decode()}"
-
-
-def _file_url(path: str | os.PathLike[str]) -> str:
-    from mimetypes import guess_type
-
-    with open(path, "rb") as file:
-        return _data_url(file.read(), guess_type(path)[0] or "application/octet-stream")
 
 
 def to_content(content: object) -> Content:
@@ -219,8 +197,10 @@ def _url_in(part: Mapping[Any, Any], default_type: str) -> str | None:
         case {"base64": str(data)} | {"data": str(data)} | {"file_data": str(data)}:
             media_type = part.get("mime_type") or part.get("media_type") or default_type
             if part.get("type") == "text":
-                return _data_url(data.encode(), media_type)
-            return data if data.startswith("data:") else f"data:{media_type};base64,{data}"
+                return data_url(data.encode(), media_type)
+            if data.startswith("data:"):
+                return data
+            return f"data:{media_type_of_base64(data, media_type)};base64,{data}"
     return None
 
 
@@ -294,6 +274,17 @@ def to_tool_call(call: Any) -> ToolCall:
     raise InvalidUpdateError(f"{call!r:.120} is not a tool call. Use {{'name': ..., 'args': {{...}}}}.")
 
 
+_USAGE_KEYS = (
+    "input_tokens",
+    "output_tokens",
+    "total_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+)
+_RARE_USAGE_KEYS = ("cache_write_1h_tokens", "web_searches", "tier")
+
+
 @dataclass(frozen=True, slots=True)
 class Usage(ReadsAsDict):
     """Token counts. Input includes both cache counts, and output includes reasoning."""
@@ -303,14 +294,16 @@ class Usage(ReadsAsDict):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
-    _keys = (
-        "input_tokens",
-        "output_tokens",
-        "total_tokens",
-        "cache_read_tokens",
-        "cache_write_tokens",
-        "reasoning_tokens",
-    )
+    cache_write_1h_tokens: int = 0
+    """Those of `cache_write_tokens` that are kept for an hour, which costs more."""
+    web_searches: int = 0
+    """The searches that the provider ran, each of which has a price."""
+    tier: str | None = None
+    """A tier with prices of its own, such as `priority`, `fast` or `flex`. A sum over several is `mixed`."""
+
+    @property
+    def _keys(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (*_USAGE_KEYS, *(key for key in _RARE_USAGE_KEYS if getattr(self, key)))
 
     @property
     def total_tokens(self) -> int:
@@ -319,12 +312,16 @@ class Usage(ReadsAsDict):
     def __add__(self, other: "Usage | None") -> "Usage":
         if not other:  # None from a reply with no counts, or the 0 that `sum` starts with.
             return self
+        tiers = {each.tier for each in (self, other) if each.tier or each.total_tokens}
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cache_read_tokens + other.cache_read_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
+            self.web_searches + other.web_searches,
+            "mixed" if len(tiers) > 1 else next(iter(tiers), None),
         )
 
     __radd__ = __add__
@@ -340,6 +337,9 @@ def to_usage(counts: Mapping[str, Any]) -> Usage:
             int(counts.get("cache_read_tokens") or inputs.get("cache_read") or 0),
             int(counts.get("cache_write_tokens") or inputs.get("cache_creation") or 0),
             int(counts.get("reasoning_tokens") or outputs.get("reasoning") or 0),
+            int(counts.get("cache_write_1h_tokens") or inputs.get("ephemeral_1h_input_tokens") or 0),
+            int(counts.get("web_searches") or 0),
+            _text_at(counts, "tier"),
         )
     except (AttributeError, TypeError, ValueError):
         raise InvalidUpdateError(f"Usage must be a dict of whole numbers, not {counts!r:.100}.") from None

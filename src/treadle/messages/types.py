@@ -1,8 +1,9 @@
 """The messages of a conversation. They are immutable all the way down, so storage can trust identity."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from treadle.errors import InvalidUpdateError
@@ -54,7 +55,7 @@ class BaseMessage:
         _set(self, "extras", self._with_extras(extras, more) if more else extras)
 
     def _with_extras(self, extras: str | None, more: dict[str, Any]) -> str | None:
-        for key in ("type", "role"):  # As in `model_dump()`.
+        for key in ("type", "role"):  # `model_dump()` gives these, and its keys are valid arguments.
             if (given := more.pop(key, None)) not in (None, self.type, self.role):
                 raise InvalidUpdateError(f"A {type(self).__name__} cannot have the {key} {given!r:.60}.")
         for key in more.keys() - _EXTRAS:
@@ -96,8 +97,6 @@ class BaseMessage:
 
     def model_dump(self, *, mode: str = "json", exclude_none: bool = False) -> dict[str, Any]:
         """Plain JSON data, in any `mode`."""
-        from treadle.messages.convert import message_to_dict
-
         data = message_to_dict(self)
         return {key: value for key, value in data.items() if value is not None} if exclude_none else data
 
@@ -126,12 +125,6 @@ class BaseMessage:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: object, handler: object) -> Any:
-        from treadle.messages.convert import pydantic_schema
-
-        return pydantic_schema(cls)
 
 
 class HumanMessage(BaseMessage):
@@ -197,10 +190,21 @@ class AIMessage(BaseMessage):
         return [call for call in self.tool_calls if call.error]
 
     @property
+    def citations(self) -> list[dict[str, Any]]:
+        """The sources that the provider cites, each with the `start` and `end` of its place in the text."""
+        return list(self.response_metadata.get("citations", ()))
+
+    @property
+    def provider_items(self) -> list[dict[str, Any]]:
+        """What the reply holds besides text and calls, such as search results, in its provider's shape."""
+        return [item for slot, item in json.loads(self.provider_data or "[]") if slot is None]
+
+    @property
     def usage_metadata(self) -> dict[str, Any] | None:
         """`usage` in LangChain's shape."""
         if (usage := self.usage) is None:
             return None
+        for_an_hour = usage.cache_write_1h_tokens
         return {
             "input_tokens": usage.input_tokens,
             "output_tokens": usage.output_tokens,
@@ -208,6 +212,7 @@ class AIMessage(BaseMessage):
             "input_token_details": {
                 "cache_read": usage.cache_read_tokens,
                 "cache_creation": usage.cache_write_tokens,
+                **({"ephemeral_1h_input_tokens": for_an_hour} if for_an_hour else {}),
             },
             "output_token_details": {"reasoning": usage.reasoning_tokens},
         }
@@ -292,6 +297,25 @@ class RemoveMessage(BaseMessage):
         if id is None:
             raise InvalidUpdateError("RemoveMessage needs the id of the message to delete.")
         BaseMessage.__init__(self, id=id, **common)
+
+
+def message_to_dict(message: BaseMessage) -> dict[str, Any]:
+    """Plain JSON data, from which `to_message` makes an equal message."""
+    data: dict[str, Any] = {"type": message.type, "role": message.role}
+    for name in field_names(type(message)):
+        value = getattr(message, name)
+        if isinstance(value, tuple):
+            value = [_call_to_dict(item) if isinstance(item, ToolCall) else dict(item) for item in value]
+        data[name] = dict(value) if isinstance(value, Usage) else value
+    data.update(json.loads(data.pop("extras") or "{}"))
+    return data
+
+
+def _call_to_dict(call: ToolCall) -> dict[str, Any]:
+    return {**call, "arguments": call.arguments} if call.error else dict(call)
+
+
+field_names: Callable[[type], tuple[str, ...]] = cache(lambda cls: tuple(each.name for each in fields(cls)))
 
 
 AnyMessage: TypeAlias = HumanMessage | AIMessage | SystemMessage | ToolMessage
