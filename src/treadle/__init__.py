@@ -13,6 +13,7 @@ _PACKAGES = (
     "storage.savers",
     "storage.stores",
     "models",
+    "files",
     "agents",
 )
 # `from treadle import flows` asks for an attribute first, and must not load every package to look for it.
@@ -33,6 +34,7 @@ _SUBPACKAGES = {
 if TYPE_CHECKING:
     from treadle.agents import *  # noqa: F403
     from treadle.errors import *  # noqa: F403
+    from treadle.files import *  # noqa: F403
     from treadle.graph import *  # noqa: F403
     from treadle.messages import *  # noqa: F403
     from treadle.models import *  # noqa: F403

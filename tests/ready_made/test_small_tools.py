@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from treadle_tools import Folder, Reports, Shop, calculate, current_time, files, read_file
+from treadle_tools import Folder, Reports, Shop, calculate, current_time, read_file
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_what_is_not_a_small_text_file_is_refused(root, monkeypatch):
     for path, message in {"photo.png": "not UTF-8", "pipe": "not an ordinary", "notes": "list_files"}.items():
         with pytest.raises(ValueError, match=message):
             Folder(root).read_file(path)
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 5)
+    monkeypatch.setattr("treadle.files.folder.MAX_FILE_BYTES", 5)
     with pytest.raises(ValueError, match="over the limit"):
         Folder(root).read_file("plan.md")
 

@@ -1,4 +1,5 @@
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
@@ -7,6 +8,10 @@ from treadle_tools import Tables, csv_table, tables
 
 CLEAN = 'day,item,price,zip\n2024-01-15,Café,1250.5,01234\n2024-02-03,"Mug, large",-3,90210\n'
 ROWS = "day | item | price | zip\n2024-01-15 | Café | 1250.5 | 01234\n2024-02-03 | Mug, large | -3 | 90210"
+MEASURE = """import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]])
+open(sys.argv[0] + ".kB", "w").write(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
+"""
 
 
 @pytest.fixture
@@ -161,3 +166,23 @@ def test_an_endless_query_is_cut_or_stopped(query, monkeypatch):
     monkeypatch.setattr(tables, "QUERY_SECONDS", 0.05)
     with pytest.raises(ValueError, match="was stopped"):
         query(CLEAN, f"{endless} SELECT max(n) FROM c")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT " + ", ".join(f"hex(zeroblob({4_000_000 + n}))" for n in range(120)),
+        "SELECT " + ", ".join(["b"] * 120) + " FROM (SELECT zeroblob(9000000) || '' AS b LIMIT 1)",
+        "SELECT " + ", ".join(["b"] * 120) + " FROM (SELECT randomblob(9000000) AS b LIMIT 1)",
+    ],
+    ids=["texts", "one text", "one blob"],
+)
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems measure memory in other units.")
+def test_a_short_query_cannot_take_much_memory(query, monkeypatch, tmp_path, sql):
+    python = tmp_path / "python"
+    python.write_text(f"#!{sys.executable} -IS\n{MEASURE}")
+    python.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(python))
+    with pytest.raises(ValueError, match="needs over 64 MB"):
+        query(CLEAN, sql)
+    assert int((tmp_path / "python.kB").read_text()) < 250_000

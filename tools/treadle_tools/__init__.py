@@ -1,8 +1,8 @@
 """Ready-made tools. Each can be given to an agent, or called as a function."""
 
+from treadle import Folder
 from treadle_tools.calculator import calculate
 from treadle_tools.clock import current_time
-from treadle_tools.files import Folder
 from treadle_tools.memory import recall, remember
 from treadle_tools.reports import Reports
 from treadle_tools.shop import Shop

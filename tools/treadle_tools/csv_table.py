@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle import cut_text
 from treadle_tools.csv_columns import Column, decimal_marks, is_number, read_column
-from treadle_tools.output import cut
 
 MAX_CSV_BYTES = 20_000_000
 
@@ -62,7 +62,9 @@ def read_csv(path: Path) -> Table:
         left_out.append((body.pop(0), "as units"))
     if len(body) > 1 and _is_total(body[-1], body[:-1]):
         left_out.append((body.pop(), "as a total"))
-    notes = [f"line {row.line} is left out, {why}: {cut(' '.join(row.filled), 80)}" for row, why in left_out]
+    notes = [
+        f"line {row.line} is left out, {why}: {cut_text(' '.join(row.filled), 80)}" for row, why in left_out
+    ]
     if any(map(is_number, header.filled)):
         notes.append(f"line {header.line} is taken as the column names, although it has numbers")
 

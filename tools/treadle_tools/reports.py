@@ -2,8 +2,7 @@
 
 import os
 
-from treadle import tool
-from treadle_tools.files import Folder
+from treadle import Folder, tool
 
 MAX_REPORT = 200_000
 

@@ -12,7 +12,8 @@ from uuid import uuid4
 from platformdirs import user_data_path
 
 from treadle import ToolRuntime, tool
-from treadle_tools.tables import format_rows
+from treadle_tools.sql_process import result_lines
+from treadle_tools.tables import format_result
 
 _REFUNDED = "(SELECT coalesce(sum(cents), 0) FROM refunds WHERE order_id = orders.id)"
 _ORDERS = f"""
@@ -36,7 +37,9 @@ class Shop:
             email: The customer's email address.
         """
         with self._database() as database:
-            return format_rows(database.execute(f"{_ORDERS} WHERE email = ?", [email.strip()]))
+            return format_result(
+                result_lines(database.execute(f"{_ORDERS} WHERE email = ?", [email.strip()]))
+            )
 
     def get_order(self, order_id: int) -> str:
         """Show an order's item, price, refunds, status and tracking number.
@@ -46,7 +49,7 @@ class Shop:
         """
         with self._database() as database:
             _refundable(database, order_id)
-            return format_rows(database.execute(f"{_ORDERS} WHERE id = ?", [order_id]))
+            return format_result(result_lines(database.execute(f"{_ORDERS} WHERE id = ?", [order_id])))
 
     def _refund(self, order_id: int, amount: float, reason: str, runtime: ToolRuntime | None = None) -> str:
         """Refund all or part of an order. A person is asked first.

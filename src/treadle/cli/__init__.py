@@ -8,15 +8,14 @@ __all__ = ["main"]
 
 def main() -> None:
     """Run the command line. A failure is one line on stderr, unless TREADLE_DEBUG asks for its traceback."""
-    from dotenv import load_dotenv
-
     from treadle.cli.app import app
+    from treadle.cli.environment import load_env_file
     from treadle.cli.text import error_line, wants_tracebacks
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal has every character.
     try:
-        load_dotenv(".env", encoding="utf-8-sig")
+        load_env_file(".env")
         app(prog_name="treadle")
     except Exception as error:
         if wants_tracebacks():

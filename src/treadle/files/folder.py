@@ -1,19 +1,17 @@
 """Listing, searching and reading the files under one folder, and nothing else."""
 
 import os
-import time
-import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
-from treadle_tools.output import MAX_OUTPUT, capped, cut
+from treadle.files.decoding import decode_text
+from treadle.files.paging import cap_lines, read_page
+from treadle.files.private import is_database, is_private
+from treadle.files.searching import search_texts
 
 MAX_ENTRIES = 200
-MAX_MATCHES = 50
 MAX_FILE_BYTES = 10_000_000
-SEARCH_SECONDS = 10
 
 _NOT_SEARCHED = {"node_modules", "__pycache__", "site-packages"}
 
@@ -22,6 +20,7 @@ class Folder:
     """Tools for the files under `root`, by default the working folder.
 
     A path is refused if it leads outside, by `..` or by a link, or if any part of it starts with a dot.
+    So are Treadle's databases and exports, and `.env` files, under any name.
     """
 
     def __init__(self, root: str | os.PathLike[str] = ".") -> None:
@@ -41,6 +40,11 @@ class Folder:
             raise PermissionError(f"{path!r} is hidden. Names that start with a dot cannot be used.")
         if real.is_symlink():
             raise PermissionError(f"{path!r} is a link that leads in a circle.")
+        if not real.is_dir() and is_private(real, root):
+            raise PermissionError(
+                f"{path!r} is private. Treadle's databases and exports, the files beside a database, "
+                "and .env files cannot be used."
+            )
         return real
 
     def file(self, path: str) -> Path:
@@ -49,6 +53,14 @@ class Folder:
         if not real.is_file():
             raise ValueError(f"{path!r} is not an ordinary file. For a folder, use list_files.")
         return real
+
+    def is_database(self, path: str) -> bool:
+        """Whether a file is a SQLite database. Opening it to look would drop this process's locks on it."""
+        return is_database(self.file(path))
+
+    def text(self, path: str) -> str:
+        """The whole of a text file, with its own line ends."""
+        return _text(self.file(path))
 
     def list_files(self, path: str = ".") -> str:
         """List the files and folders in a folder.
@@ -63,7 +75,7 @@ class Folder:
             else f"{self._name(entry)} ({entry.stat().st_size} bytes)"
             for entry in (self._entries(real) if real.is_dir() else [real])
         )
-        return capped(lines, MAX_ENTRIES, "Use search_files to find a file.") or "The folder is empty."
+        return cap_lines(lines, MAX_ENTRIES, "Use search_files to find a file.") or "The folder is empty."
 
     def search_files(self, text: str, path: str = ".") -> str:
         """Find the file names and the lines that contain some text, in any letter case.
@@ -72,31 +84,17 @@ class Folder:
             text: A word or an exact phrase.
             path: The folder or file to search.
         """
-        if not text.strip():
-            raise ValueError("Give some text to search for.")
-        matches = self._matches(_folded(text), self._existing(path))
-        return capped(matches, MAX_MATCHES, "Search for something narrower.") or f"Nothing contains {text!r}."
+        return search_texts(text, self._texts(self._existing(path)))
 
-    def read_file(self, path: str, start_line: int = 1) -> str:
+    def read_file(self, path: str, start_line: int = 1, start_column: int = 1) -> str:
         """Read a text file.
 
         Args:
             path: The file, relative to the working folder.
             start_line: Where to begin, in a long file.
+            start_column: Where to begin, in a long line.
         """
-        lines = _lines(self.file(path))
-        start = max(start_line, 1)
-        if start > len(lines):
-            return f"The file has only {len(lines)} lines." if lines else "The file is empty."
-        kept: list[str] = []
-        room = MAX_OUTPUT
-        for number, line in enumerate(islice(lines, start - 1, None), start):
-            if kept and len(line) > room:
-                kept.append(f"[The file has {len(lines)} lines. Go on with start_line={number}.]")
-                break
-            kept.append(cut(line, room))
-            room -= len(line) + 1
-        return "\n".join(kept)
+        return read_page(self.text(path), start_line, start_column)
 
     def _existing(self, path: str) -> Path:
         real = self.resolve(path)
@@ -121,32 +119,23 @@ class Folder:
                 if not entry.is_symlink() and entry.name not in _NOT_SEARCHED:
                     yield from self._walk(entry)
 
-    def _matches(self, wanted: str, start: Path) -> Iterator[str]:
-        deadline = time.monotonic() + SEARCH_SECONDS
+    def _texts(self, start: Path) -> Iterator[tuple[str, str]]:
+        """Each file's name and text. One that cannot be read has no text, and can still be found by name."""
         for path in self._walk(start):
-            if time.monotonic() > deadline:
-                yield f"[The search stopped after {SEARCH_SECONDS} seconds. Search a smaller folder.]"
-                return
             if not path.is_file():
+                yield "", ""  # This lets the search notice its deadline among countless empty folders.
                 continue
-            name = self._name(path)
-            if wanted in _folded(name):
-                yield name
-            with suppress(OSError, ValueError):
-                for number, line in enumerate(_lines(path), 1):
-                    if (at := _folded(line).find(wanted)) >= 0:
-                        shown = line.strip() if at < 200 else f"…{line[at - 100 :]}"
-                        yield f"{name}:{number}: {cut(shown, 300)}"
+            try:
+                text = _text(path)
+            except (OSError, ValueError):
+                text = ""
+            yield self._name(path), text
 
 
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold()
-
-
-def _lines(path: Path) -> list[str]:
-    if path.stat().st_size > MAX_FILE_BYTES:
+def _text(path: Path) -> str:
+    if is_database(path):
+        raise ValueError(f"{path.name} is a SQLite database, not text.")
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
         raise ValueError(f"{path.name} is over the limit of {MAX_FILE_BYTES // 10**6} MB.")
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    if "\0" in text[:1000] or text.startswith("%PDF-"):
-        raise ValueError(f"{path.name} is not UTF-8 text, which is all that can be read.")
-    return text.removesuffix("\n").split("\n") if text else []
+    # An empty file is not opened, since it may be serving as a lock.
+    return decode_text(path.read_bytes(), path.name) if size else ""
