@@ -112,7 +112,7 @@ def test_the_default_model_follows_the_environment(monkeypatch, env, model):
 
 def test_they_use_only_the_public_api():
     paths = [
-        path for each in (treadle_agents, treadle_tools) for path in Path(each.__file__).parent.glob("*.py")
+        path for each in (treadle_agents, treadle_tools) for path in Path(each.__file__).parent.rglob("*.py")
     ]
     used = {
         f"{node.module}.{alias.name}"

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from treadle_tools import Tables, csv_table, tables
+from treadle_tools import Tables, tables
 
 CLEAN = 'day,item,price,zip\n2024-01-15,Café,1250.5,01234\n2024-02-03,"Mug, large",-3,90210\n'
 ROWS = "day | item | price | zip\n2024-01-15 | Café | 1250.5 | 01234\n2024-02-03 | Mug, large | -3 | 90210"
@@ -101,7 +101,7 @@ def test_no_data_is_lost_to_an_odd_shape(query, text, rows):
         ("a,b\nx,1\ny,2,3\nz,4\n", "Line 3 has 3 cells"),
         ("a,b\nx,y\nu,v,w\nz,q\n", "Line 3 has 3 cells"),
         ('a,b\nx,1\ny,"2\n', "Line 3 is not valid CSV"),
-        ("a\né".encode("cp1252"), "CSV UTF-8"),
+        (b"PK\x03\x04\x14\0", "Save it as text"),
     ],
 )
 def test_a_broken_csv_is_refused_with_its_cause(query, text, message):
@@ -111,7 +111,7 @@ def test_a_broken_csv_is_refused_with_its_cause(query, text, message):
 
 def test_a_changed_csv_is_read_again_and_a_large_one_is_refused(query, monkeypatch):
     assert (query("n\n1\n"), query("n\n22\n")) == ("n\n1", "n\n22")
-    monkeypatch.setattr(csv_table, "MAX_CSV_BYTES", 5)
+    monkeypatch.setattr("treadle_tools.csv_files.table.MAX_CSV_BYTES", 5)
     with pytest.raises(ValueError, match="SQLite file"):
         query(CLEAN)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from treadle import Folder, cap_lines, cut_text
 from treadle_tools import sql_process
-from treadle_tools.csv_table import read_csv
+from treadle_tools.csv_files.table import read_csv
 
 MAX_ROWS = 100
 MAX_NOTES = 20
@@ -106,8 +106,6 @@ def _imported(path: Path, version: object) -> tuple[bytes, Sequence[str]]:
     """A CSV file as the bytes of a database, kept for as long as the file's version is the same."""
     columns, notes = read_csv(path)
     with closing(sqlite3.connect(":memory:")) as database:
-        if len(columns) > (most := database.getlimit(sqlite3.SQLITE_LIMIT_COLUMN)):
-            raise ValueError(f"{path.name} has {len(columns)} columns, and a table may have {most}.")
         typed = (f"{sql_process.quoted(name)} {column.type}" for name, column in columns.items())
         database.execute(f"CREATE TABLE data ({', '.join(typed)})")
         rows = zip(*(column.values for column in columns.values()), strict=True)
