@@ -63,5 +63,9 @@ class _Lone(FlowNode):
 def messages_in(state: Any, key: str) -> list[Any]:
     messages = state if isinstance(state, list) else read_key(state, key)
     return (
-        messages if type(messages) is list else list(messages) if isinstance(messages, tuple) else [messages]
+        messages
+        if type(messages) is list
+        else list(messages)
+        if isinstance(messages, list | tuple)
+        else [messages]
     )

@@ -14,7 +14,7 @@ from treadle.engine.run.subgraph_node import SubgraphNode
 from treadle.errors import GraphDefinitionError
 from treadle.graph import functions
 from treadle.graph.compiled import CompiledGraph
-from treadle.graph.schemas import add_schema, classes_in
+from treadle.graph.schemas import add_schema, classes_in, validate_by
 from treadle.graph.wiring import check_gates, check_renamed, wire
 from treadle.storage.log.saver import Saver
 
@@ -49,8 +49,8 @@ class StateGraph(Generic[S]):
     ) -> None:
         self._channels = Channels()
         self._state = add_schema(self._channels, state_schema)
-        self._channels.model = self._state if self._state.kind == "model" else None
         self._input = add_schema(self._channels, input_schema) if input_schema else self._state
+        validate_by(self._channels, self._state, self._input)
         self._output = add_schema(self._channels, output_schema) if output_schema else self._state
         self._context_schema = context_schema
         self._nodes = {START: Node(START, None, self._state)}

@@ -7,12 +7,16 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
-from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
+from itertools import chain
+from types import CodeType, FunctionType, MethodType, ModuleType, NoneType, UnionType
+from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
 from treadle.engine.program.state import WHOLE, Channels, ReducerLike, View
 from treadle.engine.program.state.reducers import Reducer, Wrapping
+from treadle.engine.program.state.validation import is_same
 from treadle.errors import GraphDefinitionError
-from treadle.storage.codec.classes import holds_data, is_pydantic
+from treadle.signatures import annotations_of, signature
+from treadle.storage.codec.classes import declare, holds_data, is_pydantic
 
 _CONCRETE: dict[Any, type] = {
     abc.Sequence: list,
@@ -39,16 +43,49 @@ def add_schema(channels: Channels, schema: Any) -> View:
             f"A state schema is a TypedDict, a pydantic model or a dataclass, not {schema!r}."
         )
     cls = get_origin(schema) or schema
-    if get_origin(schema) is Annotated or not (has_keys(cls) or getattr(cls, "__annotations__", None)):
+    if get_origin(schema) is Annotated or not (
+        has_keys(cls) or (isinstance(cls, type) and annotations_of(cls))
+    ):
         _add_key(channels, WHOLE, schema, None)
-        return View(schema, "whole", (WHOLE,))
+        return View(schema, "whole", (WHOLE,), channels.flat)
     if cls not in channels.views:
         hints, defaults = _hints(cls), _defaults(cls)
         for key, hint in hints.items():
             _add_key(channels, key, hint, defaults.get(key))
+        if not channels.views:
+            channels.generated = {
+                key: defaults[key] for key in _generated(cls) if key not in channels.reducers
+            }
         kind: Any = "model" if is_pydantic(cls) else "dataclass" if is_dataclass(cls) else "dict"
-        channels.views[cls] = View(cls, kind, tuple(hints))
+        channels.views[cls] = view = View(cls, kind, tuple(hints), channels.flat)
+        if kind == "model":
+            view.validated = _declared_alike(view, channels.model) | _declared_alike(view, channels.input)
     return channels.views[cls]
+
+
+def validate_by(channels: Channels, state: View, given: View) -> None:
+    """Have the state's and the input's schemas validate writes, if they are pydantic models."""
+    if state.kind == "model":
+        channels.model, state.validated = state, frozenset(state.keys)
+    if given.kind == "model" and given is not state:
+        channels.input, given.validated = given, frozenset(given.keys)
+        channels.shared = _declared_alike(given, channels.model)
+
+
+def _declared_alike(one: View, other: View | None) -> frozenset[str]:
+    """The fields for which the other model has the same type and validators."""
+    if other is None:
+        return frozenset()
+    common = {*one.keys}.intersection(other.keys)
+    return frozenset(key for key in common if _rules(one.schema, key) == _rules(other.schema, key))
+
+
+def _rules(model: Any, key: str) -> tuple[Any, ...]:
+    field, validators = model.model_fields[key], model.__pydantic_decorators__.field_validators.values()
+    own = [
+        getattr(each.func, "__func__", each.func) for each in validators if {key, "*"} & {*each.info.fields}
+    ]
+    return field.annotation, [note for note in field.metadata if not callable(note)], own
 
 
 def _hints(schema: Any) -> dict[str, Any]:
@@ -81,30 +118,82 @@ def _defaults(schema: Any) -> dict[str, Callable[[], Any]]:
     }
 
 
+def _generated(schema: Any) -> list[str]:
+    """The fields whose default comes from a function of no arguments, rather than from a class."""
+    if is_pydantic(schema):
+        factories = {
+            name: field.default_factory
+            for name, field in schema.model_fields.items()
+            if not field.default_factory_takes_validated_data
+        }
+    else:
+        factories = (
+            {field.name: field.default_factory for field in fields(schema)} if is_dataclass(schema) else {}
+        )
+    return [name for name, make in factories.items() if callable(make) and not isinstance(make, type)]
+
+
 def _add_key(channels: Channels, key: str, hint: Any, default: Callable[[], Any] | None) -> None:
     channels.keys[key] = None
     bare, reducer = _unwrap(hint, key)
     if reducer is None:
         return
-    if channels.reducers.setdefault(key, reducer) is not reducer and not _same_code(
-        channels.reducers[key], reducer
-    ):
+    if not _are_alike(channels.reducers.setdefault(key, reducer), reducer, set()):
         raise GraphDefinitionError(
             f"Key {key!r} has different reducers in two schemas. Give it the same in both."
         )
     if default is not None:
         channels.defaults.setdefault(key, default)
-    empty = get_origin(bare) or bare
-    empty = _CONCRETE.get(empty, empty)
-    with suppress(Exception):  # A type with no empty value starts from its first write.
-        empty()
+    if isinstance(reducer, Reducer) and reducer.immutable_items:
+        channels.flat.add(key)
+    if get_origin(bare) in (Union, UnionType) and NoneType in get_args(bare):
+        channels.optional[key] = next(
+            filter(None, (_empty(hint) for hint in get_args(bare) if hint is not NoneType)), None
+        )
+    elif empty := _empty(bare):
         channels.empties.setdefault(key, empty)
 
 
-def _same_code(one: ReducerLike, other: ReducerLike) -> bool:
-    """Postponed annotations make a new lambda, closure or partial each time that they are read."""
-    one, other = (getattr(reducer, "func", reducer) for reducer in (one, other))
-    return bool(getattr(one, "__qualname__", type(one)) == getattr(other, "__qualname__", type(other)))
+def _empty(hint: Any) -> Callable[[], Any] | None:
+    """What makes a type's empty value, if it has one."""
+    cls = get_origin(hint) or hint
+    empty: Callable[[], Any] = _CONCRETE.get(cls, cls)
+    try:
+        empty()
+    except Exception:
+        return None
+    return empty
+
+
+def _are_alike(one: Any, other: Any, assumed: set[tuple[int, int]]) -> bool:
+    """Whether two reducers have the same code and hold the same values.
+
+    Identity will not do, as a factory or a postponed annotation makes a new function each time.
+    """
+    if is_same(one, other) or (id(one), id(other)) in assumed:
+        return True
+    if type(one) is not type(other) or (parts := _parts(one)) is None:
+        return False
+    if callable(one):  # A function may hold itself.
+        assumed.add((id(one), id(other)))
+    others = _parts(other) or []
+    return len(parts) == len(others) and all(map(partial(_are_alike, assumed=assumed), parts, others))
+
+
+def _parts(value: Any) -> list[Any] | None:
+    if isinstance(value, FunctionType):
+        held = inspect.getclosurevars(value)
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, held.nonlocals, held.globals]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, tuple | list | dict):
+        return [*(value.items() if isinstance(value, dict) else value)]
+    is_plain_object = hasattr(value, "__dict__") and not isinstance(value, type | ModuleType)
+    return [vars(value)] if is_plain_object else None
 
 
 def _unwrap(hint: Any, key: str) -> tuple[Any, ReducerLike | None]:
@@ -116,7 +205,7 @@ def _unwrap(hint: Any, key: str) -> tuple[Any, ReducerLike | None]:
         reducer = reducer or next((note for note in reversed(notes) if callable(note)), None)
     if reducer is not None:
         try:
-            inspect.signature(reducer).bind(None, None)
+            signature(reducer).bind(None, None)
         except TypeError:
             raise GraphDefinitionError(
                 f"The reducer of {key!r} must take two arguments, the current value and the new one."
@@ -130,15 +219,23 @@ def _unwrap(hint: Any, key: str) -> tuple[Any, ReducerLike | None]:
 
 def classes_in(hints: Iterable[Any]) -> frozenset[type]:
     """Every data class that these annotations lead to, with its subclasses."""
-    found: set[type] = set()
-    waiting = list(hints)
-    while waiting:
-        hint = waiting.pop()
+    found: dict[type, None] = {}
+    mentioned = subclasses = _reached(hints, found)
+    while subclasses:
+        bases: list[Any] = [
+            cls for cls in subclasses if cls.__module__.partition(".")[0] not in ("pydantic", "enum")
+        ]
+        subclasses = _reached(chain.from_iterable(map(type.__subclasses__, bases)), found)
+    return declare([*filter(holds_data, mentioned)], filter(holds_data, found))
+
+
+def _reached(hints: Iterable[Any], found: dict[type, None]) -> list[type]:
+    """Add to `found` the classes in these annotations and in theirs, and return the new ones."""
+    known, waiting = len(found), list(hints)
+    for hint in waiting:
         waiting += [*get_args(hint), *filter(None, [get_origin(hint)])]
         if isinstance(hint, type) and hint not in found and (holds_data(hint) or has_keys(hint)):
-            found.add(hint)
-            if hint.__module__.partition(".")[0] not in ("pydantic", "enum"):
-                waiting += type.__subclasses__(hint)
+            found[hint] = None
             with suppress(GraphDefinitionError, TypeError):
                 waiting += _hints(hint).values()
-    return frozenset(filter(holds_data, found))
+    return [*found][known:]

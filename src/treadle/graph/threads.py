@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from treadle.engine.interface.config import Config
 from treadle.engine.program.nodes import Program
+from treadle.engine.program.state import isolated
 from treadle.engine.run.interrupts import already_answered, match_answers
 from treadle.engine.thread import snapshots
 from treadle.engine.thread.addresses import is_latest, locate, namespace_of, program_at, reader_at
@@ -63,7 +64,7 @@ class ThreadReader:
         log, program = self._log(), self._program
         checkpoint = self._checkpoint(log, address)
         if checkpoint is None or program is None:
-            return checkpoint.values if checkpoint else {}
+            return isolated(checkpoint.values) if checkpoint else {}
         is_present = checkpoint.jobs and is_latest(log, checkpoint)
         return program.output.pick(
             snapshots.present_values(program, checkpoint) if is_present else checkpoint.values

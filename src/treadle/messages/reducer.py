@@ -27,6 +27,8 @@ class AddMessages(Reducer):
 
     def __call__(self, left: Messages | None, right: Messages | None) -> list[AnyMessage]:
         new = _identified(right)
+        if type(left) is not list and isinstance(left, list):  # Another reducer was lent it.
+            left = [*left]
         return left + new if type(left) is list and _only_appends(left, new) else _merged(left, new)
 
     def __repr__(self) -> str:
@@ -90,8 +92,8 @@ def _only_appends(left: list[Any], new: list[Any]) -> bool:
 
 
 def _identified(messages: Messages | None) -> list[Any]:
-    if type(messages) is list and all_ready(map(type, messages)) and all(map(_id_of, messages)):
-        return messages.copy()
+    if isinstance(messages, list) and all_ready(map(type, messages)) and all(map(_id_of, messages)):
+        return [*messages]
     return [] if messages is None else [_with_id(message) for message in to_messages(messages)]
 
 

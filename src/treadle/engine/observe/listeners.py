@@ -18,7 +18,7 @@ from treadle.engine.interface.events import (
 from treadle.engine.interface.observer import Chunk, Observer
 from treadle.engine.interface.task import Wrapper
 from treadle.engine.program.messages import is_message
-from treadle.engine.program.state import Values
+from treadle.engine.program.state import Values, isolated, lent
 from treadle.engine.run.context import Frame, Task
 from treadle.engine.thread.checkpoint import Checkpoint, Job
 from treadle.engine.thread.snapshots import describe, shown_update, task_snapshot
@@ -202,7 +202,7 @@ class ModeListener(Listener):
         old = {message.id for message in _messages_in(task.checkpoint.values)} if new else ()
         for message in new:
             if message.id is None or message.id not in old:
-                self.message(task, message)
+                self.message(task, isolated(message))
         self._streamed.discard(None)
 
 
@@ -223,7 +223,7 @@ def _started(task: Task) -> dict[str, Any]:
     return {
         "id": task.id,
         "name": job.node,
-        "input": task.node.view.build(task.checkpoint.values) if job.arg is ABSENT else job.arg,
+        "input": task.node.view.build(task.checkpoint.values) if job.arg is ABSENT else lent(job.arg),
         "triggers": job.triggers,
         **({"metadata": labels} if labels else {}),
     }

@@ -85,7 +85,11 @@ def load(frame: Frame) -> Flow[Checkpoint | None]:
         recent = log.saver._cache.get(log.thread_id, log.salt)
         if recent is not None and recent.head == log.lease.head and recent.details is not None:
             stored: Checkpoint = recent.details
-            return stored.holding(program.channels.filled(recent.baseline.restore(Decoder(program.classes))))
+            return stored.holding(
+                program.channels.filled(
+                    recent.baseline.restore(Decoder(program.classes, program.channels.keys))
+                )
+            )
 
     def read() -> Checkpoint | None:
         entry = locate(log, frame.config)

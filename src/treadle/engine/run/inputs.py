@@ -8,7 +8,7 @@ from typing import Any
 from treadle.engine.interface.control import ABSENT, START, Command, Send
 from treadle.engine.interface.task import FlowNode
 from treadle.engine.program.nodes import Program
-from treadle.engine.program.state import WHOLE, Update, isolated
+from treadle.engine.program.state import WHOLE, Update, isolated, lent
 from treadle.engine.run.context import Frame, Task
 from treadle.engine.run.outcomes import interpret
 from treadle.engine.thread import journal
@@ -66,7 +66,7 @@ def salvage(frame: Frame) -> list[list[Update]]:
             continue
         outcome = job.outcome
         if outcome is None:
-            state = node.view.build(frame.checkpoint.values) if job.arg is ABSENT else job.arg
+            state = node.view.build(frame.checkpoint.values) if job.arg is ABSENT else lent(job.arg)
             result = node.action.salvage(state, Task(frame, job, node))
             outcome = interpret(frame.program, node.name, result, has_parent=True)
         kept.append(outcome.updates)

@@ -10,7 +10,7 @@ from treadle.engine.interface.control import ABSENT, START, ParentCommand, Pause
 from treadle.engine.interface.current import running_task
 from treadle.engine.interface.task import FlowNode, Function
 from treadle.engine.program.nodes import Node
-from treadle.engine.program.state import blamed_keys, isolated, shallow
+from treadle.engine.program.state import blamed_keys, lent
 from treadle.engine.run.attempts import caching, outlasting_spawned, retrying, within
 from treadle.engine.run.context import Frame, Task, wrapped
 from treadle.engine.run.outcomes import conclude, interpret
@@ -184,12 +184,7 @@ def _attempt(frame: Frame, job: Job, node: Node, alone: bool) -> Flow[tuple[Outc
         if node.action is None:
             outcome = Outcome([job.arg] if job.arg else [])
         else:
-            if job.arg is ABSENT:
-                state = node.view.build(values)
-            else:
-                state = shallow(job.arg) if type(job.arg) is dict else job.arg
-            if node.retry:  # What a failed attempt changes in place must not reach the next one.
-                state = isolated(state)
+            state = node.view.build(values) if job.arg is ABSENT else lent(job.arg)
             task.input = state
             work = wrapped(task, outlasting_spawned(task, _act(task, node.action, state)))
             if node.timeout is not None:

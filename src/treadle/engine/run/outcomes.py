@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from treadle.engine.interface.control import ABSENT, END, START, Command, Send
 from treadle.engine.program.nodes import Program, Router
-from treadle.engine.program.state import WHOLE, Update, Values, who
+from treadle.engine.program.state import WHOLE, Copies, Update, Values, owned, who
 from treadle.engine.run.context import Task
 from treadle.engine.thread.checkpoint import Outcome
 from treadle.errors import InvalidUpdateError, did_you_mean
@@ -23,11 +23,12 @@ class Handover(NamedTuple):
 
 def interpret(program: Program, node: str, result: Any, *, has_parent: bool) -> Outcome:
     channels = program.channels
-    if type(result) is dict:
+    if isinstance(result, dict):
         return Outcome([channels.as_update(result, node)] if result or WHOLE in channels.keys else [])
     updates: list[Update] = []
     jumps: list[str | Send] = []
     upward: list[Command[Any]] = []
+    copies: Copies = {}
     if type(result) is Handover:
         updates, result = list(result.updates), result.commands
     elif not _is_several(result, WHOLE in channels.keys):
@@ -40,13 +41,13 @@ def interpret(program: Program, node: str, result: Any, *, has_parent: bool) -> 
         if part.resume is not ABSENT:
             raise InvalidUpdateError(f"{who(node)} returned Command(resume=...), which is only for input.")
         if part.graph is None:
-            pairs = type(part.update) in (list, tuple) and WHOLE not in channels.keys
+            pairs = isinstance(part.update, list | tuple) and WHOLE not in channels.keys
             for written in [[pair] for pair in part.update] if pairs else [part.update]:
                 if written is not None and (update := channels.as_update(written, node)):
                     updates.append(update)
-            jumps += _targets(program, node, _listed(part.goto))
+            jumps += _targets(program, node, _listed(part.goto), copies)
         elif part.graph == Command.PARENT and has_parent:
-            upward.append(replace(part, graph=None))
+            upward.append(owned(replace(part, graph=None), copies))
         else:
             raise InvalidUpdateError(
                 f"{who(node)} returned Command(graph={part.graph!r}). The only choice is Command.PARENT, "
@@ -88,7 +89,7 @@ def conclude(task: Task, outcome: Outcome, values: Values, *, alone: bool) -> Fl
         if name in program.nodes and name != START:
             routes.append(name)
         else:
-            routes += _targets(program, node.name, _listed(chosen), router)
+            routes += _targets(program, node.name, _listed(chosen), {}, router)
     if alone:
         job.preview = values
     outcome.routes = routes
@@ -100,12 +101,12 @@ def _listed(chosen: Any) -> Iterable[Any]:
 
 
 def _targets(
-    program: Program, node: str, chosen: Iterable[Any], router: Router | None = None
+    program: Program, node: str, chosen: Iterable[Any], copies: Copies, router: Router | None = None
 ) -> list[str | Send]:
     targets: list[str | Send] = []
     for target in chosen:
         if isinstance(target, Send):
-            name = target.node
+            name, target = target.node, Send(target.node, owned(target.arg, copies))
         else:
             if router is not None and router.path_map is not None:
                 target = _mapped(router.path_map, target, node)

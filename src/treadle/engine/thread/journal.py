@@ -155,7 +155,7 @@ class Reader:
         self.log = log
         self._renamed = program.renamed if program else {}
         self._program = program
-        self._decoder = Decoder(program.classes if program else ())
+        self._decoder = Decoder(program.classes, program.channels.keys) if program else Decoder()
         self._known = known
 
     def checkpoint(self, entry: Entry) -> Checkpoint:
@@ -184,7 +184,7 @@ class Reader:
         for index, described in enumerate(entry.get("next", ())):
             marks: Any = {"node": described} if type(described) is str else described
             job = Job(
-                self._name(marks["node"]), self._decoder.decode(next(args)) if "arg" in marks else ABSENT
+                self._name(marks["node"]), self._decoder.argument(next(args)) if "arg" in marks else ABSENT
             )
             job.planned_as = marks["node"]
             job.jumped, job.applied = "jumped" in marks, "applied" in marks
@@ -203,7 +203,7 @@ class Reader:
 
     def _advance(self, job: Job, entry: Entry) -> None:
         data = {
-            name: self._decoder.decode(tree) for name, tree in self.log.data(entry).items() if name != "notes"
+            name: self._decode(name, tree) for name, tree in self.log.data(entry).items() if name != "notes"
         }
         if "writes" in data:
             routes, jumps = (list(map(self._target, data.get(name, ()))) for name in ("routes", "jumps"))
@@ -221,6 +221,11 @@ class Reader:
             job.interrupts, job.paused, job.error = tuple(data["paused"]), True, None
         else:
             job.outcome, job.error = None, data["error"]
+
+    def _decode(self, name: str, tree: Tree) -> Any:
+        if name == "writes":
+            return [*map(self._decoder.update, tree)]
+        return self._decoder.argument(tree) if name in ("routes", "jumps") else self._decoder.decode(tree)
 
     def _name(self, name: str) -> str:
         return self._renamed.get(name, name)

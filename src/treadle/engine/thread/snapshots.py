@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from treadle.engine.interface.config import Config
 from treadle.engine.interface.control import ABSENT, START, Interrupt
 from treadle.engine.program.nodes import Program
-from treadle.engine.program.state import WHOLE, Values, shallow
+from treadle.engine.program.state import WHOLE, Values, isolated, shallow
 from treadle.engine.run.context import task_id
 from treadle.engine.thread.addresses import (
     callers,
@@ -107,6 +107,8 @@ def _snapshot(
     values = checkpoint.values
     if program is not None:
         values = program.channels.everything(present_values(program, checkpoint) if present else values)
+    else:
+        values = isolated(values)
     above = {namespace_of(e): e["seq"] for e in callers(log, log.entry(checkpoint.seq))}
     config, parent_config, metadata = describe(log, checkpoint, dict(reversed(above.items())))
     return StateSnapshot(
@@ -159,7 +161,7 @@ def task_snapshot(
         state = {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}
     result = None
     if job.node == START and job.error is None:
-        result = job.arg.get(WHOLE, job.arg)
+        result = isolated(job.arg.get(WHOLE, job.arg))
     elif job.outcome is not None:
         result = shown_update(program, job)
         result = {} if result is None else result

@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
+from treadle.storage.codec.models import fields_in, is_model_tree
 from treadle.storage.codec.trees import Tree, decode
 
 _SEQUENCES = ("tuple", "set", "frozenset")
 _WRAPPERS = ("bytearray", "ordereddict", "counter")
-_MODEL_PARTS = {"fields", "unset", "extra", "private"}
 
 
 def plain(tree: Tree) -> Any:
@@ -16,14 +16,13 @@ def plain(tree: Tree) -> Any:
         return [plain(item) for item in tree]
     if not isinstance(tree, dict):
         return tree
-    tag = tree.get("$")
-    if tag is None:
-        return {key: plain(item) for key, item in tree.items()}
-    inner = tree["v"]
+    return _tagged(tree) if "$" in tree else {key: plain(item) for key, item in tree.items()}
+
+
+def _tagged(tree: Tree) -> Any:
+    tag, inner = tree["$"], tree["v"]
     if tag == "object":
-        if isinstance(inner, dict) and "fields" in inner and inner.keys() <= _MODEL_PARTS:
-            inner = {**inner["fields"], **inner.get("extra", {})}
-        fields = plain(inner)
+        fields = plain(fields_in(inner) if is_model_tree(inner) else inner)
         return {"type": tree["class"], **fields} if isinstance(fields, dict) else fields
     if tag in _SEQUENCES or tag in _WRAPPERS:
         return plain(inner)

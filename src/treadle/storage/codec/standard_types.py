@@ -109,3 +109,5 @@ FORMS: dict[tuple[str, str], Form] = {
 FORMS_BY_TAG = {form.tag: form for form in FORMS.values()}
 TUPLES: set[type] = {tuple}
 """The classes that are stored as plain tuples."""
+STAND_INS: dict[type, Callable[[Any], Any]] = {}
+"""The classes that are stored as the plain list or dict that their function gives."""

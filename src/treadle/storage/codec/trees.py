@@ -3,24 +3,26 @@
 Plain JSON data is its own tree. Anything else is `{"$": tag, "v": ...}`; a dict with a "$" key is too.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import MISSING, fields
+from collections.abc import Callable, Container, Iterable, Sequence
 from enum import Enum, EnumType
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import compress, count, repeat
 from math import isfinite
 from operator import is_, is_not
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from treadle.errors import StorageError
-from treadle.storage.codec import classes
-from treadle.storage.codec.standard_types import FORMS, FORMS_BY_TAG, TUPLES
+from treadle.storage.codec import classes, models
+from treadle.storage.codec.standard_types import FORMS, FORMS_BY_TAG, STAND_INS, TUPLES
 
 Tree: TypeAlias = Any
 C = TypeVar("C", bound=type)
 
+LONG = 32
+"""A list or dict with this many items is worth recognising when it appears again."""
+
 _MEMO_SIZE = 4096
-_set = object.__setattr__
+_MEMO_TEXT = 4 * 2**20
 
 
 class FrozenTree(dict[str, Any]):
@@ -35,6 +37,7 @@ def register_type(
     name: str | None = None,
     encode: Callable[[Any], Any] | None = None,
     decode: Callable[[Any], Any] | None = None,
+    copy: Callable[[Any], Any] | None = None,
     sparse: bool = False,
 ) -> C:
     """Let instances of a class be stored.
@@ -42,16 +45,16 @@ def register_type(
     `encode` turns one into storable values and `decode` turns those back; dataclasses, pydantic models,
     enums and named tuples need neither. A `name` outlives renaming the class. With `sparse`, a
     dataclass's fields that hold their default are left out, so the defaults may never change.
+    `copy` is a quicker way to a deep copy than through the fields, or through `encode` and `decode`.
     """
     if (encode is None) != (decode is None) or (encode is None and not classes.holds_data(cls)):
         raise TypeError(f"To store {cls.__qualname__}, give register_type both encode= and decode=.")
-    classes.register(cls, classes.Registration(name or classes.name_of(cls), sparse, encode, decode))
-    _layout.cache_clear()
+    classes.register(cls, classes.Registration(name or classes.name_of(cls), sparse, encode, decode, copy))
     return cls
 
 
 def encode(value: Any, where: str = "the value") -> Tree:
-    return Encoder({}, {}, {}).encode(value, where)
+    return Encoder({}, {}, Memo()).encode(value, where)
 
 
 def decode(tree: Tree) -> Any:
@@ -63,29 +66,6 @@ def shared_prefix(one: Sequence[Any], other: Sequence[Any]) -> int:
     if all(map(is_, one, other)):
         return min(len(one), len(other))
     return next(compress(count(), map(is_not, one, other)))
-
-
-class _Layout(NamedTuple):
-    """A dataclass's fields."""
-
-    names: tuple[str, ...]
-    omitted: tuple[Any, ...]
-    """The value at which each is left out."""
-    defaults: dict[str, Any]
-    factories: dict[str, Callable[[], Any]]
-    frozen: bool
-
-
-@lru_cache(maxsize=1024)
-def _layout(cls: Any) -> _Layout:
-    sparse = cls in classes.registrations and classes.registrations[cls].sparse
-    return _Layout(
-        tuple(field.name for field in fields(cls)),
-        tuple(field.default if sparse else MISSING for field in fields(cls)),
-        {field.name: field.default for field in fields(cls) if field.default is not MISSING},
-        {field.name: field.default_factory for field in fields(cls) if field.default_factory is not MISSING},
-        cls.__dataclass_params__.frozen,
-    )
 
 
 class _UnstorableError(Exception):
@@ -100,118 +80,166 @@ def _is_unicode(text: str) -> bool:
     return True
 
 
-Memo: TypeAlias = dict[int, tuple[Any, FrozenTree]]
-"""Immutable objects that were encoded lately, by id."""
+class Memo(dict[int, tuple[Any, FrozenTree]]):
+    """Immutable objects that were encoded lately, by id. It holds a bounded number, with bounded text."""
+
+    text = 0
+
+    def keep(self, value: Any, tree: FrozenTree, text: int) -> None:
+        if len(self) > _MEMO_SIZE or self.text > _MEMO_TEXT:
+            self.clear()
+            self.text = 0
+        self[id(value)] = value, tree
+        self.text += text
 
 
 class Encoder:
-    """`known` holds stored values and `trees` their trees, so that a long history is encoded once."""
+    """Encodes the values of one record.
 
-    __slots__ = ("_known", "_memo", "_trees", "mutables")
+    `known` is a stored state and `trees` its trees. The engine never changes a value that it holds, so any
+    part that is still the same object has the same tree, and is not encoded again.
+    """
+
+    __slots__ = ("_known", "_long", "_memo", "_mutables", "_text", "_trees", "classes")
 
     def __init__(self, known: dict[str, Any], trees: dict[str, Tree], memo: Memo) -> None:
         self._known = known
         self._trees = trees
         self._memo = memo
-        self.mutables = 0
-        """How many mutable values were met."""
+        self._long: dict[int, tuple[Any, Tree]] = {}
+        """Long lists and dicts by id, as every `Send` of a step may carry the same one."""
+        self._mutables = 0
+        self._text = 0
+        self.classes: dict[type, str] = {}
+        """The classes of the objects that were encoded, with their stored names."""
 
-    def encode(self, value: Any, where: str, *names: str) -> Tree:
-        """`where` describes the value for an error, with `{!r}` for each of the `names`."""
+    def encode(self, value: Any, where: str, *names: str, old: Any = None, tree: Tree = None) -> Tree:
+        """`where` describes the value for an error, with `{!r}` for each of the `names`.
+
+        `old` is a value of the engine's that this one may share parts with, and `tree` is its tree.
+        """
         try:
-            return self._tree(value)
+            return self._tree(value) if tree is None else self._changed(value, old, tree)
         except RecursionError:
             problem = "it contains itself, or is nested too deeply."
         except _UnstorableError as error:
-            name = error.args[0].__qualname__
-            problem = (
-                f"it holds a {name}. Write plain data, a dataclass or a pydantic "
-                f"model, or call treadle.register_type({name}, encode=..., decode=...)."
-            )
+            problem = error.args[0]
         raise StorageError(f"Cannot store {where.format(*names) if names else where}: {problem}")
 
     def _tree(self, value: Any) -> Tree:
         cls = type(value)
         if cls is str:
+            self._text += len(value)
             if value.isascii() or _is_unicode(value):
                 return value
-        elif cls is list:
-            self.mutables += 1
-            return self._items(value)
         elif cls is int:
             if -(2**63) <= value < 2**63:
                 return value
-        elif cls is dict:
-            tree = {}
-            for key, item in value.items():
-                if type(key) is not str or key == "$" or not (key.isascii() or _is_unicode(key)):
-                    break
-                tree[key] = self._tree(item)
-            else:
-                self.mutables += 1
-                return tree
-        elif remembered := self._memo.get(id(value)):
-            return remembered[1]
+        elif cls is list or cls is dict:
+            self._mutables += 1
+            if len(value) >= LONG:
+                return self._once(value)
+            return self._items(value) if cls is list else self._dict(value)
         elif value is None or cls is bool or (cls is float and isfinite(value)):
             return value
-        elif cls in TUPLES:
-            return {"$": "tuple", "v": self._items(value)}
-        return self._object(cls, value)
+        return self._other(cls, value)
+
+    def _once(self, value: Any) -> Tree:
+        if id(value) not in self._long:
+            self._long[id(value)] = value, self._items(value) if type(value) is list else self._dict(value)
+        return self._long[id(value)][1]
+
+    def _dict(self, value: dict[Any, Any]) -> Tree:
+        tree = {}
+        for key, item in value.items():
+            if type(key) is not str or key == "$" or not (key.isascii() or _is_unicode(key)):
+                return self._object(dict, value)
+            if key in self._known and type(item) is dict:  # Writes and arguments repeat the state's keys.
+                tree[key] = self._changed(item, self._known[key], self._trees[key])
+            else:
+                tree[key] = self._tree(item)
+        return tree
 
     def _items(self, items: Sequence[Any]) -> list[Tree]:
-        trees: list[Tree] = []
         if len(items) > 2:
             for key, known in self._known.items():
-                if type(known) is list and known and known[0] is items[0]:
-                    trees = self._trees[key][: shared_prefix(known, items)]
-                    items = items[len(trees) :]
-                    break
-        for item in items:
-            trees.append(self._tree(item))
-        return trees
+                if type(known) is list and 0 < len(known) <= 4 * len(items) and _overlap(known, items):
+                    return self._changed_items(items, known, self._trees[key])
+        return [*map(self._tree, items)]
+
+    def _changed(self, value: Any, old: Any, tree: Tree) -> Tree:
+        cls = type(value)
+        if cls is type(old) and (value is old or cls is list or (cls is dict and "$" not in tree)):
+            self._mutables += 1
+            if value is old:
+                return tree
+            if cls is list:
+                return self._changed_items(value, old, tree)
+            if id(value) not in self._long:
+                self._long[id(value)] = value, self._changed_dict(value, old, tree)
+            return self._long[id(value)][1]
+        return self._tree(value)
+
+    def _changed_items(self, items: Sequence[Any], old: list[Any], trees: list[Tree]) -> list[Tree]:
+        kept = shared_prefix(old, items)
+        if kept == len(old):
+            return [*trees, *map(self._tree, items[kept:])]
+        by_id = dict(zip(map(id, old[kept:]), trees[kept:], strict=True))
+        rest = [*map(by_id.get, map(id, items[kept:]))]
+        for index in compress(count(), map(is_, rest, repeat(None))):
+            rest[index] = self._tree(items[kept + index])
+        return trees[:kept] + rest
+
+    def _changed_dict(self, value: dict[Any, Any], old: dict[str, Any], trees: dict[str, Tree]) -> Tree:
+        tree = dict(zip(value, map(trees.get, value), strict=True))
+        for key in compress(value, map(is_not, value.values(), map(old.get, value, repeat(self)))):
+            if key in old:
+                tree[key] = self._changed(value[key], old[key], trees[key])
+            elif type(key) is str and key != "$" and _is_unicode(key):
+                tree[key] = self._tree(value[key])
+            else:
+                return self._object(dict, value)
+        return tree
+
+    def _other(self, cls: type, value: Any) -> Tree:
+        if remembered := self._memo.get(id(value)):
+            self.classes[cls] = remembered[1]["class"]
+            return remembered[1]
+        if cls in TUPLES:
+            return {"$": "tuple", "v": self._items(value)}
+        if cls in STAND_INS:
+            return self._tree(STAND_INS[cls](value))
+        return self._object(cls, value)
 
     def _object(self, cls: type, value: Any) -> Tree:
         registration = classes.registrations.get(cls)
-        if registration is None:
-            if form := FORMS.get((cls.__module__.partition(".")[0], cls.__name__)):
-                self.mutables += not form.immutable
-                reduced = form.reduce(value)
-                return {"$": form.tag, "v": (self._items if type(reduced) is tuple else self._tree)(reduced)}
-            if not classes.holds_data(cls):
-                raise _UnstorableError(cls)
-        mutables = self.mutables
+        if registration is None and (form := FORMS.get((cls.__module__.partition(".")[0], cls.__name__))):
+            self._mutables += not form.immutable
+            reduced = form.reduce(value)
+            return {"$": form.tag, "v": (self._items if type(reduced) is tuple else self._tree)(reduced)}
+        if cls not in self.classes:
+            self.classes[cls] = classes.remember(cls if registration else _storable(cls))
+        mutables, text = self._mutables, self._text
         if registration and registration.encode:
-            self.mutables += 1
+            self._mutables += 1
             parts = self._tree(registration.encode(value))
         else:
             parts = self._fields(cls, value)
-        tree = {"$": "object", "class": classes.remember(cls), "v": parts}
-        if self.mutables == mutables:
-            if len(self._memo) > _MEMO_SIZE:
-                self._memo.clear()
-            tree = FrozenTree(tree)
-            self._memo[id(value)] = value, tree
+        tree = {"$": "object", "class": self.classes[cls], "v": parts}
+        if self._mutables == mutables:
+            self._memo.keep(value, tree := FrozenTree(tree), self._text - text)
         return tree
 
     def _fields(self, cls: Any, value: Any) -> Tree:
         if hasattr(cls, "__dataclass_fields__") and not isinstance(cls, EnumType):
-            names, omitted, _, _, frozen = _layout(cls)
-            self.mutables += not frozen
-            tree = {}
-            for name in compress(names, map(is_not, map(getattr, repeat(value), names, omitted), omitted)):
-                item = getattr(value, name)
-                tree[name] = item if type(item) is str and item.isascii() else self._tree(item)
-            for name in getattr(value, "__dict__", ()):
-                if name not in names and not isinstance(getattr(cls, name, None), cached_property):
-                    tree[name] = self._tree(getattr(value, name))
-            return tree
+            return self._dataclass(cls, value)
         if isinstance(value, Enum):
             return self._tree(value.value)
         if isinstance(value, tuple):
             return {name: self._tree(item) for name, item in zip(cls._fields, value, strict=True)}
-        self.mutables += not cls.model_config.get("frozen")
+        self._mutables += not cls.model_config.get("frozen")
         present = [name for name in cls.__pydantic_fields__ if name in value.__dict__]
-        tree = {"fields": {name: self._tree(value.__dict__[name]) for name in present}}
+        tree: Tree = {"fields": {name: self._tree(value.__dict__[name]) for name in present}}
         if unset := [name for name in present if name not in value.model_fields_set]:
             tree["unset"] = unset
         for part in ("extra", "private"):
@@ -219,35 +247,110 @@ class Encoder:
                 tree[part] = self._tree(items)
         return tree
 
+    def _dataclass(self, cls: Any, value: Any) -> Tree:
+        names, omitted, _, _, frozen = models.layout_of(cls)
+        self._mutables += not frozen
+        tree = {}
+        for name in compress(names, map(is_not, map(getattr, repeat(value), names, omitted), omitted)):
+            tree[name] = self._tree(getattr(value, name))
+        for name, item in getattr(value, "__dict__", {}).items():
+            if name not in names and not isinstance(getattr(cls, name, None), cached_property):
+                tree[name] = self._tree(item)
+        return tree
+
+
+def _overlap(known: list[Any], items: Sequence[Any]) -> bool:
+    """A quick guess at whether two lists hold many of the same objects."""
+    middle = min(len(known), len(items)) // 2
+    return (
+        known[0] is items[0] or known[middle] is items[middle] or any(map(is_, items[-4:], repeat(known[-1])))
+    )
+
+
+def _storable(cls: type) -> type:
+    name = cls.__qualname__
+    if not classes.holds_data(cls):
+        raise _UnstorableError(
+            f"it holds a {name}. Write plain data, a dataclass or a pydantic "
+            f"model, or call treadle.register_type({name}, encode=..., decode=...)."
+        )
+    if cls in classes.ambiguous:
+        raise _UnstorableError(
+            f"its schema has two classes named {classes.name_of(cls)}, which could not be told apart when "
+            "read back. Give each a name of its own, with treadle.register_type(TheClass, name=...)."
+        )
+    return cls
+
 
 class Decoder:
-    """`declared` are a graph's own classes. With `lenient`, an object of an unknown class is a plain dict."""
+    """`declared` are a graph's own classes. With `lenient`, an object of an unknown class is a plain dict.
 
-    def __init__(self, declared: Iterable[type] = (), *, lenient: bool = False) -> None:
-        self._declared = declared
+    `keys` are the keys of the graph's state. What was stored under any other may have lost its class.
+    """
+
+    def __init__(
+        self, declared: Iterable[type] = (), keys: Container[str] | None = None, *, lenient: bool = False
+    ) -> None:
+        self._declared = frozenset(declared)
+        self._keys = keys
         self._lenient = lenient
         self._builders: dict[str, Callable[[Tree], Any]] = {}
-        self.mutables = 0
+        self._long: dict[int, tuple[Tree, Any]] = {}
+        self._shares = False
+        self.classes: set[type] = set()
+        """The classes that it has built. `object` stands for one that was not found."""
+
+    def would_build(self, built: Iterable[type]) -> bool:
+        """Whether objects of these classes are what their trees would decode to."""
+        return all(map(classes.is_read_back, built, repeat(self._declared)))
+
+    def state_value(self, key: str, tree: Tree) -> Any:
+        """A key's value, or a write to it. A key that has left the schema never makes a thread unusable."""
+        try:
+            return self.decode(tree)
+        except StorageError:
+            if self._keys is None or key in self._keys:
+                raise
+        self.classes.add(object)
+        return _as_plain_data(tree)
+
+    def update(self, tree: Tree) -> Any:
+        """Values by state key, as in a write or an input."""
+        if type(tree) is not dict or "$" in tree:
+            return self.decode(tree)
+        return {key: self.state_value(key, item) for key, item in tree.items()}
+
+    def argument(self, tree: Tree) -> Any:
+        """A job's argument, or routes that hold some, for the engine to keep. They share their long parts."""
+        self._shares = True
+        try:
+            return self.update(tree)
+        finally:
+            self._shares = False
 
     def decode(self, tree: Tree) -> Any:
         kind = type(tree)
-        if kind is list:
-            self.mutables += 1
-            return [self.decode(item) for item in tree]
-        if kind is not dict and kind is not FrozenTree:
+        if kind is not list and kind is not dict and kind is not FrozenTree:
             return tree
-        tag = tree.get("$")
-        if tag is None:
-            self.mutables += 1
-            return {key: self.decode(item) for key, item in tree.items()}
+        if self._shares and len(tree) >= LONG:
+            if id(tree) not in self._long:
+                self._long[id(tree)] = tree, self._fields(tree) if kind is dict else [*map(self.decode, tree)]
+            return self._long[id(tree)][1]
+        if kind is list:
+            return [*map(self.decode, tree)]
+        return self._tagged(tree) if "$" in tree else self._fields(tree)
+
+    def _fields(self, tree: dict[str, Tree]) -> dict[str, Any]:
+        return {key: item if type(item) is str else self.decode(item) for key, item in tree.items()}
+
+    def _tagged(self, tree: dict[str, Tree]) -> Any:
+        tag = tree["$"]
         try:
             if tag == "object":
                 if (name := tree["class"]) not in self._builders:
                     self._builders[name] = self._builder(name)
                 return self._builders[name](tree["v"])
-            form, reduced = FORMS_BY_TAG[tag], tree["v"]
-            self.mutables += not form.immutable
-            return form.build([*map(self.decode, reduced)] if type(reduced) is list else self.decode(reduced))
+            return FORMS_BY_TAG[tag].build(self.decode(tree["v"]))
         except StorageError:
             raise
         except Exception as error:
@@ -257,71 +360,61 @@ class Decoder:
             ) from error
 
     def _builder(self, name: str) -> Callable[[Tree], Any]:
-        cls: Any = classes.resolve(name, self._declared)
-        if cls is None:
-            if not self._lenient:
-                raise StorageError(
-                    f"The thread holds a {name}, and this process has no such class. Name it in the state "
-                    f"schema, import its module, or call treadle.register_type(TheClass, name={name!r})."
-                )
-            return self._unknown
+        among = classes.candidates(name, self._declared)
+        if len(among) > 1:
+            return lambda tree: self._builder_of(classes.best_fit(among, models.fields_in(tree)))(tree)
+        if among:
+            return self._builder_of(among[0])
+        if not self._lenient:
+            raise StorageError(
+                f"The thread holds a {name}, and this process has no such class. Name it in the state "
+                f"schema, import its module, or call treadle.register_type(TheClass, name={name!r})."
+            )
+        self.classes.add(object)
+        return lambda tree: self.decode(tree["fields"] if models.is_model_tree(tree) else tree)
+
+    def _builder_of(self, cls: Any) -> Callable[[Tree], Any]:
+        self.classes.add(cls)
         registration = classes.registrations.get(cls)
-        if registration and registration.decode:
-            return partial(self._registered, registration.decode)
+        if registration and (build := registration.decode):
+            return lambda tree: build(self.decode(tree))
         if issubclass(cls, Enum):
             return lambda tree: cls(self.decode(tree))
-        if hasattr(cls, "__dataclass_fields__"):
-            return partial(self._dataclass, cls, _layout(cls))
+        if classes.is_pydantic(cls):
+            return partial(self._model, cls)
         if issubclass(cls, tuple):
-            return lambda tree: cls(**{name: self.decode(item) for name, item in tree.items()})
-        return partial(self._model, cls)
+            return lambda tree: models.build_named_tuple(cls, self._own_fields(cls, tree))
+        layout = models.layout_of(cls)
+        if hasattr(cls, "__pydantic_fields__"):
+            return lambda tree: models.build_dataclass(
+                cls, layout, models.by_name(cls, self._own_fields(cls, tree), layout.names)
+            )
+        return lambda tree: models.build_dataclass(cls, layout, self._own_fields(cls, tree))
 
-    def _unknown(self, tree: Tree) -> Any:
-        self.mutables += 1
-        is_model = (
-            type(tree) is dict and "fields" in tree and {*tree} <= {"fields", "unset", "extra", "private"}
-        )
-        return self.decode(tree["fields"] if is_model else tree)
-
-    def _registered(self, build: Callable[[Any], Any], tree: Tree) -> Any:
-        self.mutables += 1
-        return build(self.decode(tree))
-
-    def _dataclass(self, cls: type, layout: _Layout, tree: Tree) -> Any:
-        names, _, defaults, factories, frozen = layout
-        self.mutables += not frozen
-        value: Any = object.__new__(cls)
-        for name, default in defaults.items():
-            if name not in tree:
-                _set(value, name, default)
-        for name, item in tree.items():
-            if name in names or hasattr(value, "__dict__"):
-                _set(value, name, item if type(item) is str else self.decode(item))
-        for name in factories:
-            if name not in tree:
-                _set(value, name, factories[name]())
-        return value
+    def _own_fields(self, cls: type, tree: Tree) -> dict[str, Any]:
+        """The class may have been a pydantic model when the object was stored."""
+        was_model = "fields" in tree and "fields" not in classes.shape_of(cls)
+        return self._fields(models.fields_in(tree) if was_model else tree)
 
     def _model(self, cls: Any, tree: Tree) -> Any:
-        self.mutables += not cls.model_config.get("frozen")
-        stored = {name: self.decode(item) for name, item in tree["fields"].items()}
-        extra = self.decode(tree["extra"]) if "extra" in tree else {}
-        fields_set = {*stored, *extra} - {*tree.get("unset", ())}
-        values: dict[str, Any] = {}
-        for name, field in cls.__pydantic_fields__.items():
-            if name in stored:
-                values[name] = stored[name]
-            elif not field.is_required():
-                values[name] = field.get_default(call_default_factory=True, validated_data=values)
+        if not models.is_model_tree(tree):  # The class was a dataclass or a named tuple.
+            tree = {"fields": tree}
+        stored = self._fields(tree["fields"])
+        if "extra" in tree:
+            stored = self.decode(tree["extra"]) | stored
         private = self.decode(tree["private"]) if "private" in tree else {}
-        value = cls.__new__(cls)
-        # As unpickling does. `model_construct` would run hooks again, and take some names for aliases.
-        value.__setstate__(
-            {
-                "__dict__": values,
-                "__pydantic_fields_set__": fields_set,
-                "__pydantic_extra__": extra if cls.model_config.get("extra") == "allow" else None,
-                "__pydantic_private__": private if cls.__private_attributes__ else None,
-            }
-        )
-        return value
+        return models.build_model(cls, stored, tree.get("unset", ()), private)
+
+
+def _as_plain_data(tree: Tree) -> Any:
+    """Objects become dicts of their fields, whether or not their classes can still be found."""
+    if type(tree) is list:
+        return [*map(_as_plain_data, tree)]
+    if not isinstance(tree, dict):
+        return tree
+    if "$" not in tree:
+        return {key: _as_plain_data(item) for key, item in tree.items()}
+    try:
+        return Decoder(lenient=True).decode(tree)
+    except StorageError:
+        return _as_plain_data(models.fields_in(tree["v"]) or tree["v"])

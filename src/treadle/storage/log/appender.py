@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.trees import FrozenTree, Memo, Tree
 from treadle.storage.log.baseline import Baseline
-from treadle.storage.log.delta import LongText, Packer, too_deep
+from treadle.storage.log.delta import LongText, Packer, SharedList, too_deep
 from treadle.storage.log.reader import HIDDEN, Entry, Log
 from treadle.storage.log.saver import Record, Saver, ThreadStatus, to_record
 
@@ -36,7 +36,7 @@ class Appender(Log):
         self.stored = lease.head
         self.namespaces: set[str] = set()
         """Those in which this run has added a checkpoint."""
-        self.memo: Memo = {}
+        self.memo = Memo()
         self._buffer: list[Record] = []
         self._buffer_lock = Lock()
         self._commit_lock = Lock()
@@ -133,7 +133,7 @@ class Appender(Log):
 
     def _share(self, tree: Tree) -> Tree:
         """The reference for a FrozenTree or a LongText. orjson asks, as they are subclasses."""
-        if type(tree) is FrozenTree:
+        if type(tree) is FrozenTree or type(tree) is SharedList:
             key: int | str = id(tree)
         elif type(tree) is LongText:
             key = tree

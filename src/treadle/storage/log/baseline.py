@@ -1,72 +1,74 @@
-"""A state as it was stored, out of the reach of code that mutates the live one."""
+"""A state as it was stored, so that the next one need only be encoded where it differs.
+
+The engine never changes a value that it holds, and lets nobody else change one. So a value that is still
+the same object still has the same tree.
+"""
 
 from collections.abc import Iterable
 from typing import Any
 
 from treadle.storage.codec.trees import Decoder, Encoder, Memo, Tree, shared_prefix
 
+_MOST_CLASSES = 256
+
 
 class Baseline:
-    """Each key's tree and, where it cannot change under us, the value that the tree stands for.
+    """Each key's tree, and the value that the tree stands for."""
 
-    That is an immutable value, or a private copy of a list of immutable items, such as messages.
-    """
+    __slots__ = ("_classes", "_values", "appended", "trees")
 
-    __slots__ = ("_kept", "appended", "trees")
-
-    def __init__(self, trees: dict[str, Tree], kept: dict[str, Any]) -> None:
+    def __init__(
+        self, trees: dict[str, Tree], values: dict[str, Any], classes: frozenset[type] = frozenset()
+    ) -> None:
         self.trees = trees
         self.appended: dict[str, int] = {}
         """The keys whose lists only grew since the baseline before, with their old lengths."""
-        self._kept = kept
+        self._values = values
+        self._classes = classes
+        """Those of the objects in the values. Another version of the graph may have others."""
 
     def encoder(self, memo: Memo) -> Encoder:
-        return Encoder(self._kept, self.trees, memo)
+        return Encoder(self._values, self.trees, memo)
 
     def after(self, values: dict[str, Any], written: Iterable[str], encoder: Encoder) -> "Baseline":
-        """The baseline once these keys were written."""
-        after = Baseline(self.trees.copy(), self._kept.copy())
-        for key in written:
-            old, new = self._kept.get(key), values[key]
-            encoder.mutables = 0
-            if type(old) is list and type(new) is list and 0 < shared_prefix(old, new) == len(old):
-                after.trees[key] = self.trees[key] + encoder.encode(new[len(old) :], "state key {!r}", key)
+        """The baseline of a later state. Any key may differ, as validators change keys that nobody wrote."""
+        after = Baseline({}, values.copy(), self._classes)
+        for key, new in values.items():
+            old = self._values.get(key, self)
+            tree: Tree = self.trees.get(key)
+            if new is old:
+                after.trees[key] = tree
+            elif type(old) is list and type(new) is list and 0 < shared_prefix(old, new) == len(old):
+                after.trees[key] = tree + encoder.encode(new[len(old) :], "state key {!r}", key)
                 after.appended[key] = len(old)
             else:
-                after.trees[key] = encoder.encode(new, "state key {!r}", key)
-            _keep(after._kept, key, new, encoder.mutables)
+                after.trees[key] = encoder.encode(new, "state key {!r}", key, old=old, tree=tree)
+        if not self._classes.issuperset(encoder.classes):
+            # Nodes may define classes as they run. `object`, which no decoder builds, stands for many.
+            many = len(self._classes) > _MOST_CLASSES
+            after._classes = frozenset({object}) if many else self._classes.union(encoder.classes)
         return after
 
     def restore(self, decoder: Decoder) -> dict[str, Any]:
-        """Fresh live values for this baseline."""
-        values = {
-            key: self._kept[key] if key in self._kept else decoder.decode(tree)
-            for key, tree in self.trees.items()
-        }
-        return values | {key: old.copy() for key, old in self._kept.items() if type(old) is list}
+        """The values, as the decoder would give them."""
+        return self.load(self.trees, decoder)[0]
 
     def load(self, trees: dict[str, Tree], decoder: Decoder) -> "tuple[dict[str, Any], Baseline]":
-        """Fresh live values for some trees, and their baseline. Items that we hold are not decoded again."""
-        values: dict[str, Any] = {}
-        kept: dict[str, Any] = {}
-        for key, tree in trees.items():
-            old, decoder.mutables = self._kept.get(key), 0
-            if type(old) is list and type(tree) is list:
-                shared = len(old) if tree is self.trees[key] else shared_prefix(self.trees[key], tree)
-                values[key] = old[:shared] + decoder.decode(tree[shared:])
-            else:
-                values[key] = decoder.decode(tree)
-            _keep(kept, key, values[key], decoder.mutables)
-        return values, Baseline(trees, kept)
+        """The values of some trees, and their baseline. What this one holds is not decoded again."""
+        known = self if decoder.would_build(self._classes) else EMPTY
+        if trees is known.trees:
+            return known._values.copy(), known
+        values = {key: known._value(key, tree, decoder) for key, tree in trees.items()}
+        return values.copy(), Baseline(trees, values, known._classes.union(decoder.classes))
 
-
-def _keep(kept: dict[str, Any], key: str, value: Any, mutables: int) -> None:
-    if mutables == 0:
-        kept[key] = value
-    elif mutables == 1 and type(value) is list:
-        kept[key] = value.copy()
-    else:
-        kept.pop(key, None)
+    def _value(self, key: str, tree: Tree, decoder: Decoder) -> Any:
+        old = self._values.get(key)
+        if key in self._values and tree is self.trees[key]:
+            return old
+        if type(old) is list and type(tree) is list:
+            shared = shared_prefix(self.trees[key], tree)
+            return old[:shared] + decoder.state_value(key, tree[shared:])
+        return decoder.state_value(key, tree)
 
 
 EMPTY = Baseline({}, {})

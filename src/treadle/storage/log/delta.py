@@ -5,17 +5,24 @@
     {"$": "more", "v": [packed] or text}                   the old list or string, and more
     {"$": [seq, i]}                                        item i of that record's "shared" list
 
-A splice with a "key" takes its runs from that key of the state instead.
+A splice with a "key" takes its runs from that key of the state instead. A run may also be
+{"edit": i, "v": packed}, which is item i of the old list, changed.
 """
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from treadle.errors import StorageError
 from treadle.storage.codec import jsonlib
-from treadle.storage.codec.trees import FrozenTree, Tree, shared_prefix
+from treadle.storage.codec.models import fields_in
+from treadle.storage.codec.trees import LONG, FrozenTree, Tree, shared_prefix
 
 _LONG_TEXT = 64
+_BIG_ITEM = 256
+"""The bytes from which a changed item of a list is worth storing as a difference."""
+_HUGE_ITEM = 4096
+"""The bytes from which it is worth searching a long list for the item that a short write changes."""
 _DICTS = (dict, FrozenTree)
 
 
@@ -36,6 +43,12 @@ class LongText(str):
     __slots__ = ()
 
 
+class SharedList(list[Tree]):
+    """A long list that a record holds many times, and so also becomes a reference."""
+
+    __slots__ = ()
+
+
 def too_deep() -> StorageError:
     return StorageError("Cannot store a value that is nested some hundred levels deep. Flatten it.")
 
@@ -46,11 +59,14 @@ class Packer:
     That suits writes and Send arguments, which often repeat parts of it.
     """
 
-    __slots__ = ("_stand_in", "_state")
+    __slots__ = ("_anywhere", "_long", "_stand_in", "_state")
 
     def __init__(self, state: dict[str, Tree], anywhere: bool) -> None:
         self._state = state
+        self._anywhere = anywhere
         self._stand_in = state if anywhere else {}
+        self._long: dict[tuple[int, int], tuple[Tree, Tree, bool]] = {}
+        """Long trees by their id and their old tree's, with their packed form and whether it is final."""
 
     def data(self, tree: Tree) -> Tree:
         """A value that a record carries beside the state."""
@@ -71,31 +87,45 @@ class Packer:
 
     def pack(self, new: Tree, old: Tree = None) -> Tree:
         kind = type(new)
-        if kind is FrozenTree or kind is dict:
-            if type(old) in _DICTS:
-                return self._dict(new, old)
-            if kind is FrozenTree:
+        if kind is str:
+            if len(new) < _LONG_TEXT:
                 return new
-            packed = {}
-            for key, item in new.items():
-                packed[key] = self.pack(item, self._stand_in.get(key))
-            return packed
-        if kind is list:
-            # A much longer list is not searched: a short write must not cost what the history's length costs.
-            if type(old) is list and 0 < len(old) <= 4 * len(new):
-                return self._splice(new, old)
-            return (len(new) > 3 and self._splice_from_state(new)) or [*map(self.pack, new)]
-        if kind is str and len(new) >= _LONG_TEXT:
             if type(old) is str and len(old) >= _LONG_TEXT and new.startswith(old):
                 return {"$": "more", "v": new[len(old) :]}
             return LongText(new)
-        return new
+        if kind is FrozenTree:
+            return self._patch(new, old) if type(old) in _DICTS else new
+        if kind is not dict and kind is not list:
+            return new
+        if self._anywhere and len(new) >= LONG:
+            return self._once(new, old)
+        return self._dict(new, old) if kind is dict else self._list(new, old)
 
-    def _dict(self, new: dict[str, Tree], old: dict[str, Tree]) -> Tree:
+    def _once(self, new: Tree, old: Tree) -> Tree:
+        """Every `Send` of a step may carry the same list. From its second time on, it costs a few bytes."""
+        key = id(new), id(old)
+        if key not in self._long:
+            self._long[key] = new, self._dict(new, old) if type(new) is dict else self._list(new, old), False
+        elif not self._long[key][2]:
+            packed = self._long[key][1]
+            if len(jsonlib.dumps(packed)) > _BIG_ITEM:
+                packed = FrozenTree(new) if type(new) is dict else SharedList(new)
+            self._long[key] = new, packed, True
+        return self._long[key][1]
+
+    def _dict(self, new: dict[str, Tree], old: Tree) -> Tree:
+        if type(old) in _DICTS:
+            return self._patch(new, old)
+        packed = {}
+        for key, item in new.items():
+            packed[key] = self.pack(item, self._stand_in.get(key))
+        return packed
+
+    def _patch(self, new: dict[str, Tree], old: dict[str, Tree]) -> Tree:
         changed = {
             key: self.pack(item, old.get(key))
             for key, item in new.items()
-            if key not in old or not _same(item, old[key])
+            if key not in old or (item is not old[key] and not _same(item, old[key]))
         }
         if len(changed) == len(new):
             return changed
@@ -106,11 +136,18 @@ class Packer:
             return {"$": "patch", "v": changed}
         return {"$": "patch", "v": changed, "drop": [key for key in old if key not in new]}
 
-    def _splice(self, new: list[Tree], old: list[Tree]) -> Tree:
-        start = _alike(old, new)
-        if start == len(old):
-            return self._grown(new, start)
-        return {"$": "splice", "v": self._runs(new, old, start)}
+    def _list(self, new: list[Tree], old: Tree) -> Tree:
+        if type(old) is list and old:
+            if len(old) <= 4 * len(new):
+                start = _alike(old, new)
+                if start == len(old):
+                    return self._grown(new, start)
+                return {"$": "splice", "v": self._runs(new, old, start)}
+            # A much longer list is searched only for huge records, such as a reducer merges by id. Any other
+            # short write must not cost what the history's length costs.
+            if new and type(new[0]) is dict and len(jsonlib.dumps(new)) > _HUGE_ITEM * len(new):
+                return {"$": "splice", "v": [self._new_item(item, old, _namesake(item, old)) for item in new]}
+        return (len(new) > 3 and self._splice_from_state(new)) or [*map(self.pack, new)]
 
     def _splice_from_state(self, new: list[Tree]) -> Tree:
         for key, other in self._state.items():
@@ -124,29 +161,91 @@ class Packer:
 
     def _runs(self, new: list[Tree], old: list[Tree], start: int) -> list[Any]:
         runs: list[Any] = [[0, start]]
-        texts = [jsonlib.dumps(item) for item in old[start:]]
-        places = {text: index for index, text in reversed(list(enumerate(texts, start)))}
-        for item in new[start:]:
-            text, last = jsonlib.dumps(item), runs[-1]
-            if type(last) is list and last[1] < len(old) and texts[last[1] - start] == text:
+        places = _places(new, old, start)
+        replaced = _Replaced(old, sorted({*range(start, len(old))}.difference(places)))
+        for item, place in zip(new[start:], places, strict=True):
+            last = runs[-1]
+            if place is None:
+                run = self._new_item(item, old, replaced.by(item))
+                if "add" in run and type(last) is dict and "add" in last:
+                    last["add"] += run["add"]
+                else:
+                    runs.append(run)
+            elif type(last) is list and last[1] == place:
                 last[1] += 1
-            elif text in places:
-                runs.append([places[text], places[text] + 1])
-            elif type(last) is dict:
-                last["add"].append(self.pack(item))
             else:
-                runs.append({"add": [self.pack(item)]})
+                runs.append([place, place + 1])
         return runs
+
+    def _new_item(self, item: Tree, old: list[Tree], place: int | None) -> dict[str, Any]:
+        """The run for an item that the old list lacks, and that may be a change of the one at `place`."""
+        if place is not None and (size := len(jsonlib.dumps(item))) > _BIG_ITEM:
+            packed = self.pack(item, old[place])
+            if 2 * len(jsonlib.dumps(packed)) < size:
+                return {"edit": place, "v": packed}
+        return {"add": [self.pack(item)]}
+
+
+def _places(new: list[Tree], old: list[Tree], start: int) -> list[int | None]:
+    """Where the old list has each item of the new one, from `start` on. Runs are kept as long as can be."""
+    by_id = dict(zip(map(id, old[start:]), range(start, len(old)), strict=True))
+    present = set(map(id, new[start:]))
+    texts = {at: jsonlib.dumps(old[at]) for at in range(start, len(old)) if id(old[at]) not in present}
+    by_text = {text: at for at, text in reversed(texts.items())}
+    places: list[int | None] = []
+    following = start
+    for item in new[start:]:
+        place = following if following < len(old) and old[following] is item else by_id.get(id(item))
+        if place is None and texts:
+            text = jsonlib.dumps(item)
+            place = following if texts.get(following) == text else by_text.get(text)
+        places.append(place)
+        following = following if place is None else place + 1
+    return places
+
+
+class _Replaced:
+    """The items that have left a list, of which new items may be changed versions."""
+
+    def __init__(self, old: list[Tree], places: list[int]) -> None:
+        self._labels = [_label(old[place]) for place in places]
+        self._in_order = iter(places)
+        unique = Counter(self._labels)
+        self._by_label = {
+            label: place for label, place in zip(self._labels, places, strict=True) if unique[label] == 1
+        }
+
+    def by(self, item: Tree) -> int | None:
+        """The one with the same label, or else the next in order."""
+        return self._by_label.get(_label(item), next(self._in_order, None))
+
+
+def _label(tree: Tree) -> Any:
+    """What most likely names a record: its "id", or else its first field."""
+    if type(tree) not in _DICTS:
+        return None
+    if tree.get("$") == "object":
+        tree = fields_in(tree["v"])
+    label = tree.get("id") or next(iter(tree.values()), None)
+    return label if type(label) in (str, int) else None
+
+
+def _namesake(item: Tree, old: list[Tree]) -> int | None:
+    label = _label(item)
+    return (
+        None if label is None else next((at for at, other in enumerate(old) if _label(other) == label), None)
+    )
 
 
 class Unpacker:
     """The inverse of a Packer with the same state and `anywhere`."""
 
-    __slots__ = ("_fetch", "_stand_in", "state")
+    __slots__ = ("_anywhere", "_fetch", "_stand_in", "state")
 
     def __init__(self, state: dict[str, Tree], fetch: Callable[[int, int], Tree], *, anywhere: bool) -> None:
         self.state = state
         self._fetch = fetch
+        self._anywhere = anywhere
         self._stand_in = state if anywhere else {}
 
     def unpack(self, packed: Tree, old: Tree = None) -> Tree:
@@ -159,20 +258,35 @@ class Unpacker:
         if type(tag) is list:
             return self._fetch(*tag)
         if tag == "more":
-            return old + self.unpack(packed["v"])
+            # Many Sends may carry one list. A state's own lists are not shared, as `advance` extends them.
+            return old if self._anywhere and not packed["v"] else old + self.unpack(packed["v"])
         if tag == "splice":
-            source = self.state[packed["key"]] if "key" in packed else old
-            items: list[Tree] = []
-            for run in packed["v"]:
-                items += source[run[0] : run[1]] if type(run) is list else self.unpack(run["add"])
-            return items
+            return self._spliced(packed["v"], self.state[packed["key"]] if "key" in packed else old)
         if tag == "patch":
-            patched = old | {key: self.unpack(item, old.get(key)) for key, item in packed["v"].items()}
-            for key in packed.get("drop", ()):
-                del patched[key]
-            return patched
+            return self._patched(packed["v"], packed.get("drop", ()), old)
         parts = old if type(old) in _DICTS else self._stand_in
         return {key: self.unpack(item, parts.get(key)) for key, item in packed.items()}
+
+    def _spliced(self, runs: list[Any], source: list[Tree]) -> list[Tree]:
+        if self._anywhere and runs == [[0, len(source)]]:
+            return source
+        items: list[Tree] = []
+        for run in runs:
+            if type(run) is list:
+                items += source[run[0] : run[1]]
+            elif "edit" in run:
+                items.append(self.unpack(run["v"], source[run["edit"]]))
+            else:
+                items += self.unpack(run["add"])
+        return items
+
+    def _patched(self, changed: dict[str, Tree], dropped: Iterable[str], old: dict[str, Tree]) -> Tree:
+        if not changed and not dropped:
+            return old
+        patched = old | {key: self.unpack(item, old.get(key)) for key, item in changed.items()}
+        for key in dropped:
+            del patched[key]
+        return patched
 
     def advance(self, delta: dict[str, Tree], dropped: list[str], owned: set[str]) -> None:
         """Move `state` on by a checkpoint's delta. Lists at `owned` keys are ours to extend in place."""

@@ -1,22 +1,15 @@
 """A graph's state: what nodes see of it, and how their writes change it."""
 
-from treadle.engine.program.state.channels import (
-    WHOLE,
-    Channels,
-    Update,
-    Values,
-    View,
-    blamed_keys,
-    is_overwrite,
-    isolated,
-    shallow,
-    who,
-)
+from treadle.engine.program.state.channels import Channels, Update, blamed_keys, is_overwrite, shallow, who
+from treadle.engine.program.state.copying import Copies, isolated, owned
+from treadle.engine.program.state.lending import lent
 from treadle.engine.program.state.reducers import Reducer, ReducerLike
+from treadle.engine.program.state.views import WHOLE, Values, View
 
 __all__ = [
     "WHOLE",
     "Channels",
+    "Copies",
     "Reducer",
     "ReducerLike",
     "Update",
@@ -25,6 +18,8 @@ __all__ = [
     "blamed_keys",
     "is_overwrite",
     "isolated",
+    "lent",
+    "owned",
     "shallow",
     "who",
 ]

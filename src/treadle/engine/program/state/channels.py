@@ -1,99 +1,35 @@
-"""A graph's state: what nodes see of it, and how their writes change it."""
+"""Every key of a graph's state, and how writes change them.
+
+The values that the engine holds are private and never change. A write is copied on its way in, a reducer
+works on what it is lent, and a step makes a new state that shares with the old one all that it left alone.
+"""
 
 import operator
-from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from treadle.engine.interface.control import ABSENT, START, Overwrite
-from treadle.engine.program.state.reducers import Reducer, ReducerLike
+from treadle.engine.program.state.copying import ATOMS, isolated, owned
+from treadle.engine.program.state.lending import lent
+from treadle.engine.program.state.reducers import Reducer, ReducerLike, is_pure, reduce_from_none
+from treadle.engine.program.state.validation import Checked, is_same, settle
+from treadle.engine.program.state.views import WHOLE, Values, View
 from treadle.errors import InvalidUpdateError, did_you_mean
-from treadle.storage.codec.classes import is_immutable, is_pydantic
+from treadle.storage.codec.classes import is_pydantic
+from treadle.storage.codec.models import by_name
 
-Values: TypeAlias = dict[str, Any]
 Update: TypeAlias = dict[str, Any]
+Writes: TypeAlias = list[tuple[str, list[Update]]]
+"""Each writer's name with its updates, in the order in which they apply."""
 
-WHOLE = "__root__"
-"""The only key of a state that is one bare value."""
-
-_CONTAINERS = frozenset({list, dict, set, deque, defaultdict, OrderedDict, Counter, bytearray})
 _MAY_OVERWRITE = frozenset({Overwrite, dict})
-_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 def shallow(values: Values) -> Values:
-    return {key: value.copy() if type(value) in _CONTAINERS else value for key, value in values.items()}
-
-
-def isolated(value: Any, copies: dict[int, Any] | None = None) -> Any:
-    """A copy of all the data in a value. Other objects, such as clients, are shared."""
-    cls = type(value)
-    if _is_immutable(cls):
-        return value
-    copies = {} if copies is None else copies
-    if id(value) in copies:
-        return copies[id(value)]
-    if cls is tuple:
-        return tuple(isolated(item, copies) for item in value)
-    if cls is list:
-        twin = copies[id(value)] = value.copy()
-        if not all(map(_is_immutable, set(map(type, value)))):
-            twin[:] = [isolated(item, copies) for item in value]
-    elif cls is deque:
-        twin = deque(isolated(list(value), copies), value.maxlen)
-    elif cls in _CONTAINERS:
-        twin = copies[id(value)] = value.copy()
-        for key, item in value.items() if isinstance(value, dict) else ():
-            twin[key] = isolated(item, copies)
-    elif hasattr(cls, "__dataclass_fields__") or is_pydantic(cls):
-        twin = copies[id(value)] = copy(value)
-        for name in value.__dict__ if is_pydantic(cls) else [part.name for part in fields(value)]:
-            if hasattr(value, name):
-                object.__setattr__(twin, name, isolated(getattr(value, name), copies))
-    else:
-        return value
-    return twin
-
-
-def _is_immutable(cls: type) -> bool:
-    """Being frozen is not enough, as a frozen object may hold a list. A message never does."""
-    return cls in _ATOMS or is_immutable(cls)
-
-
-@dataclass(eq=False, repr=False)
-class View:
-    """The part of the state that a schema names, in the form that the schema gives it."""
-
-    schema: Any
-    kind: Literal["dict", "model", "dataclass", "whole"]
-    keys: tuple[str, ...]
-
-    def pick(self, values: Values) -> Any:
-        if self.kind == "whole":
-            return shallow(values).get(WHOLE)
-        picked = {}
-        for key in self.keys:
-            if key in values:
-                value = values[key]
-                picked[key] = value.copy() if type(value) in _CONTAINERS else value
-        return picked
-
-    def build(self, values: Values) -> Any:
-        picked = self.pick(values)
-        if self.kind == "dict":
-            return picked
-        if self.kind == "model":
-            return self.schema.model_validate(picked, by_name=True)
-        if self.kind == "dataclass":
-            late = {item.name: picked.pop(item.name, ABSENT) for item in fields(self.schema) if not item.init}
-            state = self.schema(**picked)
-            for key, value in late.items():
-                if value is not ABSENT:
-                    object.__setattr__(state, key, value)
-            return state
-        return picked
+    """Plain copies of some values, for a caller."""
+    return {key: isolated(value) for key, value in values.items()}
 
 
 @dataclass(eq=False, repr=False)
@@ -106,31 +42,54 @@ class Channels:
     """What a reducer key starts from, by its type."""
     defaults: dict[str, Callable[[], Any]] = field(default_factory=dict)
     """What a reducer key starts from, by its schema."""
+    optional: dict[str, Callable[[], Any] | None] = field(default_factory=dict)
+    """The reducer keys that may be None, each with the empty value of its other type, if that has one."""
+    generated: dict[str, Callable[[], Any]] = field(default_factory=dict)
+    """The other keys whose default comes from a function, such as `uuid4`."""
+    flat: set[str] = field(default_factory=set)
+    """The keys whose reducers keep only immutable items."""
     views: dict[Any, View] = field(default_factory=dict)
     model: View | None = None
     """The state's schema, if it is a pydantic model, which writes must fit."""
+    input: View | None = None
+    """The input's schema, if it is another pydantic model."""
+    shared: frozenset[str] = frozenset()
+    """The fields that those two models declare alike."""
 
     def copy(self) -> "Channels":
         return Channels(*(copy(getattr(self, part.name)) for part in fields(self)))
 
     def initial(self, given: Iterable[str] = ()) -> Values:
         """A new state. The `given` keys are about to get a parent's value, so they take no default."""
+        values = self._starts(given)
+        for key, make in self.generated.items():
+            if key not in given and (value := make()):  # Otherwise each node would be given another.
+                values[key] = owned(value)
+        return values
+
+    def _starts(self, given: Iterable[str] = ()) -> Values:
         starts = self.empties | {key: make for key, make in self.defaults.items() if key not in given}
-        return {key: make() for key, make in starts.items()}
+        return {key: owned(make()) for key, make in starts.items()}
 
     def filled(self, stored: Values) -> Values:
-        """A stored state, with the reducer keys that the schema has gained since."""
-        return (
-            stored if self.empties.keys() | self.defaults.keys() <= stored.keys() else self.initial() | stored
-        )
+        """A stored state, fitted to a schema that has gained reducer keys since, or renamed some by alias."""
+        if self.model is not None:
+            stored = self._by_name(stored)
+        is_whole = self.empties.keys() | self.defaults.keys() <= stored.keys()
+        return stored if is_whole else self._starts() | stored
+
+    def _by_name(self, values: Values) -> Values:
+        for view in filter(None, (self.input, self.model)):
+            values = by_name(view.schema, values, self.keys)
+        return values
 
     def everything(self, values: Values) -> Any:
-        if WHOLE in self.keys:
-            return shallow(values).get(WHOLE)
-        return shallow({key: values[key] for key in self.keys if key in values})
+        """Plain values of all the keys, for a caller."""
+        keys = (WHOLE,) if WHOLE in self.keys else tuple(self.keys)
+        return View(None, "whole" if WHOLE in self.keys else "dict", keys, self.flat).pick(values)
 
     def as_update(self, written: Any, writer: str) -> Update:
-        """Check what a node returned, and put it in the one form that the engine uses."""
+        """Check what a node returned, and copy it into the one form that the engine uses."""
         if WHOLE in self.keys:
             written = {WHOLE: written}
         elif type(written) is not dict:
@@ -142,20 +101,27 @@ class Channels:
                     f"{who(writer)} wrote {key!r}, which is not a key of the state. "
                     + did_you_mean(key, self.keys)
                 )
-            if key in self.reducers and isinstance(reducer := self.reducers[key], Reducer):
-                prepare = reducer.prepare
-                try:
-                    whole = _overwritten(value)
-                    value = prepare(value) if whole is ABSENT else Overwrite(prepare(whole))
-                except Exception as error:
-                    error.add_note(f"{who(writer)} wrote this to {key!r}.")
-                    raise
-            update[key] = value
+            if isinstance(self.reducers.get(key), Reducer):
+                update[key] = self._prepared(key, value, writer)
+            else:
+                update[key] = value if type(value) in ATOMS else _owned(value, key, writer)
         return update
+
+    def _prepared(self, key: str, value: Any, writer: str) -> Any:
+        reducer: Any = self.reducers[key]
+        whole = _overwritten(value)
+        try:
+            value = reducer.prepare(value if whole is ABSENT else whole)
+        except Exception as error:
+            error.add_note(f"{who(writer)} wrote this to {key!r}.")
+            raise
+        value = value.copy() if key in self.flat and type(value) is list else _owned(value, key, writer)
+        return value if whole is ABSENT else Overwrite(value)
 
     def as_dict(self, written: Any, writer: str, *, starts_thread: bool = False) -> Update:
         if isinstance(written, (dict, Mapping)):  # The first is far quicker to check.
-            return dict(written)
+            has_aliases = writer == START and (self.model or self.input)
+            return self._by_name(dict(written)) if has_aliases else dict(written)
         if is_pydantic(type(written)):
             return {
                 key: value
@@ -182,79 +148,120 @@ class Channels:
         """A reducer key already started from its default, so an object that only carries it adds nothing."""
         return key in self.defaults and bool(value == self.defaults[key]())
 
-    def apply(
-        self, values: Values, writes: Iterable[tuple[str, list[Update]]], *, trial: bool = False
-    ) -> Values:
-        """The state after one step's writes, given as (writer, updates) in order. `values` is not changed.
+    def apply(self, values: Values, writes: Writes, *, trial: bool = False) -> Values:
+        """The state after one step's writes. Neither `values` nor the writes are changed.
 
-        A `trial` result will be thrown away, so it must leave no mark even if a reducer works in place.
+        With a pydantic schema the result holds what the validators returned, and `validate` says if it fits.
         """
+        if self.model is None and self.input is None:
+            return self._reduced(values, writes)
+        writes = [(writer, [*map(self._by_name, updates)]) for writer, updates in writes]
+        return self._settled(values, self._reduced(values, writes), writes)
+
+    def _reduced(self, values: Values, writes: Writes) -> Values:
         after = values.copy()
         setters: dict[str, str] = {}
-        private: set[str] = set()
+        # The keys whose values were made in this step, each with whether a reducer's own code has held it.
+        working: dict[str, bool] = {}
         for writer, updates in writes:
             for update in updates:
                 for key, value in update.items():
-                    reducer = self.reducers.get(key)
                     whole = _overwritten(value) if type(value) in _MAY_OVERWRITE else ABSENT
-                    if reducer is None or whole is not ABSENT:
+                    if key not in self.reducers or whole is not ABSENT:
                         if key in setters:
-                            raise blame(_conflict(key, setters[key], writer, reducer), [key])
+                            raise blame(_conflict(key, setters[key], writer, key in self.reducers), [key])
                         after[key], setters[key] = (value if whole is ABSENT else whole), writer
                     elif key not in setters:
-                        try:
-                            after[key] = _reduce(
-                                reducer, after.get(key, ABSENT), value, key in private, trial
-                            )
-                        except Exception as error:
-                            error.add_note(
-                                f"Raised by the reducer of {key!r}. {who(writer)} wrote {value!r:.80}."
-                            )
-                            raise blame(error, [key]) from error.__cause__
-                        if after[key] is not value:
-                            private.add(key)
+                        after[key] = self._reduce(key, after.get(key, ABSENT), value, writer, working)
+        for key, was_lent in working.items():
+            if was_lent:
+                after[key] = owned(after[key])
         return after
 
-    def validate(
-        self, values: Values, writes: list[tuple[str, list[Update]]], *, fields_only: bool = False
-    ) -> None:
-        """Refuse writes that leave a pydantic state invalid. Keys may still be missing."""
-        writers = {key: writer for writer, updates in writes for update in updates for key in update}
-        if (view := self.model) is None or writers.keys().isdisjoint(view.keys):
-            return
+    def _reduce(self, key: str, current: Any, value: Any, writer: str, working: dict[str, bool]) -> Any:
+        reducer = self.reducers[key]
         try:
-            view.build(values)
-        except KeyError:  # A validator of the whole model has met a state that is still incomplete.
+            if reducer is operator.add and type(current) is list and type(value) is list:
+                # A thousand appends in one step should copy the list once.
+                if key in working:
+                    current += value
+                    return current
+                working[key] = False
+                return current + value
+            if not is_pure(reducer):
+                current, value = current if key in working else lent(current), lent(value)
+                working[key] = True
+            if current is not ABSENT and current is not None:
+                return reducer(current, value)
+            return self._first(key, current, value)
+        except Exception as error:
+            error.add_note(f"Raised by the reducer of {key!r}. {who(writer)} wrote {value!r:.80}.")
+            raise blame(error, [key]) from error.__cause__
+
+    def _first(self, key: str, current: Any, value: Any) -> Any:
+        reducer = self.reducers[key]
+        if current is ABSENT and isinstance(reducer, Reducer):
+            return reducer.first(value)
+        if key in self.optional:
+            return reduce_from_none(reducer, value, self.optional[key])
+        return value if current is ABSENT else reducer(current, value)
+
+    def _settled(self, before: Values, values: Values, writes: Writes) -> Values:
+        after = Checked(values)
+        after.problems, after.is_input = {}, [writer for writer, _ in writes] == [START]
+        written = {
+            key for key in _writers(writes) if key not in before or not is_same(before[key], values[key])
+        }
+        written.update(getattr(before, "refused", ()))
+        own = written if after.is_input else written - self.shared
+        if self.input is not None and (after.is_input or not own.isdisjoint(self.input.keys)):
+            settle(self.input.schema, before, after, own)
+            if not after.is_input:  # Only the input has to fit the input's schema.
+                after.problems, after.refused = {}, ()
+        if self.model is not None and (after.is_input or not written.isdisjoint(self.model.keys)):
+            # A field that both schemas declare alike has been through its validators.
+            done = self.shared.difference(after.refused) if self.input and after.is_input else ()
+            settle(self.model.schema, before, after, written.difference(done))
+            if after.is_input and (after.refused or after.keys() >= {*self.model.keys}):
+                after.misfit = after.problems.get(self.model.schema)
+        return after
+
+    def validate(self, values: Values, writes: Writes, *, fields_only: bool = False) -> None:
+        """Refuse writes that leave a pydantic state invalid. Keys may still be missing."""
+        if (view := self.model) is None:
+            return
+        checked: Any = values if isinstance(values, Checked) else self._settled({}, values, writes)
+        error, writers = checked.problems.get(view.schema), _writers(writes)
+        if error is None or not writers:
+            return
+        if not hasattr(error, "errors"):  # A validator of the whole model may meet an incomplete state.
             if values.keys() >= {*view.keys}:
-                raise
-        except ValueError as error:
-            for problem in error.errors():  # type: ignore[attr-defined]
-                place = problem["loc"]
-                if (problem["type"] == "missing" and len(place) == 1) or (fields_only and not place):
-                    continue
-                keys = [place[0]] if place and place[0] in writers else list(writers)
-                where = f" at {'.'.join(map(str, place))!r}" if place else ""
-                refusal = InvalidUpdateError(
-                    f"{who(writers[keys[0]])} wrote a value that does not fit {view.schema.__name__}"
-                    f"{where}: {problem['msg']}. Write a value that fits, or change the schema."
-                )
-                raise blame(refusal, keys) from error
+                raise error
+            return
+        for problem in error.errors():
+            place = problem["loc"]
+            if (problem["type"] == "missing" and len(place) == 1) or (fields_only and not place):
+                continue
+            keys = [place[0]] if place and place[0] in writers else list(writers)
+            where = f" at {'.'.join(map(str, place))!r}" if place else ""
+            refusal = InvalidUpdateError(
+                f"{who(writers[keys[0]])} wrote a value that does not fit {view.schema.__name__}"
+                f"{where}: {problem['msg']}. Write a value that fits, or change the schema."
+            )
+            raise blame(refusal, keys) from error
 
 
-def _reduce(reducer: ReducerLike, current: Any, value: Any, is_private: bool, trial: bool) -> Any:
-    if current is ABSENT:
-        return reducer.first(value) if isinstance(reducer, Reducer) else value
-    if reducer is operator.add:
-        # A thousand appends in one step should copy the list once.
-        if is_private and type(current) is list and type(value) is list:
-            current += value
-            return current
-    elif not (isinstance(reducer, Reducer) and reducer.pure):
-        if trial:
-            current, value = isolated(current), isolated(value)
-        elif not is_private and type(current) in _CONTAINERS:
-            current = current.copy()
-    return reducer(current, value)
+def _writers(writes: Writes) -> dict[str, str]:
+    return {key: writer for writer, updates in writes for update in updates for key in update}
+
+
+def _owned(value: Any, key: str, writer: str) -> Any:
+    try:
+        return owned(value)
+    except RecursionError:
+        raise InvalidUpdateError(
+            f"{who(writer)} wrote a value to {key!r} that is nested too deeply. Flatten it."
+        ) from None
 
 
 def _overwritten(value: Any) -> Any:
@@ -267,9 +274,9 @@ def is_overwrite(value: Any) -> bool:
     return _overwritten(value) is not ABSENT
 
 
-def _conflict(key: str, first: str, second: str, reducer: ReducerLike | None) -> InvalidUpdateError:
+def _conflict(key: str, first: str, second: str, has_reducer: bool) -> InvalidUpdateError:
     both = f"Two writes by node {first!r}" if first == second else f"Nodes {first!r} and {second!r}"
-    if reducer is not None:
+    if has_reducer:
         return InvalidUpdateError(f"{both} both overwrote {key!r} in one step. Let only one use Overwrite.")
     return InvalidUpdateError(
         f"{both} both set {key!r} in one step. Give the key a reducer, "

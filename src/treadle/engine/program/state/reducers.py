@@ -1,13 +1,13 @@
 """Reducers: how a write to a key is combined with the value that the key has."""
 
-from abc import ABC, abstractmethod
+import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 ReducerLike: TypeAlias = Callable[[Any, Any], Any]
 
 
-class Reducer(ABC):
+class Reducer:
     """A reducer that tells the engine more about itself than a function of two arguments can.
 
     Use an instance wherever a function would do: `Annotated[list, MyReducer()]`.
@@ -22,9 +22,9 @@ class Reducer(ABC):
     immutable_items: bool = False
     """Its results and prepared writes hold only deeply immutable items, so none is looked at to be copied."""
 
-    @abstractmethod
     def __call__(self, current: Any, write: Any, /) -> Any:
         """The key's new value."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(current, write).")
 
     def first(self, write: Any) -> Any:
         """The key's value after a write that finds it with none."""
@@ -61,3 +61,20 @@ class Wrapping(Reducer):
 
     def adapt(self, current: Any, writes: list[Any]) -> list[Any]:
         return self._inner.adapt(current, writes)
+
+
+_PURE = (operator.add, operator.or_, operator.concat, max, min)
+
+
+def is_pure(reducer: ReducerLike) -> bool:
+    return reducer in _PURE or (isinstance(reducer, Reducer) and reducer.pure)
+
+
+def reduce_from_none(reducer: ReducerLike, write: Any, empty: Callable[[], Any] | None) -> Any:
+    """Reduce an optional key that holds None. A reducer that cannot take None gets an empty value."""
+    try:
+        return reducer(None, write)
+    except (TypeError, AttributeError):
+        if empty is None or write is None or reducer in (max, min):
+            return write
+    return reducer(empty(), write)

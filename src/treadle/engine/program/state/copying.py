@@ -1,0 +1,207 @@
+"""Copies of data, so that nothing outside the engine can change a value that the engine holds.
+
+Data is what a saver could store: containers, dataclasses, pydantic models, named tuples and registered
+types. Any other object, such as a client, is shared. So is a value that cannot change.
+"""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from copy import copy
+from dataclasses import fields
+from enum import Enum
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+
+from treadle.storage.codec import classes
+from treadle.storage.codec.standard_types import TUPLES
+
+ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+
+SMALL = 64
+"""A value with fewer parts than this is cheaper to copy than to keep track of."""
+
+Copies: TypeAlias = dict[int, tuple[Any, Any]]
+"""Values with their copies, by id. Each value is held, so that its id is not used again."""
+
+_set = object.__setattr__
+
+
+class Borrowed:
+    """A container that still holds some of the engine's own values. See `lending`."""
+
+    __slots__ = ()
+
+    def _copied(self, copier: "Copier") -> Any:
+        """A copy as a plain container."""
+        raise NotImplementedError
+
+
+def isolated(value: Any, copies: Copies | None = None) -> Any:
+    """A copy of all the data in a value. Calls that share `copies` copy a large common part once."""
+    return value if type(value) in ATOMS else Copier(copies).copy(value)
+
+
+def owned(value: Any, copies: Copies | None = None) -> Any:
+    """A copy for the engine to keep. It shares the parts that were lent from the engine and never read."""
+    cls = type(value)
+    if cls in ATOMS:
+        return value
+    if cls is list and len(value) < SMALL and is_flat(value):
+        return value.copy()
+    return Copier(copies, for_engine=True).copy(value)
+
+
+def is_flat(items: Collection[Any]) -> bool:
+    """Whether none of the items needs copying."""
+    if len(items) < SMALL:
+        return ATOMS.issuperset(map(type, items)) or not any(map(way_to_copy, map(type, items)))
+    return not any(map(way_to_copy, {*map(type, items)}))
+
+
+class Copier:
+    """One deep copy.
+
+    A small value that appears twice becomes two values, as it would in a thread that was read back. A
+    large one is copied once, and so is one that contains itself.
+    """
+
+    __slots__ = ("copies", "for_engine", "has_shared", "parts")
+
+    def __init__(self, copies: Copies | None = None, *, for_engine: bool = False) -> None:
+        self.copies = {} if copies is None else copies
+        self.for_engine = for_engine
+        self.parts = 0
+        self.has_shared = False
+
+    def copy(self, value: Any) -> Any:
+        way = way_to_copy(type(value))  # type: ignore[arg-type]
+        if way is None:
+            return value
+        key = id(value)
+        if key in self.copies:
+            self.has_shared = True
+            return self.copies[key][1]
+        start = self.parts
+        twin = way(self, value)
+        if self.has_shared or self.parts - start >= SMALL:
+            self.copies[key] = value, twin
+        else:
+            self.copies.pop(key, None)
+        return twin
+
+    def begin(self, value: Any, twin: Any, parts: int) -> Any:
+        """Note a copy before its parts are copied, as they may lead back to it."""
+        self.parts += parts
+        self.copies[id(value)] = value, twin
+        return twin
+
+    def fill(self, twin: dict[Any, Any], items: Iterable[tuple[Any, Any]]) -> None:
+        for key, item in items:
+            if type(item) not in ATOMS:
+                twin[key] = self.copy(item)
+
+
+Way: TypeAlias = Callable[[Copier, Any], Any]
+
+
+def _list(copier: Copier, value: list[Any]) -> list[Any]:
+    twin: list[Any] = copier.begin(value, value.copy() if type(value) is list else copy(value), len(value))
+    if not is_flat(value):
+        twin[:] = map(copier.copy, value)
+    return twin
+
+
+def _dict(copier: Copier, value: dict[Any, Any]) -> dict[Any, Any]:
+    twin: dict[Any, Any] = copier.begin(
+        value, value.copy() if type(value) is dict else copy(value), len(value)
+    )
+    copier.fill(twin, value.items())
+    return twin
+
+
+def _deque(copier: Copier, value: deque[Any]) -> deque[Any]:
+    twin: deque[Any] = copier.begin(value, deque(maxlen=value.maxlen), len(value))
+    twin.extend(map(copier.copy, value))
+    return twin
+
+
+def _unnested(copier: Copier, value: set[Any] | bytearray) -> Any:
+    """What a set holds is hashable, and so does not change."""
+    return copier.begin(value, value.copy(), len(value))
+
+
+def _tuple(copier: Copier, value: tuple[Any, ...]) -> tuple[Any, ...]:
+    copier.parts += len(value)
+    return value if is_flat(value) else tuple.__new__(type(value), map(copier.copy, value))
+
+
+def _dataclass(names: tuple[str, ...], is_frozen: bool, copier: Copier, value: Any) -> Any:
+    twin = copier.begin(value, object.__new__(type(value)), len(names))
+    is_same = is_frozen
+    for name in dict.fromkeys((*names, *getattr(value, "__dict__", ()))):
+        if (item := getattr(value, name, twin)) is not twin:  # A field may be unset.
+            _set(twin, name, part := copier.copy(item))
+            is_same = is_same and part is item
+    return value if is_same else twin
+
+
+def _model(is_frozen: bool, copier: Copier, value: Any) -> Any:
+    twin = copier.begin(value, object.__new__(type(value)), len(value.__dict__))
+    own = value.__dict__.copy()
+    copier.fill(own, value.__dict__.items())
+    _set(twin, "__dict__", own)
+    _set(twin, "__pydantic_fields_set__", value.__pydantic_fields_set__.copy())
+    if value.__pydantic_root_model__:
+        return twin
+    extra, private = value.__pydantic_extra__, value.__pydantic_private__
+    if is_frozen and not extra and not private and all(own[name] is value.__dict__[name] for name in own):
+        return value
+    _set(twin, "__pydantic_extra__", extra if extra is None else _dict(copier, extra))
+    _set(twin, "__pydantic_private__", private if private is None else _dict(copier, private))
+    return twin
+
+
+def _by_function(function: Callable[[Any], Any], copier: Copier, value: Any) -> Any:
+    copier.parts += 4
+    return function(value)
+
+
+def _by_codec(registration: Any, copier: Copier, value: Any) -> Any:
+    """What a thread that was read back would hold."""
+    stored = copier.copy(registration.encode(value))
+    return copier.begin(value, registration.decode(stored), 1)
+
+
+def _borrowed(copier: Copier, value: Borrowed) -> Any:
+    return value._copied(copier)
+
+
+_CONTAINERS: dict[type, Way] = {list: _list, dict: _dict, set: _unnested, bytearray: _unnested}
+
+
+@classes.cached
+@lru_cache(maxsize=1024)
+def way_to_copy(cls: type) -> Way | None:
+    """How to copy the instances of a class, or None if they are shared."""
+    if cls in ATOMS or classes.is_immutable(cls) or issubclass(cls, Enum):
+        return None
+    if issubclass(cls, Borrowed):
+        return _borrowed
+    registration = classes.registrations.get(cls)
+    if registration and registration.copy:
+        return partial(_by_function, registration.copy)
+    if classes.holds_data(cls):
+        return _way_for_fields(cls)
+    if registration:
+        return partial(_by_codec, registration)
+    if cls is deque or cls in TUPLES:
+        return _deque if cls is deque else _tuple
+    return next((way for base, way in _CONTAINERS.items() if issubclass(cls, base)), None)
+
+
+def _way_for_fields(cls: Any) -> Way:
+    if issubclass(cls, tuple):
+        return _tuple
+    if classes.is_pydantic(cls):
+        return partial(_model, bool(cls.model_config.get("frozen")))
+    return partial(_dataclass, tuple(part.name for part in fields(cls)), cls.__dataclass_params__.frozen)

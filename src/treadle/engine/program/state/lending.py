@@ -1,0 +1,300 @@
+"""Giving a node a state of its own, without copying all of it at every step.
+
+A node may change whatever it is given, at any depth, and only what it returns may count. A deep copy
+would do, but then every step would cost what the whole state costs. So a small value is copied at once,
+and a large list or dict is lent: the node gets a subclass that holds the engine's own items, and swaps
+each for a copy as it is first read. Code that reads the container without its methods, as `json.dumps`
+and `==` do, sees the same values either way.
+
+When a lent container comes back in a write, the items that were never read are still the engine's own.
+They need no copying, and storage knows them by their identity.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import compress, count
+from operator import is_not
+from typing import Any, Self, SupportsIndex
+
+from treadle.engine.program.state.copying import (
+    ATOMS,
+    SMALL,
+    Borrowed,
+    Copier,
+    is_flat,
+    isolated,
+    way_to_copy,
+)
+from treadle.storage.codec.standard_types import STAND_INS
+
+_LONGEST_SCAN = 512
+"""Beyond this, to find that a list holds only immutable items costs more than a step."""
+_MOST_PARTS = 256
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+class _SmallCopier(Copier):
+    """Gives up on a large value."""
+
+    __slots__ = ()
+
+    def begin(self, value: Any, twin: Any, parts: int) -> Any:
+        if self.parts + parts > _MOST_PARTS:
+            raise _TooLargeError
+        return Copier.begin(self, value, twin, parts)
+
+
+def lent(value: Any) -> Any:
+    """A value that its user may change freely. The original must never change."""
+    cls = type(value)
+    if cls is not list and cls is not dict:
+        return isolated(value)
+    if len(value) <= _LONGEST_SCAN and is_flat(value if cls is list else value.values()):
+        return value.copy()
+    if len(value) < SMALL:
+        try:
+            return _SmallCopier().copy(value)
+        except _TooLargeError:
+            pass
+    return _Loan(value).list_of(value) if cls is list else _dict_of(value, value)
+
+
+def lend_within(holder: dict[str, Any], originals: dict[str, Any]) -> dict[str, Any]:
+    """Like `lent`, for a dict that is the user's own but for the values that are also in `originals`."""
+    copier = None
+    for key, value in originals.items():
+        cls = type(value)
+        if cls is list or cls is dict:
+            if len(value) >= SMALL:
+                return _dict_of(holder, originals)
+            if is_flat(value if cls is list else value.values()):
+                holder[key] = value.copy()
+                continue
+        if copier is None:
+            copier = _SmallCopier()
+            copier.parts = _MOST_PARTS - SMALL  # The node may never read these values, so try less hard.
+        try:
+            holder[key] = copier.copy(value)
+        except _TooLargeError:
+            return _dict_of(holder, originals)
+    return holder
+
+
+class _Loan:
+    """What a lent list shares with its slices and sums, so that an item is the same object in all."""
+
+    __slots__ = ("originals", "theirs")
+
+    def __init__(self, originals: list[Any]) -> None:
+        self.originals = originals
+        """Held so that their ids are not used again."""
+        self.theirs: dict[int, Any] = {}
+        """The user's own objects: each by its id, and a copy also by its original's."""
+
+    def list_of(self, items: list[Any]) -> "LentList":
+        made = LentList(items)
+        made._loan = self
+        return made
+
+    def read(self, item: Any) -> Any:
+        if type(item) in ATOMS or self.theirs.get(id(item)) is item:
+            return item
+        if (twin := self.theirs.get(id(item))) is None:
+            twin = self.theirs.setdefault(id(item), lent(item))  # Two threads may read at once.
+            self.theirs[id(twin)] = twin
+        return twin
+
+    def add(self, items: Iterable[Any]) -> list[Any]:
+        added = [*items]
+        self.theirs.update(zip(map(id, added), added, strict=True))
+        return added
+
+
+class LentList(list[Any], Borrowed):
+    """A list whose items are copied as they are read. One that is made by calling the class is plain."""
+
+    _loan: _Loan | None = None
+
+    def __getitem__(self, index: Any) -> Any:
+        found = list.__getitem__(self, index)
+        if (loan := self._loan) is None:
+            return found
+        if type(index) is slice:
+            return loan.list_of(found) if len(found) >= SMALL else [*map(loan.read, found)]
+        if (twin := loan.read(found)) is not found:
+            list.__setitem__(self, index, twin)
+        return twin
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._loan is None or not self or self._is_flat():
+            return list.__iter__(self)
+        return self._reading(self._loan)
+
+    def _is_flat(self) -> bool:
+        return way_to_copy(type(list.__getitem__(self, 0))) is None and is_flat(list.copy(self))  # type: ignore[arg-type]
+
+    def _reading(self, loan: _Loan) -> Iterator[Any]:
+        for index, item in enumerate(list.__iter__(self)):
+            list.__setitem__(self, index, twin := loan.read(item))
+            yield twin
+
+    def __reversed__(self) -> Iterator[Any]:
+        return (self[index] for index in reversed(range(len(self))) if index < len(self))
+
+    def pop(self, index: SupportsIndex = -1) -> Any:
+        item = list.pop(self, index)
+        return self._loan.read(item) if self._loan else item
+
+    def sort(self, **how: Any) -> None:
+        list.__setitem__(self, slice(None), sorted(self, **how))
+
+    def _added(self, items: Iterable[Any]) -> list[Any]:
+        return self._loan.add(items) if self._loan else [*items]
+
+    def _like(self, items: list[Any]) -> list[Any]:
+        return self._loan.list_of(items) if self._loan else items
+
+    def __setitem__(self, index: Any, item: Any) -> None:
+        list.__setitem__(self, index, self._added(item) if type(index) is slice else self._added([item])[0])
+
+    def append(self, item: Any) -> None:
+        self.extend((item,))
+
+    def insert(self, index: SupportsIndex, item: Any) -> None:
+        list.insert(self, index, *self._added([item]))
+
+    def extend(self, items: Iterable[Any]) -> None:
+        list.extend(self, self._added(items))
+
+    def __iadd__(self, items: Iterable[Any]) -> Self:  # type: ignore[misc]
+        self.extend(items)
+        return self
+
+    def __add__(self, other: Any) -> Any:
+        return (
+            self._like(list.__add__(self, self._added(other))) if isinstance(other, list) else NotImplemented
+        )
+
+    def __radd__(self, other: Any) -> Any:
+        return (
+            self._like(list.__add__(self._added(other), self)) if isinstance(other, list) else NotImplemented
+        )
+
+    def __mul__(self, times: SupportsIndex) -> list[Any]:
+        return self._like(list.__mul__(self, times))
+
+    __rmul__ = __mul__
+
+    def copy(self) -> list[Any]:
+        return self._like(list.copy(self))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return list, (), None, iter(self)
+
+    def _present(self) -> list[Any]:
+        """The items as they now stand, to be read and not changed."""
+        items = list.copy(self)
+        for index, item in self._theirs(items):
+            items[index] = item
+        return items
+
+    def _theirs(self, items: list[Any]) -> Iterable[tuple[int, Any]]:
+        if self._loan is None:
+            return enumerate(items)
+        theirs = self._loan.theirs
+        places = compress(count(), map(theirs.__contains__, map(id, items))) if theirs else ()
+        return [(index, theirs[id(items[index])]) for index in places]
+
+    def _copied(self, copier: Copier) -> list[Any]:
+        twin: list[Any] = copier.begin(
+            self, list.copy(self) if copier.for_engine else self._present(), len(self)
+        )
+        for index, item in self._theirs(twin) if copier.for_engine else enumerate(twin):
+            twin[index] = copier.copy(item)
+        return twin
+
+
+class LentDict(dict[Any, Any], Borrowed):
+    """A dict whose values are copied as they are read. One that is made by calling the class is plain."""
+
+    _originals: dict[Any, Any] = {}  # noqa: RUF012
+    _twins: dict[Any, Any]
+
+    def __getitem__(self, key: Any) -> Any:
+        value = dict.__getitem__(self, key)
+        if type(value) in ATOMS or self._originals.get(key) is not value:
+            return value
+        twin = self._twins.setdefault(key, lent(value))  # Two threads may read at once.
+        self[key] = twin
+        return twin
+
+    def __iter__(self) -> Iterator[Any]:
+        """With this defined, `{**self}` and `dict(self)` read each value through `__getitem__`."""
+        return dict.__iter__(self)
+
+    def _read_all(self) -> None:
+        for key in [*compress(dict.keys(self), map(way_to_copy, map(type, dict.values(self))))]:
+            self[key]
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def setdefault(self, key: Any, default: Any = None) -> Any:
+        dict.setdefault(self, key, default)
+        return self[key]
+
+    def pop(self, key: Any, *default: Any) -> Any:
+        self.get(key)
+        return dict.pop(self, key, *default)
+
+    def popitem(self) -> tuple[Any, Any]:
+        self.get(next(reversed(self), None))
+        return dict.popitem(self)
+
+    def values(self) -> Any:
+        self._read_all()
+        return dict.values(self)
+
+    def items(self) -> Any:
+        self._read_all()
+        return dict.items(self)
+
+    def copy(self) -> "LentDict":
+        twin = LentDict(dict.items(self))
+        twin.__dict__ = self.__dict__
+        return twin
+
+    def __or__(self, other: Any) -> Any:
+        if not isinstance(other, dict):
+            return NotImplemented
+        twin = self.copy()
+        twin.update(other)
+        return twin
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return dict, (), None, None, iter(self.items())
+
+    def _present(self) -> dict[Any, Any]:
+        """The values as they now stand, to be read and not changed."""
+        present = dict(dict.items(self))
+        for key, twin in self._twins.items() if self._originals else ():
+            if present.get(key) is self._originals[key]:  # It was read through a copy of this dict.
+                present[key] = twin
+        return present
+
+    def _copied(self, copier: Copier) -> dict[Any, Any]:
+        twin: dict[Any, Any] = copier.begin(self, self._present(), len(self))
+        theirs = map(is_not, twin.values(), map(self._originals.get, twin))
+        copier.fill(twin, [*compress(twin.items(), theirs)] if copier.for_engine else twin.items())
+        return twin
+
+
+def _dict_of(items: dict[Any, Any], originals: dict[Any, Any]) -> LentDict:
+    made = LentDict(items)
+    made._originals, made._twins = originals, {}
+    return made
+
+
+STAND_INS.update({LentList: LentList._present, LentDict: LentDict._present})

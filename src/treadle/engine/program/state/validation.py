@@ -1,0 +1,193 @@
+"""A pydantic state is validated when it is written, and holds what its validators returned.
+
+A validator need not be idempotent, and may not even accept its own result. So each value passes through
+its field's validators once: reading builds the model without them, and a write validates only what is new.
+Pydantic has no way to validate some fields of a model, so the work is done by a subclass whose outermost
+field validator lets the others through.
+"""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any, NamedTuple, get_origin
+
+from treadle.engine.program.state.copying import ATOMS, isolated, owned
+from treadle.engine.program.state.lending import lent
+from treadle.storage.codec.models import assemble
+from treadle.storage.codec.trees import shared_prefix
+
+Validate = Callable[[Any], Any]
+
+
+class Checked(dict[str, Any]):
+    """A state that has been validated, with what was found wrong."""
+
+    problems: dict[type, Exception]
+    """By schema. Keys that are missing count, though a state may lack them until a node needs them."""
+    refused: Collection[str] = ()
+    """The keys whose values did not fit."""
+    is_input = False
+    misfit: Exception | None = None
+    """Why the state's own schema refuses an input that has another schema."""
+
+    def raise_for(self, schema: type) -> None:
+        """Raise pydantic's own error if some field does not fit, or if the input was refused."""
+        if schema in self.problems and (self.refused or self.is_input):
+            raise self.problems[schema]
+        if self.misfit is not None:
+            raise self.misfit
+
+
+class _Pass(NamedTuple):
+    """One validation of a state."""
+
+    schema: Any
+    given: dict[str, Any]
+    """What the model is given. A value that differs from these came from one of its own validators."""
+    fresh: dict[str, Any]
+    """The values to validate, as the engine holds them."""
+    before: dict[str, Any]
+    results: dict[str, Any]
+    """What the fields' validators returned, for the engine to keep."""
+
+    def field(self, key: str, value: Any, validate: Validate) -> Any:
+        if key not in self.given or value is not self.given[key]:
+            self.results[key] = owned(validate(isolated(value)))
+        elif key in self.fresh:
+            itemwise = key in _itemwise(self.schema)
+            self.results[key] = _validated(self.fresh[key], self.before.get(key), validate, itemwise)
+        else:
+            return value
+        return lent(self.results[key])
+
+    def run(self) -> Any:
+        token = _present.set(self)
+        try:
+            return _selective(self.schema).model_validate(self.given.copy(), by_name=True, by_alias=False)
+        finally:
+            _present.reset(token)
+
+
+_present: ContextVar[_Pass] = ContextVar("validation")
+
+
+@lru_cache(maxsize=256)
+def _selective(schema: Any) -> Any:
+    from pydantic import field_validator
+
+    def only_what_is_new(value: Any, validate: Validate, info: Any) -> Any:
+        present = _present.get(None)
+        return validate(value) if present is None else present.field(info.field_name, value, validate)
+
+    body = {
+        "__module__": __name__,
+        "only_what_is_new": field_validator("*", mode="wrap")(staticmethod(only_what_is_new)),
+    }
+    return type(schema)(schema.__name__, (schema,), body)
+
+
+@lru_cache(maxsize=256)
+def _itemwise(schema: Any) -> frozenset[str]:
+    """The list and dict fields with no rule about the whole, whose new items can be validated alone."""
+    ruled = {
+        key for each in schema.__pydantic_decorators__.field_validators.values() for key in each.info.fields
+    }
+    ruled |= {key for each in schema.__pydantic_decorators__.validators.values() for key in each.info.fields}
+    return frozenset(
+        key
+        for key, field in schema.model_fields.items()
+        if ruled.isdisjoint((key, "*"))
+        and all(map(callable, field.metadata))
+        and (get_origin(field.annotation) or field.annotation) in (list, dict)
+    )
+
+
+def _validated(new: Any, old: Any, validate: Validate, itemwise: bool) -> Any:
+    """Validate a key's value, leaving alone what it still holds of the value before."""
+    if type(new) is type(old) is list and old:
+        return _validated_list(new, old, validate, itemwise)
+    if type(new) is type(old) is dict and old:
+        return _validated_dict(new, old, validate, itemwise)
+    return owned(validate(isolated(new)))
+
+
+def _validated_list(new: list[Any], old: list[Any], validate: Validate, itemwise: bool) -> Any:
+    kept = shared_prefix(old, new)
+    while kept < min(len(old), len(new)) and is_same(old[kept], new[kept]):
+        kept += 1
+    if itemwise:
+        with suppress(ValueError):  # Validating all of it gives the error the right index.
+            return old[:kept] + owned(validate(isolated(new[kept:])))
+    result = owned(validate(isolated(new)))
+    if type(result) is list and len(result) == len(new) and _keeps(result[:kept], old[:kept], old, validate):
+        return old[:kept] + result[kept:]
+    return result
+
+
+def _validated_dict(new: dict[Any, Any], old: dict[Any, Any], validate: Validate, itemwise: bool) -> Any:
+    kept = {key: old[key] for key, item in new.items() if key in old and is_same(item, old[key])}
+    if itemwise:
+        added = owned(validate(isolated({key: item for key, item in new.items() if key not in kept})))
+        return {key: None for key in new if key in kept or key in added} | kept | added
+    result = owned(validate(isolated(new)))
+    if type(result) is dict and result.keys() == new.keys():
+        return result | kept if _keeps({key: result[key] for key in kept}, kept, old, validate) else result
+    return result
+
+
+def _keeps(validated: Any, kept: Any, old: Any, validate: Validate) -> bool:
+    """Whether old items stay as they were: the validator left them so, or it changes them every time.
+
+    One that sorts or scales may rightly change them because of the new items.
+    """
+    if is_same(validated, kept):
+        return True
+    try:
+        return not is_same(validate(isolated(old)), old)
+    except ValueError:
+        return False
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """Equal, and of the same type. Some values, such as arrays, cannot say."""
+    try:
+        return one is other or (type(one) is type(other) and bool(one == other))
+    except (TypeError, ValueError):
+        return False
+
+
+def settle(schema: Any, before: dict[str, Any], after: Checked, written: Collection[str]) -> None:
+    """Validate the written keys, and put the results in `after`. What is wrong is noted there."""
+    given = {key: lent(after[key]) for key in schema.model_fields if key in after}
+    fresh = {key: after[key] for key in written if key in given}
+    work = _Pass(schema, given, fresh, before, {})
+    try:
+        model = work.run()
+    except (KeyError, ValueError) as error:
+        after.problems[schema] = error
+        places = [problem["loc"] for problem in getattr(error, "errors", list)()]
+        after.refused = [*after.refused, *(place[0] for place in places if place and place[0] in given)]
+        after.update(work.results)
+        return
+    after.update(work.results)
+    if schema.__pydantic_decorators__.model_validators or schema.__pydantic_post_init__:
+        for key in model.model_fields_set & schema.model_fields.keys():
+            value = owned(model.__dict__[key])
+            if key not in after or not is_same(value, after[key]):
+                after[key] = value
+
+
+def construct(schema: Any, picked: dict[str, Any], validated: frozenset[str]) -> Any:
+    """The model for a node, from values that are its own. Only keys outside `validated` are validated."""
+    is_complete = all(key in picked or not field.is_required() for key, field in schema.model_fields.items())
+    if validated and is_complete and picked.keys() <= validated and not schema.__private_attributes__:
+        return assemble(schema, picked, set(picked))
+    held = {key: value if type(value) in ATOMS else owned(value) for key, value in picked.items()}
+    if not validated:
+        return schema.model_validate(isolated(held), by_name=True)
+    # Validators may set private attributes, and pydantic has the best words for a key that is missing.
+    fresh = {key: value for key, value in held.items() if key not in validated}
+    model = _Pass(schema, {key: lent(value) for key, value in held.items()}, fresh, {}, {}).run()
+    values = model.__dict__ | {key: picked[key] for key in validated & picked.keys()}
+    return assemble(schema, values, model.model_fields_set, private=model.__pydantic_private__)

@@ -1,0 +1,64 @@
+"""What a schema shows of the state: to a node as an object of its own, and to a caller as plain values."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeAlias
+
+from treadle.engine.interface.control import ABSENT
+from treadle.engine.program.state.copying import ATOMS, isolated
+from treadle.engine.program.state.lending import lend_within, lent
+from treadle.engine.program.state.validation import Checked, construct
+
+Values: TypeAlias = dict[str, Any]
+
+WHOLE = "__root__"
+"""The only key of a state that is one bare value."""
+
+
+@dataclass(eq=False, repr=False)
+class View:
+    """The part of the state that a schema names. Nothing that it gives can change the state."""
+
+    schema: Any
+    kind: Literal["dict", "model", "dataclass", "whole"]
+    keys: tuple[str, ...]
+    flat: set[str] = field(default_factory=set)
+    """The keys whose reducers keep only immutable items."""
+    validated: frozenset[str] = frozenset()
+    """The keys of a pydantic schema that are validated when they are written, and so not when read."""
+
+    def pick(self, values: Values) -> Any:
+        """Plain values for a caller."""
+        picked = {}
+        for key in self.keys:
+            if key in values:
+                value = values[key]
+                picked[key] = value.copy() if key in self.flat and type(value) is list else isolated(value)
+        return picked.get(WHOLE) if self.kind == "whole" else picked
+
+    def build(self, values: Values) -> Any:
+        """The state for a node or a router. It costs what is read of it."""
+        picked, nested = {}, {}
+        for key in self.keys:
+            if key in values:
+                value = picked[key] = values[key]
+                if type(value) is list and key in self.flat:
+                    picked[key] = value.copy()
+                elif type(value) not in ATOMS:
+                    nested[key] = value
+        if self.kind == "dict":
+            return lend_within(picked, nested) if nested else picked
+        return self._object(values, picked | {key: lent(value) for key, value in nested.items()})
+
+    def _object(self, values: Values, picked: Values) -> Any:
+        if self.kind == "whole":
+            return picked.get(WHOLE)
+        if self.kind == "model":
+            if isinstance(values, Checked):
+                values.raise_for(self.schema)
+            return construct(self.schema, picked, self.validated)
+        late = {item.name: picked.pop(item.name, ABSENT) for item in fields(self.schema) if not item.init}
+        state = self.schema(**picked)
+        for key, value in late.items():
+            if value is not ABSENT:
+                object.__setattr__(state, key, value)
+        return state
