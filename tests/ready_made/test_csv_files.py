@@ -107,6 +107,7 @@ def test_a_column_of_labels_does_not_settle_the_decimal_mark(read):
         "Item,n\nTea,4\nMilk,5\n,9\n",
         "Item,n\nTea,4\nMilk,5\nTotal,9\nAverage,4.5\n",
         "Item,n\nTea,4\nMilk,5\nSource: the till,\n",
+        "Item,n\n,$\nTea,4\nMilk,5\n",
         "Item,n\nTea,4\nItem,n\nMilk,5\n",
         "Account,123\nOwner,Ada\n\nItem,n\nTea,4\nMilk,5\n",
         "Sales\nBy item\nMay\nFinal\nItem;n\nTea;4\nMilk;5\n(2 rows)\n",
@@ -123,6 +124,7 @@ def test_rows_around_the_data_are_left_out_with_a_note(read, text):
     [
         ("Amount\n12,5\n7,25\n", "Amount", [12.5, 7.25]),
         ("Sales\n\nx\n1.250,5\n7\n", "x", [1250.5, 7]),
+        ("Name,Town\nAda\0,Reykjavik\n", "Name", ["Ada"]),
         ("Amount\nn/a\n5\n", "Amount", [None, 5]),
         ("Name\nAda\nSmith, Ben\nCy\n", "Name", ["Ada", "Smith, Ben", "Cy"]),
         ("Name,Age,\nAda,36,\nBen,unknown,ask him\nCy,41,\n", "Name", ["Ada", "Ben", "Cy"]),

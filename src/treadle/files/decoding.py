@@ -17,6 +17,8 @@ def decode_text(data: bytes, name: str = "The file") -> str:
         chunk_size=0,
         preemptive_behaviour=False,
     ).best()
-    if match is None or "\0" in (text := str(match))[:1000] or text.startswith("%PDF-"):
+    text = "" if match is None else str(match)
+    is_binary = text.count("\0", 0, 1000) * 20 > min(len(text), 1000) or text.startswith("%PDF-")
+    if match is None or is_binary:
         raise ValueError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Save it as text, in UTF-8.")
     return text

@@ -8,6 +8,7 @@ import asyncio
 import atexit
 import math
 import os
+import re
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from contextvars import Context
@@ -30,8 +31,9 @@ from treadle.mcp.tools import McpError
 
 T = TypeVar("T")
 
-_LOOP = -1  # No user's code runs on it, so nothing can stall it while waiting for a server.
-_LAST_WORDS = 1500
+# No user's code runs on the background loop of this number, so nothing can stall it waiting for a server.
+_LOOP = -1
+_STDERR_SHOWN = 1500
 _open: set["Connection"] = set()
 
 
@@ -77,7 +79,7 @@ class _Session:
         finally:
             with self._stderr:
                 self._failure = self._server.redact(f"{reason or 'the connection closed'}.")
-                if words := self._server.redact(_tail(self._stderr))[-_LAST_WORDS:]:
+                if words := self._server.redact(_tail(self._stderr))[-_STDERR_SHOWN:]:
                     self._failure += f" Its last output: {words}"
             self._settled.set()
 
@@ -92,7 +94,7 @@ class _Session:
         http = httpx2.AsyncClient(
             headers=server.headers,
             timeout=httpx2.Timeout(30, read=None),
-            event_hooks={"response": [self._note_status]},
+            event_hooks={"response": [self._note_status, _mark_lost_session]},
         )
         await stack.enter_async_context(http)
         return streamable_http_client(server.url, http_client=http, max_sse_event_size=None)
@@ -105,6 +107,8 @@ class _Session:
             error = error.exceptions[0]
         if self._refusal in (401, 403):
             return f"it answered HTTP {self._refusal}. Check the key in its 'headers'"
+        if self._refusal and not self._server.sse and self._server.url.rstrip("/").endswith("/sse"):
+            return f'it answered HTTP {self._refusal}. For the older transport, add "type": "sse"'
         if self._refusal:
             return f"it answered HTTP {self._refusal}. Check its URL, which often ends in /mcp"
         if isinstance(error, FileNotFoundError):
@@ -115,12 +119,12 @@ class _Session:
 
 
 def _tail(file: IO[str]) -> str:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - 4 * _LAST_WORDS))
+    file.seek(max(0, file.seek(0, os.SEEK_END) - 4 * _STDERR_SHOWN))
     return file.read().strip()
 
 
 class Connection:
-    """It connects at first use, and again at the next use after the server is lost."""
+    """A server's connection. It opens at first use, and again at the next use after the server is lost."""
 
     def __init__(self, server: Server, patience: float) -> None:
         self.server = server
@@ -130,15 +134,8 @@ class Connection:
         _open.add(self)
 
     def list_tools(self) -> Flow[list[types.Tool]]:
-        async def every_page(client: Client) -> list[types.Tool]:
-            page = await client.list_tools()
-            tools = list(page.tools)
-            while page.next_cursor:
-                page = await client.list_tools(cursor=page.next_cursor)
-                tools += page.tools
-            return tools
-
-        return _on_loop(self._ask(every_page, "list its tools", self._patience))
+        listed = yield from _on_loop(self._ask(_all_tools, "list its tools", self._patience))
+        return [tool for tool in listed if self.server.offers(tool.name)]
 
     def call(self, name: str, arguments: dict[str, Any]) -> Flow[types.CallToolResult]:
         return _on_loop(self._ask(lambda client: client.call_tool(name, arguments), f"run {name!r}"))
@@ -176,8 +173,42 @@ class Connection:
             ) from None
         except TimeoutError:
             raise McpError(f"{who} did not {what} in {timeout} s. Raise startup_timeout.") from None
-        except (MCPError, RuntimeError, ValueError) as error:  # The last two: its reply breaks the protocol.
+        except (MCPError, RuntimeError, ValueError) as error:
+            # The SDK raises RuntimeError or ValueError for a reply that breaks the protocol.
             raise McpError(f"{who} could not {what}: {self.server.redact(str(error))}") from None
+
+
+async def _all_tools(client: Client) -> list[types.Tool]:
+    """The tools on every page. A server that has only prompts or resources has none."""
+    offers = client.server_capabilities
+    if offers.tools is None and (offers.prompts is not None or offers.resources is not None):
+        return []
+    tools: dict[str, types.Tool] = {}
+    # Only a missing cursor ends the list: an empty one is a cursor like any other. Some servers do send an
+    # empty one to mean the end, and then answer it with their first page or with an error.
+    cursor, seen = None, set[str | None]()
+    while cursor not in seen:
+        seen.add(cursor)
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except (ConnectionClosedError, SessionNotFoundError):
+            raise
+        except MCPError as error:
+            if cursor == "" or (cursor is None and error.code == types.METHOD_NOT_FOUND):
+                break
+            raise
+        tools.update((tool.name, tool) for tool in page.tools)
+        cursor = page.next_cursor
+    return list(tools.values())
+
+
+async def _mark_lost_session(response: httpx2.Response) -> None:
+    """Turn a server's 400 or 410 for a session that it has lost into the 404 that the protocol asks for."""
+    if response.status_code in (400, 410) and "mcp-session-id" in response.request.headers:
+        body = await response.aread()
+        # These codes say that the method or its arguments are wrong, which only a live session can tell.
+        if b"session" in body.lower() or not re.search(rb'"code"\s*:\s*-3260[12]\b', body):
+            response.status_code = 404
 
 
 def _on_loop(work: Coroutine[Any, Any, T]) -> Flow[T]:
@@ -193,6 +224,6 @@ def _on_loop(work: Coroutine[Any, Any, T]) -> Flow[T]:
 
 @atexit.register
 def _close_at_exit() -> None:
-    for connection in list(_open):  # One by one, as no thread can be started now.
+    for connection in list(_open):  # They close one by one, as no thread can be started now.
         with suppress(Exception):
             flows.run(connection.close())

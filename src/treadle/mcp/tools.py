@@ -52,10 +52,11 @@ class McpTool(Tool):
         result = yield from self._connection.call(self._remote_name, kwargs)
         parts = [_to_part(block) for block in result.content]
         texts = [part.text for part in parts if isinstance(part, TextPart)]
+        if result.structured_content is not None and not _is_said(result.structured_content, texts):
+            texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+            parts.append(TextPart(texts[-1]))
         if result.is_error:
             raise McpError(self._connection.server.redact("\n".join(texts)) or "The call failed.")
-        if not parts and result.structured_content is not None:
-            return json.dumps(result.structured_content, ensure_ascii=False)
         return "\n".join(texts) if len(texts) == len(parts) else parts
 
 
@@ -159,7 +160,7 @@ def _require_approval(tools: list[McpTool], approval: Approval) -> None:
     elif isinstance(approval, Collection):
         wanted = {approval} if isinstance(approval, str) else set(approval)
         known = [name for tool in tools for name in (tool.name, tool._remote_name)]
-        for name in wanted.difference(known):  # A slip of the pen must not leave a tool unguarded.
+        for name in wanted.difference(known):  # A misspelt name must not leave a tool unguarded.
             hint = did_you_mean(name, dict.fromkeys(known))
             raise ConfigError(f"needs_approval names {name!r}, which no server offers. {hint}")
         for tool in tools:
@@ -173,6 +174,23 @@ def _ask_rule(rule: Callable[[str, dict[str, Any]], Any], name: str, /, **argume
     return rule(name, arguments)
 
 
+def _is_said(structured: Any, texts: list[str]) -> bool:
+    """Whether the text blocks already hold the structured result, as the protocol asks of servers."""
+    values = [_parsed(text) for text in texts]
+    if structured in values:
+        return True
+    # The Python SDK wraps a result that is not an object, and gives each item of a list a block of its own.
+    is_wrapped = isinstance(structured, dict) and list(structured) == ["result"]
+    return bool(texts) and is_wrapped and structured["result"] in (*texts, *values, texts, values)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 def _to_part(block: Any) -> Part:
     if block.type == "resource_link":
         return TextPart(f"[{block.name}]({block.uri})")
@@ -180,7 +198,7 @@ def _to_part(block: Any) -> Part:
     if (text := getattr(item, "text", None)) is not None:
         return TextPart(text)
     kind, data = getattr(item, "mime_type", None), getattr(item, "data", None) or getattr(item, "blob", "")
-    with suppress(InvalidUpdateError):  # It is not base64.
+    with suppress(InvalidUpdateError):  # Data that is not base64 gets the line below.
         if data and kind in _IMAGE_TYPES:
             return ImagePart(f"data:{kind};base64,{data}")
         if data and kind == "application/pdf":

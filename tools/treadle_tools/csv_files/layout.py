@@ -109,7 +109,7 @@ def _is_units(row: Row, below: Row) -> bool:
     if any(is_number(cell) or is_missing(cell) for cell in row.filled):
         return False
     pairs = [(cell, under) for cell, under in zip(row.cells, below.cells, strict=False) if cell]
-    is_alone = len(pairs) == 1
+    is_alone = len(row.cells) == 1 or (len(pairs) == 1 and row.cells[0] != "")
     return all(
         (cell[0] in "([" and cell[-1] in ")]" and any(map(is_number, below.cells)))
         or (is_number(under) and (is_unit(cell) or not is_alone))

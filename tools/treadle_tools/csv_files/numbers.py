@@ -58,7 +58,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_unit(cell: str) -> bool:
-    return _UNIT.sub("", f"1 {cell}") == "1"
+    return _plain(f"1 {cell}", ".")[0] == "1"
 
 
 def read_number(cell: str, mark: str) -> Number | None:
