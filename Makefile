@@ -7,7 +7,7 @@ UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .tools/bin/uv)
 INSTALL := $(UV) pip install --python .venv
 
 # The local model is needed when it is named, or when nothing names another: no option, key or setting.
-is_set = $(shell { env; cat .env; } 2>/dev/null | grep -Eq \
+is_set = $(shell { env; cat .env; } 2>/dev/null | LC_ALL=C tr -d '\000\200-\377' | grep -Eq \
 	'^ *(export +)?($(1)) *= *[^[:alnum:]]?$(2)' && echo yes)
 NAMED := $(findstring --model,$(ARGS))$(call is_set,ANTHROPIC_API_KEY|OPENAI_API_KEY|TREADLE_MODEL,[[:alnum:]])
 LOCAL := $(findstring local:,$(ARGS))$(call is_set,TREADLE_MODEL,local:)$(if $(NAMED),,needed)

@@ -33,7 +33,9 @@ def test_a_file_as_an_editor_keeps_it(tmp_path, encoding):
 
 
 def test_other_editors_words():
-    (server,) = read_servers({"mcp": {"servers": {"a": {"serverUrl": "http://localhost/mcp"}}}, "theme": "dark"})
+    (server,) = read_servers(
+        {"mcp": {"servers": {"a": {"serverUrl": "http://localhost/mcp"}}}, "theme": "dark"}
+    )
     assert server.url == "http://localhost/mcp"
     assert read_servers({"context_servers": {"a": {"command": "npx -y a"}}})[0].command == ("npx", "-y", "a")
     assert read_servers({"command": "/opt/my tools/run"})[0].command == ("/opt/my tools/run",)

@@ -24,7 +24,11 @@ class Handler(BaseHTTPRequestHandler):
         if request["method"] == "initialize":
             server.session += 1
             info = {"name": "hand-made", "version": "1"}
-            results["initialize"] = {"protocolVersion": "2025-06-18", "capabilities": server.offers, "serverInfo": info}
+            results["initialize"] = {
+                "protocolVersion": "2025-06-18",
+                "capabilities": server.offers,
+                "serverInfo": info,
+            }
         elif self.headers["Mcp-Session-Id"] != str(server.session):
             return self.send(*server.refusal)
         results |= {"tools/list": server.pages.get(params.get("cursor")), "tools/call": server.result}

@@ -72,7 +72,9 @@ def read_servers(given: Servers) -> list[Server]:
 def _is_config_file(text: str) -> bool:
     """A command line may end in .json too, as in `server --config c.json`."""
     is_one_word = " " not in text and "://" not in text
-    return text.lower().endswith((".json", ".jsonc")) and (is_one_word or os.path.isfile(os.path.expanduser(text)))
+    return text.lower().endswith((".json", ".jsonc")) and (
+        is_one_word or os.path.isfile(os.path.expanduser(text))
+    )
 
 
 def _from_file(path: Path) -> list[Server]:
@@ -129,7 +131,9 @@ def _split(command_line: str) -> dict[str, Any]:
 class _Entry:
     """One server's description, in the words of any of the editors that keep such a file."""
 
-    def __init__(self, name: str, fields: Mapping[str, Any], file: Path | None, config: Mapping[str, Any]) -> None:
+    def __init__(
+        self, name: str, fields: Mapping[str, Any], file: Path | None, config: Mapping[str, Any]
+    ) -> None:
         self._name, self._fields = name, fields
         self._who = f"MCP server {name!r}" if name else "The MCP server"
         self._variables = Variables(self._who, file, config)
@@ -153,7 +157,9 @@ class _Entry:
     def _remote(self, url: str, sse: bool) -> Server:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ConfigError(f"{self._who} needs a URL that starts with http:// or https:// and names a host.")
+            raise ConfigError(
+                f"{self._who} needs a URL that starts with http:// or https:// and names a host."
+            )
         return Server(self._name or parts.hostname, url=url, headers=self._table("headers"), sse=sse)
 
     def _local(self) -> Server:
@@ -182,7 +188,7 @@ class _Entry:
 
     def _list(self, key: str) -> tuple[str, ...]:
         if not isinstance(items := self._fields.get(key) or (), list | tuple):
-            raise ConfigError(f"{self._who} needs its {key!r} as a list, such as [\"one\", \"two\"].")
+            raise ConfigError(f'{self._who} needs its {key!r} as a list, such as ["one", "two"].')
         return tuple(map(self._text, items))
 
     def _table(self, key: str) -> dict[str, str]:

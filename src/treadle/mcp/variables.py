@@ -20,7 +20,9 @@ class Variables:
         folder = file.absolute().parent if file else Path.cwd()
         self.workspace = folder.parent if folder.name in _EDITOR_FOLDERS else folder
         inputs = config["inputs"] if isinstance(config.get("inputs"), list) else []
-        self._defaults = {str(each.get("id")): each.get("default") for each in inputs if isinstance(each, Mapping)}
+        self._defaults = {
+            str(each.get("id")): each.get("default") for each in inputs if isinstance(each, Mapping)
+        }
         self.secrets: list[str] = []
         """The values that were put in and may be keys."""
 
