@@ -11,7 +11,7 @@ from treadle.models.providers import faults
 @pytest.fixture
 def provider(monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "OLLAMA_")):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "OLLAMA_", "AZURE_", "AWS_")):
             monkeypatch.delenv(name)
     monkeypatch.setattr(faults, "FIRST_PAUSE", 0)
     return FakeProvider()

@@ -145,7 +145,7 @@ def test_images_and_files_reach_the_model_from_users_and_tools(fake, model):
                 "tool_choice": {"type": "function", "name": "add"},
             },
         ),
-        ("openai-chat", {"max_completion_tokens": 9, "reasoning_effort": "low"}),
+        ("openai-chat", {"max_tokens": 9, "reasoning_effort": "low"}),
         ("ollama", {"max_tokens": 9, "tool_choice": {"type": "function", "function": {"name": "add"}}}),
         (
             "anthropic",

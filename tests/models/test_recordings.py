@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.fake_provider import Raw
+from tests.support.provider_rules import objects_in
 from treadle import ModelError, init_chat_model, message_to_dict, to_message
 
 FOLDER = os.environ.get("TREADLE_RECORDINGS")
@@ -15,17 +16,11 @@ FILES = sorted(Path(FOLDER).glob("*.json")) if FOLDER else [None]
 pytestmark = pytest.mark.skipif(not FOLDER, reason="TREADLE_RECORDINGS names no folder of recordings")
 
 
-def objects_in(value):
-    if isinstance(value, dict):
-        yield value
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from objects_in(inner)
-
-
 def expected_text(api, body):
     if isinstance(body, dict):
         if api == "openai-chat":
-            return body["choices"][0]["message"].get("content") or ""
+            thought, tag, answer = (body["choices"][0]["message"].get("content") or "").partition("</think>")
+            return answer.lstrip() if tag else thought
         parts = objects_in(body["output"]) if api == "openai" else body["content"]
         return "".join(part["text"] for part in parts if part.get("type") in ("text", "output_text"))
     if api == "openai":

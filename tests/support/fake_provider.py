@@ -5,23 +5,33 @@
         provider.script(Reply(calls=[("add", {"a": 1, "b": 2})]), "It is 3.")
 
 Unscripted, it echoes, or fills in the response format. An invalid request gets a 400 and uses up no reply.
+It also answers at the paths of Azure, Bedrock, Vertex and Gemini. `provider.quirks` makes it behave as
+other servers do: see `provider_quirks`.
 `python -m tests.support.fake_provider` prints its URL and serves until it is stopped.
 """
 
 import json
+import re
 import threading
 import time
 from collections import deque
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
-from tests.support import provider_rules, provider_wire
+from tests.support import provider_quirks, provider_rules, provider_wire
 
 APIS = ("openai", "openai-chat", "anthropic")
 KEY = "sk-fake-0123456789abcdef"
 
-_PATHS = {"/v1/responses": "openai", "/v1/chat/completions": "openai-chat", "/v1/messages": "anthropic"}
+_PATHS = {
+    r"(/v1|/openai|/openai/v1)/responses": "openai",
+    r"(/v1|/v1beta/openai|/openai/v1|/openai/deployments/[^/]+)/chat/completions": "openai-chat",
+    r"/v1/messages": "anthropic",
+    r"/model/(?P<model>[^/]+)/invoke(?P<binary>-with-response-stream)?": "anthropic",
+    r"/v1/projects/.+/publishers/anthropic/models/(?P<model>[^/]+):(r|streamR)awPredict": "anthropic",
+}
 
 
 @dataclass
@@ -37,6 +47,12 @@ class Reply:
     """Input (cached included), output and cached tokens."""
     delay: float = 0
     """Seconds before the reply, and over a socket also between its events."""
+    source: str = ""
+    """The address of a page that the provider's own web search found, and that the text cites."""
+    unlisted_tokens: int = 0
+    """Tokens that Chat Completions counts only in the total."""
+    bound_to: str = ""
+    """The conversation after which alone its thinking is valid. The provider fills this in."""
 
 
 @dataclass
@@ -63,6 +79,7 @@ class Request:
     api: str
     body: dict
     headers: dict
+    path: str = ""
 
     @property
     def last_text(self):
@@ -75,6 +92,7 @@ class FakeProvider:
         self.url = "http://127.0.0.1:9"
         self.requests = deque(maxlen=0) if not keep_requests else []
         self.refusals = []
+        self.quirks = set()
         self.hung_up = threading.Event()
         """Set when a client leaves in the middle of a reply."""
         self.default = default or default_reply
@@ -98,11 +116,16 @@ class FakeProvider:
 
     def answer(self, path, headers, content):
         """The status, headers, body chunks and delay for one POST."""
-        api = _PATHS.get(path.partition("?")[0])
-        if api is None:
+        path = unquote(path.partition("?")[0])
+        found = [(api, match) for pattern, api in _PATHS.items() if (match := re.fullmatch(pattern, path))]
+        if not found:
             return _raw(error(404, f"There is nothing at {path}."))
-        request = Request(api, json.loads(content), {name.lower(): value for name, value in headers.items()})
-        problem = provider_rules.problem_with(api, request.body)
+        [(api, match)] = found
+        in_path = match.groupdict()
+        body = json.loads(content) | ({"model": in_path["model"]} if "model" in in_path else {})
+        request = Request(api, body, {name.lower(): value for name, value in headers.items()}, path)
+        quirks = provider_quirks.of(request) | self.quirks
+        problem = provider_rules.problem_with(api, body, provider_quirks.checks(request, quirks))
         with self._lock:
             self.requests.append(request)
             if problem:
@@ -113,7 +136,11 @@ class FakeProvider:
         if isinstance(reply, Raw):
             return _raw(reply)
         reply = Reply(reply) if isinstance(reply, str) else reply
-        whole, stream = provider_wire.render(api, request.body["model"], reply)
+        reply = replace(reply, **provider_quirks.changes(request, quirks, reply))
+        frame = provider_wire.aws_frame if in_path.get("binary") else provider_wire.sse
+        whole, stream = provider_wire.render(api, request.body["model"], reply, frame)
+        if in_path.get("binary"):
+            return 200, {"content-type": "application/vnd.amazon.eventstream"}, stream(), reply.delay
         if request.body.get("stream"):
             return 200, {"content-type": "text/event-stream"}, stream(), reply.delay
         return 200, {"content-type": "application/json"}, [json.dumps(whole)], reply.delay
@@ -124,7 +151,7 @@ class FakeProvider:
 
         def respond(request):
             status, headers, chunks, _ = self.answer(request.url.path, request.headers, request.content)
-            return httpx.Response(status, headers=headers, content="".join(chunks))
+            return httpx.Response(status, headers=headers, content=b"".join(map(_as_bytes, chunks)))
 
         route = router.post(url__startswith=self.url).mock(side_effect=respond)
         route.calls.record(None, None)  # A test may expect no request; `requests` is the record to check.
@@ -149,6 +176,10 @@ def default_reply(request):
     formats = [(holder or {}).get("format") for holder in holders]
     for output_format in filter(None, [*formats, body.get("response_format", {}).get("json_schema")]):
         return json.dumps(_example(output_format["schema"], output_format["schema"]))
+    prompt = json.dumps([body.get(key) for key in ("system", "instructions")] + body.get("messages", [])[:1])
+    if asked := re.search(r'JSON schema, and nothing else:\\n((?:[^"\\]|\\.)*)', prompt):
+        schema = json.JSONDecoder().raw_decode(json.loads(f'"{asked[1]}"'))[0]
+        return json.dumps(_example(schema, schema))
     return f"You said: {request.last_text[:200]}"
 
 
@@ -174,7 +205,13 @@ def _text(item):
     return item
 
 
+def _as_bytes(chunk):
+    return chunk if isinstance(chunk, bytes) else chunk.encode()
+
+
 def _raw(raw):
+    if isinstance(raw.body, bytes):
+        return raw.status, raw.headers, [raw.body], 0
     text = raw.body if isinstance(raw.body, str) else json.dumps(raw.body)
     kind = {"<": "text/html", "{": "application/json"}.get(text[:1], "text/event-stream")
     return raw.status, {"content-type": kind, **raw.headers}, [text], 0
@@ -202,7 +239,7 @@ class _Handler(BaseHTTPRequestHandler):
             for name, value in {**headers, "transfer-encoding": "chunked"}.items():
                 self.send_header(name, value)
             self.end_headers()
-            for chunk in filter(None, map(str.encode, chunks)):
+            for chunk in filter(None, map(_as_bytes, chunks)):
                 if delay:
                     time.sleep(delay)
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))

@@ -1,20 +1,27 @@
-"""What the real providers refuse with a 400."""
+"""What the three APIs refuse with a 400, for every model. `provider_quirks` has what only some refuse."""
 
 import json
 import re
+from base64 import b64decode
 
 from tests.support.provider_wire import signature
+
+BINDS_THINKING = "claude-sonnet-5-6"
+_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
+_IMAGES = {"image/jpeg": b"\xff\xd8", "image/png": b"\x89PNG", "image/gif": b"GIF8", "image/webp": b"RIFF"}
 
 
 class Refused(Exception):
     pass
 
 
-def problem_with(api, body):
+def problem_with(api, body, more_checks=()):
     try:
+        for check in more_checks:
+            check()
         require(body.get("model"), "model is required")
         for tool in body.get("tools", ()):
-            _check_name(tool.get("function", tool).get("name", "built_in"))
+            _check_tool(tool.get("function", tool))
         require(body.get("tools") or not body.get("tool_choice"), "tool_choice needs tools")
         {"openai": _responses, "openai-chat": _chat, "anthropic": _anthropic}[api](body)
     except Refused as refusal:
@@ -29,6 +36,25 @@ def require(condition, problem):
 
 def _check_name(name):
     require(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), f"illegal tool name {name!r}")
+
+
+def objects_in(value):
+    if isinstance(value, dict):
+        yield value
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from objects_in(inner)
+
+
+def _check_tool(tool):
+    _check_name(tool.get("name", "built_in"))
+    if (schema := tool.get("parameters", tool.get("input_schema"))) is None:
+        return
+    require(schema.get("type") == "object", "a tool's schema must have the type 'object'")
+    require(not schema.keys() & {"anyOf", "oneOf", "allOf"}, "no oneOf, allOf, or anyOf at the top level")
+    for inner in objects_in(schema):
+        require(inner.get("type") != "array" or "items" in inner, "array schema missing items")
+        old = isinstance(inner.get("items"), list) or isinstance(inner.get("exclusiveMinimum"), bool)
+        require(not old and not isinstance(inner.get("required"), bool), "it must match draft 2020-12")
 
 
 def _check_call(id, name, seen):
@@ -52,6 +78,12 @@ def _check_openai_format(output_format):
         if output_format.get("strict"):
             _check_strict(schema)
             require(set(schema["required"]) == set(schema["properties"]), "every key must be required")
+            for inner in objects_in(schema):
+                kind, pattern = inner.get("format"), inner.get("pattern")
+                require(
+                    not isinstance(kind, str) or kind in _FORMATS, f"Invalid schema: {kind!r} is no format"
+                )
+                require(not re.search(r"\(\?<?[=!]", str(pattern)), "Invalid schema: regex lookaround")
 
 
 def _chat(body):
@@ -84,6 +116,7 @@ def _responses(body):
     items = body.get("input")
     require(items, "input must not be empty")
     require("max_tokens" not in body, "unknown parameter max_tokens")
+    require("stop" not in body, "Unknown parameter: 'stop'.")
     _check_openai_format(body.get("text", {}).get("format"))
     if isinstance(items, str):
         return
@@ -104,6 +137,37 @@ def _responses(body):
     require(not waiting, f"no tool output found for {sorted(waiting)}")
 
 
+def _check_field_counts(output_format):
+    objects = [each for each in objects_in(output_format) if each.get("type") == "object"]
+    unions = sum("anyOf" in field for each in objects for field in each["properties"].values())
+    optional = sum(len(each["properties"].keys() - each.get("required", ())) for each in objects)
+    require(unions <= 16, "Schemas contains too many parameters with union types")
+    require(optional <= 24, "Schemas contains too many optional parameters")
+
+
+def _check_media(turns):
+    for block in objects_in(turns):
+        if block.get("type") in ("image", "document") and (source := block["source"])["type"] == "base64":
+            kind, start = source["media_type"], b64decode(source["data"][:16])
+            require(kind in (_IMAGES if block["type"] == "image" else ["application/pdf"]), "bad media_type")
+            others = tuple(magic for other, magic in _IMAGES.items() if other != kind)
+            require(not start.startswith(others), f"Image does not match the provided media type {kind}")
+            require(
+                block["type"] != "image" or len(source["data"]) <= 5 * 2**20, "image exceeds 5 MB maximum"
+            )
+
+
+def _check_server_tools(turns):
+    """A search needs its result, unless its turn is the last of the model's and can still go on."""
+    blocks = list(objects_in(turns))
+    made = {block["id"] for block in blocks if block.get("type") == "server_tool_use"}
+    answered = {block["tool_use_id"] for block in blocks if block.get("type") == "web_search_tool_result"}
+    only_results = all(isinstance(b, dict) and b["type"] == "tool_result" for b in turns[-1]["content"])
+    going_on = {block.get("id") for block in objects_in(turns[-2:] if only_results else turns[-1])}
+    require(answered <= made, "a web_search_tool_result has no server_tool_use")
+    require(made - answered <= going_on, "a server_tool_use was found without its web_search_tool_result")
+
+
 def _anthropic(body):
     turns = body.get("messages")
     require(turns, "at least one message is required")
@@ -111,6 +175,9 @@ def _anthropic(body):
     require("temperature" not in body, "unknown parameter temperature")
     require(turns[0]["role"] == "user", "the first message must be the user's")
     _check_strict(body.get("output_config", {}).get("format"))
+    _check_field_counts(body.get("output_config", {}).get("format"))
+    _check_media(turns)
+    _check_server_tools(turns)
     seen, waiting = set(), set()
     for turn in turns:
         require(turn["role"] in ("user", "assistant"), f"unexpected role {turn['role']}")
@@ -124,7 +191,7 @@ def _anthropic(body):
             require(block["type"] != "tool_result", "a tool_result has no tool_use in the previous message")
             require(block["type"] != "reasoning", "unknown block type")
             require(block["type"] != "text" or block["text"].strip(), "text blocks must not be blank")
-            if block["type"] == "thinking":
+            if block["type"] == "thinking" and BINDS_THINKING not in body["model"]:
                 require(block["signature"] == signature(block["thinking"]), "invalid signature in thinking")
             elif block["type"] == "tool_use":
                 _check_call(block["id"], block["name"], seen)

@@ -2,12 +2,31 @@
 
 import json
 import re
+import struct
 import uuid
 import zlib
+from base64 import b64encode
 
 
-def signature(reasoning):
-    return f"signed-{zlib.crc32(reasoning.encode())}"
+def signature(reasoning, bound_to=""):
+    return f"signed-{zlib.crc32((reasoning + bound_to).encode())}"
+
+
+def aws_frame(payload, exception=None):
+    """One message of the binary event stream in which Bedrock answers."""
+    headers = {":message-type": "event", ":event-type": "chunk", ":content-type": "application/json"}
+    if exception:
+        headers = {":message-type": "exception", ":exception-type": exception}
+    else:
+        payload = {"bytes": b64encode(json.dumps(payload).encode()).decode()}
+    head = b"".join(
+        struct.pack("!B", len(name)) + name.encode() + struct.pack("!BH", 7, len(value)) + value.encode()
+        for name, value in headers.items()
+    )
+    body = json.dumps(payload).encode()
+    frame = struct.pack("!II", 16 + len(head) + len(body), len(head))
+    frame += struct.pack("!I", zlib.crc32(frame)) + head + body
+    return frame + struct.pack("!I", zlib.crc32(frame))
 
 
 def sse(event):
@@ -17,7 +36,7 @@ def sse(event):
     return f"{name}data: {json.dumps(event)}\n\n"
 
 
-def render(api, model, reply):
+def render(api, model, reply, frame=sse):
     """The whole body, and a function that gives the stream's chunks."""
     calls = [
         (
@@ -35,7 +54,7 @@ def render(api, model, reply):
         events = list(stream)
         if reply.ends_early:
             events = events[: max(index for index, event in enumerate(events) if _is_delta(event)) + 1]
-        return list(map(sse, events))
+        return list(map(frame, events))
 
     return whole, chunks
 
@@ -63,7 +82,7 @@ def _chat(model, reply, calls):
     usage = {
         "prompt_tokens": inputs,
         "completion_tokens": outputs,
-        "total_tokens": inputs + outputs,
+        "total_tokens": inputs + outputs + reply.unlisted_tokens,
         "prompt_tokens_details": {"cached_tokens": cached},
     }
     finish = "length" if reply.out_of_tokens else "tool_calls" if calls else "stop"
@@ -111,8 +130,14 @@ def _responses(model, reply, calls):
         item = {"type": "reasoning", "id": _id("rs"), "summary": summary}
         item["encrypted_content"] = signature(reply.reasoning)
         items.append((item, "reasoning_summary_text", _words(reply.reasoning)))
+    if reply.source:
+        search = {"type": "web_search_call", "id": _id("ws"), "action": {"type": "search", "query": "q"}}
+        items.append(({**search, "status": "completed"}, "", []))
     if reply.text:
-        content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+        cited = {"type": "url_citation", "url": reply.source, "start_index": 0, "end_index": len(reply.text)}
+        content = [
+            {"type": "output_text", "text": reply.text, "annotations": [cited] if reply.source else []}
+        ]
         item = {"type": "message", "id": _id("msg"), "role": "assistant", "status": "completed"}
         items.append(({**item, "content": content}, "output_text", _words(reply.text)))
     for name, arguments, id in calls:
@@ -153,13 +178,35 @@ def _anthropic(model, reply, calls):
     inputs, outputs, cached = reply.usage
     blocks = []
     if reply.reasoning:
-        signed = signature(reply.reasoning)
+        signed = signature(reply.reasoning, reply.bound_to)
         deltas = [{"type": "thinking_delta", "thinking": word} for word in _words(reply.reasoning)]
         deltas.append({"type": "signature_delta", "signature": signed})
         blocks.append(({"type": "thinking", "thinking": reply.reasoning, "signature": signed}, deltas))
+    if reply.source:
+        search = {
+            "type": "server_tool_use",
+            "id": _id("srvtoolu"),
+            "name": "web_search",
+            "input": {"query": "q"},
+        }
+        page = {
+            "type": "web_search_result",
+            "url": reply.source,
+            "title": "Page",
+            "encrypted_content": "sealed",
+        }
+        blocks.append((search, [{"type": "input_json_delta", "partial_json": '{"query": "q"}'}]))
+        blocks.append(
+            ({"type": "web_search_tool_result", "tool_use_id": search["id"], "content": [page]}, [])
+        )
     if reply.text:
+        block = {"type": "text", "text": reply.text}
         deltas = [{"type": "text_delta", "text": word} for word in _words(reply.text)]
-        blocks.append(({"type": "text", "text": reply.text}, deltas))
+        if reply.source:
+            cited = {"type": "web_search_result_location", "url": reply.source, "encrypted_index": "sealed"}
+            block["citations"] = [cited]
+            deltas.append({"type": "citations_delta", "citation": cited})
+        blocks.append((block, deltas))
     for name, arguments, id in calls:
         try:
             parsed = json.loads(arguments)
@@ -181,7 +228,8 @@ def _anthropic(model, reply, calls):
         yield {"type": "message_start", "message": start}
         for index, (block, deltas) in enumerate(blocks):
             blank = {
-                key: type(block[key])() for key in block.keys() & {"text", "thinking", "signature", "input"}
+                key: type(block[key])()
+                for key in block.keys() & {"text", "thinking", "signature", "input", "citations"}
             }
             yield {"type": "content_block_start", "index": index, "content_block": {**block, **blank}}
             yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)

@@ -3,16 +3,19 @@
 from treadle.models.base import ChatModel
 from treadle.models.events import StreamRestartEvent, TokenEvent, UsageEvent
 from treadle.models.prices import price_of
+from treadle.models.profiles import Profile, register_profile
 from treadle.models.registry import init_chat_model
 from treadle.models.request import ModelRequest, ToolSpec
 
 __all__ = [
     "ChatModel",
     "ModelRequest",
+    "Profile",
     "StreamRestartEvent",
     "TokenEvent",
     "ToolSpec",
     "UsageEvent",
     "init_chat_model",
     "price_of",
+    "register_profile",
 ]

@@ -20,8 +20,8 @@ _FAMILIES = {"gpt-": "openai", "claude-": "anthropic"}
 def init_chat_model(model: str, *, model_provider: str | None = None, **options: Any) -> ChatModel:
     """The model called `provider:name`.
 
-    The options are `base_url`, `api_key`, `client`, `timeout`, `max_retries` and `default_headers`.
-    Any other is a parameter of the provider's API, sent with each request.
+    The options are `base_url`, `api_key`, `client`, `timeout`, `max_retries`, `default_headers` and
+    `profile`. Any other is a parameter of the provider's API, sent with each request.
     """
     if not isinstance(model, str):
         raise ConfigError(f"A model is a 'provider:name' string or a ChatModel, not {type(model).__name__}.")

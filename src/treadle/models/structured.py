@@ -54,7 +54,9 @@ def ask_structured(
     """
     output, spent, problem = request.response_format, None, ""
     assert output is not None
-    for _ in range(ATTEMPTS):
+    for attempt in range(1, ATTEMPTS + 1):
+        if attempt == ATTEMPTS and request.tools:  # Many servers can enforce a schema only without tools.
+            request = request.replace(tool_choice="none")
         reply = yield from ask(request)
         if spent is not None:
             reply = reply.replace(usage=spent + reply.usage)

@@ -9,7 +9,7 @@ from typing import Any
 
 from treadle.flows import Flow, Promise, Wait
 from treadle.messages import AIMessage, BaseMessage, ImagePart, TextPart
-from treadle.models.providers.encoding import parts_of
+from treadle.models.content import parts_of
 from treadle.models.request import ModelRequest
 
 ENCODING = "o200k_base"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from treadle.errors import ConfigError
 from treadle.flows import Flow
 from treadle.messages import AnyMessage, TextPart, ToolMessage
-from treadle.models.providers.encoding import parts_of
+from treadle.models.content import parts_of
 from treadle.models.request import ModelRequest
 from treadle.models.tokens import PER_MESSAGE, TokenCounter, counter_for
 

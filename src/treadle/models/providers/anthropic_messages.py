@@ -1,14 +1,12 @@
 """Anthropic's Messages API: `anthropic:`."""
 
-import json
-import warnings
-from collections.abc import Mapping
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from treadle.flows import Flow
 from treadle.messages import (
     AIMessage,
+    AnyMessage,
     BaseMessage,
     ImagePart,
     SystemMessage,
@@ -17,21 +15,20 @@ from treadle.messages import (
     ToolMessage,
     Usage,
 )
+from treadle.models.content import parts_of
 from treadle.models.events import TokenSink
-from treadle.models.providers.draft import Draft, Emit, Json, pieces_of
-from treadle.models.providers.encoding import (
-    NO_TEXT,
-    nest,
-    parts_of,
-    rename,
-    strict_schema,
-    with_schema_in_prompt,
-)
+from treadle.models.profiles import Profile
+from treadle.models.providers.connection import Accumulator, Sdk, merged_headers
+from treadle.models.providers.draft import THOUGHTS, Draft, Emit, Json, pieces_of
+from treadle.models.providers.encoding import nest, rename, tier_of
 from treadle.models.providers.faults import cut_short
-from treadle.models.providers.remote import RemoteModel
-from treadle.models.request import ModelRequest
+from treadle.models.providers.fitting import BEGIN, CONTINUE, with_schema_in_prompt
+from treadle.models.providers.remote import HEADERS, RemoteModel, declared_tools
+from treadle.models.providers.schemas import is_recursive, strict_schema
+from treadle.models.request import ModelRequest, ToolSpec
 
-MAX_TOKENS = 16_384
+NO_TEXT = "(empty)"
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
 MAX_PAUSES = 10
 
 _STOP_REASONS = {
@@ -103,16 +100,19 @@ class _Accumulator:
 
 class AnthropicModel(RemoteModel):
     provider = "anthropic"
-    _sdk_name = "anthropic"
-    _client_class = "Anthropic"
+    _sdk = Sdk(
+        "anthropic",
+        "Anthropic",
+        "https://api.anthropic.com",
+        "ANTHROPIC_API_KEY",
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE", "ANTHROPIC_CUSTOM_HEADERS"),
+        {"open_telemetry": False},  # The SDK's spans would count usage a second time.
+    )
     _path = "/v1/messages"
-    _key_variable = "ANTHROPIC_API_KEY"
-    _url_variable = "ANTHROPIC_BASE_URL"
-    _other_variables = ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE", "ANTHROPIC_CUSTOM_HEADERS")
-    _accumulator = _Accumulator
 
-    def _client_options(self) -> Json:
-        return {**super()._client_options(), "open_telemetry": False}  # Its spans would count usage twice.
+    def _accumulator(self, emit: Emit, profile: Profile) -> Accumulator:
+        return _Accumulator(emit)
 
     def _converse(self, request: ModelRequest, tokens: TokenSink | None) -> Flow[AIMessage]:
         """A turn that the provider pauses is sent back until it ends, and becomes one reply."""
@@ -122,47 +122,45 @@ class AnthropicModel(RemoteModel):
             if reply.stop_reason != "pause_turn" or reply.tool_calls:
                 break
             so_far = request.replace(messages=(*request.messages, reply.replace(model=self.name)))
-            more = yield from self._post(so_far, tokens, resumed=True)
+            more = yield from self._ask(so_far, tokens, resumed=True)
             usage = Usage() + reply.usage + self._decoded(more).usage
             body = {**more, "content": body["content"] + more["content"]}
             reply = self._decoded(body).replace(usage=usage)
         return reply
 
-    def _encode(self, request: ModelRequest, settings: Json, stream: bool) -> Json:
+    def _encode(self, request: ModelRequest, settings: Json, profile: Profile) -> Json:
         if request.response_format is not None:
-            if schema := _enforceable(request.response_format.schema):
+            if schema := _enforceable(request.response_format.schema, profile):
                 nest(settings, "output_config", "format", {"type": "json_schema", "schema": schema})
             else:
                 request = with_schema_in_prompt(request)
-        system = [m.text for m in request.messages if isinstance(m, SystemMessage) and m.text.strip()]
-        rename(settings, "max_tokens", "max_output_tokens", "max_completion_tokens")
         rename(settings, "stop_sequences", "stop")
+        if isinstance(settings.get("stop_sequences"), str):
+            settings["stop_sequences"] = [settings["stop_sequences"]]
         nest(settings, "output_config", "effort", settings.pop("reasoning_effort", None))
-        if settings.pop("temperature", None) is not None:
-            warnings.warn("Anthropic's API has no temperature, so it is not sent.", stacklevel=1)
-        tools = [
-            {"name": t.name, "description": t.description, "input_schema": t.parameters}
-            for t in request.tools
-        ]
+        _add_betas(settings, profile)
+        system = [m.text for m in request.messages if isinstance(m, SystemMessage) and m.text.strip()]
+        tools = declared_tools(request, settings, profile, _tool)
         choice = _tool_choice(request.tool_choice, settings.pop("parallel_tool_calls", None))
-        return {
+        cache = settings.pop("cache_control", {"type": "ephemeral"})
+        body = {
             "model": self._model,
             "system": "\n\n".join(system) or None,
-            "messages": self._turns(request),
-            "tools": [*tools, *settings.pop("tools", ())] or None,
+            "messages": self._turns(request.messages),
+            "tools": tools or None,
             "tool_choice": choice if tools else None,
-            "cache_control": {"type": "ephemeral"},
+            "cache_control": cache if profile.prompt_cache == "request" else None,
             **settings,
-            "max_tokens": settings.get("max_tokens") or MAX_TOKENS,
-            "stream": stream or None,
         }
+        return _with_cached_blocks(body, cache) if cache and profile.prompt_cache == "blocks" else body
 
-    def _turns(self, request: ModelRequest) -> list[Json]:
+    def _turns(self, messages: Sequence[AnyMessage]) -> list[Json]:
         """Turns alternate, are never empty, and begin and end with the user's."""
         turns: list[Json] = []
-        for message in request.messages:
+        unpaired = _unpaired_server_calls([m for m in messages if m.type != "system"])
+        for message in messages:
             if isinstance(message, AIMessage):
-                role, content = "assistant", _assistant_content(message, self._wrote(message))
+                role, content = "assistant", _assistant_content(message, self._wrote(message), unpaired)
             elif isinstance(message, ToolMessage):
                 role, content = "user", [_tool_result(message)]
             elif isinstance(message, SystemMessage):
@@ -174,47 +172,107 @@ class AnthropicModel(RemoteModel):
             elif content:
                 turns.append({"role": role, "content": content})
         if not turns or turns[0]["role"] != "user":
-            turns.insert(0, {"role": "user", "content": "Begin."})
-        if turns[-1]["role"] != "user" and getattr(request.messages[-1], "stop_reason", None) != "pause_turn":
-            turns.append({"role": "user", "content": "Continue."})
+            turns.insert(0, {"role": "user", "content": BEGIN})
+        if turns[-1]["role"] != "user" and getattr(messages[-1], "stop_reason", None) != "pause_turn":
+            turns.append({"role": "user", "content": CONTINUE})
         return turns
 
-    def _decode(self, body: Json) -> AIMessage:
+    def _decode(self, body: Json, profile: Profile) -> AIMessage:
         draft = Draft()
         for block in body["content"]:
             if block["type"] == "text":
-                draft.pieces.append(
-                    (block["text"], {"citations": block["citations"]} if block.get("citations") else {})
-                )
+                citations = block.get("citations") or ()
+                draft.add_text(block["text"], {"citations": citations} if citations else {}, citations)
             elif block["type"] == "tool_use":
-                draft.pieces.append((ToolCall(block["name"], block["input"], block["id"]), {}))
+                # A call that the provider's own code made must go back with its caller.
+                is_direct = (block.get("caller") or {}).get("type", "direct") == "direct"
+                call = ToolCall(block["name"], block["input"], block["id"])
+                draft.pieces.append((call, {} if is_direct else {"caller": block["caller"]}))
             else:
                 draft.pieces.append((None, block))
                 draft.reasoning.append(block.get("thinking", ""))
         reason = body.get("stop_reason") or "end_turn"
-        return draft.message(
-            _STOP_REASONS.get(reason, reason), _usage(body["usage"]) if body.get("usage") else None
-        )
+        return draft.message(_STOP_REASONS.get(reason, reason), _usage(body) if body.get("usage") else None)
 
 
-def _usage(usage: Json) -> Usage:
+def _usage(body: Json) -> Usage:
+    usage = body["usage"]
     read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
-    thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0
-    fresh = usage.get("input_tokens") or 0
-    return Usage(fresh + read + written, usage.get("output_tokens") or 0, read, written, thinking)
+    return Usage(
+        (usage.get("input_tokens") or 0) + read + written,
+        usage.get("output_tokens") or 0,
+        read,
+        written,
+        (usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0,
+        (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0,
+        (usage.get("server_tool_use") or {}).get("web_search_requests") or 0,
+        # This API's priority tier is capacity that was bought in advance, and has no price for a token.
+        tier_of(usage.get("speed") or body.get("speed")),
+    )
 
 
-def _enforceable(schema: Mapping[str, Any]) -> Json | None:
+def _enforceable(schema: Mapping[str, Any], profile: Profile) -> Json | None:
     """The schema as the API can enforce it. It cannot if there are open dicts or recursion."""
+    if is_recursive(schema) or "definitions" in schema or not strict_schema(schema, profile):
+        return None
     from anthropic import transform_schema
 
-    texts = {name: json.dumps(inner) for name, inner in schema.get("$defs", {}).items()}
-    uses = {name: [other for other in texts if f'"#/$defs/{other}"' in text] for name, text in texts.items()}
     try:
-        TopologicalSorter(uses).prepare()
-    except CycleError:
+        return transform_schema(dict(schema))
+    except ValueError:
         return None
-    return transform_schema(dict(schema)) if strict_schema(schema) else None
+
+
+def _add_betas(settings: Json, profile: Profile) -> None:
+    """Turn `betas` into its header, with the one that has stale thinking dropped and not refused."""
+    betas = list(settings.pop("betas", None) or ())
+    thinking = settings.get("thinking") or {"type": "adaptive"}
+    if profile.binds_thinking and thinking.get("type") in ("adaptive", "enabled"):
+        settings["thinking"] = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}, **thinking}
+        betas.append(BINDING_BETA)
+    if betas:
+        settings[HEADERS] = merged_headers(settings.get(HEADERS), {"anthropic-beta": ",".join(betas)})
+
+
+def _with_cached_blocks(body: Json, cache: Json) -> Json:
+    """Mark the ends of the system prompt and of the conversation, as the request's own mark would."""
+
+    def marked(content: str | list[Json]) -> list[Json]:
+        *blocks, last = _as_blocks(content)
+        return [*blocks, {"cache_control": cache, **last}]
+
+    *turns, last = body["messages"]
+    system = body["system"] and marked(body["system"])
+    return {**body, "system": system, "messages": [*turns, {**last, "content": marked(last["content"])}]}
+
+
+def _tool(tool: ToolSpec, schema: Json) -> Json:
+    return {"name": tool.name, "description": tool.description, "input_schema": schema}
+
+
+def _unpaired_server_calls(messages: Sequence[AnyMessage]) -> set[str]:
+    """The ids of the provider's own calls that lack their result, and of results that lack their call.
+
+    The API refuses both, except for a call that it is about to finish: one in the last reply, if that was
+    paused or is followed only by the results of our tools.
+    """
+    calls: set[str] = set()
+    results: set[str] = set()
+    pending: set[str] = set()
+    for message in messages:
+        if isinstance(message, AIMessage):
+            items = (
+                [item for value, item in pieces_of(message, True) if value is None]
+                if message.provider_data
+                else []
+            )
+            made = {item["id"] for item in items if item.get("type", "").endswith("_tool_use")}
+            calls |= made
+            results |= {item["tool_use_id"] for item in items if "tool_use_id" in item}
+            pending = made if message.tool_calls or message.stop_reason == "pause_turn" else set()
+        elif message.type != "tool":
+            pending = set()
+    return (calls ^ results) - pending
 
 
 def _tool_choice(choice: str | None, parallel: bool | None) -> Json | None:
@@ -229,19 +287,22 @@ def _as_blocks(content: str | list[Json]) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def _assistant_content(message: AIMessage, own: bool) -> str | list[Json]:
+def _assistant_content(message: AIMessage, own: bool, unpaired: set[str]) -> str | list[Json]:
     if not message.tool_calls and not (own and message.provider_data):
         return message.text if message.text.strip() else []
     blocks: list[Json] = []
     for value, native in pieces_of(message, own):
         if value is None:
-            if native["type"] != "thinking" or native.get("signature"):  # Unsigned, it was cut off.
+            is_cut_off = native["type"] == "thinking" and not native.get("signature")
+            if not is_cut_off and native.get("tool_use_id", native.get("id")) not in unpaired:
                 blocks.append(native)
         elif isinstance(value, ToolCall):
-            blocks.append({"type": "tool_use", "id": value.id, "name": value.name, "input": value.args})
+            blocks.append(
+                {"type": "tool_use", "id": value.id, "name": value.name, "input": value.args, **native}
+            )
         elif value.strip():
             blocks.append({"type": "text", "text": value, **native})
-    while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):  # A turn cannot end in thought.
+    while blocks and blocks[-1]["type"] in THOUGHTS:  # A turn cannot end in thought.
         blocks.pop()
     return blocks
 
@@ -252,6 +313,7 @@ def _tool_result(message: ToolMessage) -> Json:
 
 
 def _content(message: BaseMessage) -> str | list[Json]:
+    """The API refuses blank text, wherever it stands."""
     if isinstance(message.content, str):
         return message.content if message.content.strip() else NO_TEXT
     blocks: list[Json] = []

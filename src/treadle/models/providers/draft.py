@@ -1,7 +1,7 @@
 """A reply as ordered pieces, so that it can go back to its provider just as it came."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -13,6 +13,9 @@ Emit: TypeAlias = Callable[[str, bool], None]
 Piece: TypeAlias = tuple[str | ToolCall | None, Json]
 """Text, a call, or None for an item that only the provider understands; and the provider's own fields."""
 
+_NOT_SHOWN = ("encrypted_index", "start_index", "end_index")
+THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+"""The types of the items that hold reasoning."""
 _TRUSTS_CALLS = ("stop", "tool_calls", "length", "pause_turn")
 
 
@@ -20,6 +23,17 @@ class Draft:
     def __init__(self) -> None:
         self.pieces: list[Piece] = []
         self.reasoning: list[str] = []
+        self._citations: list[Json] = []
+        self._length = 0
+
+    def add_text(self, text: str, native: Json, citations: Iterable[Json] = ()) -> None:
+        """A citation covers this whole text, unless it has a `start_index` and an `end_index` within it."""
+        for citation in citations:
+            start, end = citation.get("start_index", 0), citation.get("end_index", len(text))
+            shown = {key: value for key, value in citation.items() if key not in _NOT_SHOWN}
+            self._citations.append({**shown, "start": self._length + start, "end": self._length + end})
+        self._length += len(text)
+        self.pieces.append((text, native))
 
     def message(self, stop_reason: str, usage: Usage | None) -> AIMessage:
         values = [value for value, _ in self.pieces]
@@ -40,6 +54,7 @@ class Draft:
             stop_reason="tool_calls" if calls and stop_reason == "stop" else stop_reason,
             reasoning="\n\n".join(filter(None, self.reasoning)),
             provider_data=json.dumps(layout) if any(native for _, native in self.pieces) else None,
+            response_metadata={"citations": self._citations} if self._citations else None,
         )
 
 
@@ -55,6 +70,20 @@ def pieces_of(message: AIMessage, own: bool) -> list[Piece]:
             return _laid_out(json.loads(message.provider_data), message.text, message.tool_calls)
     pieces: list[Piece] = [(message.text, {})] if message.text else []
     return pieces + [(call, {}) for call in message.tool_calls]
+
+
+def without_reasoning(message: AIMessage) -> AIMessage:
+    """The message with the rest of its provider's data, such as a search's results and citations."""
+    try:
+        layout = [
+            # An item's id ties it to the reasoning before it.
+            [slot, native if slot is None else {key: value for key, value in native.items() if key != "id"}]
+            for slot, native in json.loads(message.provider_data or "[]")
+            if slot is not None or native.get("type", "reasoning") not in THOUGHTS
+        ]
+    except (ValueError, TypeError, AttributeError):
+        layout = []
+    return message.replace(provider_data=json.dumps(layout) if layout else None)
 
 
 def _laid_out(layout: list[tuple[Any, Json]], text: str, calls: tuple[ToolCall, ...]) -> list[Piece]:

@@ -1,33 +1,22 @@
-"""What the providers' request encoders share."""
+"""What the providers' encoders and decoders share."""
 
-import json
-from base64 import b64decode
-from collections.abc import Mapping
-from typing import Any
-
-from treadle.messages import BaseMessage, FilePart, SystemMessage, TextPart
-from treadle.messages.parts import Part
+from treadle.models.profiles import Profile
+from treadle.models.providers.connection import Sdk
 from treadle.models.providers.draft import Json
+from treadle.models.providers.schemas import strict_schema
 from treadle.models.request import ModelRequest
 
-NO_TEXT = "(empty)"
-
-_NOT_STRICT = {"allOf", "oneOf", "not", "if", "prefixItems", "patternProperties", "uniqueItems"}
-
-
-def parts_of(message: BaseMessage) -> list[Part]:
-    """A message's parts. Text files become text, as providers take only PDFs as files."""
-    if isinstance(message.content, str):
-        return [TextPart(message.content)]
-    return [_readable(part) for part in message.content]
-
-
-def _readable(part: Part) -> Part:
-    inline = part.inline if isinstance(part, FilePart) else None
-    if inline is None or not inline[0].startswith(("text/", "application/json")):
-        return part
-    text = b64decode(inline[1]).decode("utf-8-sig", errors="replace")
-    return TextPart(f"[File: {part.get('filename') or 'unnamed'}]\n{text}")
+OPENAI_SDK = Sdk(
+    "openai",
+    "OpenAI",
+    "https://api.openai.com/v1",
+    "OPENAI_API_KEY",
+    "OPENAI_BASE_URL",
+    ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_CUSTOM_HEADERS"),
+    {},
+)
+OUTPUT_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_PRICED_TIERS = ("priority", "fast", "ultrafast", "flex", "batch")
 
 
 def rename(settings: Json, new: str, *old: str) -> None:
@@ -42,50 +31,17 @@ def nest(settings: Json, outer: str, inner: str, value: object) -> None:
         settings[outer] = {**(settings.get(outer) or {}), inner: value}
 
 
-def with_schema_in_prompt(request: ModelRequest) -> ModelRequest:
-    """Ask for the response format in words, where it cannot be enforced."""
-    if request.response_format is None:
-        return request
-    schema = json.dumps(dict(request.response_format.schema))
-    ask = f"Give your final answer as one JSON object that fits this JSON schema, and nothing else:\n{schema}"
-    messages = list(request.messages)
-    if messages and isinstance(messages[0], SystemMessage):
-        ask = f"{messages.pop(0).text}\n\n{ask}"
-    return request.replace(messages=(SystemMessage(ask), *messages), response_format=None)
+def is_named(tool_choice: str | None) -> bool:
+    return tool_choice not in (None, "auto", "none", "required")
 
 
-def strict_schema(schema: Mapping[str, Any]) -> Json | None:
-    """The schema with closed objects and every key required, or None if that would change its meaning."""
-    try:
-        return _strict(schema)
-    except ValueError:
-        return None
+def tier_of(word: object) -> str | None:
+    """The tier that a reply names, unless it is one of the many words for the standard one."""
+    return str(word) if word in _PRICED_TIERS else None
 
 
-def _strict(schema: Any) -> Json:
-    if not isinstance(schema, Mapping) or not _NOT_STRICT.isdisjoint(schema):
-        raise ValueError
-    if schema.keys().isdisjoint({"type", "anyOf", "$ref", "enum", "const"}):
-        raise ValueError
-    strict = {key: value for key, value in schema.items() if key != "default"}
-    if "$ref" in strict and len(strict) > 1:  # A reference may have nothing beside it.
-        strict["anyOf"] = [{"$ref": strict.pop("$ref")}]
-    kinds = strict.get("type", ())
-    if "object" in kinds:
-        if "properties" not in strict or strict.get("additionalProperties"):
-            raise ValueError
-        strict.update(required=list(strict["properties"]), additionalProperties=False)
-    if "array" in kinds:
-        strict["items"] = _strict(strict.get("items"))
-    for key in strict.keys() & {"properties", "$defs", "definitions"}:
-        strict[key] = {name: _strict(inner) for name, inner in strict[key].items()}
-    if "anyOf" in strict:
-        strict["anyOf"] = list(map(_strict, strict["anyOf"]))
-    return strict
-
-
-def openai_format(request: ModelRequest) -> Json | None:
+def openai_format(request: ModelRequest, profile: Profile) -> Json | None:
     if (output := request.response_format) is None:
         return None
-    strict = strict_schema(output.schema)
+    strict = strict_schema(output.schema, profile)
     return {"name": output.name, "schema": strict or dict(output.schema), "strict": strict is not None}

@@ -15,6 +15,7 @@ FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 60
 
 NOT_THE_API = "Check that the base URL is the API's own address; many end in /v1."
+NO_CREDIT = "The account is out of credit. Check its billing, or use another model."
 TOO_LONG = "The request is too long for the model's context. Set max_context_tokens, or start a new thread."
 
 # An error inside a stream has a name instead of a status.
@@ -27,12 +28,20 @@ _STATUS_OF_NAME = {
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "authentication_error": 401,
+    "permission_error": 403,
+    "throttlingexception": 429,
+    "modelnotreadyexception": 429,
+    "modeltimeoutexception": 408,
+    "internalserverexception": 500,
+    "modelstreamerrorexception": 500,
+    "serviceunavailableexception": 503,
+    "resource_exhausted": 429,
+    "unavailable": 503,
 }
 _overflow = re.compile(
     r"context.(length|window|size|limit)|(prompt|input) is too long|too many tokens|request.too.large", re.I
 )
 _no_credit = re.compile(r"insufficient_quota|credit balance|billing_error")
-_about_reasoning = re.compile(r"signature|encrypted|thinking|reasoning", re.I)
 
 
 class Fault(Exception):
@@ -44,10 +53,14 @@ class Fault(Exception):
         self.passing = passing
         self.status = status
         self.retry_after: float | None = None
+        self.out_of_credit = False
+        self.bad_call = False
+        """Whether the server threw a reply away because the model's call did not fit its tool."""
 
     @property
-    def refuses_reasoning(self) -> bool:
-        return self.status in (400, 404, 422) and bool(_about_reasoning.search(str(self)))
+    def words(self) -> str:
+        """As much of the message as is searched for the reason. A server may quote the whole request."""
+        return str(self)[:2000]
 
 
 def cut_short() -> Fault:
@@ -60,29 +73,42 @@ def not_a_reply(body: object) -> Fault:
 
 def reported(error: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> Fault:
     """The fault for an error that the provider sent, as a reply's body or inside a stream."""
-    if isinstance(error, dict) and error.get("error"):
-        error = error["error"]
-    details = error if isinstance(error, dict) else {}
-    names = [details.get(key) for key in ("status_code", "code", "type")]
-    what = _excerpt(details.get("message") or error)
-    if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
-        what += f": {_excerpt(metadata['raw'])}"
+    what, names = _message_and_names(error)
     if status is not None and status >= 300:
         what = f"HTTP {status}: {what}"
     else:
-        statuses = (name if isinstance(name, int) else _STATUS_OF_NAME.get(str(name)) for name in names)
-        status = next(filter(None, statuses), 400)
+        statuses = (
+            name if isinstance(name, int) else _STATUS_OF_NAME.get(str(name).lower()) for name in names
+        )
+        status, headers = next(filter(None, statuses), 400), None
     advice, passing = _advice(status, f"{names} {what}")
+    passing = {"true": True, "false": False}.get((headers or {}).get("x-should-retry", ""), passing)
     fault = Fault(what, advice, passing=passing, status=status)
+    fault.out_of_credit = advice is NO_CREDIT
+    fault.bad_call = "tool_use_failed" in names
     fault.retry_after = _retry_after(headers or {})
     if passing and (fault.retry_after or 0) > LONGEST_PAUSE:
         fault.passing, fault.advice = False, f"The provider asks you to wait {fault.retry_after:.0f} seconds."
     return fault
 
 
+def _message_and_names(error: Any) -> tuple[str, list[Any]]:
+    if isinstance(error, list) and len(error) == 1:  # Google puts its error in a list.
+        error = error[0]
+    if isinstance(error, dict) and error.get("error"):
+        error = error["error"]
+    details = error if isinstance(error, dict) else {}
+    what = _excerpt(details.get("message") or error)
+    if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
+        what += f": {_excerpt(metadata['raw'])}"
+    if isinstance(parameter := details.get("param"), str) and parameter not in what:
+        what += f" ({_excerpt(parameter)})"
+    return what, [details.get(key) for key in ("status_code", "code", "type", "status")]
+
+
 def _advice(status: int, text: str) -> tuple[str, bool]:
     if status == 402 or _no_credit.search(text):
-        return "The account is out of credit. Check its billing, or use another model.", False
+        return NO_CREDIT, False
     if status == 429:
         return "The rate limit was reached. Wait and try again, or add with_fallbacks.", True
     if status in (401, 403):

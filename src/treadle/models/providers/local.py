@@ -14,8 +14,9 @@ from treadle.messages.repair import repair_history
 from treadle.models.base import ChatModel
 from treadle.models.events import TokenSink
 from treadle.models.providers.draft import Json
-from treadle.models.providers.encoding import rename, with_schema_in_prompt
+from treadle.models.providers.encoding import rename
 from treadle.models.providers.faults import TOO_LONG
+from treadle.models.providers.fitting import with_schema_in_prompt
 from treadle.models.providers.local_prompt import ReplyReader, native_chat, prompted_chat, tool_schemas
 from treadle.models.request import ModelRequest
 
@@ -40,6 +41,9 @@ class LocalModel(ChatModel):
     def _reply(self, request: ModelRequest, tokens: TokenSink | None) -> Flow[AIMessage]:
         if not request.messages:
             raise ModelError(f"{self.name} was called with no messages. Give it at least one.")
+        for tool in request.tools:
+            if tool.native is not None:
+                raise ConfigError(f"{tool.name!r} is a provider's own tool, which {self.name} cannot run.")
         request = request.replace(
             messages=tuple(repair_history(request.messages)),
             tools=() if request.tool_choice == "none" else request.tools,

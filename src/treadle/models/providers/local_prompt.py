@@ -7,8 +7,8 @@ from textwrap import shorten
 from typing import Any
 
 from treadle.messages import AIMessage, BaseMessage, SystemMessage, TextPart, ToolCall, ToolMessage, Usage
+from treadle.models.content import parts_of
 from treadle.models.providers.draft import Draft, Emit, Json
-from treadle.models.providers.encoding import parts_of
 from treadle.models.request import ModelRequest, ToolSpec
 
 _TOOLS_PROMPT = """\
