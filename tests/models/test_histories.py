@@ -186,3 +186,9 @@ def test_a_providers_tool_can_be_forced_and_an_item_that_awaits_output_is_not_re
     assert reply.provider_items[0]["call_id"] == "c"
     model.invoke(["List", reply, "Never mind"])
     assert "local_shell_call" not in last_sent(fake)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_text_file_is_read_as_it_was_saved(fake, model, encoding):
+    model.invoke([HumanMessage([FilePart.from_bytes("Café,£4".encode(encoding), "text/csv")])])
+    assert fake.requests[0].last_text == "[File: unnamed]\nCafé,£4"

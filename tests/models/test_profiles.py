@@ -1,6 +1,8 @@
 """Servers' quirks: known from the table, avoided for all, or learned from a refusal."""
 
 import json
+from dataclasses import fields
+from pathlib import Path
 from typing import Annotated
 
 import pytest
@@ -19,7 +21,7 @@ from treadle import (
     create_agent,
     init_chat_model,
 )
-from treadle.models import profiles, register_profile
+from treadle.models import Profile, profiles, register_profile
 from treadle.models.profiles import profile_for
 from treadle.models.providers.think_tags import ThinkTags
 
@@ -39,7 +41,7 @@ HISTORY = [
     AIMessage("Welcome."),
     HumanMessage("Add", name="ann"),
     AIMessage(tool_calls=[ToolCall("add", {"a": 1, "b": 2}, "toolu_from_another_model")]),
-    ToolMessage("3", "toolu_from_another_model"),
+    ToolMessage("", "toolu_from_another_model"),
     SystemMessage("Hurry."),
     HumanMessage("And"),
     HumanMessage("again"),
@@ -48,6 +50,7 @@ AVOIDED = ["only_max_tokens", "one_system_message", "no_format_with_tools"]
 LEARNED = [
     *("only_max_completion_tokens", "no_system_role", "alternating", "no_names", "short_call_ids"),
     *("signed_calls", "needs_reasoning", "no_forced_choice", "no_tools_with_reasoning", "no_stream_options"),
+    *("no_stream", "no_blank_text"),
 ]
 
 
@@ -197,6 +200,8 @@ def test_a_refused_schema_is_asked_for_in_the_prompt(fake, model, words):
         'The template opened the tag.</think>\n```json\n{"value": 3}\n```',
         'Here it is:\n```JSON\n{"value": 3}\n```\nAnything else?',
         '```{"value": 3}```',
+        '<thought>{1}</thought> Sure! {"value": 3}',
+        '[THINK]{1}[/THINK]{"value": 3}',
         '{"value": 3, "note": "</think> and ``` are text here"}',
     ],
 )
@@ -319,3 +324,8 @@ def test_any_tool_schema_is_sent_as_one_object(fake, model, schema, required):
 def test_a_template_error_that_comes_as_a_500_is_learned_from(fake):
     fake.script(Raw({"error": {"code": 500, "message": "Conversation roles must alternate"}}, 500))
     assert init_chat_model("openai-chat:m", max_retries=0).invoke(["a", "b"]).text == "You said: a\n\nb"
+
+
+def test_the_docs_list_every_field():
+    page = (Path(__file__).parents[2] / "docs" / "providers.md").read_text()
+    assert [field.name for field in fields(Profile) if f"`{field.name}`" not in page] == []

@@ -118,6 +118,10 @@ _CHECKS = {
     "no_temperature": _without("temperature", "Unsupported parameter: 'temperature' is not supported."),
     "no_stop": _without("stop", "Unsupported parameter: 'stop' is not supported with this model."),
     "no_stream_options": _without("stream_options", "Unrecognized request argument: stream_options"),
+    "no_stream": _without("stream", "Your organization must be verified to stream this model."),
+    "no_blank_text": lambda request: require(
+        all(message["content"] != "" for message in request.body["messages"]), "content must not be empty"
+    ),
     "no_top_level_cache": _without("cache_control", "cache_control: Extra inputs are not permitted"),
     "no_json_schema": _without("response_format", "This response_format type is unavailable now"),
     "only_max_tokens": _without(

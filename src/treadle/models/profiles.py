@@ -35,6 +35,8 @@ class Profile:
     """Whether the user and the model must take turns, with the user first and last."""
     message_names: bool = True
     """Whether a message may carry its author's name."""
+    blank_text: bool = True
+    """Whether a user's message or a tool's result may be blank. If not, a word stands in for it."""
     cuts_prompts_above: int | None = None
     """The smallest context of a server that cuts a long prompt without saying so."""
     prompt_cache: Literal["request", "blocks"] | None = None

@@ -17,6 +17,7 @@ Config: TypeAlias = Mapping[str, Any] | None
 
 ATTEMPTS = 3
 
+_end_of_thought = re.compile(r"</(?:think|thinking|thought|reasoning)>|\[/THINK\]")
 _opening_fence = re.compile(r"^[ \t]*```(?:json)?", re.IGNORECASE | re.MULTILINE)
 
 
@@ -84,13 +85,15 @@ def ask_structured(
 
 
 def _json_in(text: str) -> str:
-    """The answer, without the thoughts and the code fence that a model may put around it when unenforced."""
+    """The answer, without the thoughts, the preamble and the code fence that a model may put around it."""
     try:
         json.loads(text)
     except (ValueError, RecursionError):
-        text = text.partition("</think>")[2] or text
-        if len(fences := list(_opening_fence.finditer(text))) <= 2 and fences:
+        text = _end_of_thought.split(text, maxsplit=1)[-1].strip()
+        if len(fences := list(_opening_fence.finditer(text))) in (1, 2):
             text = text[fences[0].end() :].rpartition("```")[0]
+        elif text.endswith("}") and "{" in text and not text.startswith("["):
+            text = text[text.index("{") :]
     return text.strip()
 
 

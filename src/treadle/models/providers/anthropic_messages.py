@@ -22,12 +22,11 @@ from treadle.models.providers.connection import Accumulator, Sdk, merged_headers
 from treadle.models.providers.draft import THOUGHTS, Draft, Emit, Json, pieces_of
 from treadle.models.providers.encoding import nest, rename, tier_of
 from treadle.models.providers.faults import cut_short
-from treadle.models.providers.fitting import BEGIN, CONTINUE, with_schema_in_prompt
+from treadle.models.providers.fitting import BEGIN, CONTINUE, NO_TEXT, with_schema_in_prompt
 from treadle.models.providers.remote import HEADERS, RemoteModel, declared_tools
 from treadle.models.providers.schemas import is_recursive, strict_schema
 from treadle.models.request import ModelRequest, ToolSpec
 
-NO_TEXT = "(empty)"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 MAX_PAUSES = 10
 

@@ -24,6 +24,7 @@ from treadle.models.request import ModelRequest
 
 Media = ImagePart | FilePart
 
+NO_TEXT = "(empty)"
 BEGIN, CONTINUE, NOTED = "Begin.", "Continue.", "Noted."
 """Turns that are put in where a server insists that the user and the model alternate."""
 
@@ -37,6 +38,8 @@ def fitted(request: ModelRequest, profile: Profile) -> ModelRequest:
     messages: Sequence[AnyMessage] = request.messages
     if profile.media_types is not None or profile.max_image_bytes is not None:
         messages = [_with_fitting_media(message, profile) for message in messages]
+    if not profile.blank_text:
+        messages = [_with_text(message) for message in messages]
     if not profile.many_system_messages or profile.system_role == "user":
         messages = _with_one_system_message(messages, as_user=profile.system_role == "user")
     if profile.call_id_length is not None:
@@ -62,14 +65,14 @@ def with_schema_in_prompt(request: ModelRequest, *, enforced: bool = False) -> M
 
 
 def _with_format_fitted(request: ModelRequest, profile: Profile) -> ModelRequest:
-    if request.response_format is None:
+    if (output := request.response_format) is None:
         return request
     if request.tool_choice == "none" and not profile.json_schema_with_tools:
         request = request.replace(tools=())
     enforced = (
         profile.json_schema
         and (profile.json_schema_with_tools or not request.tools)
-        and is_within_limits(request.response_format.schema, profile)
+        and is_within_limits(output.schema, profile)
     )
     return request if enforced and profile.shows_schema else with_schema_in_prompt(request, enforced=enforced)
 
@@ -80,6 +83,13 @@ def _with_one_system_message(messages: Sequence[AnyMessage], as_user: bool) -> S
         return messages
     text = "\n\n".join(message.text for message in system if message.text.strip())
     return [(HumanMessage if as_user else SystemMessage)(text), *(m for m in messages if m.type != "system")]
+
+
+def _with_text(message: AnyMessage) -> AnyMessage:
+    if message.type not in ("human", "tool") or message.text.strip():
+        return message
+    media = [part for part in parts_of(message) if not isinstance(part, TextPart)]
+    return message.replace(content=media or NO_TEXT)
 
 
 def _with_ids_of_length(message: AnyMessage, length: int) -> AnyMessage:

@@ -43,7 +43,9 @@ LESSONS = [
     Lesson(("max_tokens", "max_completion_tokens"), {"output_cap": "max_completion_tokens"}),
     *(Lesson((rf"\b{name}\b", _NO), {"refused_settings": (name,)}) for name in _DISPENSABLE),
     Lesson((r"\binclude\b|encrypted content is not supported", _NO), {"encrypts_reasoning": False}),
-    Lesson(("block_binding|thinking-binding|adaptive", f"{_NO}|invalid beta"), {"binds_thinking": False}),
+    Lesson((r"\bstream(ing)?\b", f"{_NO}|cannot use|verified"), {"refused_settings": ("stream",)}),
+    Lesson(("block_binding|thinking-binding|adaptive", _NO), {"binds_thinking": False}),
+    Lesson(("invalid beta",), {"binds_thinking": False}),
     Lesson(("cache_control",), {"prompt_cache": "blocks"}),
     Lesson(("cache_control|prompt caching",), {"prompt_cache": None}),
     Lesson((r"tool.?choice", "thinking"), {"forced_tool_choice": False}, lasting=False),
@@ -60,6 +62,7 @@ LESSONS = [
         (r"alternat|after role|last (role|message)|successive|no user query",), {"alternating_turns": True}
     ),
     Lesson((r"\bname\b", _NO), {"message_names": False}),
+    Lesson(("empty|blank|at least 1 char|must have a text",), {"blank_text": False}),
     Lesson((r"call.?id", r"\b(9|nine)\b"), {"call_id_length": 9}),
     Lesson((r"thought.?signature",), {"unsigned_call": UNSIGNED_CALL}),
     Lesson((r"thought.?signature|extra_content", _NO), {"unsigned_call": None}),

@@ -165,7 +165,7 @@ class RemoteModel(ChatModel):
             thinking = (settings.get("thinking") or {}).get("budget_tokens") or 0
             settings[profile.output_cap] = profile.default_max_tokens + thinking
         is_long = 0 < (profile.stream_above or 0) < (settings.get(profile.output_cap) or 0)
-        settings["stream"] = listening or is_long or None
+        settings["stream"] = True if (listening or is_long) and "stream" not in refused else None
         body = self._encode(fitted(request, profile), settings, profile)
         return {name: value for name, value in body.items() if value is not None and name not in refused}
 
