@@ -54,6 +54,8 @@ def test_langchains_rarer_messages_can_be_read():
     assert to_message({"type": "function", "name": "add", "content": "3"}).type == "tool"
     heard = to_message({"type": "human", "content": ["Hear ", {"type": "audio", "base64": "AAAA"}]})
     assert heard.text == "Hear [audio]"
+    reply = to_message({"type": "ai", "content": [{"type": "refusal", "refusal": "No. "}, {"why": 1}]})
+    assert reply.text == "No. {'why': 1}"
 
 
 def test_usage_keeps_what_its_price_depends_on():

@@ -192,3 +192,12 @@ def test_a_providers_tool_can_be_forced_and_an_item_that_awaits_output_is_not_re
 def test_a_text_file_is_read_as_it_was_saved(fake, model, encoding):
     model.invoke([HumanMessage([FilePart.from_bytes("Café,£4".encode(encoding), "text/csv")])])
     assert fake.requests[0].last_text == "[File: unnamed]\nCafé,£4"
+
+
+def test_several_oversized_images_leave_a_small_one_in(fake):
+    fake.default = lambda request: (
+        error(400, "image too large") if "AAAA" * 99 in str(request.body) else "Fine"
+    )
+    images = [ImagePart.from_bytes(PNG + bytes(size)) for size in (3, 900, 800)]
+    init_chat_model("openai:m").invoke([HumanMessage(images)])
+    assert images[0].url in last_sent(fake) and last_sent(fake).count("left out") == 2

@@ -72,7 +72,7 @@ def to_message(value: object) -> BaseMessage:
             return _from_dict(role, rest)
         case {"type": str(kind), **rest}:
             return _from_typed_dict(kind, rest)
-    if hasattr(value, "content") and hasattr(value, "model_dump"):  # An SDK's or LangChain's message.
+    if hasattr(value, "content") and hasattr(value, "model_dump"):  # SDKs' messages have both.
         return to_message(value.model_dump())
     raise InvalidUpdateError(
         f"{value!r:.120} is not a message. Use a message object, a string, (role, text), "
@@ -87,11 +87,11 @@ def _from_typed_dict(kind: str, data: dict[Any, Any]) -> BaseMessage:
         role = data["role"] if data.get("role") in _CLASSES else "user"
     elif role == "function":
         role, data = "tool", {"tool_call_id": data.get("name"), **data}
-    if _CLASSES.get(role) is not AIMessage and isinstance(blocks := data.get("content"), list):
-        named = [
-            block.get("text") or f"[{block['type']}]" if _is_foreign(block) else block for block in blocks
-        ]
-        data = {**data, "content": named}
+    if isinstance(blocks := data.get("content"), list):
+        blocks = [str(b) if isinstance(b, Mapping) and "type" not in b else b for b in blocks]
+        if _CLASSES.get(role) is not AIMessage:
+            blocks = [b.get("text") or f"[{b['type']}]" if _is_foreign(b) else b for b in blocks]
+        data = {**data, "content": blocks}
     return _from_dict(role, data)
 
 

@@ -170,6 +170,8 @@ def _to_part(part: Any) -> Part:
             return part
         case str(text) | {"type": "text" | "input_text" | "output_text", "text": str(text)}:
             return TextPart(text)
+        case {"type": "refusal", "refusal": str(text)}:
+            return TextPart(text)
         case {"type": "image_url", "image_url": {**image}}:
             return _to_part({**image, "type": "image"})
         case {"type": "file", "file": {**file}}:
@@ -310,7 +312,7 @@ class Usage(ReadsAsDict):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage | None") -> "Usage":
-        if not other:  # None from a reply with no counts, or the 0 that `sum` starts with.
+        if not other:  # A reply with no counts gives None, and `sum` starts with 0.
             return self
         tiers = {each.tier for each in (self, other) if each.tier or each.total_tokens}
         return Usage(

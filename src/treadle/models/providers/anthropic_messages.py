@@ -156,7 +156,7 @@ class AnthropicModel(RemoteModel):
     def _turns(self, messages: Sequence[AnyMessage]) -> list[Json]:
         """Turns alternate, are never empty, and begin and end with the user's."""
         turns: list[Json] = []
-        unpaired = _unpaired_server_calls([m for m in messages if m.type != "system"])
+        unpaired = _unpaired_server_calls(messages)
         for message in messages:
             if isinstance(message, AIMessage):
                 role, content = "assistant", _assistant_content(message, self._wrote(message), unpaired)
@@ -255,21 +255,19 @@ def _unpaired_server_calls(messages: Sequence[AnyMessage]) -> set[str]:
     The API refuses both, except for a call that it is about to finish: one in the last reply, if that was
     paused or is followed only by the results of our tools.
     """
+    if not any("tool_use" in (m.provider_data or "") for m in messages if isinstance(m, AIMessage)):
+        return set()
     calls: set[str] = set()
     results: set[str] = set()
     pending: set[str] = set()
     for message in messages:
         if isinstance(message, AIMessage):
-            items = (
-                [item for value, item in pieces_of(message, True) if value is None]
-                if message.provider_data
-                else []
-            )
+            items = [item for value, item in pieces_of(message, True) if value is None]
             made = {item["id"] for item in items if item.get("type", "").endswith("_tool_use")}
             calls |= made
             results |= {item["tool_use_id"] for item in items if "tool_use_id" in item}
             pending = made if message.tool_calls or message.stop_reason == "pause_turn" else set()
-        elif message.type != "tool":
+        elif message.type == "human":
             pending = set()
     return (calls ^ results) - pending
 

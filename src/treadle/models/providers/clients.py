@@ -48,7 +48,7 @@ async def _close_at_shutdown(clients: dict[Hashable, Any]) -> AsyncGenerator[Non
 def _add(clients: dict[Hashable, Any], key: Hashable, make: Callable[[], Any]) -> Any:
     with _lock:
         if key not in clients:
-            if len(clients) >= CAPACITY:  # A server may use a key for each of its customers.
+            if len(clients) >= CAPACITY:  # With a key for each customer, they would pile up.
                 del clients[next(iter(clients))]
             clients[key] = make()
         return clients[key]

@@ -61,15 +61,16 @@ class Connection:
         if client is not None and sdk.package not in packages:
             raise ConfigError(f"client= takes a client of the {sdk.package} package, sync or async.")
         self._sdk, self._address, self._key_function = sdk, address, key_function
+        self._own_server = (
+            client and f"{client.base_url} {' '.join(cls.__name__ for cls in type(client).__mro__)}"
+        )
         self._latest_key: str | None = None
         self._client = client and client.with_options(max_retries=0, **sdk.client_options)
 
     @property
     def server(self) -> str:
         """The text in which a profile's `server` pattern is searched for."""
-        if self._client is not None:
-            return f"{self._client.base_url} {' '.join(cls.__name__ for cls in type(self._client).__mro__)}"
-        return self._address()[1] or self._sdk.default_url
+        return self._own_server or self._address()[1] or self._sdk.default_url
 
     def load(self) -> Flow[None]:
         if self._sdk.package not in _loaded:

@@ -36,7 +36,8 @@ def fitted(request: ModelRequest, profile: Profile) -> ModelRequest:
         request = with_instruction(request, f"You must call {which} in your next reply.")
         request = request.replace(tool_choice="auto")
     messages: Sequence[AnyMessage] = request.messages
-    if profile.media_types is not None or profile.max_image_bytes is not None:
+    limits_media = profile.media_types is not None or profile.max_image_bytes is not None
+    if limits_media and not all(isinstance(message.content, str) for message in messages):
         messages = [_with_fitting_media(message, profile) for message in messages]
     if not profile.blank_text:
         messages = [_with_text(message) for message in messages]

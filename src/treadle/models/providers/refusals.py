@@ -188,7 +188,8 @@ class Negotiation:
         sent = [key for key in sizes if key not in self._experience.omissions]
         new = [key for key in sent if key not in self._experience.accepted_media]
         largest = sorted(new or sent, key=sizes.__getitem__, reverse=True)[:MEDIA_TRIED_SINGLY]
-        groups = [[key] for key in largest] if singly else []
+        together = (largest[:count] for count in range(2, len(largest)))
+        groups = [*([key] for key in largest), *together] if singly else []
         tried: list[list[Key]] = []
         for group in (*groups, sent[: len(sent) // 2], sent[:-1], new, sent):
             if group and group not in tried:

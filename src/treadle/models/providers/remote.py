@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar
@@ -62,7 +63,7 @@ class RemoteModel(ChatModel):
         self._max_retries = max_retries
         self._settings = _merged({"timeout": timeout, HEADERS: default_headers}, settings)
         self._facts = checked_facts({} if profile is None else profile)
-        self._experience: dict[str, Experience] = {}
+        self._experience: defaultdict[str, Experience] = defaultdict(Experience)
 
     @property
     def profile(self) -> Profile:
@@ -73,7 +74,7 @@ class RemoteModel(ChatModel):
     def _knowledge(self) -> tuple[Profile, Experience]:
         server = self._connection.server
         stated = with_facts(profile_for(self.name, server), self._facts)
-        return stated, self._experience.setdefault(server, Experience())
+        return stated, self._experience[server]
 
     def _encode(self, request: ModelRequest, settings: Json, profile: Profile) -> Json:
         """The body of a request. `settings` may be changed, and its `stream` says whether to stream."""
