@@ -16,6 +16,8 @@ ROOT = Path(__file__).parents[2]
         ({"OPENAI_API_KEY": ""}, '# ANTHROPIC_API_KEY=old\nOPENAI_API_KEY=""\n', "", True),
         ({"OPENAI_API_KEY": "sk-1"}, "", "", False),
         ({}, 'export ANTHROPIC_API_KEY="sk-1"\n', "", False),
+        ({}, "\ufeffOPENAI_API_KEY=sk-1\r\n", "", False),
+        ({}, "\0".join("OPENAI_API_KEY=sk-1\n"), "", False),
         ({}, "", "--model ollama:qwen", False),
         ({"OPENAI_API_KEY": "sk-1"}, "", "--model local:", True),
     ],

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from treadle import Folder, decode_text, read_page, search_texts
+from treadle import ConfigError, Folder, decode_text, read_page, search_texts
 from treadle.cli.environment import load_env_file
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
@@ -38,6 +38,12 @@ def test_files_read_the_same_however_they_were_saved(tmp_path, monkeypatch, enco
     monkeypatch.setattr(os, "environ", {"KEPT": "old"})
     load_env_file(tmp_path / ".env")
     assert os.environ == {"WHO": "José", "PRICE": "£5\nnet", "KEPT": "old"}
+
+
+def test_a_line_that_powershell_appended_to_an_env_file_in_utf_16_is_explained(tmp_path):
+    (tmp_path / ".env").write_bytes(b"# Settings\n" * 100 + "KEY=1\n".encode("utf-16-le"))
+    with pytest.raises(ConfigError, match="Save the whole file as UTF-8"):
+        load_env_file(tmp_path / ".env")
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,13 @@ def test_other_editors_words():
     assert read_servers({"command": "/opt/my tools/run"})[0].command == ("/opt/my tools/run",)
 
 
+def test_a_pasted_header_is_cleaned_or_refused():
+    url = "http://localhost/mcp"
+    assert read_servers({"url": url, "headers": {"A": "Bearer\u00a0key\n"}})[0].headers == {"A": "Bearer key"}
+    with pytest.raises(ConfigError, match="its header 'A'"):
+        read_servers({"url": url, "headers": {"A": "Bearer ke\u2026"}})
+
+
 @pytest.mark.parametrize(
     ("value", "message"),
     [
@@ -49,6 +56,7 @@ def test_other_editors_words():
         ('"${user_config.key}"', "uses ${user_config.key}"),
         ('"${env:NOT-SET(x86)}"', "NOT-SET(x86), which is not set"),
         (r'"C:\Users\sk-secret"', 'after the key "KEY". Write each backslash twice'),
+        ('\u00a0"sk-secret"', "no-break spaces"),
         ("\u201csk-secret\u201d", "plain double quotation marks"),
     ],
 )

@@ -82,6 +82,9 @@ def test_what_is_certain_is_converted(column, name, cells, values):
         ("a", ["24-01-15", "24-02-03"], "day first or year first"),
         ("a", ["13/01/2024", "01/13/2024"], "no one order"),
         ("a", ["15/01/2024", "soon"], "'soon' on line 3 is not a date"),
+        ("a", ["10.100.200.123", "192.168.100.200"], "looks like a label"),
+        ("a", ["15. Januar 2026", "3. März 2026"], "English month names"),
+        ("a", ["2024-01-15T10:00:00", "2024-01-15T10:00:00Z"], ""),
         ("a", ["1.2.10", "1.3.11"], ""),
         ("Version", ["10.11.12", "10.12.13"], ""),
     ],
@@ -108,6 +111,9 @@ def test_a_column_of_labels_does_not_settle_the_decimal_mark(read):
         "Item,n\nTea,4\nMilk,5\nTotal,9\nAverage,4.5\n",
         "Item,n\nTea,4\nMilk,5\nSource: the till,\n",
         "Item,n\n,$\nTea,4\nMilk,5\n",
+        "Item,n\nTea,4\nMilk,5\nTotal,9\nPrices include VAT, where due, of course\nChecked by,Ann\n",
+        "Item,n\nTea,4\nMilk,5\nTotal,9\nAll totals are final\n",
+        "Item,n\nTea,4\nMilk,5\n\nAll prices in EUR, with VAT\n",
         "Item,n\nTea,4\nItem,n\nMilk,5\n",
         "Account,123\nOwner,Ada\n\nItem,n\nTea,4\nMilk,5\n",
         "Sales\nBy item\nMay\nFinal\nItem;n\nTea;4\nMilk;5\n(2 rows)\n",
@@ -125,6 +131,13 @@ def test_rows_around_the_data_are_left_out_with_a_note(read, text):
         ("Amount\n12,5\n7,25\n", "Amount", [12.5, 7.25]),
         ("Sales\n\nx\n1.250,5\n7\n", "x", [1250.5, 7]),
         ("Name,Town\nAda\0,Reykjavik\n", "Name", ["Ada"]),
+        ("Name\nSmith, Ann\nDoe, Jo\n", "Name", ["Smith, Ann", "Doe, Jo"]),
+        ("Amount\n12,5\n7,25\nca. 3,5\n", "Amount", ["12,5", "7,25", "ca. 3,5"]),
+        ("Name,Age,\nAda,unknown,ask\nBen,4,see\nCy,41,x\n", "Name", ["Ada", "Ben", "Cy"]),
+        ("Name,Age\nAda,3\n\nBo,\nPage,\n", "Name", ["Ada", "Bo", "Page"]),
+        ("Film,n\nJaws,3\nTotal Recall,4\nUp,\n", "n", [3, 4, None]),
+        ("id,size\nA,XL\n1,2\n", "id", ["A", "1"]),
+        ("| a | b |\n|---|---:|\n| x | 1 |\n", "b", [1]),
         ("Amount\nn/a\n5\n", "Amount", [None, 5]),
         ("Name\nAda\nSmith, Ben\nCy\n", "Name", ["Ada", "Smith, Ben", "Cy"]),
         ("Name,Age,\nAda,36,\nBen,unknown,ask him\nCy,41,\n", "Name", ["Ada", "Ben", "Cy"]),
@@ -138,6 +151,11 @@ def test_rows_around_the_data_are_left_out_with_a_note(read, text):
 )
 def test_no_row_of_data_is_lost(read, text, name, values):
     assert read(text)[0][name] == values
+
+
+def test_a_last_row_that_may_be_a_total_is_pointed_out(read):
+    assert "line 5 is the sum of the lines above" in read("Item,n\nTea,4\nMilk,5\nJam,2\nAll,11\n")[1]
+    assert "does not add up" in read("Firm,n\nShell,5\nBP,3\nTotal,4\n")[1]
 
 
 def test_a_very_long_cell_is_read(tmp_path):

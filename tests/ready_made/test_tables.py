@@ -98,6 +98,7 @@ def test_no_data_is_lost_to_an_odd_shape(query, text, rows):
     ("text", "message"),
     [
         ("", "is empty"),
+        pytest.param("a," * 2001, "limits are 2000 columns", id="wide"),
         ("a,b\nx,1\ny,2,3\nz,4\n", "Line 3 has 3 cells"),
         ("a,b\nx,y\nu,v,w\nz,q\n", "Line 3 has 3 cells"),
         ('a,b\nx,1\ny,"2\n', "Line 3 is not valid CSV"),

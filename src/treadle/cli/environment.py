@@ -2,6 +2,8 @@
 
 import os
 
+from treadle.errors import ConfigError
+
 
 def load_env_file(path: str | os.PathLike[str]) -> None:
     """Set the file's variables, except those that are set already. A missing file sets nothing."""
@@ -11,4 +13,11 @@ def load_env_file(path: str | os.PathLike[str]) -> None:
 
         from treadle.files.env import env_stream
 
-        load_dotenv(stream=env_stream(path))
+        stream = env_stream(path)
+        try:
+            load_dotenv(stream=stream)
+        except ValueError:
+            raise ConfigError(
+                f"{path} has a character that this system's environment cannot hold. "
+                "Save the whole file as UTF-8, and use a UTF-8 locale."
+            ) from None

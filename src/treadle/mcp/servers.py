@@ -24,6 +24,11 @@ _LIST_KEYS = ("mcpServers", "servers", "context_servers")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _TRANSPORTS = ("stdio", "http", "streamable-http", "streamable_http", "streamableHttp", "sse")
 _SHORTEST_SECRET = 8
+_ADVICE = {
+    **dict.fromkeys("'\u201c\u201d", 'Use plain double quotation marks, like "this"'),
+    "`": "Remove the ``` lines around it",
+    "\u00a0": "It has no-break spaces, as text copied from a web page does. Replace them with plain ones",
+}
 _SHAPE = '{"mcpServers": {"NAME": {"command": "...", "args": [...]}, "OTHER": {"url": "https://..."}}}'
 
 
@@ -99,8 +104,8 @@ def _fault(error: Exception) -> str:
     fault = f"{error.msg.removesuffix(' at')}, {f'after the key {keys[-1]}' if keys else 'at its start'}"
     if "escape" in error.msg:
         return f"{fault}. Write each backslash twice"
-    is_curly = error.doc[error.pos : error.pos + 1] in ("\u201c", "\u201d", "'")
-    return f'{fault}. Use plain double quotation marks, like "this"' if is_curly else fault
+    advice = _ADVICE.get(error.doc[error.pos : error.pos + 1]) if error.doc.strip() else "The file is empty"
+    return f"{fault}. {advice}" if advice else fault
 
 
 def _from_mapping(config: Any, file: Path | None = None) -> Iterator[Server]:
@@ -160,7 +165,17 @@ class _Entry:
             raise ConfigError(
                 f"{self._who} needs a URL that starts with http:// or https:// and names a host."
             )
-        return Server(self._name or parts.hostname, url=url, headers=self._table("headers"), sse=sse)
+        return Server(self._name or parts.hostname, url=url, headers=self._headers(), sse=sse)
+
+    def _headers(self) -> dict[str, str]:
+        """A pasted key often brings odd spaces with it, which HTTP cannot send."""
+        headers = {name.strip(): " ".join(value.split()) for name, value in self._table("headers").items()}
+        for name, value in headers.items():
+            if not (value.isascii() and value.isprintable()):
+                raise ConfigError(
+                    f"{self._who} has a character that HTTP cannot send in its header {name!r}."
+                )
+        return headers
 
     def _local(self) -> Server:
         program, *args = self._text(self._fields["command"]), *self._list("args")

@@ -1,5 +1,6 @@
 """What the cells of a column mean. Where that is in doubt, they stay text and a note says why."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
@@ -12,7 +13,9 @@ from treadle_tools.csv_files.numbers import MARKS, Number, is_missing, is_number
 
 Value = int | float | str | None
 
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d\b|\d{4}-\d\d-\d\dT")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*( ?(Z|UTC|[-+][\d:]+))?)?")
+_SPELT_DATE = re.compile(r"\d\d?\.? (de )?[^\W\d]{3,10}\.? (de )?\d{4}")
+_TELEPHONE_OR_IP = re.compile(r"\+\d{9,}|[12]?\d?\d(\.[12]\d\d){3}")
 _STARTS_AS_A_NUMBER = re.compile(r"[-+<>~]? ?\d[\d., ']*( ?\D{1,12})")
 _UNSAFE_SUMS = "Sums and comparisons will be wrong without cleaning"
 
@@ -38,6 +41,13 @@ class Cells:
 
     def as_text(self, *notes: str) -> Column:
         return Column("TEXT", [cell or None for cell in self._cells], notes)
+
+    def doubts_about_last(self, numbers: Mapping[str, float]) -> list[str]:
+        """A total under a label that is not known stays in the table, so it is pointed out."""
+        *above, last = (numbers.get(cell, 0) for cell in self._cells)
+        if sum(map(bool, above)) < 3 or not last or not math.isclose(last, math.fsum(above)):
+            return []
+        return [f"line {self._lines[-1]} is the sum of the lines above. If it is a total, leave it out"]
 
     def converted(self, kind: str, values: Mapping[str, Value], notes: Sequence[str]) -> Column:
         missing = [cell for cell in dict.fromkeys(self._cells) if cell and cell not in values]
@@ -90,6 +100,7 @@ def _as_numbers(column: Cells, readings: Sequence[dict[str, Number]], may_be_lis
     if names_dates(column.name) and all(20_000 < value < 80_000 for value in values.values()):
         sql = f'date("{column.name}" + 2415018.5)'
         notes.append(f"it looks like spreadsheet day numbers, which {sql} makes dates")
+    notes += column.doubts_about_last(values)
     whole = all(isinstance(value, int) for value in values.values())
     return column.converted("INTEGER" if whole else "REAL", values, notes)
 
@@ -124,7 +135,7 @@ def _why_labels(column: Cells, numbers: dict[str, Number]) -> str | None:
         is_padded = number.fraction.strip("0") and shorter != cell
         if is_uneven and is_padded and (number.fraction in ("10", "20") or shorter in numbers):
             return f"{column.example(cell)} may be a version or a list, and a number would drop its last zero"
-        if (is_named and cell != str(number.value)) or re.fullmatch(r"\+\d{9,}", cell):
+        if (is_named and cell != str(number.value)) or _TELEPHONE_OR_IP.fullmatch(cell):
             return f"{column.example(cell)} looks like a label or a list, which a number would change"
     return None
 
@@ -140,6 +151,8 @@ def _why_lists(column: Cells, numbers: dict[str, Number]) -> str | None:
 
 
 def _as_dates(column: Cells) -> Column | None:
+    if all(map(_ISO_DATE.fullmatch, column.present)):
+        return column.converted("TEXT", {cell: cell for cell in column.present}, ())
     written = {}
     for cell in column.present:
         if (parts := dates.split_date(cell)) is None:
@@ -208,10 +221,10 @@ def _nearly_numbers(column: Cells) -> str | None:
 
 def _nearly_dates(column: Cells) -> str | None:
     sample = column.present[:1000]
+    if all(map(_SPELT_DATE.fullmatch, sample)):
+        return "kept as written, because not all are dates with English month names. It will not sort by date"
     shaped = [parts for cell in sample if (parts := dates.split_date(cell))]
     if len(shaped) * 2 < len(sample) or _are_versions(column.name, shaped):
-        return None
-    if all(map(_ISO_DATE.match, column.present)):
         return None
     odd = next((cell for cell in column.present if not dates.split_date(cell)), None)
     cause = f"{column.example(odd)} is not a date" if odd else "no one order of day and month fits its dates"

@@ -11,7 +11,7 @@ _MONTH_NUMBERS = {
     for number, name in enumerate(_MONTHS.split(), 1)
     for spelling in (name, name[:3], name[:4])
 }
-_CLOCK = r"(?:(?:,? |T| at )(\d\d?):(\d\d)(?::(\d\d)(\.\d{1,6})?)?(?:\s?([ap])\.?m\.?)?)?"
+_CLOCK = r"(?:(?:,? |T| at )([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d)(\.\d{1,6})?)?(?:\s?([ap])\.?m\.?)?)?"
 _NUMERIC = re.compile(rf"(\d{{1,4}})([-/.]) ?(\d\d?)\2 ?(\d{{1,4}}){_CLOCK}", re.I)
 _NAMED = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?\.?([-/ ])"

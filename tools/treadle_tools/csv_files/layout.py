@@ -14,7 +14,7 @@ _MOST_FOOTER_ROWS = 10
 _MOST_TITLE_ROWS = 20
 _FOOTER = re.compile(
     r"[#*©(†]|-{2}|\d+ (rows?|records?)\b|\w[\w ]*: |"
-    r"(source|notes?|page|end of|generated|exported|printed|created|report|copyright|confidential)\b",
+    r"(source|notes?|page|end of|created|report) |(generated|exported|printed|copyright|confidential)\b",
     re.IGNORECASE,
 )
 
@@ -82,8 +82,18 @@ def _outranks(table: Sequence[Row], above: Sequence[Row], more_columns: int) -> 
         and more_columns > 0
     ):
         return True
+    if len(above) == 1 and not row.follows_gap and _lacks_only_remarks(above[0], table):
+        return False
     is_apart = row.follows_gap and more_columns == 0 and not _heads_values(above)
     return (more_columns > 0 or is_apart) and _heads_values(table)
+
+
+def _lacks_only_remarks(header: Row, body: Sequence[Row]) -> bool:
+    """Whether a row of words names every column but the last, and that one holds no numbers or dates."""
+    named = len(header.filled)
+    if not all(header.cells[:named]) or any(_is_value(cell) or cell.endswith(":") for cell in header.cells):
+        return False
+    return not any(any(row.cells[named + 1 :]) or any(map(_is_value, row.cells[named:])) for row in body)
 
 
 def _heads_values(rows: Sequence[Row]) -> bool:
@@ -109,42 +119,46 @@ def _is_units(row: Row, below: Row) -> bool:
     if any(is_number(cell) or is_missing(cell) for cell in row.filled):
         return False
     pairs = [(cell, under) for cell, under in zip(row.cells, below.cells, strict=False) if cell]
-    is_alone = len(row.cells) == 1 or (len(pairs) == 1 and row.cells[0] != "")
-    return all(
-        (cell[0] in "([" and cell[-1] in ")]" and any(map(is_number, below.cells)))
-        or (is_number(under) and (is_unit(cell) or not is_alone))
-        for cell, under in pairs
-    )
+    is_bracketed = [cell[0] in "([" and cell[-1] in ")]" for cell, _ in pairs]
+    fits = (bracketed or is_number(under) for bracketed, (_, under) in zip(is_bracketed, pairs, strict=True))
+    looks_like_units = any(is_bracketed) or any(map(is_unit, row.filled)) or not row.cells[0]
+    return looks_like_units and all(fits) and any(map(is_number, below.cells))
 
 
 def _footer_index(header: Row, body: Sequence[Row]) -> int:
-    """Where the remarks below the table begin. They have no numbers in cells of their own but the first."""
+    """Where the remarks below the table begin, or the number of rows if there are none."""
     start = len(body)
     while start > max(1, len(body) - _MOST_FOOTER_ROWS) and _may_be_footer(body[start - 1], header):
         start -= 1
     for index in range(start, len(body)):
-        if _begins_footer(body[index], header, body[:index][-SAMPLE_ROWS:]):
+        last = body[index - 1]
+        follows_total = says_total(last.filled[0]) and last.line in find_totals(body[:index])[0]
+        if follows_total or _begins_footer(body[index], header, body[max(0, index - SAMPLE_ROWS) : index]):
             return index
     return len(body)
 
 
 def _may_be_footer(row: Row, header: Row) -> bool:
     first = row.filled[0]
-    if _is_value(first) or is_missing(first) or says_total(first):
+    if _is_value(first) or is_missing(first):
         return False
-    return len(row.filled) == 1 or len(row.cells) < len(header.filled) or bool(_FOOTER.match(first))
+    has_values = any(map(_is_value, row.filled))
+    return not has_values or (
+        not says_total(first) and (len(row.cells) < len(header.filled) or bool(_FOOTER.match(first)))
+    )
 
 
 def _begins_footer(row: Row, header: Row, above: Sequence[Row]) -> bool:
-    text, is_marked = row.filled[0], _FOOTER.match(row.filled[0]) is not None
-    if len(above) > 1 and says_total(above[-1].filled[0]):
-        return True
+    """A row with few cells may be data, so it must also stand apart or read like a remark."""
     if any(_FOOTER.match(other.filled[0]) for other in above):
         return False
+    is_marked = _FOOTER.match(row.filled[0]) is not None
+    follows_values = any(map(_is_value, above[-1].filled))
     if len(header.filled) == 1:
-        return is_marked and (row.follows_gap or _is_value(above[-1].filled[0]))
+        return (is_marked and (row.follows_gap or follows_values)) or (row.follows_gap and follows_values)
+    is_sentence, is_ragged = len(row.filled[0].split()) >= 3, len(row.cells) != len(header.cells)
     if len(row.filled) > 1:
-        return is_marked and (row.follows_gap or len(row.cells) != len(header.cells))
-    is_sentence = len(row.cells) == 1 and len(text.split()) >= 3
+        is_remark = is_marked or (is_sentence and follows_values and not any(map(_is_value, row.filled)))
+        return is_remark and (row.follows_gap or (is_ragged and is_marked))
     is_only_one = all(len(other.filled) > 1 for other in above)
-    return is_marked or (is_only_one and (row.follows_gap or is_sentence))
+    return is_marked or (is_only_one and row.follows_gap + is_sentence + is_ragged >= 2)

@@ -35,6 +35,7 @@ _AS_TYPED = str.maketrans(
     }
     | {chr(wide): chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}
 )
+_HAS_A_WORD = re.compile(r"[A-Za-z]{4}")  # No unit is that long.
 _LONGEST = 400
 
 
@@ -67,6 +68,8 @@ def read_number(cell: str, mark: str) -> Number | None:
         return None
     text, unit = cell, ""
     if not (found := _NUMBERS[mark].fullmatch(text)):
+        if _HAS_A_WORD.search(cell):
+            return None
         text, unit = _plain(cell, mark)
         found = _NUMBERS[mark].fullmatch(text)
     if not found:

@@ -49,7 +49,7 @@ def split_rows(text: str) -> tuple[list[Row], str | None]:
 
 def _separator(lines: Sequence[str]) -> str | None:
     samples = {candidate: _sample(lines, candidate) for candidate in _SEPARATORS}
-    if _commas_are_in_numbers(lines):
+    if _commas_are_in_values(lines):
         samples[","] = []
     best = max(_SEPARATORS, key=lambda candidate: _regularity(samples[candidate]))
     if _regularity(samples[best]):
@@ -65,11 +65,16 @@ def _sample(lines: Sequence[str], separator: str) -> list[Row]:
     return rows
 
 
-def _commas_are_in_numbers(lines: Sequence[str]) -> bool:
-    """Whether this is a name above a single column of numbers such as 12,5."""
+def _commas_are_in_values(lines: Sequence[str]) -> bool:
+    """Whether this is a name above a single column of values such as 12,5 or Smith, Ann."""
     sample = list(islice(filter(None, map(str.strip, lines)), SAMPLE_ROWS))
     with_commas = [line for line in sample if "," in line]
-    return bool(with_commas) and "," not in sample[0] and all(map(is_number, with_commas))
+    if not with_commas or "," in sample[0]:
+        return False
+    if all(re.fullmatch(r"[^,]*(?:(?<=\d),\d[^,]*)+", line) for line in with_commas):
+        return sum(map(is_number, with_commas)) * 2 >= len(with_commas)
+    are_names = all(re.fullmatch(r"[^,\d]+, [^,\d]+", line) for line in with_commas)
+    return are_names and [line.strip() for line in lines[:2]] == sample[:2]
 
 
 def _regularity(rows: Sequence[Row]) -> int:
@@ -87,6 +92,10 @@ def _rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
     try:
         for cells in reader:
             stripped = [cell.strip() if cell.isascii() else _PADDING.sub("", cell) for cell in cells]
+            # A rule of dashes, as under the header of a Markdown table, is neither a row nor a gap.
+            if "---" in "".join(stripped[:2]) and all(re.fullmatch(r":?-{3,}:?|", cell) for cell in stripped):
+                line = reader.line_num + 1
+                continue
             if any(stripped):
                 yield Row(line, stripped, follows_gap)
             line, follows_gap = reader.line_num + 1, not any(stripped)

@@ -10,6 +10,7 @@ from treadle_tools.csv_files.layout import find_table
 from treadle_tools.csv_files.rows import Row, split_rows
 
 MAX_CSV_BYTES = 20_000_000
+MAX_CELLS = 20_000_000
 MAX_COLUMNS = 2000  # This is SQLite's own limit.
 
 _MOST_LINES_NAMED = 8
@@ -47,10 +48,6 @@ def _left_out_notes(left_out: Sequence[tuple[Row, str]]) -> Iterator[str]:
 
 def _check_widths(header: Row, body: Sequence[Row], separator: str | None) -> None:
     width = len(header.cells)
-    if len(header.filled) > MAX_COLUMNS:
-        raise ValueError(
-            f"Line {header.line} names {len(header.filled)} columns. The limit is {MAX_COLUMNS}."
-        )
     for row in body:
         if any(row.cells[width:]):
             raise ValueError(
@@ -63,6 +60,11 @@ def _cells(header: Row, body: Sequence[Row]) -> Iterator[Cells]:
     """The columns that have a name or a value, under distinct names."""
     lines = [row.line for row in body]
     used = {place for row in (header, *body) for place, cell in enumerate(row.cells) if cell}
+    if len(used) > MAX_COLUMNS or len(used) * len(body) > MAX_CELLS:
+        raise ValueError(
+            f"The table has {len(used)} columns and {len(body)} rows. "
+            f"The limits are {MAX_COLUMNS} columns and {MAX_CELLS // 10**6} million cells."
+        )
     taken: set[str] = set()
     for place in sorted(used):
         name = " ".join(header.cells[place].split()) or f"column_{place + 1}"

@@ -7,9 +7,10 @@ small numbers add up by chance. A row is taken for a total when both agree.
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 
-from treadle_tools.csv_files.numbers import MARKS, is_number, read_number
+from treadle_tools.csv_files.numbers import MARKS, Number, is_number, read_number
 from treadle_tools.csv_files.rows import Row
 
 _WORDS = (
@@ -20,32 +21,28 @@ _TOTAL = re.compile(rf"\b(?:{_WORDS})\b", re.IGNORECASE)
 _ONLY_TOTAL = re.compile(rf"(?:grand )?(?:{_WORDS}) ?:?", re.IGNORECASE)
 _LONGEST_LABEL = 60
 
+Reading = tuple[int, str]
+"""A column's place, and a decimal mark to read it with."""
+
 
 class _Sums:
     """The sum and the count of each column's numbers in some rows, under each decimal mark."""
 
-    def __init__(self, rows: Sequence[Row] = ()) -> None:
-        self.rows = 0
-        self._sums: defaultdict[tuple[int, str], float] = defaultdict(float)
-        self._counts: defaultdict[tuple[int, str], int] = defaultdict(int)
-        for row in rows:
-            self.add(row)
+    def __init__(self) -> None:
+        self._sums: defaultdict[Reading, float] = defaultdict(float)
+        self._counts: defaultdict[Reading, int] = defaultdict(int)
 
-    def add(self, row: Row) -> None:
-        self.rows += 1
-        for place, cell in enumerate(row.cells):
-            for mark in MARKS:
-                if number := read_number(cell, mark):
-                    self._sums[place, mark] += number.value
-                    self._counts[place, mark] += 1
+    def add(self, numbers: Mapping[Reading, Number]) -> None:
+        for reading, number in numbers.items():
+            self._sums[reading] += number.value
+            self._counts[reading] += 1
 
     def match(self, row: Row) -> bool:
         """Whether a number in the row is its column's sum, or its mean if the row says so."""
         is_mean = re.search(r"average|mean", _label(row), re.IGNORECASE)
-        for (place, mark), count in self._counts.items():
-            number = read_number(row.cells[place], mark) if place < len(row.cells) else None
-            if number and number.value:
-                expected = self._sums[place, mark] / (count if is_mean else 1)
+        for reading, number in _numbers(row).items():
+            if number.value and (count := self._counts.get(reading)):
+                expected = self._sums[reading] / (count if is_mean else 1)
                 # A spreadsheet adds up the exact values, and shows each of them rounded.
                 slack = min(10.0 ** -len(number.fraction) * math.sqrt(count), abs(expected) / 50)
                 if math.isclose(number.value, expected, abs_tol=slack):
@@ -61,7 +58,7 @@ def find_totals(body: Sequence[Row]) -> tuple[set[int], list[str]]:
     """The lines of the totals and subtotals, and a note on a last row that may be one and is kept."""
     if len(body) < 2:
         return set(), []
-    labelled = {row.line for row in body if says_total(_label(row))}
+    labelled = {row.line for row in body if _TOTAL.search(" ".join(row.cells)) and says_total(_label(row))}
     totals = _that_add_up(body, labelled) if labelled else set()
     last, above = body[-1], [row for row in body[:-1] if row.line not in totals]
     if last.line in totals or not above:
@@ -75,8 +72,8 @@ def find_totals(body: Sequence[Row]) -> tuple[set[int], list[str]]:
         return totals | {last.line}, []
     if is_only_total:
         return totals, [f"line {last.line} says {_label(last)!r} but does not add up, so it counts as data"]
-    if has_hole and not _label(last) and not last.cells[0] and len(above) > 1 and _Sums(above).match(last):
-        return totals | {last.line}, []
+    if has_hole and not _label(last) and not last.cells[0] and len(above) > 1:
+        totals |= _that_add_up([*above, last], {last.line})
     return totals, []
 
 
@@ -85,16 +82,26 @@ def _label(row: Row) -> str:
     return next((cell for cell in row.cells if cell and not is_number(cell)), "")
 
 
+def _numbers(row: Row, readings: Iterable[Reading] | None = None) -> dict[Reading, Number]:
+    return {
+        (place, mark): number
+        for place, mark in (product(range(len(row.cells)), MARKS) if readings is None else readings)
+        if place < len(row.cells) and (number := read_number(row.cells[place], mark))
+    }
+
+
 def _that_add_up(body: Sequence[Row], labelled: set[int]) -> set[int]:
     """The labelled rows that sum up the rows since the last total, all rows above, or all rows below."""
+    readings = {reading for row in body if row.line in labelled for reading in _numbers(row)}
     totals, group, everything = set(), _Sums(), _Sums()
     for row in body:
         if row.line not in labelled:
-            group.add(row)
-            everything.add(row)
+            numbers = _numbers(row, readings)
+            group.add(numbers)
+            everything.add(numbers)
         elif group.match(row) or everything.match(row):
             totals.add(row.line)
             group = _Sums()
-    if body[0].line in labelled and everything.rows > 1 and everything.match(body[0]):
+    if body[0].line in labelled and len(body) > 2 and everything.match(body[0]):
         totals.add(body[0].line)
     return totals
