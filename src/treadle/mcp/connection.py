@@ -26,8 +26,8 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from treadle import flows
 from treadle.flows import Flow, Promise, Wait
 from treadle.flows.background import background_loop
+from treadle.mcp.errors import McpError
 from treadle.mcp.servers import Server
-from treadle.mcp.tools import McpError
 
 T = TypeVar("T")
 

@@ -9,8 +9,9 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from treadle import flows
-from treadle.errors import ConfigError, InvalidUpdateError, TreadleError, did_you_mean, import_extra
+from treadle.errors import ConfigError, InvalidUpdateError, did_you_mean, import_extra
 from treadle.flows import Call, Flow, Parallel
+from treadle.mcp.errors import McpError as McpError
 from treadle.messages import FilePart, ImagePart, TextPart
 from treadle.messages.parts import Part
 from treadle.messages.repair import legal_name
@@ -27,10 +28,6 @@ Approval: TypeAlias = bool | Collection[str] | Callable[[str, dict[str, Any]], A
 
 # Any other kind would be refused by the providers, in this turn and in every later one.
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-
-
-class McpError(TreadleError):
-    """An MCP server did not start, was lost, or reported that a call failed."""
 
 
 class McpTool(Tool):

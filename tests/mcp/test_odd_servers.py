@@ -1,4 +1,4 @@
-"""Servers that bend the protocol as real ones do, played by hand over loopback HTTP."""
+"""Servers that bend the protocol as real ones do, imitated over loopback HTTP."""
 
 import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
