@@ -106,6 +106,7 @@ def export(
 ) -> None:
     """Write out a whole thread, for reading or for `treadle replay`."""
     from treadle.storage.log.export import dump_export, export_thread
+    from treadle.storage.sql.private_files import write_private
 
     with open_existing(db) as saver:
         document = dump_export(export_thread(saver, thread_id))
@@ -113,8 +114,7 @@ def export(
         _write_json(document.decode())
         return
     try:
-        with output.open("xb") as file:
-            file.write(document)
+        write_private(output, document)
     except OSError as error:
         raise ConfigError(f"Cannot create {output}: {error.strerror}. Choose another file.") from None
     _report(as_json, {"thread_id": thread_id, "output": str(output)}, f"Exported {thread_id} to {output}")

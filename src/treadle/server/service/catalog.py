@@ -48,8 +48,8 @@ class Catalog:
         if isinstance(models, str):
             models = [models]
         self.models |= models if isinstance(models, Mapping) else {name: name for name in models}
-        self._saver = PostgresSaver(db, pool_size=SHARED_POOL_SIZE) if shared else open_saver(db)
-        self._store = PostgresStore(db, pool_size=SHARED_POOL_SIZE) if shared else open_store(db)
+        self._saver = PostgresSaver(str(db), pool_size=SHARED_POOL_SIZE) if shared else open_saver(db)
+        self._store = PostgresStore(str(db), pool_size=SHARED_POOL_SIZE) if shared else open_store(db)
         self.graphs = {name: self._equipped(name, graph) for name, graph in named.items()}
         self.savers = list(dict.fromkeys([self._saver, *map(self.saver, self.graphs)]))
 

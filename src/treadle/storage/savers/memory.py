@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from operator import attrgetter
-from threading import RLock
 from time import time
 
 from treadle.errors import StorageError
 from treadle.storage.log.saver import Record, Saver, ThreadStatus
 from treadle.storage.log.thread_info import Lease, ThreadInfo
 from treadle.storage.savers.rules import check_listing, lease_lost, new_salt
+from treadle.storage.sql.forks import ForkAware
 
 _seq = attrgetter("seq")
 
@@ -58,15 +58,15 @@ class _Thread:
         return ThreadInfo(self.thread_id, status, self.graph, created, updated, self.salt)
 
 
-class InMemorySaver(Saver):
+class InMemorySaver(Saver, ForkAware):
     """Keeps threads in this process's memory, for tests and experiments."""
 
     blocking = False
 
     def __init__(self) -> None:
         self._threads: dict[str, _Thread] = {}
-        # Reentrant, since the garbage collector may end an abandoned run in the middle of any call.
-        self._lock = RLock()
+        Saver.__init__(self)
+        ForkAware.__init__(self)
 
     def __repr__(self) -> str:
         return "InMemorySaver()"
@@ -134,6 +134,12 @@ class InMemorySaver(Saver):
             newest = sorted(self._threads.values(), key=attrgetter("updated_at"))[::-1]
             threads = [thread.info() for thread in newest]
         return [thread for thread in threads if status in (None, thread.status)][offset:][:limit]
+
+    def _in_child(self) -> None:
+        """The child has a copy of the threads, and no run of the parent's will ever free one of those."""
+        for thread in self._threads.values():
+            if thread.held:
+                thread.held, thread.status = False, "error"
 
     def _held_by(self, lease: Lease) -> _Thread:
         thread = self._threads.get(lease.thread_id)

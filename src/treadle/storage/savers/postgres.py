@@ -14,9 +14,10 @@ from typing import Any
 from treadle.errors import StorageError
 from treadle.storage.log.saver import Record, ThreadStatus, to_record
 from treadle.storage.log.thread_info import Lease, ThreadInfo
-from treadle.storage.savers.leases import LEASE_SECONDS, LeasingSaver
+from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
+from treadle.storage.savers.leases import LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
-from treadle.storage.sql.database import Schema
+from treadle.storage.sql.database import PostgresAddress, Schema
 from treadle.storage.sql.postgres import Connection, PostgresDatabase, digest, fetch
 
 _SCHEMA = Schema(
@@ -39,7 +40,7 @@ _SCHEMA = Schema(
 )
 
 # A plan that was cached while the tables were small would otherwise go on scanning them as they grow.
-_BY_INDEX = "SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off"
+_BY_INDEX = dict.fromkeys(("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"), "off")
 
 _EXPIRY = "clock_timestamp() + make_interval(secs => %(seconds)s)"
 _FENCE = "id = %(id)s AND salt = %(salt)s AND epoch = %(epoch)s AND holder IS NOT NULL"
@@ -48,17 +49,21 @@ _ADD = f"INSERT INTO treadle_records SELECT id, given.* FROM fenced, {_GIVEN}"
 _STATUS = "CASE WHEN holder IS NULL THEN status WHEN expires_at > now() THEN 'busy' ELSE 'error' END"
 _INFO = f"SELECT thread_id, {_STATUS}, graph, created_at, updated_at, salt FROM treadle_threads"
 
+# An abandoned claim expires at the epoch.
+_CLAIM = """
+    SELECT holder, expires_at, expires_at <= now() FROM treadle_threads
+    WHERE id = %(id)s AND holder != %(holder)s AND expires_at > 'epoch'"""
+_ABANDON = "UPDATE treadle_threads SET expires_at = 'epoch' WHERE id = %(id)s AND holder = %(holder)s"
 _TAKE = f"""
     INSERT INTO treadle_threads AS t
     SELECT %(id)s, %(thread_id)s, %(salt)s, %(graph)s::text, 'idle', now(), now(), 1, %(holder)s, {_EXPIRY}, 0
-    WHERE NOT EXISTS (  -- Runs that wait for a thread then write nothing.
-        SELECT FROM treadle_threads WHERE id = %(id)s AND holder != %(holder)s AND expires_at > now())
     ON CONFLICT (id) DO UPDATE SET
         epoch = t.epoch + 1, holder = excluded.holder, expires_at = {_EXPIRY},
         graph = coalesce(excluded.graph, t.graph),
         updated_at = CASE WHEN excluded.graph IS NULL THEN t.updated_at ELSE now() END,
         status = CASE WHEN t.holder IS NULL THEN t.status ELSE 'error' END
-    WHERE t.holder IS NULL OR t.holder = excluded.holder OR t.expires_at <= now()
+    WHERE t.holder IS NULL OR t.holder = excluded.holder OR t.expires_at = 'epoch'
+        OR (t.holder, t.expires_at) = (%(lapsed_holder)s::text, %(lapsed_expiry)s::timestamptz)
     RETURNING epoch, salt, head"""
 _RENEW = f"""
     UPDATE treadle_threads SET expires_at = {_EXPIRY} WHERE id IN (
@@ -101,11 +106,14 @@ _READ_SCOPE = f"""{_READ} scope >= %(scope)s AND (scope, seq) < (%(scope)s, %(be
 class PostgresSaver(LeasingSaver):
     """Keeps threads in the PostgreSQL database at `url`, over at most `pool_size` + 1 connections."""
 
-    def __init__(self, url: Any, *, pool_size: int = 10, lease_seconds: float = LEASE_SECONDS) -> None:
+    def __init__(
+        self, url: PostgresAddress, *, pool_size: int = 10, lease_seconds: float = LEASE_SECONDS
+    ) -> None:
         super().__init__(lease_seconds)
+        self._holder = new_holder_name(lease_seconds)
         self._db = PostgresDatabase(url, _SCHEMA, pool_size, _BY_INDEX)
         # Heartbeats have a connection of their own, so that a busy pool cannot starve them.
-        self._heartbeat_db = PostgresDatabase(url, None, 1, _BY_INDEX)
+        self._heartbeat_db = PostgresDatabase(self._db.address, None, 1, _BY_INDEX)
         weakref.finalize(self, self._db.disconnect)
         weakref.finalize(self, self._heartbeat_db.disconnect)
 
@@ -143,7 +151,7 @@ class PostgresSaver(LeasingSaver):
         self._db.close()
         self._heartbeat_db.close()
 
-    def _take(self, thread_id: str, graph: str | None) -> Lease | None:
+    def _take(self, thread_id: str, graph: str | None, lapsed: Claim | None) -> Lease | None:
         values = {
             "id": digest(thread_id),
             "thread_id": thread_id,
@@ -151,17 +159,22 @@ class PostgresSaver(LeasingSaver):
             "graph": graph,
             "holder": self._holder,
             "seconds": self._lease_seconds,
+            "lapsed_holder": lapsed and lapsed.holder,
+            "lapsed_expiry": lapsed and lapsed.expires_at,
         }
         rows = self._db.execute(_TAKE, values)
         return Lease(thread_id, *rows[0]) if rows else None
+
+    def _claim_on(self, thread_id: str) -> Claim | None:
+        rows = self._db.execute(_CLAIM, {"id": digest(thread_id), "holder": self._holder})
+        return Claim(*rows[0]) if rows else None
 
     def _free(self, lease: Lease, status: ThreadStatus | None, records: Sequence[Record]) -> None:
         ending = {"status": status, "changed": bool(status or records)}
         self._write(_FREE, lease, self._values(lease, records) | ending)
 
-    def _abandon(self, lease: Lease) -> None:
-        lapse = f"UPDATE treadle_threads SET expires_at = now() WHERE {_FENCE}"
-        self._db.execute(lapse, self._values(lease, ()), patience=0)
+    def _abandon(self, thread_id: str) -> None:
+        self._db.execute(_ABANDON, {"id": digest(thread_id), "holder": self._holder}, patience=0)
 
     def _renew(self, thread_ids: list[str]) -> None:
         values = {
@@ -171,11 +184,12 @@ class PostgresSaver(LeasingSaver):
         }
         self._heartbeat_db.execute(_RENEW, values)
 
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
-        self._holder = new_salt()
+    def _in_child(self) -> None:
+        super()._in_child()
+        self._holder = new_holder_name(self._lease_seconds)
 
     def _values(self, lease: Lease, records: Sequence[Record]) -> dict[str, Any]:
+        self._check_not_inherited(lease)
         return {
             "id": digest(lease.thread_id),
             "salt": lease.salt,

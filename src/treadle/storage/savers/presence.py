@@ -1,37 +1,40 @@
 """How processes that share a SQLite file know at once that one of them has died.
 
-Each keeps an empty file beside the database locked, and the system drops that lock when the process ends.
-SQLite does the locking, as it is portable, already loaded, and not inherited by a forked child.
+Each saver keeps an empty file beside the database locked, and the system drops that lock when the process
+ends. Other code in the process may open and close the file without harm.
 """
 
 import os
-import sqlite3
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from threading import RLock
 
 from treadle.errors import StorageError
+from treadle.storage.sql.file_locks import whole_file_lock
+from treadle.storage.sql.forks import ForkAware
 
 
-class Presence:
-    def __init__(self, database: Path | None) -> None:
+class Presence(ForkAware):
+    def __init__(self, database: Path | None, new_name: Callable[[], str]) -> None:
         self.holder = "memory"
-        """This process's name in the database. It changes whenever a new file is locked."""
-        self._prefix = database and f"{database}-holder-"
-        self._connection: sqlite3.Connection | None = None
-        self._lock = RLock()
+        """This saver's name in the database. It changes whenever a new file is locked."""
+        self._database = database
+        self._prefix = f"{database}-holder-"
+        self._new_name = new_name
+        self._descriptor: int | None = None
+        super().__init__()
 
     def announce(self) -> str:
         """Make sure that others can see that this process lives, and give its name."""
-        if self._prefix:
+        if self._database:
             with self._lock:
                 # A new file is briefly unlocked, so another process may have cleared it away.
-                while not (self._connection and os.path.exists(self._prefix + self.holder)):
+                while self._descriptor is None or not os.path.exists(self._prefix + self.holder):
                     self.withdraw()
                     try:
-                        self._clear_away_dead(self._prefix)
-                        self._lock_new_file(self._prefix)
-                    except (OSError, sqlite3.Error) as error:
+                        self._clear_away_dead()
+                        self._lock_new_file(self._database)
+                    except OSError as error:
                         raise StorageError(
                             f"Cannot make the lock file {self._prefix}{self.holder}: {error}. "
                             "Check that the folder can be written to and that the disk is not full."
@@ -40,50 +43,54 @@ class Presence:
 
     def withdraw(self) -> None:
         with self._lock:
-            if self._connection and self._prefix:
-                self._connection.close()
-                self._connection = None
+            if self._descriptor is not None:
+                self._close()
                 with suppress(OSError):
                     os.unlink(self._prefix + self.holder)
-                    self._clear_away_dead(self._prefix)
-
-    def disown(self) -> None:
-        """In a forked child: forget the parent's file, and leave it in place."""
-        if self._connection:
-            self._connection.close()
-        self._connection, self._lock, self.holder = None, RLock(), "memory"
+                    self._clear_away_dead()
 
     def is_alive(self, holder: str) -> bool:
         """Whether another holder's process still runs. If not, its file is removed."""
         if not (len(holder) == 16 and holder.isalnum()):
             return False
-        path = Path(f"{self._prefix}{holder}")
+        path = self._prefix + holder
         try:
-            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=0, uri=True)) as probe:
-                probe.execute("BEGIN")
-                probe.execute("PRAGMA schema_version")
+            with open(path, "rb", buffering=0) as probe:
+                if not whole_file_lock(probe.fileno(), shared=True).acquire():
+                    return True
                 with suppress(OSError):
-                    path.unlink()
-        except sqlite3.Error:
-            # Locked, or not ours to open. In doubt, its leases are left to lapse.
-            return path.exists()
+                    os.unlink(path)  # While it is locked, so that its maker cannot be starting to use it.
+        except OSError as error:
+            # If it is not ours to open, its leases are left to lapse.
+            return not isinstance(error, FileNotFoundError)
+        with suppress(OSError):
+            os.unlink(path)  # Windows removes no file that is open.
         return False
 
-    def _clear_away_dead(self, prefix: str) -> None:
-        folder, stem = os.path.split(prefix)
+    def _in_child(self) -> None:
+        """The child's copy of the descriptor would make the parent look alive after its death."""
+        self._close()
+        self.holder = "memory"
+
+    def _close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def _clear_away_dead(self) -> None:
+        folder, stem = os.path.split(self._prefix)
         for name in os.listdir(folder):
             if name.startswith(stem):
                 self.is_alive(name.removeprefix(stem))
 
-    def _lock_new_file(self, prefix: str) -> None:
-        self.holder = os.urandom(8).hex()
-        connection = sqlite3.connect(prefix + self.holder, isolation_level=None, check_same_thread=False)
+    def _lock_new_file(self, database: Path) -> None:
+        self.holder = self._new_name()
+        # Whoever may use the database must be able to see whether its other users live.
+        mode = database.stat().st_mode & 0o666
+        self._descriptor = os.open(self._prefix + self.holder, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        locked = False
         try:
-            connection.execute("PRAGMA journal_mode = OFF")
-            connection.execute("BEGIN EXCLUSIVE")
-        except sqlite3.Error:
-            connection.close()
-            if os.path.exists(prefix + self.holder):
-                raise
-        else:
-            self._connection = connection
+            locked = whole_file_lock(self._descriptor).acquire()
+        finally:
+            if not locked:
+                self.withdraw()

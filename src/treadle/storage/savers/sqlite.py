@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.storage.log.saver import Record, ThreadStatus, to_record
 from treadle.storage.log.thread_info import Lease, ThreadInfo
-from treadle.storage.savers.leases import LEASE_SECONDS, LeasingSaver
+from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
+from treadle.storage.savers.leases import LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
-from treadle.storage.sql.database import Schema
+from treadle.storage.sql.database import Schema, SqliteAddress
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
     from treadle.storage.savers.presence import Presence
-    from treadle.storage.sql.sqlite import Location
 
 _SCHEMA = Schema(
     "threads",
@@ -40,11 +40,16 @@ _SCHEMA = Schema(
 _NOW = "((julianday('now') - 2440587.5) * 86400)"
 _FENCE = "thread_id = ?1 AND salt = ?2 AND epoch = ?3 AND holder IS NOT NULL"
 _OF_THREAD = f"r.id BETWEEN treadle_threads.id << 32 AND treadle_threads.id << 32 | {MAX_SEQ}"
-_LIVE = f"CASE WHEN expires_at > {_NOW} THEN is_held(holder, thread_id) ELSE 0 END"
-_STATUS = f"CASE WHEN holder IS NULL THEN status WHEN {_LIVE} THEN 'busy' ELSE 'error' END"
+# An abandoned claim expires at 0.
+_CLAIMED = "CASE WHEN expires_at > 0 THEN is_held(holder, thread_id) ELSE 0 END"
+_STATUS = f"""
+    CASE WHEN holder IS NULL THEN status
+    WHEN expires_at > {_NOW} AND {_CLAIMED} THEN 'busy' ELSE 'error' END"""
 _INFO = f"SELECT thread_id, {_STATUS}, graph, created_at, updated_at, salt FROM treadle_threads"
 
-_RIVAL = f"SELECT 1 FROM treadle_threads WHERE thread_id = ? AND holder != ? AND {_LIVE}"
+_CLAIM = f"""
+    SELECT holder, expires_at, expires_at <= {_NOW} FROM treadle_threads
+    WHERE thread_id = ? AND holder != ? AND {_CLAIMED}"""
 _TAKE = f"""
     INSERT INTO treadle_threads
     VALUES (NULL, :thread_id, :salt, :graph, 'idle', :time, :time, 1, :holder, {_NOW} + :seconds)
@@ -52,12 +57,14 @@ _TAKE = f"""
         epoch = epoch + 1, holder = :holder, expires_at = excluded.expires_at,
         graph = coalesce(:graph, graph), updated_at = iif(:graph IS NULL, updated_at, :time),
         status = iif(holder IS NULL, status, 'error')
-    WHERE holder IS NULL OR holder = :holder OR NOT {_LIVE}
+    WHERE holder IS NULL OR holder = :holder OR NOT {_CLAIMED}
+        OR (holder, expires_at) = (:lapsed_holder, :lapsed_expiry)
     RETURNING epoch, salt,
         (SELECT coalesce(max(r.id) & {MAX_SEQ}, 0) FROM treadle_records r WHERE {_OF_THREAD})"""
 _RENEW = f"""
     UPDATE treadle_threads SET expires_at = {_NOW} + ?
     WHERE thread_id IN (SELECT value FROM json_each(?)) AND holder = ?"""
+_ABANDON = "UPDATE treadle_threads SET expires_at = 0 WHERE thread_id = ? AND holder = ?"
 _TOUCH = f"UPDATE treadle_threads SET expires_at = max(expires_at + 0.001, {_NOW} + ?4) WHERE {_FENCE}"
 _FREE = f"""
     UPDATE treadle_threads
@@ -79,14 +86,13 @@ _ROWS_PER_INSERT = 32
 class SqliteSaver(LeasingSaver):
     """Keeps threads in the SQLite file at `path`, which is created if need be, or in ":memory:"."""
 
-    def __init__(self, path: "Location", *, lease_seconds: float = LEASE_SECONDS) -> None:
+    def __init__(self, path: SqliteAddress, *, lease_seconds: float = LEASE_SECONDS) -> None:
         from treadle.storage.savers.presence import Presence
         from treadle.storage.sql.sqlite import SqliteDatabase, locate
 
         file = locate(path)
-        self._presence = Presence(file)
-        self._contended = False
         super().__init__(lease_seconds)
+        self._presence = Presence(file, partial(new_holder_name, lease_seconds))
         is_held = partial(_is_held, self._presence, self._held)
         self._db = SqliteDatabase(file or ":memory:", _SCHEMA, {"is_held": is_held})
         weakref.finalize(self, self._presence.withdraw)
@@ -96,6 +102,7 @@ class SqliteSaver(LeasingSaver):
         return f"SqliteSaver({self._db.name!r})"
 
     def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
+        self._check_not_inherited(lease)
         if not sync and 0 < len(records) <= _ROWS_PER_INSERT:
             self._db.write(partial(_insert, lease, records))
             return
@@ -107,6 +114,8 @@ class SqliteSaver(LeasingSaver):
         self._db.transact(add, sync=sync)
 
     def rewrite(self, lease: Lease, records: Sequence[Record]) -> None:
+        self._check_not_inherited(lease)
+
         def replace(connection: "Connection") -> None:
             self._touch(connection, lease)
             connection.execute(_CLEAR, (lease.thread_id,))
@@ -140,10 +149,7 @@ class SqliteSaver(LeasingSaver):
         self._db.close()
         self._presence.withdraw()
 
-    def _take(self, thread_id: str, graph: str | None) -> Lease | None:
-        # Once refused, look first, so that runs which wait for a thread do not compete for the write lock.
-        if self._contended and self._db.execute(_RIVAL, (thread_id, self._presence.holder)):
-            return None
+    def _take(self, thread_id: str, graph: str | None, lapsed: Claim | None) -> Lease | None:
         values = {
             "thread_id": thread_id,
             "salt": new_salt(),
@@ -151,12 +157,19 @@ class SqliteSaver(LeasingSaver):
             "time": time(),
             "holder": self._presence.announce(),
             "seconds": self._lease_seconds,
+            "lapsed_holder": lapsed and lapsed.holder,
+            "lapsed_expiry": lapsed and lapsed.expires_at,
         }
         rows = self._db.execute(_TAKE, values)
-        self._contended = not rows
         return Lease(thread_id, *rows[0]) if rows else None
 
+    def _claim_on(self, thread_id: str) -> Claim | None:
+        rows = self._db.execute(_CLAIM, (thread_id, self._presence.holder))
+        return Claim(*rows[0]) if rows else None
+
     def _free(self, lease: Lease, status: ThreadStatus | None, records: Sequence[Record]) -> None:
+        self._check_not_inherited(lease)
+
         def free(connection: "Connection") -> None:
             _insert(lease, records, connection)
             updated_at = time() if status or records else None
@@ -167,9 +180,9 @@ class SqliteSaver(LeasingSaver):
 
         self._db.transact(free, sync=True)
 
-    def _abandon(self, lease: Lease) -> None:
-        lapse = f"UPDATE treadle_threads SET expires_at = 0 WHERE {_FENCE}"
-        self._db.run(lambda connection: connection.execute(lapse, _fence(lease)), patience=0)
+    def _abandon(self, thread_id: str) -> None:
+        claim = thread_id, self._presence.holder
+        self._db.run(lambda connection: connection.execute(_ABANDON, claim), patience=0.05)
 
     def _renew(self, thread_ids: list[str]) -> None:
         import json
@@ -181,10 +194,6 @@ class SqliteSaver(LeasingSaver):
         """Check the fence by changing the thread's row, as a commit that changes nothing is not synced."""
         if not connection.execute(_TOUCH, (*_fence(lease), self._lease_seconds)).rowcount:
             raise lease_lost(lease)
-
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
-        self._presence.disown()
 
 
 def _is_held(presence: "Presence", held: dict[str, Lease | None], holder: str, thread_id: str) -> bool:

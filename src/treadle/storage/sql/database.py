@@ -2,12 +2,36 @@
 
 import re
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from os import PathLike
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeGuard
 
 from treadle.errors import StorageError
 
 FORMAT_TABLE = "CREATE TABLE IF NOT EXISTS treadle_format (part TEXT PRIMARY KEY, version INTEGER NOT NULL)"
 POSTGRES_SCHEME = re.compile(r"postgres(ql)?(\+\w+)?://")
+_CONNECTION_SETTING = (
+    r"(?i)(^|[\s;])(host|hostaddr|port|dbname|password|passfile|service|sslmode|options)\s*="
+)
+
+
+class SqliteConnection(Protocol):
+    """A `sqlite3.Connection`, named by its shape so that no driver has to be loaded."""
+
+    def iterdump(self) -> Any: ...
+
+
+class PsycopgConnection(Protocol):
+    @property
+    def pgconn(self) -> Any: ...
+
+
+class PsycopgPool(Protocol):
+    @property
+    def conninfo(self) -> Any: ...
+
+
+SqliteAddress: TypeAlias = str | PathLike[str] | SqliteConnection
+PostgresAddress: TypeAlias = str | PsycopgConnection | PsycopgPool
 
 
 class Schema(NamedTuple):
@@ -34,5 +58,11 @@ class Schema(NamedTuple):
         return version is not None
 
 
-def is_postgres(db: object) -> bool:
-    return isinstance(db, str) and POSTGRES_SCHEME.match(db) is not None
+def is_postgres(db: object) -> TypeGuard[str]:
+    """Whether this is a postgresql:// URL, or libpq's `host=... dbname=...`, and so not a file's name."""
+    if not isinstance(db, str):
+        return False
+    if POSTGRES_SCHEME.match(db):
+        return True
+    is_file_name = re.fullmatch(r"\S*\.(db|sqlite3?)", db)
+    return bool(re.match(r"\s*\w+\s*=", db) and re.search(_CONNECTION_SETTING, db) and not is_file_name)

@@ -1,66 +1,92 @@
-"""A pool of PostgreSQL connections that rides out restarts and never shows its password."""
+"""A pool of PostgreSQL connections that rides out restarts and failovers, and makes its own tables."""
 
-import os
-import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from threading import Lock
 from time import monotonic, sleep
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from treadle.errors import ConfigError, StorageError, import_extra
-from treadle.storage.sql.database import FORMAT_TABLE, POSTGRES_SCHEME, Schema
+from treadle.storage.sql.database import FORMAT_TABLE, Schema
+from treadle.storage.sql.forks import ForkAware
 
 if TYPE_CHECKING:
     import psycopg
     from psycopg_pool import ConnectionPool
+
+    from treadle.storage.sql.postgres_connection import ManagedConnection
 
 T = TypeVar("T")
 Connection: TypeAlias = "psycopg.Connection[Any]"
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
 PATIENCE = 10.0
+READ_ONLY = "25006"
+"""The SQLSTATE of a write to a standby, which is what a primary becomes in a failover."""
 
-_DEFAULTS = {
-    "application_name": "treadle",
-    "client_encoding": "utf8",
-    "connect_timeout": "5",
-    "keepalives_idle": "5",
-    "keepalives_interval": "2",
-    "tcp_user_timeout": "15000",
-}
-_SESSION = """
-    SELECT set_config('default_transaction_isolation', 'read committed', false),
-           set_config('idle_in_transaction_session_timeout', '10s', false),
-           CASE current_setting('synchronous_commit')
-               WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END"""
+_SETTINGS = {"idle_in_transaction_session_timeout": "10s"}
 _COLUMNS = """
     SELECT relname, attname FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid
     WHERE relname = ANY(%s) AND pg_table_is_visible(pg_class.oid)"""
 _INSTALL_LOCK = int.from_bytes(b"treadle")
-# Lost connections, a server that is stopping or starting, and deadlocks.
-_PASSING_STATES = ("08", "57P", "40")
+# Lost connections, a server that is stopping or starting, deadlocks, and failovers.
+_PASSING_STATES = ("08", "57P", "40", READ_ONLY)
+
+# A forked child must neither use nor close its parent's connections, so it keeps them from the collector.
+_inherited_pools: list[object] = []
 
 
-class PostgresDatabase:
-    """`session` is SQL to run on each new connection."""
+class PostgresDatabase(ForkAware):
+    """`settings` are PostgreSQL's, and hold for all that is run through this object."""
 
-    def __init__(self, url: Any, schema: Schema | None, pool_size: int, session: str = "") -> None:
+    def __init__(
+        self, url: object, schema: Schema | None, pool_size: int, settings: Mapping[str, str] | None = None
+    ) -> None:
         import_extra("psycopg", "postgres")
         import_extra("psycopg_pool", "postgres")
+        from treadle.storage.sql.postgres_address import Address
+
         if pool_size < 1:
             raise ConfigError(f"pool_size must be at least 1, not {pool_size}.")
-        self._settings: dict[str, Any] = _DEFAULTS | _parse(url)
-        host, port, database = (self._settings.get(name, "") for name in ("host", "port", "dbname"))
-        self.name = f"postgresql://{host}{port and ':'}{port}/{database}"
+        self.address = url if isinstance(url, Address) else Address(url)
+        self.name = self.address.name
         self._pool_size = pool_size
-        self._session = f"{_SESSION}; {session}"
-        # By process id: a forked child must neither use nor close its parent's connections.
-        self._pools: dict[int, ConnectionPool[Any]] = {}
-        self._lock = Lock()
+        self._settings = {**_SETTINGS, **(settings or {})}
+        self._schema_name: str | None = None
+        self._pool: ConnectionPool[Any] | None = None
         self._closed = False
+        super().__init__()
         if schema:
-            self._install(schema)
+            statements = (FORMAT_TABLE, *schema.statements)
+            version = f"INSERT INTO treadle_format VALUES ('{schema.part}', {schema.version})"
+            self.install(lambda connection: self._has_tables(connection, schema), (*statements, version))
+
+    def connect(self) -> "ManagedConnection":
+        """A connection outside the pool, for the caller to close. Raises psycopg's errors."""
+        from treadle.storage.sql.postgres_connection import open_connection
+
+        connection = open_connection(self.address, self._settings, self._schema_name)
+        self._schema_name = connection.schema
+        return connection
+
+    def install(self, is_there: Callable[[Connection], bool], statements: Sequence[str]) -> None:
+        """Run the statements unless what they make is there. Any number of processes may try at once."""
+        import psycopg
+
+        # Not through the pool, which would hide why a first connection fails.
+        try:
+            with self.connect() as connection:
+                if is_there(connection):
+                    return
+                with connection.transaction():
+                    connection.execute("SELECT pg_advisory_xact_lock(%s)", [_INSTALL_LOCK])
+                    # Locking a table makes the session drop what it remembers of the catalog, and so see
+                    # the work of whoever went first.
+                    connection.execute("SELECT FROM pg_catalog.pg_am LIMIT 0")
+                    if not is_there(connection):
+                        for statement in statements:
+                            connection.execute(statement)
+        except psycopg.Error as error:
+            raise self.address.failure(error, "Check the URL, the server and the user's rights.") from None
 
     def execute(self, sql: str, parameters: Parameters = (), patience: float = PATIENCE) -> list[Any]:
         """Run one statement, which must be safe to repeat, as its own transaction, and give its rows."""
@@ -69,11 +95,10 @@ class PostgresDatabase:
     def run(self, work: Callable[[Connection], T], patience: float = PATIENCE) -> T:
         """Lend an autocommit connection to `work`, and another if that one is lost."""
         import psycopg
-        from psycopg_pool import PoolTimeout
 
         deadline = monotonic() + patience
         while True:
-            pool = self._pool()
+            pool = self._pool or self._open_pool()
             try:
                 connection = pool.getconn(timeout=0.5)
                 try:
@@ -82,69 +107,57 @@ class PostgresDatabase:
                     pool.putconn(connection)
             except psycopg.Error as error:
                 state = error.sqlstate or ("08" if isinstance(error, psycopg.OperationalError) else "")
+                if state == READ_ONLY and pool is self._pool:
+                    self.disconnect()
                 if not state.startswith(_PASSING_STATES):
-                    raise self._failure(error) from error
+                    raise self.address.failure(error) from error
                 if monotonic() >= deadline:
-                    cause = "no connection could be had" if isinstance(error, PoolTimeout) else error
-                    raise self._failure(cause, "Check that the server is up and reachable.") from error
-            sleep(0.01)
+                    raise self._lasting_failure(error) from error
+            sleep(0.1 if state == READ_ONLY else 0.01)
 
     def disconnect(self) -> None:
         """Drop this process's connections until they are next needed."""
-        if pool := self._pools.pop(os.getpid(), None):
+        with self._lock:
+            pool, self._pool = self._pool, None
+        if pool:
             pool.close(timeout=1)
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
+        self._closed = True
         self.disconnect()
 
-    def _failure(self, cause: object, advice: str = "") -> StorageError:
-        reason = str(cause).partition("\n")[0].rstrip(".")
-        return StorageError(f"Cannot use the database {self.name}: {reason}. {advice}".rstrip())
+    def _in_child(self) -> None:
+        _inherited_pools.append(self._pool)
+        self._pool = None
 
-    def _pool(self) -> "ConnectionPool[Any]":
-        if pool := self._pools.get(os.getpid()):
-            return pool
+    def _lasting_failure(self, error: "psycopg.Error") -> StorageError:
+        from psycopg_pool import PoolTimeout
+
+        if error.sqlstate == READ_ONLY:
+            return self.address.failure(error, "The server is read-only. Name the primary in the URL.")
+        cause = "no connection could be had" if isinstance(error, PoolTimeout) else error
+        return self.address.failure(cause, "Check that the server is up and reachable.")
+
+    def _open_pool(self) -> "ConnectionPool[Any]":
         from psycopg_pool import ConnectionPool
 
         with self._lock:
             if self._closed:
                 raise StorageError(f"The database {self.name} was closed. Use it inside its `with` block.")
-            if os.getpid() not in self._pools:
-                self._pools[os.getpid()] = ConnectionPool(
-                    kwargs={**self._settings, "autocommit": True},
+            if self._pool is None:
+                self._pool = ConnectionPool(
+                    connection_class=cast(Any, SimpleNamespace(connect=lambda *_, **__: self.connect())),
                     min_size=1,
                     max_size=self._pool_size,
-                    configure=partial(_configure, self._session),
                     num_workers=1,
                     # The pool's own retries back off for seconds. It gives up early, and `run` asks again.
                     reconnect_timeout=0.25,
                     name="treadle",
                     open=True,
                 )
-            return self._pools[os.getpid()]
+            return self._pool
 
-    def _install(self, schema: Schema) -> None:
-        import psycopg
-
-        # Not through the pool, which would hide why a first connection fails.
-        try:
-            with psycopg.connect(autocommit=True, **self._settings) as connection:
-                _configure(self._session, connection)
-                if self._has(connection, schema):
-                    return
-                # Taken before the transaction begins, so that it sees the tables of whoever went first.
-                connection.execute("SELECT pg_advisory_lock(%s)", [_INSTALL_LOCK])
-                with connection.transaction():
-                    if not self._has(connection, schema):
-                        for statement in (FORMAT_TABLE, *schema.statements):
-                            connection.execute(statement)
-                        connection.execute("INSERT INTO treadle_format VALUES (%s, %s)", schema[:2])
-        except psycopg.Error as error:
-            raise self._failure(error, "Check the URL, the server and the user's rights.") from None
-
-    def _has(self, connection: Connection, schema: Schema) -> bool:
+    def _has_tables(self, connection: Connection, schema: Schema) -> bool:
         tables = ["treadle_format", schema.langgraph_column and schema.langgraph_column[0]]
         columns = fetch(connection, _COLUMNS, [tables])
         versions = {}
@@ -163,31 +176,3 @@ def digest(text: str) -> bytes:
     from hashlib import sha256
 
     return sha256(text.encode()).digest()[:16]
-
-
-def _configure(session: str, connection: Connection) -> None:
-    connection.execute(session)
-
-
-def _parse(url: Any) -> dict[str, Any]:
-    """Connection settings from a URL, or from the psycopg connection or pool that ported code passes."""
-    import psycopg
-    from psycopg.conninfo import conninfo_to_dict
-
-    if isinstance(url, psycopg.Connection | psycopg.AsyncConnection):
-        return conninfo_to_dict(url.info.dsn, password=url.info.password or None)
-    url = getattr(url, "conninfo", url)
-    if not isinstance(url, str):
-        raise ConfigError(f"Give a postgresql:// URL, not a {type(url).__name__}.")
-    if scheme := POSTGRES_SCHEME.match(url):
-        url = "postgresql://" + url[scheme.end() :]
-    # After a bare / or @, the rest of a password would be taken for a host or a database, and be shown.
-    if url and not re.match(r"postgresql://[^/@]*(/[^?]*|@[^/]*|@[^?]*)@", url):
-        try:
-            return conninfo_to_dict(url)
-        except (psycopg.Error, UnicodeError):
-            pass  # Its message quotes the URL.
-    raise ConfigError(
-        "That is not a valid PostgreSQL URL. Write postgresql://user:password@host:port/database, "
-        "with any @, / or % in the password percent-encoded."
-    )

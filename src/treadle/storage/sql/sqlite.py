@@ -1,20 +1,25 @@
 """One SQLite connection shared by a process's threads, with waits, syncs and clear errors."""
 
 import os
+import re
 import sqlite3
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
-from threading import RLock
 from time import monotonic, sleep
 from typing import Any, TypeAlias, TypeVar
 
 from treadle.errors import ConfigError, StorageError
-from treadle.storage.sql.database import FORMAT_TABLE, Schema
+from treadle.storage.sql.database import FORMAT_TABLE, Schema, SqliteAddress, is_postgres
+from treadle.storage.sql.file_locks import NO_LOCK
+from treadle.storage.sql.forks import ForkAware
+from treadle.storage.sql.private_files import make_private, write_private
+from treadle.storage.sql.wal_guard import WalGuard, close_spare_descriptors
 
 T = TypeVar("T")
-Location: TypeAlias = str | os.PathLike[str] | sqlite3.Connection
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
 PATIENCE = 30.0
@@ -35,31 +40,47 @@ _ADVICE = {
 }
 
 
-class SqliteDatabase:
+class _Busy(sqlite3.OperationalError):
+    """One of the guard's locks is taken, which is waited out just as SQLite's are."""
+
+    sqlite_errorcode = sqlite3.SQLITE_BUSY
+
+    def __init__(self) -> None:
+        super().__init__("database is locked")
+
+
+class SqliteDatabase(ForkAware):
     def __init__(
-        self, location: Location, schema: Schema, functions: Mapping[str, Callable[..., Any]] | None = None
+        self,
+        location: SqliteAddress,
+        schema: Schema,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         self.path = locate(location)
         self.name = str(self.path or ":memory:")
         self._functions = functions or {}
-        self._lock = RLock()
+        self._schema = schema
+        self._guard = WalGuard()
+        self._file_lock = NO_LOCK
         self._connection: sqlite3.Connection | None = None
         self._closed = False
         self._wal_pages = 0
         self._syncs = count()
         self._unsynced = 0
+        super().__init__()
         try:
             self._make_way()
-            self.run(lambda connection: self._install(connection, schema))
+            if not self.run(self._has_tables, only_reads=True):
+                self.transact(self._install)
         except BaseException:
             self.close()
             raise
-        if self.path:
-            _on_disk.add(self)
 
     def execute(self, sql: str, parameters: Parameters = ()) -> list[Any]:
         """Run one statement as a transaction of its own, and give its rows."""
-        return self.run(lambda connection: connection.execute(sql, parameters).fetchall())
+        return self.run(
+            lambda connection: connection.execute(sql, parameters).fetchall(), only_reads=_is_select(sql)
+        )
 
     def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
         """Do one unsynced write. Many in a row get a large WAL until the next sync, as folding it is slow."""
@@ -89,25 +110,49 @@ class SqliteDatabase:
 
         return self.run(commit, patience)
 
-    def run(self, work: Callable[[sqlite3.Connection], T], patience: float = PATIENCE) -> T:
-        """Lend the connection to `work`, again and again while another process has the file locked."""
+    def run(
+        self, work: Callable[[sqlite3.Connection], T], patience: float = PATIENCE, *, only_reads: bool = False
+    ) -> T:
+        """Lend the connection to `work`, again and again while another connection has the file locked."""
         deadline = monotonic() + patience
         while True:
             try:
                 with self._lock:
-                    return work(self._connection or self._connect())
+                    connection = self._connection or self._connect()
+                    # The garbage collector may end an abandoned run in the middle of another call.
+                    outer, lock = self._file_lock, self._guard.reading if only_reads else self._guard.writing
+                    try:
+                        self._file_lock = lock
+                        if not lock.acquire():
+                            raise _Busy
+                        return work(connection)
+                    finally:
+                        self._file_lock = outer
+                        if lock is not outer:
+                            lock.release()
             except sqlite3.Error as error:
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
                 if code != sqlite3.SQLITE_BUSY or monotonic() >= deadline:
                     raise self._failure(error, code) from error
             sleep(0.001)
 
+    def purge(self) -> None:
+        """Empty the WAL, which may still hold deleted text. If others keep it in use, this gives up."""
+
+        def empty(connection: sqlite3.Connection) -> None:
+            [(is_blocked, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            if is_blocked:
+                raise _Busy
+
+        with suppress(StorageError):
+            self.run(empty, patience=0.25)
+
     def disconnect(self) -> None:
         """Drop the connection until it is next needed. The last one to go folds the WAL into the file."""
         with self._lock:
             connection, self._connection = self._connection, None
             if connection:
-                connection.close()
+                self._close(connection)
 
     def disconnect_after(self, owner: object) -> None:
         """Disconnect once `owner` is collected, and from a file also when the process exits."""
@@ -117,6 +162,16 @@ class SqliteDatabase:
         self._closed = True
         self.disconnect()
 
+    def _before_fork(self) -> None:
+        """A child that inherits a connection believes that it holds the parent's locks, and loses data."""
+        if self.path:
+            self.disconnect()
+
+    def _close(self, connection: sqlite3.Connection) -> None:
+        self._guard.detach()
+        connection.close()
+        close_spare_descriptors()
+
     def _failure(self, cause: object, code: int) -> StorageError:
         return StorageError(f"Cannot use the database {self.name}: {cause}. {_ADVICE.get(code, '')}".rstrip())
 
@@ -125,6 +180,9 @@ class SqliteDatabase:
             return
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            if not self.path.exists():
+                with suppress(FileExistsError):
+                    write_private(self.path, b"")  # SQLite gives its other files the same mode.
             # SQLite takes a file of one byte for an empty one, and would overwrite it.
             if self.path.is_file() and self.path.stat().st_size == 1:
                 raise self._failure("file is not a database", sqlite3.SQLITE_NOTADB)
@@ -139,18 +197,32 @@ class SqliteDatabase:
         try:
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute("PRAGMA fullfsync = ON")
+            connection.execute("PRAGMA secure_delete = ON")
             connection.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
             connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")  # Only a new database takes it.
             [(self._page_bytes,)] = connection.execute("PRAGMA page_size")
             self._wal_pages = 0
-            self._size_wal(connection)
+            if self.path:
+                self._open_wal(connection, self.path)
             for name, function in self._functions.items():
                 connection.create_function(name, -1, function)
         except BaseException:
-            connection.close()
+            self._close(connection)
             raise
         self._connection = connection
         return connection
+
+    def _open_wal(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._has_tables(connection)  # A database that is refused is left exactly as it was.
+        for suffix in ("", "-wal", "-shm"):
+            make_private(Path(f"{path}{suffix}"))
+        connection.execute("PRAGMA journal_mode = WAL")
+        self._size_wal(connection)  # It reads, which makes the files that the guard locks.
+        try:
+            if not self._guard.attach(path):
+                raise _Busy
+        except OSError as error:
+            raise self._failure(error, sqlite3.SQLITE_CANTOPEN) from error
 
     def _size_wal(self, connection: sqlite3.Connection) -> None:
         """Keep the WAL in proportion to the file: a small database stays small, a large one syncs less."""
@@ -165,18 +237,14 @@ class SqliteDatabase:
             connection.execute(f"PRAGMA journal_size_limit = {wanted * size * 5 // 4}")
             self._wal_pages = wanted
 
-    def _install(self, connection: sqlite3.Connection, schema: Schema) -> None:
-        installed = self._has(connection, schema)
-        connection.execute("PRAGMA journal_mode = WAL")
-        if not installed:
-            with connection:
-                connection.execute("BEGIN IMMEDIATE")
-                if not self._has(connection, schema):
-                    for statement in (f"{FORMAT_TABLE} WITHOUT ROWID", *schema.statements):
-                        connection.execute(statement)
-                    connection.execute("INSERT INTO treadle_format VALUES (?, ?)", schema[:2])
+    def _install(self, connection: sqlite3.Connection) -> None:
+        if not self._has_tables(connection):
+            for statement in (f"{FORMAT_TABLE} WITHOUT ROWID", *self._schema.statements):
+                connection.execute(statement)
+            connection.execute("INSERT INTO treadle_format VALUES (?, ?)", self._schema[:2])
 
-    def _has(self, connection: sqlite3.Connection, schema: Schema) -> bool:
+    def _has_tables(self, connection: sqlite3.Connection) -> bool:
+        schema = self._schema
         tables = ("treadle_format", schema.langgraph_column and schema.langgraph_column[0])
         query = "SELECT ?1, name FROM pragma_table_info(?1) UNION SELECT ?2, name FROM pragma_table_info(?2)"
         columns = connection.execute(query, tables).fetchall()
@@ -186,41 +254,22 @@ class SqliteDatabase:
         return schema.exists(versions.get(schema.part), columns, f"The database {self.name}")
 
 
-def locate(location: Location) -> Path | None:
+def locate(location: SqliteAddress) -> Path | None:
     """The database's real path, or None for one in memory."""
     if isinstance(location, sqlite3.Connection):
         location = location.execute("PRAGMA database_list").fetchone()[2] or ":memory:"
     if not isinstance(location, str | os.PathLike):
         raise ConfigError(f"Give the path of a SQLite file, not a {type(location).__name__}.")
     text = os.fspath(location)
-    if not text or "\0" in text or "://" in text:
-        # A URL may hold a password, so it is not shown.
+    if not text or "\0" in text or "://" in text or is_postgres(text) or re.search(r"(?i)password\s*=", text):
+        # An address may hold a password, so it is not shown.
         raise ConfigError(
             "A SQLite database is named by a plain path, such as 'threads.db', or ':memory:'. "
-            "A postgresql:// URL goes to PostgresSaver or PostgresStore."
+            "A postgresql:// URL or a `host=... dbname=...` string goes to PostgresSaver or PostgresStore."
         )
     return None if text == ":memory:" else Path(text).expanduser().resolve()
 
 
-# A child that inherits a connection believes that it holds the parent's file locks, and loses data.
-_on_disk: weakref.WeakSet[SqliteDatabase] = weakref.WeakSet()
-_forking: list[SqliteDatabase] = []
-_fork_lock = RLock()
-
-
-def _before_fork() -> None:
-    _fork_lock.acquire()
-    for database in list(_on_disk):
-        database._lock.acquire()
-        _forking.append(database)
-        database.disconnect()
-
-
-def _after_fork() -> None:
-    while _forking:
-        _forking.pop()._lock.release()
-    _fork_lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+@lru_cache(maxsize=512)
+def _is_select(sql: str) -> bool:
+    return sql.lstrip().startswith("SELECT")

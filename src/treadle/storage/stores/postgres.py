@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from treadle.storage.sql.database import Schema
-from treadle.storage.sql.postgres import PostgresDatabase
+from treadle.storage.sql.postgres import PostgresDatabase, fetch
 from treadle.storage.stores.base import BaseStore
 from treadle.storage.stores.table import ItemTable
 
@@ -22,14 +22,17 @@ _SCHEMA = Schema(
             UNIQUE (path, key))""",
         "CREATE INDEX treadle_items_by_expiry ON treadle_items (expires_at) WHERE expires_at IS NOT NULL",
         "CREATE INDEX treadle_items_by_words ON treadle_items USING gin (words)",
-        # English stems with no stop list, which would make "Will" or "IT" impossible to find.
-        "DROP TEXT SEARCH DICTIONARY IF EXISTS treadle_stems CASCADE",
-        "CREATE TEXT SEARCH DICTIONARY treadle_stems (TEMPLATE = snowball, LANGUAGE = english)",
-        "CREATE TEXT SEARCH CONFIGURATION treadle_words (COPY = simple)",
-        "ALTER TEXT SEARCH CONFIGURATION treadle_words ALTER MAPPING FOR asciiword WITH treadle_stems",
     ],
     langgraph_column=("store", "prefix"),
 )
+# English stems with no stop list, which would make "Will" or "IT" impossible to find.
+_STEMMING = [
+    "DROP TEXT SEARCH DICTIONARY IF EXISTS treadle_stems CASCADE",
+    "CREATE TEXT SEARCH DICTIONARY treadle_stems (TEMPLATE = snowball, LANGUAGE = english)",
+    "CREATE TEXT SEARCH CONFIGURATION treadle_words (COPY = simple)",
+    "ALTER TEXT SEARCH CONFIGURATION treadle_words ALTER MAPPING FOR asciiword WITH treadle_stems",
+]
+_HAS_STEMMING = "SELECT 1 FROM pg_ts_config WHERE cfgname = 'treadle_words' AND pg_ts_config_is_visible(oid)"
 
 
 class _PostgresTable(ItemTable):
@@ -43,6 +46,8 @@ class _PostgresTable(ItemTable):
     def __init__(self, url: Any, pool_size: int) -> None:
         super().__init__()
         self._db = PostgresDatabase(url, _SCHEMA, pool_size)
+        # Apart from the table, as it is not dropped with the table, and can be dropped without it.
+        self._db.install(lambda connection: bool(fetch(connection, _HAS_STEMMING)), _STEMMING)
         self.name = self._db.name
         weakref.finalize(self, self._db.disconnect)
 

@@ -3,14 +3,11 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from treadle.storage.sql.database import Schema
+from treadle.storage.sql.database import Schema, SqliteAddress
 from treadle.storage.stores.base import BaseStore
 from treadle.storage.stores.table import ItemTable
-
-if TYPE_CHECKING:
-    from treadle.storage.sql.sqlite import Location
 
 _INDEX = "INSERT INTO treadle_words (rowid, words) VALUES (new.id, new.words);"
 _UNINDEX = "INSERT INTO treadle_words (treadle_words, rowid, words) VALUES ('delete', old.id, old.words);"
@@ -42,7 +39,7 @@ class _SqliteTable(ItemTable):
         CROSS JOIN treadle_items ON id = hit"""
     POSITION = "instr"
 
-    def __init__(self, path: "Location") -> None:
+    def __init__(self, path: SqliteAddress) -> None:
         from treadle.storage.sql.sqlite import SqliteDatabase
 
         super().__init__()
@@ -68,7 +65,7 @@ class SqliteStore(BaseStore):
 
     def __init__(
         self,
-        path: "Location",
+        path: SqliteAddress,
         *,
         index: Mapping[str, Any] | None = None,
         ttl: Mapping[str, Any] | None = None,

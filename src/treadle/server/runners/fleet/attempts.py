@@ -16,7 +16,7 @@ from treadle.errors import StorageError, ThreadBusyError
 from treadle.flows import Flow, Sleep
 from treadle.server.runners.fleet import signals
 from treadle.server.runners.fleet.heartbeat import SILENCE_SECONDS
-from treadle.server.runners.fleet.queue import WORKFLOWS, Queue
+from treadle.server.runners.fleet.queue import Queue
 from treadle.server.runners.fleet.streams import Writer
 from treadle.server.runners.fleet.tables import patiently
 from treadle.server.service.execution import Executor, Handle, logger
@@ -31,7 +31,7 @@ _PAUSE_SECONDS = 0.5
 
 _STANDING = f"""
     SELECT workflow_uuid, graph, attempts, epoch, cancel_reason IS NOT NULL, run_id IS NULL
-    FROM {WORKFLOWS} AS flow
+    FROM {{queue}}.workflow_status AS flow
     LEFT JOIN (SELECT * FROM treadle_runs WHERE {UNFINISHED}) AS run ON run_id = workflow_uuid
     WHERE workflow_uuid = ANY(:run_ids) AND flow.status = 'PENDING' AND executor_id = :worker_id"""
 
@@ -203,7 +203,9 @@ class Attempts:
             self._claims.discard(claim)
 
     def _standings(self, run_ids: list[str]) -> dict[str, _Standing]:
-        rows = self._database.query(_STANDING, {"run_ids": run_ids, "worker_id": self._worker_id})
+        rows = self._database.query(
+            _STANDING.format(queue=self._queue.schema), {"run_ids": run_ids, "worker_id": self._worker_id}
+        )
         return {run_id: _Standing(*rest) for run_id, *rest in rows}
 
 

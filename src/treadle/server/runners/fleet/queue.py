@@ -1,5 +1,6 @@
 """All that the fleet asks of DBOS. Its workflows carry only ids, as JSON. Every method blocks."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -9,69 +10,79 @@ from typing import Any
 import psycopg
 import sqlalchemy
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
-from psycopg.conninfo import make_conninfo
 
-from treadle.errors import StorageError
+from treadle.errors import ConfigError, StorageError
 from treadle.server.service.tables.runs import Run
 from treadle.server.service.tables.sql import SHARED_POOL_SIZE, Query
-from treadle.storage.sql.postgres import PostgresDatabase
+from treadle.storage.sql.postgres import READ_ONLY, PostgresDatabase, digest
+from treadle.storage.sql.postgres_connection import shares_sessions
 
 RUN, DUE, TICK = "treadle.run", "treadle.due", "treadle.tick"
 """The workflows: execute a run, put a delayed run in line, and start a cron's run."""
 
-_APP, _SCHEMA, _RUNS, _TIMERS = "treadle", "treadle_queue", "runs", "timers"
+_APP, _RUNS, _TIMERS = "treadle", "runs", "timers"
 # DBOS keeps a workflow for the code version that began it. Here any version goes on from the checkpoint.
 _VERSION = "1"
 # Workers are woken when there is work. This is for the signals that get lost.
 _POLL_SECONDS = 0.25
 _SWEEP, _KEPT = 2000, timedelta(minutes=1)
 
-WORKFLOWS = f"{_SCHEMA}.workflow_status"
-
 _COMMON = f"""positional_args => ARRAY[to_json(CAST(:run_id AS text))],
     app_version => '{_VERSION}', application_name => '{_APP}'"""
 # DBOS orders by priority and then by the millisecond, which can tie, or differ from the order of commits.
-_ENQUEUE = f"""SELECT {_SCHEMA}.enqueue_workflow('{RUN}', '{_RUNS}', {_COMMON},
+_ENQUEUE = f"""SELECT {{queue}}.enqueue_workflow('{RUN}', '{_RUNS}', {_COMMON},
     workflow_id => :run_id, queue_partition_key => :thread_id,
     priority => (
-        SELECT coalesce(max(priority), 0) + 1 FROM {WORKFLOWS} WHERE queue_name = '{_RUNS}'
+        SELECT coalesce(max(priority), 0) + 1 FROM {{queue}}.workflow_status WHERE queue_name = '{_RUNS}'
         AND status IN ('ENQUEUED', 'PENDING') AND queue_partition_key = :thread_id))"""
-_DELAY = f"""SELECT {_SCHEMA}.enqueue_workflow('{DUE}', '{_TIMERS}', {_COMMON},
+_DELAY = f"""SELECT {{queue}}.enqueue_workflow('{DUE}', '{_TIMERS}', {_COMMON},
     workflow_id => concat('due-', CAST(:run_id AS text)), delay_until_epoch_ms => :due_ms)"""
 
 
-def enqueue(query: Query, run: Run) -> None:
-    """Give a run its workflow, if it has none. Call it in a transaction that has locked its thread's row."""
-    if run.due_at is None:
-        query(_ENQUEUE, {"run_id": run.run_id, "thread_id": run.thread_id})
-    else:
-        query(_DELAY, {"run_id": run.run_id, "due_ms": int(run.due_at * 1000)})
+def queue_schema(schema: str) -> str:
+    """Where DBOS keeps its tables for the fleet whose own are in `schema`. The name needs no quotes."""
+    if schema == "public":
+        return "treadle_queue"
+    return f"treadle_queue_{schema if re.fullmatch('[a-z0-9_]{1,49}', schema) else digest(schema).hex()}"
 
 
 class Queue:
     """The queue as any process sees it. DBOS's tables are made if need be."""
 
     def __init__(self, url: str) -> None:
-        database = PostgresDatabase(url, None, 1)
-        self._name, self._settings = database.name, database._settings
+        self._database = PostgresDatabase(url, None, 1)
         self._closing = Event()
         self._engines: list[sqlalchemy.Engine] = []
         with self._as_storage_errors():
-            with self._connect() as connection:
+            with self._database.connect() as connection, self._database.connect() as other:
+                if shares_sessions(connection, other):
+                    raise ConfigError(
+                        f"{self._database.name} is a pooler in transaction mode, and the queue needs "
+                        "sessions of its own. Connect to PostgreSQL itself, or use session mode."
+                    )
+                self.schema = queue_schema(connection.schema)
                 name = connection.info.dbname
-            others = {key: value for key, value in self._settings.items() if key != "password"}
+            parameters = {"target_session_attrs": "read-write"} | self._database.address.parameters()
+            password = parameters.pop("password", None)
             location = sqlalchemy.URL.create(
-                "postgresql+psycopg", "", self._settings.get("password"), database=name, query=others
+                "postgresql+psycopg", "", password, database=name, query=parameters
             )
-            DBOS.migrate(location.render_as_string(hide_password=False), schema=_SCHEMA)
+            DBOS.migrate(location.render_as_string(hide_password=False), schema=self.schema)
             self._client = DBOSClient(
                 system_database_engine=self._engine(self._connect, size=1),
-                dbos_system_schema=_SCHEMA,
+                dbos_system_schema=self.schema,
                 serializer=DBOSPortableJSONSerializer(),
                 application_name=_APP,
                 retry_connection_errors=False,
                 lazy=True,
             )
+
+    def enqueue(self, query: Query, run: Run) -> None:
+        """Give a run its workflow, if it has none. The transaction must have locked its thread's row."""
+        if run.due_at is None:
+            query(_ENQUEUE.format(queue=self.schema), {"run_id": run.run_id, "thread_id": run.thread_id})
+        else:
+            query(_DELAY.format(queue=self.schema), {"run_id": run.run_id, "due_ms": int(run.due_at * 1000)})
 
     def configure(self, concurrency: int) -> None:
         """Make DBOS's queues, or change how many runs each worker is given at once."""
@@ -118,7 +129,7 @@ class Queue:
             config={
                 "name": _APP,
                 "system_database_engine": self._engine(self._connect_patiently, size=SHARED_POOL_SIZE),
-                "dbos_system_schema": _SCHEMA,
+                "dbos_system_schema": self.schema,
                 "run_migrations": False,
                 "application_version": _VERSION,
                 "executor_id": worker_id,
@@ -155,14 +166,15 @@ class Queue:
         engine = sqlalchemy.create_engine(
             "postgresql+psycopg://", creator=connect, pool_size=size, max_overflow=0, pool_pre_ping=True
         )
+        sqlalchemy.event.listen(engine, "handle_error", _reconnect_after_failover)
         self._engines.append(engine)
         return engine
 
     def _connect(self) -> psycopg.Connection[Any]:
-        connection = psycopg.connect(make_conninfo(**self._settings))
+        connection = self._database.connect()
         # A process that freezes in a transaction must not keep other workers from its rows.
         connection.execute("SET idle_in_transaction_session_timeout = '3s'")
-        connection.commit()
+        connection.autocommit, connection.per_transaction = False, None
         return connection
 
     def _connect_patiently(self) -> psycopg.Connection[Any]:
@@ -180,4 +192,9 @@ class Queue:
             yield
         except (sqlalchemy.exc.SQLAlchemyError, psycopg.Error) as error:
             reason = str(getattr(error, "orig", error)).partition("\n")[0].rstrip(".")
-            raise StorageError(f"Cannot use the queue in {self._name}: {reason}.") from None
+            raise StorageError(f"Cannot use the queue in {self._database.name}: {reason}.") from None
+
+
+def _reconnect_after_failover(failure: sqlalchemy.engine.ExceptionContext) -> None:
+    if getattr(failure.original_exception, "sqlstate", None) == READ_ONLY:
+        failure.is_disconnect = True

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from treadle.server.runners.fleet import signals
 from treadle.server.runners.fleet.crons import Crons
-from treadle.server.runners.fleet.queue import WORKFLOWS, Queue, enqueue
+from treadle.server.runners.fleet.queue import Queue
 from treadle.server.runners.fleet.streams import Readers
 from treadle.server.runners.fleet.tables import SCHEMA
 from treadle.server.service.execution import Executor
@@ -15,7 +15,10 @@ from treadle.server.service.tables.sql import Database, off_loop
 
 _NEVER_QUEUED = f"""
     SELECT DISTINCT thread_id FROM treadle_runs WHERE {UNFINISHED} AND NOT EXISTS (
-        SELECT FROM {WORKFLOWS} WHERE workflow_uuid IN (run_id, concat('due-', run_id)))"""
+        SELECT FROM {{queue}}.workflow_status WHERE workflow_uuid IN (run_id, concat('due-', run_id)))"""
+_NEVER_SCHEDULED = (
+    "SELECT cron_id FROM treadle_crons EXCEPT SELECT schedule_name FROM {queue}.workflow_schedules"
+)
 
 
 class FleetRunner:
@@ -25,11 +28,11 @@ class FleetRunner:
         Database(url, SCHEMA).close()
         self._url = url
         self._runs = executor.runs
-        self._runs.on_queued = enqueue
         self._database = self._runs.database
         self._readers = Readers(self._database)
         self._receiver: signals.Receiver | None = None
         self.queue = Queue(url)
+        self._runs.on_queued = self.queue.enqueue
         self.crons = Crons(self._database, self.queue, executor.limits)
 
     async def start(self) -> None:
@@ -57,6 +60,8 @@ class FleetRunner:
         await off_loop(self.queue.close)
 
     def _adopt(self) -> None:
-        """Queue what a server without workers left unfinished in this database."""
-        for (thread_id,) in self._database.query(_NEVER_QUEUED, {}):
+        """Queue what a server without workers left unfinished, or what was last in another queue."""
+        for (thread_id,) in self._database.query(_NEVER_QUEUED.format(queue=self.queue.schema), {}):
             self._runs.queue_again(thread_id)
+        for (cron_id,) in self._database.query(_NEVER_SCHEDULED.format(queue=self.queue.schema), {}):
+            self.crons.tidy(cron_id)

@@ -1,6 +1,7 @@
 """Nudges between processes, by NOTIFY.
 
 One carries at most a run's id, and may be lost. Whoever waits for one also looks at the tables now and then.
+All the fleets in a database hear each other's, and find nothing to do about them.
 """
 
 import asyncio
@@ -26,7 +27,7 @@ class Receiver:
     """Calls each channel's handler on the running event loop, until it is closed."""
 
     def __init__(self, url: str, handlers: Mapping[str, Callable[[str], object]]) -> None:
-        self._database = PostgresDatabase(url, None, 1, "; ".join(f"LISTEN {name}" for name in handlers))
+        self._database = PostgresDatabase(url, None, 1)
         self._handlers = handlers
         self._loop = asyncio.get_running_loop()
         self._closing = Event()
@@ -45,6 +46,8 @@ class Receiver:
         self._database.close()
 
     def _relay(self, connection: Connection) -> None:
+        for channel in self._handlers:
+            connection.execute(f"LISTEN {channel}")
         while not self._closing.is_set():
             for signal in connection.notifies(timeout=0.5):
                 handler = self._handlers[signal.channel]

@@ -55,7 +55,7 @@ class Worker:
         self._queue, self._crons = runner.queue, runner.crons
         self._database = self._service.runs.database
         self._attempts = Attempts(self._service.executor, self._queue, self.id, concurrency)
-        self._heartbeat = Heartbeat(db, self.id, concurrency)
+        self._heartbeat = Heartbeat(db, self._queue.schema, self.id, concurrency)
         self._census = Census(concurrency, False, [])
         self._stopping, self._hurrying, self._leaving = asyncio.Event(), asyncio.Event(), Event()
 

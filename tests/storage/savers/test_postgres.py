@@ -77,6 +77,7 @@ def test_a_lost_acknowledgement_neither_fails_nor_repeats_a_write(postgres, post
         PostgresSaver(relayed, pool_size=1, lease_seconds=3600) as saver,
         PostgresSaver(postgres_url) as rival,
     ):
+        saver._renew = lambda thread_ids: None
         saver.read("t")
         records = [Record(seq, "", b"%d" % seq) for seq in (1, 2, 3)]
         lease = lossily(saver.acquire, "t")
@@ -92,7 +93,8 @@ def test_a_lost_acknowledgement_neither_fails_nor_repeats_a_write(postgres, post
 
 
 def test_a_takeover_that_waited_for_an_append_sees_it(postgres, postgres_url, sql):
-    with PostgresSaver(postgres_url, lease_seconds=3600) as slow, PostgresSaver(postgres_url) as rival:
+    with PostgresSaver(postgres_url, lease_seconds=0.1) as slow, PostgresSaver(postgres_url) as rival:
+        slow._renew = lambda thread_ids: None
         lease = slow.acquire("t")
         sql.execute("UPDATE treadle_threads SET expires_at = now()")
         with ThreadPoolExecutor() as pool, sql.transaction():

@@ -1,0 +1,69 @@
+"""Fleets that share a database, a pooler or a clock."""
+
+import psycopg
+import pytest
+
+from tests.support.fleet import Fleet
+from tests.support.pgbouncer import pgbouncer
+from tests.support.server import eventually
+from treadle import ConfigError
+from treadle.server.runners.fleet.heartbeat import Heartbeat
+from treadle.server.runners.fleet.queue import Queue, queue_schema
+
+JOB = "tests.server.graphs:job"
+
+
+def test_two_fleets_in_two_schemas_keep_their_own_runs_and_crons(fleet, servers, jobs, sql):
+    sql("CREATE SCHEMA tenant")
+    fleet.worker()
+    with Fleet(f"{fleet.url}?options=-csearch_path%3Dtenant,public", JOB) as tenant:
+        server = tenant.server()
+        thread = server.new_thread()
+        run = server.client.runs.create(thread, "job", input=jobs.input("a"))
+        cron = server.client.crons.create("job", schedule="0 0 1 1 *", input={})
+        jobs.release("a")
+        servers[0].client.runs.wait(None, "job", input=jobs.input("a"))
+        assert not sql(f"SELECT 1 FROM treadle_queue.workflow_status WHERE workflow_uuid = '{run['run_id']}'")
+
+        # This is how a fleet finds things when its runs and crons were last in the public queue.
+        server.process.kill()
+        sql("DROP SCHEMA treadle_queue_tenant CASCADE")
+        server = tenant.server()
+        tenant.worker()
+        eventually(lambda: server.client.runs.get(thread, run["run_id"])["status"] == "success")
+        assert sql("SELECT schedule_name FROM treadle_queue_tenant.workflow_schedules") == [
+            (cron["cron_id"],)
+        ]
+
+
+def test_every_schema_gets_a_plain_name_for_its_queue():
+    names = {queue_schema(name) for name in ("public", "a", "A", 'a"; --', "x" * 62 + "1", "x" * 62 + "2")}
+    assert len(names) == 6 and all(name.isidentifier() and len(name) < 64 for name in names)
+
+
+def test_a_pooler_in_transaction_mode_is_refused_at_start(postgres, postgres_url):
+    with (
+        pgbouncer(postgres, pool_mode="transaction") as pooled,
+        pytest.raises(ConfigError, match="session mode"),
+    ):
+        Queue(pooled(postgres_url))
+
+
+@pytest.mark.parametrize("step", ["1 hour", "-1 hour"])
+def test_a_step_of_the_clock_loses_only_a_silent_worker(postgres_url, monkeypatch, step):
+    now = 0
+    monkeypatch.setattr("treadle.server.runners.fleet.heartbeat.monotonic", lambda: now)
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        connection.execute(f"""
+            CREATE TABLE treadle_workers (worker_id text PRIMARY KEY, concurrency int, seen_at timestamptz);
+            CREATE TABLE workflow_status (executor_id text, status text);
+            INSERT INTO workflow_status VALUES ('well', 'PENDING'), ('dead', 'PENDING');
+            INSERT INTO treadle_workers
+            SELECT executor_id, 1, now() - interval '{step}' FROM workflow_status""")
+    judge, well = (Heartbeat(postgres_url, "public", name, 1) for name in ("judge", "well"))
+    assert judge.beat().lost == []
+    now = 1
+    well.beat()
+    assert judge.beat().lost == ["dead"]
+    judge.leave()
+    well.leave()
