@@ -37,7 +37,7 @@ def _step(step):
 class Waiting(ChatModel):
     """Answers after a wait, or with its tokens spread over a second if it is asked to talk."""
 
-    def _reply(self, request, tokens):
+    def reply(self, request, tokens):
         if request.messages[-1].text != "talk":
             yield Sleep(MODEL_SECONDS)
             return AIMessage("word " * TOKENS)

@@ -39,7 +39,7 @@ class Counting(ChatModel):
     def __init__(self, tokens):
         self._tokens = tokens
 
-    def _reply(self, request, tokens):
+    def reply(self, request, tokens):
         name = request.messages[-1].text
         words = [f"{name}.{number} " for number in range(self._tokens)]
         for word in words:

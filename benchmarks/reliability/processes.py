@@ -70,7 +70,7 @@ class Rule(ChatModel):
     def __init__(self, rule):
         self._rule = rule
 
-    def _reply(self, request, tokens):
+    def reply(self, request, tokens):
         yield from ()
         return self._rule(request)
 

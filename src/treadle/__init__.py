@@ -14,7 +14,11 @@ _PACKAGES = (
     "storage.stores",
     "models",
     "files",
+    "tools",
+    "middleware",
     "agents",
+    "tracing",
+    "mcp",
 )
 # `from treadle import flows` asks for an attribute first, and must not load every package to look for it.
 _SUBPACKAGES = {
@@ -23,12 +27,8 @@ _SUBPACKAGES = {
     "port",
     "cli",
     "flows",
-    "mcp",
-    "middleware",
     "server",
     "testing",
-    "tools",
-    "tracing",
 } | {package.partition(".")[0] for package in _PACKAGES}
 
 if TYPE_CHECKING:
@@ -36,10 +36,14 @@ if TYPE_CHECKING:
     from treadle.errors import *  # noqa: F403
     from treadle.files import *  # noqa: F403
     from treadle.graph import *  # noqa: F403
+    from treadle.mcp import *  # noqa: F403
     from treadle.messages import *  # noqa: F403
+    from treadle.middleware import *  # noqa: F403
     from treadle.models import *  # noqa: F403
     from treadle.storage.savers import *  # noqa: F403
     from treadle.storage.stores import *  # noqa: F403
+    from treadle.tools import *  # noqa: F403
+    from treadle.tracing import *  # noqa: F403
 else:
 
     def __getattr__(name):

@@ -17,6 +17,7 @@ from treadle import (
     InMemorySaver,
     InvalidUpdateError,
     MessagesState,
+    Overwrite,
     Send,
     StateGraph,
     ToolEndEvent,
@@ -182,13 +183,24 @@ def test_a_tool_updates_state_with_a_command(drive):
     assert texts(state["messages"][2:]) == ["claimed", "Done.", "aside", "ok"]
 
 
-def test_commands_that_clash_do_not_block_the_thread(drive):
+def test_commands_that_set_one_key_apply_in_call_order(drive):
     def claim(who: str):
-        return Command(update={"owner": who})
+        return Command(update={"owner": who, "notes": Overwrite([who]) if who == "bob" else [who]})
 
-    clash = calling(("claim", {"who": "ann"}), ("claim", {"who": "bob"}))
+    clash = calling(*(("claim", {"who": who}) for who in ("ann", "bob", "cy")))
     agent, _ = scripted([clash, "ok"], [claim], state_schema=Notes)
-    with pytest.raises(InvalidUpdateError, match="owner"):
+    state = drive(agent).invoke({"messages": "go"}, THREAD)
+    assert (state["owner"], state["notes"]) == ("cy", ["bob", "cy"])
+    assert_every_call_is_answered(state["messages"])
+
+
+def test_a_command_that_the_state_refuses_does_not_block_the_thread(drive):
+    def claim(key: str):
+        return Command(update={key: 5 if key == "notes" else "ann"})
+
+    both = calling(("claim", {"key": "notes"}), ("claim", {"key": "owner"}))
+    agent, _ = scripted([both, "ok"], [claim], state_schema=Notes)
+    with pytest.raises((TypeError, InvalidUpdateError)):
         drive(agent).invoke({"messages": "go"}, THREAD)
     state = drive(agent).invoke({"messages": "and now?"}, THREAD)
     assert state["owner"] == "ann"

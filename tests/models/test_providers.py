@@ -18,7 +18,7 @@ from treadle import (
     init_chat_model,
     price_of,
 )
-from treadle.models.registry import resolve_model
+from treadle.models.base import resolve_model
 
 IMAGE = ImagePart.from_bytes(b"pixels")
 

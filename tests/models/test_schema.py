@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from tests.support.fake_provider import Reply
-from treadle import AIMessage, ConfigError, ModelError, ToolCall, ToolSpec, Usage, flows
+from treadle import AIMessage, ConfigError, ModelError, Tool, ToolCall, ToolSpec, Usage, flows
 from treadle.models.schema import ArgumentsError, FunctionSchema, to_output_format, to_tool_spec
 from treadle.models.structured import ask_structured
 from treadle.testing import ScriptedModel
@@ -64,11 +64,8 @@ def test_any_argument_name_and_kind():
     def odd(first: int, /, config: str, schema: int, _x: bool, model_config, *, self: int = 5, **rest):
         return first, config, schema, _x, model_config, self, rest
 
-    schema = FunctionSchema(odd)
-    kwargs = schema.parse(
-        {"first": 1, "config": "c", "schema": "2", "_x": True, "model_config": [], "more": 0}
-    )
-    assert schema.bind(kwargs)() == (1, "c", 2, True, [], 5, {"more": 0})
+    args = {"first": 1, "config": "c", "schema": "2", "_x": True, "model_config": [], "more": 0}
+    assert Tool(odd).invoke(args) == (1, "c", 2, True, [], 5, {"more": 0})
 
 
 def test_a_default_is_the_functions_own_object():

@@ -1,11 +1,9 @@
 import subprocess
 import sys
-from contextvars import copy_context
 
 import pytest
 
 from treadle import AIMessage, ModelError, Usage, to_message
-from treadle.models.base import interceptors
 from treadle.testing import ScriptedModel
 
 
@@ -32,25 +30,6 @@ def test_parallel_calls_each_get_one_reply_and_a_new_id():
     replies = ScriptedModel(AIMessage(str(number)) for number in range(50)).batch(["Hi"] * 50)
     assert sorted(int(reply.text) for reply in replies) == list(range(50))
     assert len({reply.id for reply in replies}) == 50
-
-
-def test_interceptors_wrap_each_model_that_is_tried():
-    seen = []
-
-    def note(model, request, proceed):
-        seen.append(model.name)
-        return (yield from proceed(request))
-
-    def stand_in(model, request, proceed):
-        return (yield from proceed(request)) if model.name == "first" else AIMessage("Replayed")
-
-    model = ScriptedModel([ModelError("down")], name="first").with_fallbacks(
-        [ScriptedModel([], name="second")]
-    )
-    context = copy_context()
-    context.run(interceptors.set, (note, stand_in))
-    assert [chunk.text for chunk in context.run(lambda: list(model.stream("Hi")))] == ["Replayed"]
-    assert seen == ["first", "second"]
 
 
 def test_making_a_model_loads_no_heavy_package():

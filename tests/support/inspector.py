@@ -18,7 +18,7 @@ class Parrot(ChatModel):
     def __init__(self, name, gate):
         self.name, self.gate = name, gate
 
-    def _reply(self, request, tokens):
+    def reply(self, request, tokens):
         said = request[-1].text
         if said == "pay":
             return AIMessage(tool_calls=[{"name": "pay", "args": {"amount": 5}, "id": "call_0"}])

@@ -320,7 +320,7 @@ def test_recorded_failures():
     options = {"budget": Budget(model_calls=2)}
     saver = InMemorySaver()
     agent = shop(first.with_fallbacks([second]), [], checkpointer=saver, **options)
-    for given, error in [({"messages": "Mail"}, ModelError), (None, BudgetExceededError)]:
+    for given, error in [({"messages": "Mail"}, ModelError), *[(None, BudgetExceededError)] * 2]:
         with pytest.raises(error):
             agent.invoke(given, THREAD)
     agent.invoke(None, THREAD)

@@ -1,119 +1,219 @@
-"""One tool call, from the model's request to its result: hooks, checks, approval and the run."""
+"""One tool call in a tool node, from the model's request to its result: hooks, checks and the execution."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from treadle.engine.interface.control import ParentCommand, Pause
-from treadle.engine.run.attempts import outlasting_spawned
-from treadle.engine.run.context import Task
+from treadle.agents.updates import state_after
 from treadle.errors import ConfigError, ModelError, StorageError, did_you_mean
 from treadle.flows import Flow
+from treadle.graph import Command, ParentCommand, Task, as_task, current_task
 from treadle.messages import ToolCall, ToolMessage
-from treadle.middleware.hooks import ToolCallRequest, through
-from treadle.tools import approvals
-from treadle.tools.events import ToolEndEvent, ToolStartEvent
-from treadle.tools.results import ENDS_THE_RUN, Result, failure, message_of, to_result
-from treadle.tools.runtime import ToolRuntime, runtime_for
-from treadle.tools.tool import Tool
+from treadle.middleware import ToolCallRequest
+from treadle.middleware.chains import outliving_pauses, through_tool_hooks
+from treadle.middleware.hooks import Hooks
+from treadle.models import ToolSpec
+from treadle.tools import BaseTool, ToolEndEvent, ToolRuntime, ToolStartEvent
+from treadle.tools.approvals import Rejection
+from treadle.tools.execution import Execution
+from treadle.tools.results import (
+    ENDS_THE_RUN,
+    ErrorHandler,
+    Result,
+    annotated,
+    as_data,
+    commands_of,
+    failure,
+    joined,
+    message_of,
+    to_content,
+    to_result,
+)
+from treadle.tools.runtime import digest
 
-if TYPE_CHECKING:
-    from treadle.agents.tool_node import ToolNode
+INNER = "inner-"
+"""How the record's key starts for a call that another tool made."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bench:
+    """What a tool node gives all its calls to work with."""
+
+    tools: Mapping[str, BaseTool]
+    errors: ErrorHandler
+    middleware: Sequence[Hooks]
+    messages_key: str
 
 
 class CallRun:
-    def __init__(self, node: "ToolNode", call: ToolCall, state: Any, refusal: str | None) -> None:
-        self._node = node
+    def __init__(
+        self,
+        bench: Bench,
+        call: ToolCall,
+        state: Callable[[], Any],
+        refusal: str | None = None,
+        is_inner: bool = False,
+    ) -> None:
+        self.bench = bench
+        self.state = state
+        self.is_inner = is_inner
         self._call = call
-        self._state = state
         self._refusal = refusal
         self._started: ToolCall | None = None
-        self._edited: ToolCall | None = None
 
-    def once(self, key: str, task: Task) -> Flow[Result | Pause]:
-        """The call's result, from the record if it has one, or else the pause that it waits in."""
-        try:
-            result = yield from task.record(key, lambda inner: outlasting_spawned(inner, self._work(inner)))
-        except Pause as pause:
-            return pause
+    def once(self, key: str, task: Task) -> Flow[Result]:
+        """The call's result, from the record if it has one."""
+        result = yield from task.record(key, self._work)
         if self._started is not None:
             task.emit(ToolEndEvent, call=self._started, result=message_of(result))
         return result
 
-    def _work(self, task: Task) -> Flow[Result]:
-        node, call = self._node, self._call
-        if node._hooks:
-            request = ToolCallRequest(call, node.tools_by_name.get(call.name), self._runtime(call, task))
-            given = yield from through(
-                node._hooks, request, lambda asked: self._checked(asked.tool_call, task)
-            )
-            result = to_result(call, given, node.messages_key)
-        else:
-            result = yield from self._checked(call, task)
-        self._start(call, task)
-        if self._edited is None:
-            return result
-        message = message_of(result)
-        edit = {"proposed_args": call.args, "edited_args": self._edited.args}
-        message = message.replace(response_metadata=message.response_metadata | edit)
-        return message if isinstance(result, ToolMessage) else [message, *result[1:]]
+    def start(self, call: ToolCall, task: Task) -> None:
+        if self._started is None:
+            self._started = call
+            task.emit(ToolStartEvent, call=call)
 
-    def _checked(self, call: ToolCall, task: Task) -> Flow[Result]:
-        tools = self._node.tools_by_name
+    def _work(self, task: Task) -> Flow[Result]:
+        call = self._call
+        result: Result
+        if self.bench.middleware:
+            result = yield from outliving_pauses(
+                task,
+                lambda asked: self._checked(asked.tool_call, asked.tool, task),
+                partial(self._hooked, task),
+            )
+        else:
+            result = yield from self._checked(call, self.bench.tools.get(call.name), task)
+        self.start(call, task)
+        return result
+
+    def _hooked(self, task: Task, checked: Callable[[ToolCallRequest], Flow[Result]]) -> Flow[Result]:
+        bench, call, edit = self.bench, self._call, dict[str, Any]()
+
+        def innermost(asked: ToolCallRequest) -> Flow[Result]:
+            result = yield from checked(asked)
+            facts = message_of(result).response_metadata
+            edit.update({key: facts[key] for key in ("proposed_args", "edited_args") if key in facts})
+            return result
+
+        toolbox = _Toolbox(self, task, "hook")
+        runtime = ToolRuntime.of(task, self.state(), call, "", toolbox)
+        request = ToolCallRequest(call, bench.tools.get(call.name), runtime, task, task.graph_call)
+        result = toolbox.added_to(
+            (yield from through_tool_hooks(bench.middleware, request, innermost, bench.messages_key))
+        )
+        # The transcript must show an edit, whatever the hooks made of the result.
+        return joined(annotated(message_of(result), **edit), commands_of(result)) if edit else result
+
+    def _checked(self, call: ToolCall, tool: BaseTool | None, task: Task) -> Flow[Result]:
         if self._refusal is not None:
             return failure(call, self._refusal)
-        if (tool := tools.get(call.name)) is None:
-            return failure(
-                call, f"Error: there is no tool {call.name!r:.80}. {did_you_mean(call.name, tools)}"
-            )
+        if tool is None:
+            hint = did_you_mean(call.name, self.bench.tools)
+            return failure(call, f"Error: there is no tool {call.name!r:.80}. {hint}")
         try:
-            kwargs = tool._parse(call)
+            args = tool.parse(call)
         except ValueError as error:
             return failure(
                 call, f"Error: {call.name} did not run. Fix its arguments and call it again. {error}"
             )
-        except Exception as error:  # From a validator of the user's.
-            return self._failed(tool, call, error)
-        try:
-            asks = yield from approvals.must_ask(tool, call, kwargs, task)
-        except Exception as error:
-            return self._failed(tool, call, error)
-        if asks:
-            decision = approvals.ask(tool, call, task)
-            if isinstance(decision, approvals.Rejection):
-                return failure(call, decision.text)
-            if decision is not call:
-                call = self._edited = decision
-                kwargs = tool._parse(call)
-        self._start(call, task)
-        run = partial(self._run, tool, call, kwargs, partial(self._runtime, call, task))
-        result: Result = yield from tool._intercepted(call, run)
-        return result
+        except Exception as error:  # It comes from a validator of the user's.
+            return self.failed(tool, call, error)
+        execution = _NodeExecution(self, tool, call, args, task)
+        outcome = yield from execution.flow()
+        if isinstance(outcome, Rejection):
+            return failure(call, outcome.text)
+        # Middleware may have answered in the tool's place, with anything that a tool may return.
+        is_answer = type(outcome) is ToolMessage and outcome.tool_call_id == call.id and outcome.id
+        result: Result = outcome if is_answer else to_result(call, outcome, self.bench.messages_key)
+        if execution.call is call:
+            return result
+        edit = {"proposed_args": self._call.args, "edited_args": execution.call.args}
+        return joined(annotated(message_of(result), **edit), commands_of(result))
 
-    def _run(
-        self, tool: Tool, call: ToolCall, kwargs: dict[str, Any], runtime: Callable[[], ToolRuntime]
-    ) -> Flow[Result]:
-        key = self._node.messages_key
-        try:
-            return tool._result(call, (yield from tool._run(kwargs, runtime)), key)
-        except ParentCommand as signal:
-            return to_result(call, signal.commands, key)
-        except Exception as error:
-            return self._failed(tool, call, error)
-
-    def _failed(self, tool: Tool, call: ToolCall, error: Exception) -> ToolMessage:
+    def failed(self, tool: BaseTool, call: ToolCall, error: Exception) -> ToolMessage:
         # When a subagent's set-up, provider or database fails, the run stops where it can be continued.
-        is_outage = tool._plumbing and isinstance(error, ConfigError | ModelError | StorageError)
-        handler = self._node._errors
+        is_outage = tool.only_steers and isinstance(error, ConfigError | ModelError | StorageError)
+        handler = self.bench.errors
         if is_outage or isinstance(error, ENDS_THE_RUN) or not isinstance(error, handler.catches):
             error.add_note(f"In the tool {tool.name!r}.")
             raise error
         return failure(call, handler.describe(error))
 
-    def _runtime(self, call: ToolCall, task: Task) -> ToolRuntime:
-        return runtime_for(call, self._state, task, task.config)
 
-    def _start(self, call: ToolCall, task: Task) -> None:
-        if self._started is None:
-            self._started = call
-            task.emit(ToolStartEvent, call=call)
+class _NodeExecution(Execution):
+    """Its outcome is a `Result`, and the tool can call the node's other tools."""
+
+    _toolbox: "_Toolbox | None" = None
+
+    def __init__(
+        self, run: CallRun, tool: BaseTool, call: ToolCall, args: dict[str, Any], task: Task
+    ) -> None:
+        super().__init__(tool, call, args, task)
+        self._run = run
+        self._task = task
+
+    def runtime(self, idempotency_key: str = "") -> ToolRuntime:
+        task = current_task() or self._task
+        self._toolbox = self._toolbox or _Toolbox(self._run, task, "tool")
+        return ToolRuntime.of(task, self._run.state(), self.call, idempotency_key, self._toolbox)
+
+    def starting(self) -> None:
+        self._run.start(self.call, self._task)
+
+    def returned(self, value: Any) -> Result:
+        result = self.tool.to_result(self.call, value, self._run.bench.messages_key)
+        if self._run.is_inner and _is_data(value, self.tool):
+            result = joined(annotated(message_of(result), is_json=True), commands_of(result))
+        return self._with_inner_commands(result)
+
+    def raised(self, error: Exception | ParentCommand) -> Result:
+        if isinstance(error, ParentCommand):
+            return self._with_inner_commands(
+                to_result(self.call, error.commands, self._run.bench.messages_key)
+            )
+        return self._with_inner_commands(self._run.failed(self.tool, self.call, error))
+
+    def _with_inner_commands(self, result: Result) -> Result:
+        return result if self._toolbox is None else self._toolbox.added_to(result)
+
+
+class _Toolbox:
+    """Lets a tool or a hook call the node's tools. Each such call is recorded under the caller's record."""
+
+    def __init__(self, caller: CallRun, task: Task, label: str) -> None:
+        self._caller = caller
+        self._task = task
+        self._label = label
+        self._commands: list[Command[Any]] = []
+
+    def specs(self) -> Mapping[str, ToolSpec]:
+        return {name: tool.spec for name, tool in self._caller.bench.tools.items()}
+
+    def call(self, name: str, args: Mapping[str, Any]) -> Flow[ToolMessage]:
+        task, asked = self._task, ToolCall(name, as_data(args))
+        # The key is made of the call itself, so calls may come in any order, from any thread.
+        key = INNER + digest(self._label, name, asked.arguments)[:12]
+        key = f"{key}-{task.next_number(key)}"
+        call = ToolCall(name, asked.arguments, f"call_{digest(task.id, task.key, key)[:16]}")
+        run = CallRun(self._caller.bench, call, self._state, is_inner=True)
+        result = yield from as_task(task, run.once(key, task))
+        self._commands += commands_of(result)
+        return message_of(result)
+
+    def _state(self) -> Any:
+        return state_after(self._caller.state(), self._commands, self._task)
+
+    def added_to(self, result: Result) -> Result:
+        """The caller's result, which carries the Commands of the calls that it made."""
+        return joined(message_of(result), [*self._commands, *commands_of(result)])
+
+
+def _is_data(value: Any, tool: BaseTool) -> bool:
+    """Whether the result's text is JSON for what the tool returned, and not text of the tool's own."""
+    if tool.response_format != "content":
+        value = value[0]
+    elif isinstance(value, list | tuple) and any(isinstance(part, Command) for part in value):
+        value = next((part for part in value if not isinstance(part, Command)), "")
+    return not isinstance(value, str | ToolMessage | Command) and isinstance(to_content(value), str)

@@ -1,41 +1,39 @@
 """create_agent: a model and its tools in a loop, as an ordinary graph."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from itertools import takewhile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypedDict, Unpack
 
-from treadle.agents.delegation import AgentTool
 from treadle.agents.llm_node import STRUCTURED_RESPONSE, LLMNode, Model, Prompt
-from treadle.agents.nodes import messages_in
-from treadle.agents.states import agent_state
-from treadle.agents.tool_node import ToolNode, tools_condition
-from treadle.engine.program.nodes import Program
+from treadle.agents.loop import AgentLoop
+from treadle.agents.states import agent_state, keys_of
+from treadle.agents.tool_node import ToolNode
 from treadle.errors import ConfigError, did_you_mean
-from treadle.graph import END, START, CompiledGraph, Send, StateGraph
-from treadle.graph.compiled import AnyConfig
-from treadle.middleware import summary
-from treadle.middleware.budget import Budget
+from treadle.graph import CompiledGraph, StateGraph
+from treadle.middleware import Budget, Summary
+from treadle.middleware.base import hooks_of
+from treadle.middleware.hooks import AROUND_THE_GRAPH, Hooks
+from treadle.models.request import provider_tool
 from treadle.storage.log.saver import Saver
+from treadle.storage.stores import BaseStore
+from treadle.tools import Tool, ToolLike
+from treadle.tools.convert import listed, to_tool
+from treadle.tools.functions import ToolOptions
+from treadle.tools.graphs import AgentTool
 from treadle.tools.results import ErrorPolicy
-from treadle.tools.tool import Tool, ToolLike, to_tools
 
 
 class Agent(CompiledGraph):
     """A compiled graph that other agents can call."""
 
-    def __init__(self, program: Program, description: str | None = None) -> None:
-        super().__init__(program)
-        self.description = description
+    @property
+    def description(self) -> str | None:
         """What it is good for, as other agents are told."""
+        return self.describe().description
 
-    def with_config(self, config: AnyConfig | None = None, **more: Any) -> "Agent":
-        return Agent(super().with_config(config, **more)._program, self.description)
-
-    def with_storage(
-        self, checkpointer: Saver | None = None, store: Any = None, *, name: str | None = None
-    ) -> "Agent":
-        return Agent(super().with_storage(checkpointer, store, name=name)._program, self.description)
+    def as_tool(self, name: str | None = None, **options: Unpack[ToolOptions]) -> Tool:  # type: ignore[override]
+        """A tool that gives this agent a task, in a conversation of its own, and returns its answer."""
+        return AgentTool(self, name, **options)
 
 
 class AgentOptions(TypedDict, total=False):
@@ -43,7 +41,7 @@ class AgentOptions(TypedDict, total=False):
     name: str | None
     description: str | None
     checkpointer: Saver | bool | None
-    store: Any
+    store: BaseStore | None
     state_schema: Any
     context_schema: Any
     response_format: Any
@@ -63,99 +61,78 @@ def create_agent(
 
     With no `model`, each run names one in `configurable.model`. The options are those of `AgentOptions`.
     """
-    return build_agent(model, to_tools(tools), {}, options)
+    return build_agent(model, tools, {}, options)
 
 
 def build_agent(
-    model: Model | None, tools: Mapping[str, Tool], members: Mapping[str, AgentTool], options: AgentOptions
+    model: Model | None,
+    tools: Iterable[ToolLike] | None,
+    members: Mapping[str, AgentTool],
+    options: AgentOptions,
 ) -> Agent:
     """The loop. `members` are tools that get nodes of their own, under these names."""
     for unknown in options.keys() - AgentOptions.__optional_keys__:
         raise TypeError(
             f"An agent has no option {unknown!r}. {did_you_mean(unknown, AgentOptions.__annotations__)}"
         )
-    offered = to_tools([*tools.values(), *members.values()])
-    middleware, errors = options.get("middleware", ()), options.get("handle_tool_errors", True)
+    offered = [*_converted(tools), *members.values()]
+    middleware = [
+        replace(each, tools=_converted(each.tools)) for each in hooks_of(options.get("middleware", ()))
+    ]
     llm = LLMNode(
         model,
-        offered.values(),
+        offered,
         name="model",
         system_prompt=options.get("system_prompt"),
         max_context_tokens=options.get("max_context_tokens"),
         summarize=options.get("summarize", False),
         response_format=options.get("response_format"),
-        middleware=middleware,
-    )
-    runner = partial(ToolNode, handle_tool_errors=errors, middleware=middleware)
-    runners = [runner(offered.values()), *(runner([member], name=name) for name, member in members.items())]
-    for member in members.values():
-        del runners[0].delegates[member.name]  # It is drawn as its own node.
-    builder: StateGraph = StateGraph(_state_schema(options), options.get("context_schema"))
-    for node in (llm, *runners):
-        node._budget = checked_budget(options.get("budget"))
-        builder.add_node(node)
-    builder.add_edge(START, "model")
-    names = [node.name for node in runners]
-    builder.add_conditional_edges("model", _dispatch(members) if members else tools_condition, [*names, END])
-    direct = {name for name, each in offered.items() if each.return_direct}
-    for name in names:
-        if direct:
-            builder.add_conditional_edges(name, _unless_direct(direct), ["model", END])
-        else:
-            builder.add_edge(name, "model")
-    program = builder.compile(
+    ).in_agent(middleware)
+    errors = options.get("handle_tool_errors", True)
+    runners = [
+        ToolNode(own, name=name, handle_tool_errors=errors).in_agent(middleware)
+        for name, own in [("tools", offered), *((name, [member]) for name, member in members.items())]
+    ]
+    # A member is drawn as its own node.
+    runners[0].graphs = {
+        k: graph
+        for k, graph in runners[0].graphs.items()
+        if runners[0].tools_by_name[k] not in members.values()
+    }
+    builder: StateGraph = StateGraph(_state_schema(options, middleware), options.get("context_schema"))
+    AgentLoop(builder, middleware, members).build(llm, runners)
+    graph = builder.compile(
         options.get("checkpointer"),
         store=options.get("store"),
         name=options.get("name"),
+        description=options.get("description"),
+        middleware=[
+            *(each for each in middleware if each.among(AROUND_THE_GRAPH)),
+            *budgeted(options.get("budget")),
+        ],
         interrupt_before=options.get("interrupt_before"),
         interrupt_after=options.get("interrupt_after"),
-    )._program
-    for name, member in members.items():
-        program.nodes[name].subgraph = member.agent._program
-    return Agent(program, options.get("description"))
+    )
+    return Agent.of(graph)
 
 
-def checked_budget(budget: object) -> Budget | None:
+def _converted(tools: Iterable[ToolLike] | None) -> tuple[Any, ...]:
+    return tuple(provider_tool(each) or to_tool(each) for each in listed(tools))
+
+
+def budgeted(budget: object) -> list[Hooks]:
+    """The middleware for the option `budget`."""
     if not isinstance(budget, Budget | None):
         raise ConfigError(f"budget must be a Budget, such as Budget(model_calls=20), not {budget!r:.60}.")
-    return budget
+    return [] if budget is None else [budget.hooks()]
 
 
-def _state_schema(options: AgentOptions) -> Any:
-    wanted = dict(summary.KEYS) if options.get("summarize") else {}
+def _state_schema(options: AgentOptions, middleware: Sequence[Hooks]) -> Any:
+    schemas = [each.state_schema for each in middleware if each.state_schema is not None]
+    if options.get("summarize"):
+        schemas.append(Summary.state_schema)
+    wanted = {key: hint for schema in schemas for key, hint in keys_of(schema).items()}
     if (shape := options.get("response_format")) is not None:
         # The schema must name the class, so that another process can read the value back.
         wanted[STRUCTURED_RESPONSE] = Any if isinstance(shape, Mapping) else shape
     return agent_state(options.get("state_schema"), wanted)
-
-
-def _dispatch(members: Mapping[str, AgentTool]) -> Callable[[Any], Any]:
-    """A router that sends each call for a member to that member's node, and the rest to "tools"."""
-    nodes = {member.name: name for name, member in members.items()}
-
-    def route(state: Any) -> Any:
-        sends: list[Send] = []
-        own: list[Any] = []
-        for call in getattr(messages_in(state, "messages")[-1], "tool_calls", ()):
-            if call.name in nodes:
-                sends.append(Send(nodes[call.name], [call]))
-                continue
-            if not own:
-                sends.append(Send("tools", own))
-            own.append(call)
-        return sends or END
-
-    route._never_blocks = True  # type: ignore[attr-defined]
-    return route
-
-
-def _unless_direct(direct: set[str]) -> Callable[[Any], str]:
-    """A router that ends the run if every call of the last reply was a `return_direct` one that worked."""
-
-    def route(state: Any) -> str:
-        results = list(takewhile(lambda each: each.type == "tool", reversed(messages_in(state, "messages"))))
-        is_final = results and all(each.name in direct and each.status == "success" for each in results)
-        return END if is_final else "model"
-
-    route._never_blocks = True  # type: ignore[attr-defined]
-    return route

@@ -1,34 +1,40 @@
 """The node that asks a model for the next message."""
 
-import inspect
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, TypeAlias
 
-from treadle.agents.nodes import MessagesNode, messages_in
-from treadle.engine.program.nodes import Program
-from treadle.engine.program.state import WHOLE
-from treadle.engine.run.context import INJECTABLE, Task
-from treadle.errors import ConfigError, GraphDefinitionError, InvalidUpdateError
+from treadle.agents.handoffs import Handoff
+from treadle.agents.nodes import MessagesNode, last_results, messages_in
+from treadle.agents.tool_node import ToolNode
+from treadle.agents.updates import in_order
+from treadle.errors import ConfigError, InvalidUpdateError
 from treadle.flows import Flow, call
-from treadle.graph.functions import read_function
-from treadle.messages import AnyMessage, SystemMessage, to_messages
+from treadle.flows.methods import Method
+from treadle.graph import END, Command, Task, read_function
+from treadle.messages import AIMessage, AnyMessage, SystemMessage, to_messages
 from treadle.messages.frozen import FrozenList
 from treadle.messages.repair import repair_history
-from treadle.middleware import summary
-from treadle.middleware.hooks import HookedModel, hooks_of
-from treadle.models import ChatModel, ModelRequest, ToolSpec
+from treadle.middleware import ModelCallRequest, Summary
+from treadle.middleware.chains import methods_named, outliving_pauses, through_model_hooks
+from treadle.middleware.hooks import Hooks
+from treadle.models import ChatModel, ModelRequest, TokenSink, ToolSpec
+from treadle.models.base import resolve_model, with_final_id
 from treadle.models.notes import signed
-from treadle.models.registry import resolve_model
 from treadle.models.request import OutputFormat
 from treadle.models.structured import ask_structured
 from treadle.models.window import fit_window
+from treadle.signatures import signature
+from treadle.tools.results import ends_turn
 
 Model: TypeAlias = ChatModel | str
 Prompt: TypeAlias = str | SystemMessage | Callable[..., Any] | None
 
 STRUCTURED_RESPONSE = "structured_response"
+
+_NODE_PARAMETERS = ("config", "runtime", "writer", "store")
 
 
 class LLMNode(MessagesNode):
@@ -47,8 +53,7 @@ class LLMNode(MessagesNode):
         name: str = "llm",
         messages_key: str = "messages",
     ) -> None:
-        if not isinstance(model, ChatModel | str | None):
-            raise ConfigError(f"A model is a 'provider:name' string or a ChatModel, not {model!r:.80}.")
+        self.model = model if model is None or isinstance(model, str) else resolve_model(model)
         if max_context_tokens is not None and not (
             isinstance(max_context_tokens, int) and max_context_tokens > 0
         ):
@@ -61,110 +66,185 @@ class LLMNode(MessagesNode):
             )
         self.name = name
         self.messages_key = messages_key
-        self._model = model
         # Tools that are bound to the model stay on offer when a run picks another model.
-        self._tools = _specs(tools) or (model._bound.tools if isinstance(model, ChatModel) else ())
+        self._tools = _specs(tools) or (self.model.bound.tools if isinstance(self.model, ChatModel) else ())
         self._prompt = _prompt_function(system_prompt) if callable(system_prompt) else None
         self._system = () if callable(system_prompt) else _system_messages(system_prompt)
         self._max_tokens = max_context_tokens
-        self._summarizer = summarize
         self._format = _output_format(response_format)
-        self._hooks = hooks_of(middleware, "wrap_model_call")
+        self._instructions: tuple[str, ...] = ()
+        self._hooks: list[Method] = []
+        # The summary goes outside the user's hooks, and outside the attempts at a typed answer.
+        self._summary: list[Method] = []
+        if summarize and max_context_tokens is not None:
+            summary = Summary(max_context_tokens, None if summarize is True else summarize)
+            self._summary = methods_named("wrap_model_call", [summary.hooks()])
+        self._take_on_own(middleware)
+
+    def _take_on(self, middleware: Sequence[Hooks]) -> None:
+        self._tools = _specs([*self._tools, *(tool for each in middleware for tool in each.tools)])
+        self._instructions += tuple(each.instructions for each in middleware if each.instructions)
+        self._hooks = [*methods_named("wrap_model_call", middleware), *self._hooks]
 
     def _work(self, state: Any, task: Task) -> Flow[Any]:
+        history = self._history(state, task)
+        if (
+            self._in_agent
+            and history
+            and history[-1].type == "tool"
+            and any(map(ends_turn, last_results(history)))
+        ):
+            return [Command(goto=END)]  # A member's node has led here, while a tool beside it ended the turn.
         model = self._choose_model(task)
         system = self._system if self._prompt is None else _system_messages((yield self._prompt(state, task)))
-        history = self._history(state, task)
+        if self._instructions:
+            system = (SystemMessage("\n\n".join([*(each.text for each in system), *self._instructions])),)
         if not history and not system:
             raise InvalidUpdateError(f"The model has nothing to answer: {self.messages_key!r} is empty.")
-        bound = model._bound
+        bound = model.bound
+        tools = self._tools or bound.tools
         request = ModelRequest(
             FrozenList([*system, *history]),
-            self._tools or bound.tools,
-            bound.tool_choice,
+            tools,
+            bound.tool_choice and _unless_endless(bound.tool_choice, tools, history, task),
             self._format or bound.response_format,
             bound.settings,
             bound.silent or "nostream" in task.config.get("tags", ()),
         )
+        commands: list[Command[Any]] = []
         more: dict[str, Any] = {}
-        if self._max_tokens is not None:
-            request, more = yield from self._fit(request, self._max_tokens, model, task)
-        if self._hooks:
-            model = HookedModel(model, self._hooks, state, task.runtime)
-        if self._format is None:
-            reply = yield from model.flow(request)
+        answer = partial(self._answer, model, state, task, commands, more)
+        if self._summary:
+            asked, own = (
+                ModelCallRequest.of(request, model, state, task, task.graph_call),
+                list[Command[Any]](),
+            )
+            reply = yield from through_model_hooks(self._summary, asked, lambda fit: answer(fit.plain()), own)
+            more.update(*(command.update for command in own))
+        elif self._max_tokens is not None:
+            reply = yield from answer((yield from fit_window(request, self._max_tokens)).request)
         else:
-            reply, value = yield from ask_structured(model.flow, request)
-            is_news = not reply.tool_calls or task.checkpoint.values.get(STRUCTURED_RESPONSE) is not None
-            if is_news and _takes_a_response(state, task):
-                more[STRUCTURED_RESPONSE] = value
-        if task.frame.agent is not None and reply.name is None:
-            reply = signed(task, reply, task.frame.agent)
+            reply = yield from answer(request)
+        if (agent := task.graph_call.agent) is not None and reply.name is None:
+            reply = signed(task, reply, agent)
         update = self._update(state, [reply])
-        return update | more if more else update
+        update = update | more if more else update
+        return in_order([Command(update=update), *commands], task) if commands else update
+
+    def _answer(
+        self,
+        model: ChatModel,
+        state: Any,
+        task: Task,
+        commands: list[Command[Any]],
+        more: dict[str, Any],
+        request: ModelRequest,
+    ) -> Flow[AIMessage]:
+        """Get the reply. Hooks add to `commands`, and a typed answer goes in `more`."""
+        ask = partial(self._through_hooks, model, state, task, commands) if self._hooks else model.flow
+        if self._format is None:
+            return (yield from ask(request))
+        reply, value = yield from ask_structured(ask, request)
+        is_news = not reply.tool_calls or task.values.get(STRUCTURED_RESPONSE) is not None
+        if is_news and _takes_a_response(state, task):
+            more[STRUCTURED_RESPONSE] = value
+        return reply
+
+    def _through_hooks(
+        self, model: ChatModel, state: Any, task: Task, commands: list[Command[Any]], request: ModelRequest
+    ) -> Flow[AIMessage]:
+        tokens, streamed = TokenSink.open(task, request.silent), []
+
+        def send(asked: ModelCallRequest) -> Flow[AIMessage]:
+            chosen = resolve_model(asked.model)
+            reply = yield from chosen.attempt(_as_sent(asked, chosen, model), tokens)
+            streamed.append(reply.text)
+            return reply
+
+        commands.clear()  # They came with an attempt at a typed answer that did not fit.
+        asked = ModelCallRequest.of(request, model, state, task, task.graph_call)
+        reply: AIMessage = yield from outliving_pauses(
+            task, send, lambda once: through_model_hooks(self._hooks, asked, once, commands)
+        )
+        if tokens is not None and streamed[-1:] != [reply.text]:
+            tokens.restart()  # What was streamed is not what the hooks settled on.
+            reply = reply.replace(id=None)
+        return with_final_id(reply, tokens)
 
     def _choose_model(self, task: Task) -> ChatModel:
-        chosen = task.config["configurable"].get("model")
+        chosen, agent = task.config["configurable"].get("model"), task.graph_call.agent
         if isinstance(chosen, Mapping):
-            if task.frame.agent not in chosen:
+            if agent not in chosen:
                 _warn_of_misspelling(chosen, task)
-            chosen = chosen.get(task.frame.agent) or chosen.get("default")
-        model = chosen or self._model
+            chosen = chosen.get(agent) or chosen.get("default")
+        model = chosen or self.model
         if model is None:
             raise ConfigError(
-                f"{f'Agent {task.frame.agent!r}' if task.frame.agent else f'Node {task.node.name!r}'} has no "
+                f"{f'Agent {agent!r}' if agent else f'Node {task.node_name!r}'} has no "
                 "model. Give it one, or run with {'configurable': {'model': 'provider:name'}}."
             )
         return resolve_model(model)
 
     def _history(self, state: Any, task: Task) -> list[AnyMessage]:
         """The transcript as providers accept it. Within a run, only what is new is looked over."""
-        messages = messages_in(state, self.messages_key)
-        sound: list[AnyMessage] = task.frame.locals.get(self, [])
+        messages, scratch = messages_in(state, self.messages_key), task.graph_call.scratch
+        sound: list[AnyMessage] = scratch.get(self, [])
         if messages[: len(sound)] != sound:
             sound = []
-        history = sound + repair_history(to_messages(messages[len(sound) :]))
-        task.frame.locals[self] = history
+        history = scratch[self] = sound + repair_history(to_messages(messages[len(sound) :]))
         return history
 
-    def _fit(
-        self, request: ModelRequest, limit: int, model: ChatModel, task: Task
-    ) -> Flow[tuple[ModelRequest, dict[str, Any]]]:
-        if not self._summarizer:
-            return (yield from fit_window(request, limit)).request, {}
-        if not summary.KEYS.keys() <= task.frame.program.channels.keys.keys():
-            raise GraphDefinitionError(
-                "summarize= keeps its work in the state. Add the keys `summary: str` and "
-                "`summarized_through: str` to the schema, or use create_agent."
-            )
-        summarizer = model if self._summarizer is True else resolve_model(self._summarizer)
-        return (yield from summary.fit_with_summary(request, limit, summarizer, task))
+
+def _as_sent(asked: ModelCallRequest, model: ChatModel, first: ChatModel) -> ModelRequest:
+    """The request that hooks have passed down, made fit for the model that they chose."""
+    settings = asked.settings
+    if model is not first:  # Settings that are bound to one model may mean nothing to another.
+        chosen = {k: v for k, v in settings.items() if (k, v) not in first.bound.settings.items()}
+        settings = {**model.bound.settings, **chosen}
+    are_specs = all(isinstance(each, ToolSpec) for each in asked.tools)
+    return asked.plain().replace(
+        messages=tuple(repair_history(to_messages(list(asked.messages)))),
+        tools=asked.tools if are_specs else _specs(asked.tools),
+        settings=settings,
+    )
+
+
+def _unless_endless(
+    choice: str, offered: Sequence[ToolSpec], history: list[AnyMessage], task: Task
+) -> str | None:
+    """A forced call is asked for once a turn, unless it may be a call that leads out of the loop."""
+    if choice in ("auto", "none") or not history or history[-1].type != "tool":
+        return choice
+    nodes = [node.action for node in task.graph_call.graph.nodes.values()]
+    run = {
+        name: tool
+        for node in nodes
+        if isinstance(node, ToolNode)
+        for name, tool in node.tools_by_name.items()
+    }
+    forced = [
+        run.get(spec.name) for spec in offered if spec.native is None and choice in ("required", spec.name)
+    ]
+    has_a_way_out = any(each is None or each.return_direct or isinstance(each, Handoff) for each in forced)
+    return choice if has_a_way_out else None
 
 
 def _warn_of_misspelling(models: Mapping[Any, Any], task: Task) -> None:
     """Only a warning, since a node may call an agent that the graph does not show."""
-    agent = task.frame.agent or ""
+    root, agent = task.graph_call, task.graph_call.agent or ""
+    while root.caller is not None:
+        root = root.caller.graph_call
     for name in get_close_matches(agent, [str(name) for name in models if name != "default"], cutoff=0.8):
-        *_, root = task.frame.outward()
-        if name not in {program.name for program in _graphs_in(root.program, set())}:
+        if name not in {graph.name for graph in root.graph.walk()}:
             warnings.warn(
                 f"configurable.model names {name!r}, which is not an agent here. Did you mean {agent!r}?",
                 stacklevel=1,
             )
 
 
-def _graphs_in(program: Program, found: set[Program]) -> set[Program]:
-    found.add(program)
-    for node in program.nodes.values():
-        for inner in (node.subgraph, *getattr(node.action, "delegates", {}).values()):
-            if inner is not None and inner not in found:
-                _graphs_in(inner, found)
-    return found
-
-
 def _takes_a_response(state: Any, task: Task) -> bool:
-    keys = task.frame.program.channels.keys
-    return not isinstance(state, list) and (STRUCTURED_RESPONSE in keys or WHOLE in keys)
+    keys = task.graph_call.graph.keys
+    return not isinstance(state, list) and (STRUCTURED_RESPONSE in keys or not keys)
 
 
 def _specs(tools: Iterable[Any] | None) -> tuple[ToolSpec, ...]:
@@ -185,8 +265,8 @@ def _output_format(shape: Any) -> OutputFormat | None:
 
 def _prompt_function(prompt: Callable[..., Any]) -> Callable[[Any, Task], Any]:
     """The effect that calls a prompt. It takes what a node does, or the config under any second name."""
-    rest = list(inspect.signature(prompt).parameters.values())[1:]
-    if rest and rest[0].name not in INJECTABLE and rest[0].default is rest[0].empty:
+    rest = list(signature(prompt).parameters.values())[1:]
+    if rest and rest[0].name not in _NODE_PARAMETERS and rest[0].default is rest[0].empty:
         return lambda state, task: call(prompt, state, task.user_config())
     function = read_function(prompt, "The system prompt")
     return lambda state, task: task.effect(function, state)

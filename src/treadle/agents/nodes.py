@@ -1,31 +1,67 @@
 """What LLMNode and ToolNode share."""
 
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from copy import copy
+from itertools import takewhile
+from typing import Any, Self
 
 from treadle import flows
-from treadle.engine.interface.control import START
-from treadle.engine.interface.task import FlowNode
-from treadle.engine.run.context import Task, current_task
+from treadle.agents.updates import without_jumps
+from treadle.errors import ConfigError
 from treadle.flows import Flow
-from treadle.graph import StateGraph
-from treadle.graph.compiled import AnyConfig
-from treadle.middleware.budget import Budget, metered
-from treadle.tools.runtime import read_key
+from treadle.graph import START, AnyConfig, FlowNode, StateGraph, Task, current_task
+from treadle.messages import AIMessage, ToolCall, ToolMessage, to_message
+from treadle.middleware.base import hooks_of
+from treadle.middleware.hooks import AROUND_THE_GRAPH, AS_NODES, HookedNode, Hooks
+from treadle.tools.runtime import digest, read_key
 
 
-class MessagesNode(FlowNode):
+class MessagesNode(HookedNode):
     """A node that reads messages and adds to them. It can also be called directly."""
 
     name: str
     messages_key: str
-    _budget: Budget | None = None
+    _in_agent = False
 
     @abstractmethod
     def _work(self, state: Any, task: Task) -> Flow[Any]: ...
 
-    def flow(self, state: Any, task: Any) -> Flow[Any]:
-        return metered(self._budget, task, self._work(state, task))
+    @abstractmethod
+    def _take_on(self, middleware: Sequence[Hooks]) -> None:
+        """Add middleware, outside what the node has already. Replace attributes, and change none in place."""
+
+    def _take_on_own(self, middleware: Sequence[object]) -> None:
+        given = hooks_of(middleware)
+        for each in given:
+            for hook in each.among((*AS_NODES, *AROUND_THE_GRAPH)):
+                home = "create_agent" if hook in AS_NODES else "compile(middleware=[...])"
+                raise ConfigError(f"{each.name}.{hook} would never run in one node. Give it to {home}.")
+        if given:
+            self._take_on(given)
+
+    def in_agent(self, middleware: Sequence[Hooks]) -> Self:
+        """Make it a node of an agent, whose routers follow its jumps."""
+        self._in_agent = True
+        if middleware:
+            self._take_on(middleware)
+        return self
+
+    def flow(self, state: Any, task: Task) -> Flow[Any]:
+        result = yield from self._in_graph(task)._work(state, task)
+        return without_jumps(result, task) if self._in_agent and type(result) is list else result
+
+    def _in_graph(self, task: Task) -> Self:
+        """This node with the middleware that its graph was compiled or run with."""
+        scratch = task.graph_call.scratch
+        if Hooks not in scratch:
+            return self
+        if (Hooks, self) not in scratch:
+            extended = copy(self)
+            extended._take_on(scratch[Hooks])
+            scratch[Hooks, self] = extended
+        node: Self = scratch[Hooks, self]
+        return node
 
     def invoke(self, state: Any, config: AnyConfig | None = None) -> Any:
         """Run on a state or a list of messages, from your own node or outside any graph. Gives the update."""
@@ -37,13 +73,22 @@ class MessagesNode(FlowNode):
         return await flows.arun(self._invoke(state, config))
 
     def _invoke(self, state: Any, config: AnyConfig | None) -> Flow[Any]:
-        if (task := current_task()) is not None:
-            key = f"{task.next_number('calls')}:{self.name}"
-            return (yield from task.record(key, lambda inner: self.flow(state, inner)))
+        if (task := current_task(config)) is not None:
+            return (
+                yield from task.record(self._record_key(state, task), lambda inner: self.flow(state, inner))
+            )
         lone = _Lone(self, state)
         graph = StateGraph(dict).add_node(self.name, lone).add_edge(START, self.name).compile()
-        yield from graph._invoke({}, config, "values", False, {})
+        yield from graph.prepare({}, config).flow()
         return lone.update
+
+    def _record_key(self, state: Any, task: Task) -> str:
+        """A node's own threads come in any order, so their calls are told apart by what they are given."""
+        if task is current_task():
+            return f"{task.next_number('calls')}:{self.name}"
+        given = state if isinstance(state, ToolCall) else messages_in(state, self.messages_key)
+        name = f"{self.name}-{digest(repr(given))[:12]}"
+        return f"{task.next_number(name)}:{name}"
 
     def _update(self, state: Any, messages: list[Any]) -> Any:
         return messages if isinstance(state, list) else {self.messages_key: messages}
@@ -56,16 +101,28 @@ class _Lone(FlowNode):
         self._node = node
         self._state = state
 
-    def flow(self, state: Any, task: Any) -> Flow[None]:
+    def flow(self, state: Any, task: Task) -> Flow[None]:
         self.update = yield from self._node.flow(self._state, task)
 
 
 def messages_in(state: Any, key: str) -> list[Any]:
     messages = state if isinstance(state, list) else read_key(state, key)
-    return (
-        messages
-        if type(messages) is list
-        else list(messages)
-        if isinstance(messages, list | tuple)
-        else [messages]
-    )
+    if isinstance(messages, list):
+        return messages
+    return list(messages) if isinstance(messages, tuple) else [messages]
+
+
+def last_results(messages: Sequence[Any]) -> list[ToolMessage]:
+    """The tool results with which the messages end, newest first."""
+    return list(takewhile(lambda each: each.type == "tool", map(to_message, reversed(messages))))  # type: ignore[arg-type]
+
+
+def open_calls(messages: Sequence[Any]) -> list[ToolCall] | None:
+    """The calls of the last reply that have no result yet, or None if there is no reply."""
+    answered = set()
+    for message in map(to_message, reversed(messages)):
+        if isinstance(message, AIMessage):
+            return [call for call in message.tool_calls if call.id not in answered]
+        if isinstance(message, ToolMessage):
+            answered.add(message.tool_call_id)
+    return None

@@ -1,22 +1,20 @@
 """Teams of agents: a supervisor that gives out tasks, and a swarm that passes the conversation around."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Unpack
 
-from treadle.agents.create import Agent, AgentOptions, build_agent, checked_budget
-from treadle.agents.delegation import ACTIVE_AGENT, AgentTool
+from treadle.agents.create import Agent, AgentOptions, budgeted, build_agent
+from treadle.agents.handoffs import ACTIVE_AGENT
 from treadle.agents.llm_node import Model
 from treadle.agents.states import agent_state
-from treadle.engine.program.nodes import Program
-from treadle.engine.run.outcomes import Handover
-from treadle.engine.run.subgraph_node import SubgraphNode
 from treadle.errors import GraphDefinitionError, did_you_mean
-from treadle.flows import Flow
-from treadle.graph import END, START, CompiledGraph, StateGraph
-from treadle.middleware.budget import Budget, metered
+from treadle.graph import END, START, CompiledGraph, GraphInfo, StateGraph, never_blocks
+from treadle.middleware import Budget, Middleware
 from treadle.storage.log.saver import Saver
+from treadle.storage.stores import BaseStore
+from treadle.tools import ToolLike
+from treadle.tools.graphs import AgentTool
 from treadle.tools.runtime import read_key
-from treadle.tools.tool import ToolLike, to_tools
 
 SUPERVISOR_PROMPT = (
     "You lead a team of agents, each of which is one of your tools. Give each task to the agent that suits "
@@ -39,7 +37,7 @@ def create_supervisor(
     members = {name: AgentTool(agent) for name, agent in _by_name(agents, "create_supervisor").items()}
     options.setdefault("name", "supervisor")
     options.setdefault("system_prompt", SUPERVISOR_PROMPT)
-    return build_agent(model, to_tools(tools), members, options)
+    return build_agent(model, tools, members, options)
 
 
 def create_swarm(
@@ -49,55 +47,44 @@ def create_swarm(
     name: str | None = "swarm",
     description: str | None = None,
     checkpointer: Saver | bool | None = None,
-    store: Any = None,
+    store: BaseStore | None = None,
     state_schema: Any = None,
     context_schema: Any = None,
     budget: Budget | None = None,
+    middleware: Sequence[Middleware] = (),
 ) -> Agent:
     """Agents that pass one conversation on with `handoff`. The last to have it takes the next turn."""
     members = _by_name(agents, "create_swarm")
     first = default_active_agent or next(iter(members))
     _check_member(first, members, "default_active_agent")
     # Every member's keys are the swarm's too, so that they last from turn to turn.
-    keys = {key: Any for agent in members.values() for key in agent._program.state.keys}
+    keys = {key: Any for agent in members.values() for key in agent.describe().state_keys}
     builder: StateGraph = StateGraph(agent_state(state_schema, keys | {ACTIVE_AGENT: str}), context_schema)
     for member, agent in members.items():
-        node = _Member(agent._program, checked_budget(budget))
-        for target in node.destinations:
+        for target in agent.describe().parent_destinations:
             _check_member(target, members, f"A handoff of {member!r}")
-        builder.add_node(member, node, input_schema=agent._program.input.schema).add_edge(member, END)
-    homes = {inner: member for member, agent in members.items() for inner in _swarmed(agent._program)}
+        builder.add_node(member, agent, input_schema=agent.describe().input_schema).add_edge(member, END)
+    homes = {inner: member for member, agent in members.items() for inner in _swarmed(agent.describe())}
     homes |= {member: member for member in members}
 
+    @never_blocks
     def resume(state: Any) -> str:
         active = state.get(ACTIVE_AGENT) if isinstance(state, dict) else read_key(state, ACTIVE_AGENT)
         return homes.get(active or first, first)
 
-    resume._never_blocks = True  # type: ignore[attr-defined]
     builder.add_conditional_edges(START, resume, list(members))
-    program = builder.compile(checkpointer, store=store, name=name)._program
-    for member, agent in members.items():
-        program.nodes[member].subgraph = agent._program
-    return Agent(program, description)
+    around = [*middleware, *budgeted(budget)]
+    return Agent.of(
+        builder.compile(checkpointer, store=store, name=name, description=description, middleware=around)
+    )
 
 
-class _Member(SubgraphNode):
-    """An agent of a swarm, on the swarm's budget."""
-
-    def __init__(self, program: Program, budget: Budget | None) -> None:
-        super().__init__(program)
-        self._budget = budget
-
-    def flow(self, state: Any, task: Any) -> Flow[Handover]:
-        return metered(self._budget, task, super().flow(state, task))
-
-
-def _swarmed(program: Program) -> Iterator[str]:
+def _swarmed(graph: GraphInfo) -> Iterator[str]:
     """The agents of a swarm, and of the swarms in it."""
-    for name, node in program.nodes.items():
-        if isinstance(node.action, _Member):
+    for name, node in graph.nodes.items() if ACTIVE_AGENT in graph.keys else ():
+        if node.action is None:
             yield name
-            yield from _swarmed(node.action.program)
+            yield from _swarmed(node.subgraphs[0])
 
 
 def _by_name(agents: Iterable[CompiledGraph], maker: str) -> dict[str, CompiledGraph]:
@@ -107,9 +94,9 @@ def _by_name(agents: Iterable[CompiledGraph], maker: str) -> dict[str, CompiledG
             raise GraphDefinitionError(
                 f"{maker} takes a list of agents or compiled graphs, not {agent!r:.80}."
             )
-        if agent._program.name is None or agent.name in members:
+        if agent.describe().name is None or agent.name in members:
             problem = (
-                f"Two agents are named {agent.name!r}" if agent._program.name else "An agent has no name"
+                f"Two agents are named {agent.name!r}" if agent.describe().name else "An agent has no name"
             )
             raise GraphDefinitionError(f"{problem}. In {maker}, each needs its own: create_agent(name=...).")
         members[agent.name] = agent

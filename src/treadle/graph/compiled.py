@@ -3,7 +3,6 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import is_dataclass, replace
-from importlib import import_module
 from itertools import islice
 from typing import (
     TYPE_CHECKING,
@@ -220,9 +219,9 @@ class CompiledGraph:
         if self.cache is not None:
             self.cache.clear()
 
-    def as_tool(self, name: str | None = None, **options: Any) -> Any:
+    def as_tool(self, name: str | None = None, **options: Any) -> GraphTool:
         """A tool that gives this graph a task, in a conversation of its own, and returns its answer."""
-        return import_module("treadle.agents").tool(self, name=name, **options)
+        return GraphTool(self, name, options)
 
     def with_config(self, config: AnyConfig | None = None, **more: Any) -> Self:
         """This graph with defaults for its calls' configs."""

@@ -125,7 +125,7 @@ def _with_delegates(program: Program) -> Program:
     """The graphs that a node calls as tools are drawn as nodes that it goes to and comes back from."""
     nodes = dict(program.nodes)
     for node in program.nodes.values():
-        for label, graph in (node.delegates or getattr(node.action, "delegates", {})).items():
+        for label, graph in node.delegates.items():
             if graph is not node.subgraph and label not in nodes:
                 nodes[label] = Node(label, None, node.view, subgraph=graph, destinations={node.name: None})
                 nodes[node.name] = replace(node, destinations={**nodes[node.name].destinations, label: None})
@@ -136,6 +136,11 @@ def _edges_from(program: Program, node: Node) -> Iterator[DrawnEdge]:
     for target in (*node.edges, *(join.target for join in node.joins)):
         yield DrawnEdge(node.name, target)
     for router in node.routers:
+        if router.path_map is not None and list(router.path_map) == [
+            None
+        ]:  # It only ever ends the run early.
+            yield DrawnEdge(node.name, router.path_map[None])
+            continue
         # A router that does not say where it goes could go anywhere.
         anywhere = router.hinted or [name for name in (*program.nodes, END) if name not in (START, node.name)]
         for label, target in (router.path_map or {name: name for name in anywhere}).items():

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from treadle import flows
 from treadle.errors import ConfigError, InvalidUpdateError, did_you_mean, import_extra
 from treadle.flows import Call, Flow, Parallel
-from treadle.mcp.errors import McpError as McpError
+from treadle.mcp.errors import McpError
 from treadle.messages import FilePart, ImagePart, TextPart
 from treadle.messages.parts import Part
 from treadle.messages.repair import legal_name
-from treadle.tools.runtime import ToolRuntime
-from treadle.tools.tool import Tool
+from treadle.tools import Tool, ToolRuntime
 
 if TYPE_CHECKING:
     from mcp import types
@@ -45,8 +44,8 @@ class McpTool(Tool):
             call, name, description=description, args_schema=listed.input_schema, timeout=timeout
         )
 
-    def _perform(self, kwargs: dict[str, Any], runtime: Callable[[], ToolRuntime]) -> Flow[Any]:
-        result = yield from self._connection.call(self._remote_name, kwargs)
+    def run(self, args: dict[str, Any], runtime: ToolRuntime) -> Flow[Any]:
+        result = yield from self._connection.call(self._remote_name, args)
         parts = [_to_part(block) for block in result.content]
         texts = [part.text for part in parts if isinstance(part, TextPart)]
         if result.structured_content is not None and not _is_said(result.structured_content, texts):

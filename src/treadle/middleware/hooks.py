@@ -1,185 +1,140 @@
-"""Hooks around a model call and around a tool call."""
+"""A middleware as plain data, and how its hooks are put in force for one call of a graph.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import partial
-from typing import Any, TypeAlias
+Hooks act at three levels. Some become nodes of an agent. Some are run by the graph's model and tool nodes.
+The rest wrap the whole graph, or each model and tool beneath it, and the engine carries those down.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from treadle import flows
 from treadle.errors import ConfigError
-from treadle.flows import Await, Call, Flow
-from treadle.graph import Runtime
-from treadle.messages import AIMessage, SystemMessage, ToolCall, to_messages
-from treadle.messages.repair import repair_history
+from treadle.flows import Flow, Parallel
+from treadle.flows.methods import Method
+from treadle.graph import FlowNode, GraphCall, Task, Wrapper
+from treadle.messages import AIMessage
+from treadle.middleware.requests import ModelCallRequest, ToolCallRequest, TurnRequest
 from treadle.models import ChatModel, ModelRequest
-from treadle.models.base import Interceptor
-from treadle.models.events import TokenSink
-from treadle.models.registry import resolve_model
-from treadle.tools.runtime import ToolRuntime
-from treadle.tools.tool import Tool
+from treadle.models.base import AskModel, ModelWrapper, resolve_model, to_reply
+from treadle.tools import ToolLike
+from treadle.tools.execution import Execution, Proceed, ToolWrapper
 
-Hook: TypeAlias = Callable[[Any, Any], Any]
-
-_PORTED_FIELDS = {"system_message": "system_prompt", "model_settings": "settings"}
-_ABSENT_HOOKS = ("before_agent", "before_model", "after_model", "after_agent")
+AS_NODES = ("before_turn", "before_model", "after_model", "after_turn")
+IN_NODES = ("wrap_model_call", "before_tool", "wrap_tool_call", "after_tool")
+AROUND_THE_GRAPH = ("wrap_turn", "wrap_every_model_call", "wrap_every_tool_call")
+NAMES = (*AS_NODES, *IN_NODES, *AROUND_THE_GRAPH)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ModelCallRequest(ModelRequest):
-    """What a model hook gets: the request, the model that it is for, and the agent's state."""
+@dataclass(frozen=True, eq=False)
+class Hooks(Wrapper):
+    """What one middleware brings. As a Wrapper, it puts in force only the hooks around the graph."""
 
-    model: ChatModel | str
-    state: Any
-    runtime: Runtime[Any]
+    name: str
+    methods: Mapping[str, Method] = field(default_factory=dict)
+    tools: tuple[ToolLike, ...] = ()
+    state_schema: Any = None
+    instructions: str = ""
+    innermost: bool = False
 
-    @property
-    def system_message(self) -> SystemMessage | None:
-        first = next(iter(self.messages), None)
-        return first if isinstance(first, SystemMessage) else None
+    nested = True
 
-    @property
-    def model_settings(self) -> Mapping[str, Any]:
-        return self.settings
+    def among(self, names: tuple[str, ...]) -> list[str]:
+        return [name for name in names if name in self.methods]
 
-    def replace(self, **changes: Any) -> "ModelCallRequest":
-        """A copy with other fields. The system prompt stays first until `system_prompt=` changes it."""
-        changes = {_PORTED_FIELDS.get(key, key): value for key, value in changes.items()}
-        if "messages" in changes or "system_prompt" in changes:
-            own, given = self.system_message, to_messages(changes.get("messages", self.messages))
-            rest = [message for message in given if message is not own]
-            first = rest.pop(0) if len(rest) == len(given) and rest and rest[0].type == "system" else own
-            prompt = changes.pop("system_prompt", first)
-            system = (
-                [prompt if isinstance(prompt, SystemMessage) else SystemMessage(prompt)] if prompt else []
-            )
-            changes["messages"] = system + rest
-        return replace(self, **changes)
+    def bind(self, call: GraphCall) -> Wrapper:
+        return _InForce(self, call)
 
-    override = replace
-
-
-@dataclass(frozen=True, slots=True)
-class ToolCallRequest:
-    """What a tool hook gets. `tool` is None if the model made the name up."""
-
-    tool_call: ToolCall
-    tool: Tool | None
-    runtime: ToolRuntime
-
-    @property
-    def name(self) -> str:
-        return self.tool_call.name
-
-    @property
-    def args(self) -> dict[str, Any]:
-        return self.tool_call.args
-
-    @property
-    def state(self) -> Any:
-        return self.runtime.state
-
-    def replace(self, *, args: Mapping[str, Any]) -> "ToolCallRequest":
-        """A copy with other arguments."""
-        return replace(self, tool_call=ToolCall(self.name, args, self.tool_call.id))
-
-    def override(self, *, tool_call: ToolCall | Mapping[str, Any]) -> "ToolCallRequest":
-        """`replace`, as LangChain spells it."""
-        if tool_call["name"] != self.name:
-            raise ConfigError(f"A hook may change the arguments for {self.name!r}, but not which tool runs.")
-        return self.replace(args=tool_call["args"])
-
-
-@dataclass(frozen=True)
-class _Single:
-    wrap_model_call: Hook | None = None
-    wrap_tool_call: Hook | None = None
-
-
-def wrap_model_call(hook: Hook) -> object:
-    """Make middleware of a function `(request, handler) -> AIMessage`, sync or async."""
-    return _Single(wrap_model_call=hook)
-
-
-def wrap_tool_call(hook: Hook) -> object:
-    """Make middleware of a function `(request, handler) -> result`, sync or async."""
-    return _Single(wrap_tool_call=hook)
-
-
-def hooks_of(middleware: Iterable[object], name: str) -> tuple[Hook, ...]:
-    """The hooks of one kind, outermost first."""
-    if not isinstance(middleware, list | tuple):
-        raise ConfigError("middleware must be a list, as in middleware=[my_hook].")
-    for each in middleware:
-        for absent in filter(partial(_hook, each), _ABSENT_HOOKS):
+    def given_to(self, call: GraphCall) -> Wrapper:
+        """For middleware that is given to any graph, or to a run. What could not act there is refused."""
+        for name in self.among(AS_NODES):
             raise ConfigError(
-                f"{type(each).__name__}.{absent} would never run: the only hooks are wrap_model_call and "
-                "wrap_tool_call. Move its work into one of them, or into a node of a larger graph."
+                f"{self.name}.{name} would never run: only create_agent makes nodes of such hooks. "
+                "In a graph of your own, add a node that does its work."
             )
-        if isinstance(each, type) or not (_hook(each, "wrap_model_call") or _hook(each, "wrap_tool_call")):
-            raise ConfigError(
-                f"{each!r:.80} is not middleware. Decorate a function with @wrap_model_call or "
-                "@wrap_tool_call, or give an object that has methods with those names."
-            )
-    return tuple(hook for each in middleware if (hook := _hook(each, name)))
+        if self.among(IN_NODES) or self.tools or self.instructions:
+            if not any(isinstance(node.action, HookedNode) for node in call.graph.nodes.values()):
+                raise ConfigError(
+                    f"{self.name} acts on a graph's own LLMNode and ToolNode, and this graph has neither. "
+                    "Give it to the agent, or use wrap_every_model_call and wrap_every_tool_call."
+                )
+            call.scratch[Hooks] = (self, *call.scratch.get(Hooks, ()))  # They are bound last to first.
+        return self.bind(call)
 
 
-def _hook(middleware: object, name: str) -> Hook | None:
-    return getattr(middleware, name, None) or getattr(middleware, f"a{name}", None)
+class HookedNode(FlowNode):
+    """A node that runs the hooks of `IN_NODES`, its own and those in its graph call's `scratch[Hooks]`."""
 
 
-def through(hooks: Sequence[Hook], request: Any, innermost: Callable[[Any], Flow[Any]]) -> Flow[Any]:
-    """Pass a request down the hooks. A sync hook gets a blocking handler, an async one an awaitable."""
-    if not hooks:
-        return (yield from innermost(request))
-    effect, drive = (Await, flows.arun) if flows.is_async(hooks[0]) else (Call, flows.run)
-    result = yield effect(hooks[0], request, lambda passed: drive(through(hooks[1:], passed, innermost)))
-    if result is None:
-        raise ConfigError(
-            f"The hook {getattr(hooks[0], '__qualname__', hooks[0])} returned None. "
-            "Return what handler(request) gives, or an answer of your own."
-        )
-    return result
+class _InForce(ModelWrapper, ToolWrapper):
+    def __init__(self, hooks: Hooks, owner: GraphCall) -> None:
+        self.innermost = hooks.innermost
+        self.wraps_models = "wrap_every_model_call" in hooks.methods
+        self._methods = hooks.methods
+        self._owner = owner
 
+    def wrap_graph(self, call: GraphCall, work: Flow[None]) -> Flow[None]:
+        method = self._methods.get("wrap_turn")
+        return work if method is None or call is not self._owner else _around_turn(method, call, work)
 
-class HookedModel(ChatModel):
-    """A model behind hooks. Budgets, tracing and replay see the calls that the hooks let through."""
-
-    def __init__(self, model: ChatModel, hooks: Sequence[Hook], state: Any, runtime: Runtime[Any]) -> None:
-        self.name = model.name
-        self._hooks = hooks
-        self._extras: dict[str, Any] = {"model": model, "state": state, "runtime": runtime}
-
-    def _intercepted(
-        self, request: ModelRequest, tokens: TokenSink | None, chain: tuple[Interceptor, ...]
+    def wrap_model(
+        self, task: Task, ask: AskModel, model: ChatModel, request: ModelRequest
     ) -> Flow[AIMessage]:
-        from treadle.models.schema import to_tool_spec
+        method = self._methods["wrap_every_model_call"]
+        asked = ModelCallRequest.of(request, model, task.input, task, self._owner)
 
-        streamed: list[str] = []
-
-        def send(asked: ModelCallRequest) -> Flow[AIMessage]:
-            model, first = resolve_model(asked.model), self._extras["model"]
-            # Settings that are bound to one model may mean nothing to another.
-            chosen = {k: v for k, v in asked.settings.items() if (k, v) not in first._bound.settings.items()}
-            plain = ModelRequest(**_request_fields(asked)).replace(
-                messages=tuple(repair_history(to_messages(list(asked.messages)))),
-                tools=tuple(map(to_tool_spec, asked.tools)),
-                settings=asked.settings if model is first else {**model._bound.settings, **chosen},
+        def handler(passed: ModelCallRequest) -> Flow[AIMessage]:
+            return (
+                ask(model, request) if passed is asked else ask(resolve_model(passed.model), passed.plain())
             )
-            reply = yield from model._intercepted(plain, tokens, chain)
-            streamed.append(reply.text)
-            return reply
 
-        reply = yield from through(
-            self._hooks, ModelCallRequest(**_request_fields(request), **self._extras), send
+        return to_reply((yield from around(method, asked, handler)), method.name)
+
+    def wrap_tool(self, task: Task, execution: Execution, proceed: Proceed) -> Flow[Any]:
+        if (method := self._methods.get("wrap_every_tool_call")) is None:
+            return proceed()
+        asked = ToolCallRequest(execution.call, execution.tool, execution.runtime(), task, self._owner)
+
+        def handler(passed: ToolCallRequest) -> Flow[Any]:
+            if passed.tool is not asked.tool or passed.tool_call != asked.tool_call:
+                raise ConfigError(
+                    f"{method.name} may not change a call that has been checked. Do it in wrap_tool_call."
+                )
+            return proceed()
+
+        return around(method, asked, handler)
+
+
+def around(method: Method, request: Any, inner: Callable[[Any], Flow[Any]]) -> Flow[Any]:
+    """Call a wrap hook. Its handler blocks, is awaitable or is a flow, as the hook itself is."""
+    if method.flow is not None:
+        return (yield from method.flow(request, inner))
+    blocking = request, lambda passed: flows.run(inner(passed))
+    awaited = request, lambda passed: flows.arun(inner(passed))
+    return (yield method.effect(blocking, awaited))
+
+
+def _around_turn(method: Method, call: GraphCall, work: Flow[None]) -> Flow[None]:
+    endings: list[BaseException | None] = []
+
+    def handler(request: TurnRequest) -> Flow[None]:
+        if endings:
+            raise ConfigError(f"{method.name} may call its handler only once.")
+        endings.append(None)
+        try:
+            yield from work
+        except BaseException as error:
+            endings[0] = error
+            raise
+
+    hook = around(method, TurnRequest(call), handler)
+    if method.flow is None:
+        yield Parallel([hook])  # A blocking hook must not hold up the thread that reads the stream.
+    else:
+        yield from hook
+    if not endings:
+        raise ConfigError(
+            f"{method.name} must call its handler, or raise. To end a turn early, use before_turn."
         )
-        if not isinstance(reply, str | AIMessage):
-            raise ConfigError(f"A model hook returns an AIMessage or text, not {reply!r:.80}.")
-        reply = AIMessage(reply) if isinstance(reply, str) else reply
-        if tokens is not None and streamed[-1:] != [reply.text]:
-            tokens.restart()  # What was streamed is not what the hooks settled on.
-            reply = reply.replace(id=None)
-        return reply
-
-
-def _request_fields(request: ModelRequest) -> dict[str, Any]:
-    return {each.name: getattr(request, each.name) for each in fields(ModelRequest)}
+    if endings[0] is not None:
+        raise endings[0]  # The turn did not finish, whatever the hook made of that.

@@ -2,15 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from treadle.engine.interface.events import Event
+from treadle.graph import Event, Task
 from treadle.messages import AIMessage, AIMessageChunk, Usage
 from treadle.messages.convert import copy_as
 from treadle.messages.parts import new_id
-
-if TYPE_CHECKING:
-    from treadle.engine.run.context import Task
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,13 +32,22 @@ class UsageEvent(Event):
 class TokenSink:
     """Passes the tokens of one reply to the running task's listeners, to a direct reader, or to both."""
 
-    def __init__(self, task: "Task | None", reader: Callable[[AIMessageChunk], None] | None = None) -> None:
+    def __init__(self, task: Task | None, reader: Callable[[AIMessageChunk], None] | None = None) -> None:
         self.message_id = new_id()
         self._task = task
         self._reader = reader
         self._started = False
 
+    @classmethod
+    def open(
+        cls, task: Task | None, silent: bool, reader: Callable[[AIMessageChunk], None] | None = None
+    ) -> "TokenSink | None":
+        """A sink for one call, or None if nobody would read it."""
+        listening = task if task is not None and task.wants_tokens and not silent else None
+        return None if listening is None and reader is None else cls(listening, reader)
+
     def put(self, text: str, reasoning: bool = False) -> None:
+        """Send the next piece of the reply's text, or of its reasoning."""
         self._started = True
         id = self.message_id
         self._send(AIMessageChunk(reasoning=text, id=id) if reasoning else AIMessageChunk(text, id=id))
@@ -55,6 +60,7 @@ class TokenSink:
         return self._reader is None or not self._started
 
     def restart(self) -> None:
+        """Void what was sent so far, before another try."""
         if self._started and self._task is not None:
             self._task.emit(StreamRestartEvent, message_id=self.message_id)
         self.message_id, self._started = new_id(), False

@@ -4,23 +4,17 @@ A note is `["model", fingerprint, reply]`. A failed call has its error's class n
 """
 
 import json
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from treadle.engine.run.context import Task
+from treadle.graph import Task
 from treadle.messages import AIMessage, AnyMessage
 from treadle.messages.histories import Histories
 from treadle.models.request import ModelRequest, ToolSpec
 from treadle.storage.codec.trees import shared_prefix
 
 MODEL = "model"
-
-playback: ContextVar[Callable[[ModelRequest], AIMessage] | None] = ContextVar(
-    "treadle_playback", default=None
-)
-"""While it is set, it answers in place of every model."""
 
 _TOOL_SETS_REMEMBERED = 64
 _histories: Histories[list[int]] = Histories()
@@ -59,8 +53,8 @@ class Fingerprint(NamedTuple):
 
 def noting_task(task: Task | None) -> Task | None:
     """The task whose record gets the notes: this one, or the nearest above it that is stored."""
-    while task is not None and task.frame.log is None:
-        task = task.frame.parent
+    while task is not None and not task.graph_call.is_stored:
+        task = task.graph_call.caller
     return task
 
 
@@ -84,7 +78,9 @@ def _sum_tools(tools: tuple[ToolSpec, ...]) -> int:
     if known is None:
         if len(_tool_sets) >= _TOOL_SETS_REMEMBERED:
             _tool_sets.clear()
-        checksum = _sum_data([(tool.name, tool.description, tool.parameters) for tool in tools])
+        checksum = _sum_data(
+            [tool.native or (tool.name, tool.description, tool.parameters) for tool in tools]
+        )
         known = _tool_sets[id(tools)] = tools, checksum
     return known[1]
 

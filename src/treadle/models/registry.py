@@ -1,11 +1,10 @@
-"""Models by name."""
+"""Models by name. A provider's module is imported only when one of its models is asked for."""
 
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
 from treadle.errors import ConfigError, ModelError, did_you_mean
-from treadle.models.base import ChatModel
 
 _PROVIDERS = {
     "openai": ("openai_responses", "ResponsesModel"),
@@ -17,12 +16,8 @@ _PROVIDERS = {
 _FAMILIES = {"gpt-": "openai", "claude-": "anthropic"}
 
 
-def init_chat_model(model: str, *, model_provider: str | None = None, **options: Any) -> ChatModel:
-    """The model called `provider:name`.
-
-    The options are `base_url`, `api_key`, `client`, `timeout`, `max_retries`, `default_headers` and
-    `profile`. Any other is a parameter of the provider's API, sent with each request.
-    """
+def make_model(model: str, *, model_provider: str | None = None, **options: Any) -> Any:
+    """The work of `init_chat_model`."""
     if not isinstance(model, str):
         raise ConfigError(f"A model is a 'provider:name' string or a ChatModel, not {type(model).__name__}.")
     provider, _, name = model.strip().partition(":")
@@ -38,16 +33,8 @@ def init_chat_model(model: str, *, model_provider: str | None = None, **options:
     if not name and provider != "local":
         raise ModelError(f"{model!r} names a provider but no model. Write '{provider}:NAME'.")
     module, cls = _PROVIDERS[provider]
-    made: ChatModel = getattr(import_module(f"treadle.models.providers.{module}"), cls)(name, **options)
-    return made
+    return getattr(import_module(f"treadle.models.providers.{module}"), cls)(name, **options)
 
 
 # A model reads its environment variables at each call, so it can be kept.
-_named = lru_cache(maxsize=256)(init_chat_model)
-
-
-def resolve_model(model: ChatModel | str) -> ChatModel:
-    """A model from a model or its name, cheaply enough to do at each call."""
-    if isinstance(model, ChatModel):
-        return model
-    return _named(model) if isinstance(model, str) else init_chat_model(model)
+shared_model = lru_cache(maxsize=256)(make_model)

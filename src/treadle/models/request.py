@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
+from unicodedata import normalize
+from zlib import crc32
 
 from treadle.errors import ConfigError
 from treadle.messages import AnyMessage, SystemMessage
@@ -28,6 +30,14 @@ class ToolSpec(ReadsAsDict):
                 f"Models refuse the tool name {self.name!r}. Use 1 to 64 ASCII letters, digits, '_' or '-', "
                 f"such as {legal_name(self.name)!r}."
             )
+
+
+def distinct_name(name: str) -> str:
+    """A name that every provider takes. Names that differ in another script, or far along, stay apart."""
+    if name.isascii() and len(name) <= 64:
+        return legal_name(name)
+    readable = normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return f"{legal_name(readable or 'agent')[:55].rstrip('_')}_{crc32(name.encode(errors='replace')):08x}"
 
 
 def provider_tool(tool: object) -> ToolSpec | None:

@@ -16,12 +16,14 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
+from treadle.adapters import adapted
 from treadle.errors import ConfigError
-from treadle.graph import Config
+from treadle.graph import CompiledGraph, Config, GraphTool
 from treadle.messages.frozen import frozen
 from treadle.messages.parts import INVALID_JSON
 from treadle.messages.repair import legal_name
-from treadle.models.request import OutputFormat, ToolSpec, provider_tool
+from treadle.models.request import OutputFormat, ToolSpec, distinct_name, provider_tool
+from treadle.signatures import annotations_of, signature
 
 
 class ArgumentsError(ValueError):
@@ -34,14 +36,10 @@ class FunctionSchema:
     def __init__(self, fn: Callable[..., Any], name: str | None = None, description: str | None = None):
         source, name, doc = _underlying(fn), name or _name_of(fn), _docstring(fn)
         notes = {entry.arg_name: entry.description for entry in doc.params}
-        self.fn = fn
         self.injected: dict[str, type] = {}
         """The parameters that the caller fills in, and that the model never sees."""
-        parameters_of_fn = inspect.signature(fn).parameters
+        parameters_of_fn = signature(fn).parameters
         self._reserved = {INVALID_JSON, *parameters_of_fn}
-        self._positional = [
-            key for key, each in parameters_of_fn.items() if each.kind is each.POSITIONAL_ONLY
-        ]
         self._names: dict[str, str] = {}
         self._defaults: dict[str, Any] = {}
         fields: dict[str, Any] = {}
@@ -92,17 +90,11 @@ class FunctionSchema:
             kwargs[name] = self._defaults[key] if defaulted else getattr(valid, key)
         return kwargs
 
-    def bind(self, kwargs: Mapping[str, Any]) -> Callable[[], Any]:
-        """The call with these arguments, positional-only ones in their places."""
-        rest = dict(kwargs)
-        positional = [*map(rest.pop, self._positional)]
-        return partial(self.fn, *positional, **rest)
-
 
 def describe_function(fn: Callable[..., Any]) -> tuple[str, str, dict[str, type]]:
     """Only a function's name, description and injected parameters, for when its schema is given."""
     name, injected = _name_of(fn), {}
-    for parameter in inspect.signature(fn).parameters.values():
+    for parameter in signature(fn).parameters.values():
         hint = _resolve(parameter.annotation, _underlying(fn), f"Parameter {parameter.name!r} of {name!r}")
         if marker := _injected_class(hint):
             injected[parameter.name] = marker
@@ -120,7 +112,7 @@ def to_tool_specs(tools: Iterable[Any]) -> tuple[ToolSpec, ...]:
 
 
 def to_tool_spec(tool: Any) -> ToolSpec:
-    match tool:
+    match tool := adapted(tool, "tool"):
         case ToolSpec():
             return tool
         case object(spec=ToolSpec() as spec):
@@ -129,14 +121,32 @@ def to_tool_spec(tool: Any) -> ToolSpec:
             return declared
         case type():
             return to_tool_spec({**_object_at_root(_adapt(tool)[1]), "title": tool.__name__})
-    if hasattr(tool, "as_tool"):
-        return to_tool_spec(tool.as_tool())
+        case CompiledGraph():
+            return graph_spec(GraphTool(tool, None, {}))
+        case GraphTool():
+            return graph_spec(tool)
     if callable(tool):
         return FunctionSchema(tool).spec
     raise ConfigError(
         f"{tool!r:.100} is not a tool. Use a function, a pydantic class, "
         "or a dict with 'name', 'description' and 'parameters'."
     )
+
+
+def graph_spec(declared: GraphTool) -> ToolSpec:
+    """What a model is told of a graph that it can give a task to."""
+    info = declared.graph.describe()
+    if not (name := info.name or declared.name):
+        raise ConfigError("This agent has no name. Use create_agent(name=...) or as_tool(name=...).")
+    about = declared.options.get("description") or info.description or f"Give a task to the agent {name}."
+    shape = declared.options.get("args_schema")
+    parameters = (
+        FunctionSchema(_give_task).spec.parameters if shape is None else to_output_format(shape).schema
+    )
+    return ToolSpec(declared.name or distinct_name(name), about, parameters)
+
+
+def _give_task(task: Annotated[str, "What to do, with all that it needs: it sees nothing else."]) -> None: ...
 
 
 def _declared_spec(tool: Mapping[str, Any]) -> ToolSpec | None:
@@ -298,7 +308,7 @@ def _portable(hint: Any, seen: dict[Any, Any] | None = None) -> Any:
         if hint not in seen:
             make: Any = typing_extensions.TypedDict
             twin = seen[hint] = make(hint.__name__, {}, total=hint.__total__)
-            for key, value in hint.__annotations__.items():
+            for key, value in annotations_of(hint).items():
                 resolved = _resolve(value, hint, f"Key {key!r} of {hint.__name__}")
                 twin.__annotations__[key] = _portable(resolved, seen)
             twin.__doc__ = hint.__doc__

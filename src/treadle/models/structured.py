@@ -121,9 +121,9 @@ class StructuredModel(Generic[T]):
         return cast("Flow[T]", self._answer(input, config, settings))
 
     def _answer(self, input: Messages, config: Config, settings: dict[str, Any]) -> Flow[object]:
-        request = self._model.with_config(config).request(input, settings=settings)
+        model = self._model.with_config(config)
         try:
-            reply, value = yield from ask_structured(self._model.flow, request)
+            reply, value = yield from ask_structured(model.flow, model.request(input, settings=settings))
         except ModelError as error:
             if not (self._include_raw and "reply" in vars(error)):
                 raise

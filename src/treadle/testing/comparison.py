@@ -6,7 +6,7 @@ from collections.abc import Collection
 from itertools import compress, count
 from operator import ne
 
-from treadle.agents.tool_node import _keyed
+from treadle.agents.tool_node import keyed_calls
 from treadle.engine.interface.control import ABSENT
 from treadle.storage.codec.plain import plain
 from treadle.storage.codec.trees import Tree, decode
@@ -56,7 +56,7 @@ class Comparison:
                 if "id" in today["v"]:
                     self._recorded_ids[today["v"]["id"]] = recorded["v"].get("id")
                 if today["class"] == "call":
-                    (new_key,), (old_key,) = _keyed([decode(today)]), _keyed([decode(recorded)])
+                    (new_key,), (old_key,) = keyed_calls([decode(today)]), keyed_calls([decode(recorded)])
                     self._recorded_ids[new_key] = old_key
                 return self.of(_without_ids(recorded["v"]), _without_ids(today["v"]), path)
             if today["$"] in ("object", "tuple", "dict"):

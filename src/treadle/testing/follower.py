@@ -6,8 +6,8 @@ from threading import RLock
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
 from treadle.engine.interface.control import START
-from treadle.engine.program.nodes import Program
 from treadle.engine.thread.addresses import namespace_of, node_path
+from treadle.graph import GraphInfo
 from treadle.storage.codec.plain import plain
 from treadle.storage.codec.trees import Tree
 from treadle.storage.log.appender import Appender
@@ -55,7 +55,7 @@ class Follower:
         self.stretch = stretch
         self.difference: Difference | None = None
         self.steps = 0
-        self.programs: dict[str, Program] = {}
+        self.programs: dict[str, GraphInfo] = {}
         """Today's graph in each namespace."""
         self.lock = RLock()
         self._writer = writer
@@ -94,6 +94,8 @@ class Follower:
             while self.difference is None and self._seen < self._writer.stored:
                 self._seen += 1
                 entry = self._today.entry(self._seen)
+                if entry["scope"].startswith("!"):  # A memo, such as a budget's.
+                    continue
                 if is_checkpoint(entry):
                     self._follow(entry)
                 elif "result" in entry["data"]:
@@ -209,7 +211,7 @@ class Follower:
 
     def _renamed(self, checkpoint: Entry) -> dict[str, str]:
         program = self.programs.get(namespace_of(checkpoint))
-        return program.renamed if program else {}
+        return dict(program.renamed) if program else {}
 
     def _where(self, checkpoint: Entry, node: str) -> str:
         return "/".join([*node_path(namespace_of(checkpoint)), node])

@@ -1,37 +1,32 @@
 """Answering today's model calls, tool calls and @tasks from a stretch of the recorded log."""
 
 import builtins
-from collections.abc import Callable, Collection
-from contextvars import ContextVar
+from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn
 
-from treadle.engine.interface.control import Pause
-from treadle.engine.run.context import Frame, Task, current_task
 from treadle.errors import ConfigError, ModelError
 from treadle.flows import Flow
+from treadle.graph import GraphCall, Observer, Pause, Span, Task, Wrapper, current_task
 from treadle.messages import AIMessage, ToolCall, ToolMessage
+from treadle.middleware import Middleware, ModelCallRequest, ToolCallRequest
+from treadle.middleware.base import Handler
 from treadle.models import ModelRequest
 from treadle.models.notes import MODEL, Fingerprint, noting_task
 from treadle.storage.codec.trees import Decoder, Tree
 from treadle.testing.follower import Follower, Stop
 from treadle.testing.stretches import JobId
+from treadle.tools.execution import APPROVED
 from treadle.tools.notes import TOOL, checksum, task_name
-from treadle.tools.tool import Tool
-
-active: ContextVar["Playback | None"] = ContextVar("treadle_replay", default=None)
 
 _PARTS = ("system_prompt", "tools", "settings", "history")
 
 
-def follow(place: Frame | Task, work: Flow[Any]) -> Flow[Any]:
-    """For the engine's `around`. Runs outside a replay pass through."""
-    playback = active.get()
-    if playback is None:
-        return work
-    return playback.enter(place, work) if isinstance(place, Frame) else playback.attempt(place, work)
+class Playback(Middleware):
+    """It stands in for every model and tool of a run. `Following` tells it which task is under way."""
 
+    innermost = True
 
-class Playback:
     def __init__(self, follower: Follower, ignore: Collection[str], run: Collection[str]) -> None:
         self.model_calls = 0
         self.tool_calls = 0
@@ -43,21 +38,14 @@ class Playback:
         self._with_skipped_notes: set[Task] = set()
         """A tool that did not run for them had made calls of its own."""
 
-    def enter(self, frame: Frame, work: Flow[Any]) -> Flow[Any]:
-        if frame.parent is None:
-            self._refuse(
-                f"a node runs the graph {frame.program.name or 'graph'!r} on a thread of its own, which "
-                "this would change. Call it from a @task or a tool, whose result is recorded."
-            )
-        self._follower.programs[frame.namespace] = frame.program
-        return (yield from work)
-
     def attempt(self, task: Task, work: Flow[Any]) -> Flow[Any]:
         follower = self._follower
         follower.catch_up()
-        if task.frame.log is not None and self._twin(task) not in follower.stretch.begun:
+        if task.graph_call.is_stored and self._twin(task) not in follower.stretch.begun:
             raise Stop  # The recorded graph never ran this node.
         record = self._record(task, task.key)
+        if _is_approved_run(task) and not record.get("notes"):
+            return (yield from self._without_own_notes(task, record, work))
         if (name := task_name(task.key)) and name not in self._run:
             if "result" not in record:
                 self._unrecorded(task, f"it calls the @task {name!r}, which has no recorded result.")
@@ -71,8 +59,23 @@ class Playback:
             self._with_skipped_notes.discard(task)
         return result
 
-    def reply(self, request: ModelRequest) -> AIMessage:
-        task, today = self._asker("a model"), Fingerprint.of(request)
+    def _without_own_notes(self, task: Task, record: dict[str, Tree], work: Flow[Any]) -> Flow[Any]:
+        """An approved call's result came after its run had ended, or its notes are with its caller's."""
+        if "result" in record:
+            return self._decode(task, record["result"])
+        caller = task.job_id, task.key.rpartition("/")[0]
+        outer = next((each for each in list(self._unused) if (each.job_id, each.key) == caller), task)
+        self._unused[task] = self._unused.get(outer, [])
+        try:
+            return (yield from work)
+        finally:
+            del self._unused[task]
+            if task in self._with_skipped_notes:
+                self._with_skipped_notes.add(outer)
+
+    def wrap_every_model_call(self, request: ModelCallRequest, handler: Handler) -> Flow[AIMessage]:
+        yield from ()
+        task, today = self._asker(request.task, "a model"), Fingerprint.of(request)
         with self._follower.lock:
             notes = [note for note in self._unused.get(task, ()) if note[0] == MODEL]
             # Where a fallback answered, the failure before it need not be acted out.
@@ -88,12 +91,13 @@ class Playback:
         if isinstance(note[2], str):
             raise ModelError(f"The recorded call failed with {note[2]}.")
         reply: AIMessage = self._decode(task, note[2])
-        return reply.replace(name=None) if reply.name == task.frame.agent else reply
+        return reply.replace(name=None) if reply.name == task.graph_call.agent else reply
 
-    def run_tool(self, tool: Tool, call: ToolCall, proceed: Callable[[], Flow[Any]]) -> Flow[Any]:
-        if tool._plumbing:
-            return (yield from proceed())
-        task = self._asker("a tool")
+    def wrap_every_tool_call(self, request: ToolCallRequest, handler: Handler) -> Flow[Any]:
+        tool, call = request.tool, request.tool_call
+        if tool is None or tool.only_steers:
+            return (yield from handler(request))
+        task = self._asker(request.task, "a tool")
         with self._follower.lock:
             unused = self._unused.get(task, [])
             notes = [note for note in unused if note[:3] == [TOOL, tool.name, checksum(call)]]
@@ -102,12 +106,15 @@ class Playback:
                 unused.remove(note)
                 self.tool_calls += 1
         if tool.name in self._run:
-            return (yield from proceed())
+            return (yield from handler(request))
         if not notes:
             self._check_still_asks(task, call)
             self._unrecorded(task, f"it calls {tool.name}({call.arguments:.200}), which the recording lacks.")
         if note[3]:
             self._with_skipped_notes.add(task)
+        return self._ending(task, call, note)
+
+    def _ending(self, task: Task, call: ToolCall, note: Tree) -> Any:
         match self._decode(task, note[-1]):
             case [ToolMessage() as message]:
                 return message.replace(tool_call_id=call.id)
@@ -117,12 +124,14 @@ class Playback:
                 return result
             case [kind, text]:
                 raise _error_like(kind, text)
-        self._refuse(
-            f"the result of {tool.name!r} could not be stored. Let it run, with run=[{tool.name!r}]."
+        return self.refuse(
+            f"the result of {note[1]!r} could not be stored. Let it run, with run=[{note[1]!r}]."
         )
 
     def _changes(self, note: Tree, today: Fingerprint) -> list[str]:
         recorded = Fingerprint.parse(note[1])
+        if not any(recorded):  # Another library made the call, and did not say what it asked.
+            return []
         return [part for part in self._parts if getattr(recorded, part) != getattr(today, part)]
 
     def _check_all_used(self, task: Task) -> None:
@@ -143,7 +152,7 @@ class Playback:
     def _unrecorded(self, task: Task, detail: str, *, can_ask: bool = True) -> NoReturn:
         """A call that has no record is new, unless the recorded job ended inside it."""
         ending = self._record(task, "")
-        if not ending and task.frame.log is not None:
+        if not ending and task.graph_call.is_stored:
             raise Stop
         if "result" not in self._record(task, task.key):
             if "paused" in ending and (task.key or can_ask):
@@ -152,35 +161,64 @@ class Playback:
                 raise RuntimeError(f"The recorded run failed here, with {ending['error']}")
         self._differ(task, detail)
 
-    def _asker(self, what: str) -> Task:
-        task = noting_task(current_task())
+    def _asker(self, running: Task, what: str) -> Task:
+        task = noting_task(running)
         if task is None:
-            self._refuse(f"{what} is called from outside the graph's nodes.")
+            self.refuse(f"{what} is called from outside the graph's nodes.")
         return task
 
     def _twin(self, task: Task) -> JobId | None:
-        return self._follower.twin((task.job.origin, task.job.index))
+        return self._follower.twin(task.job_id)
 
     def _record(self, task: Task, key: str) -> dict[str, Tree]:
         follower = self._follower
         with follower.lock:
-            twin = self._twin(task) if task.frame.log is not None else None
+            twin = self._twin(task) if task.graph_call.is_stored else None
             entry = follower.stretch.records.get((twin, follower.recorded_key(key))) if twin else None
             return follower.recorded.data(entry) if entry else {}
 
     def _decode(self, task: Task, tree: Tree) -> Any:
-        return Decoder(task.frame.program.classes).decode(tree)
+        return Decoder(task.graph_call.graph.classes).decode(tree)
 
     def _differ(self, task: Task, detail: str) -> NoReturn:
         self._follower.differ("request", _where(task), detail)
 
-    def _refuse(self, why: str) -> NoReturn:
+    def refuse(self, why: str) -> NoReturn:
         self.refusal = ConfigError(f"The thread cannot be replayed: {why}")
         raise Stop
 
 
+class Following(Wrapper, Observer):
+    """Leads a playback through the graphs and tasks of a run."""
+
+    def __init__(self, playback: Playback, follower: Follower) -> None:
+        self._playback = playback
+        self._follower = follower
+
+    def wrap_graph(self, call: GraphCall, work: Flow[None]) -> Flow[None]:
+        self._follower.programs[call.namespace] = call.graph
+        return work
+
+    def wrap_task(self, task: Task, work: Flow[Any]) -> Flow[Any]:
+        return self._playback.attempt(task, work)
+
+    def watch(self, span: Span) -> AbstractContextManager[object]:
+        """Only an observer hears of another run before that has taken its thread."""
+        task = current_task()
+        if span.kind == "graph" and span.subject.caller is None and task and self in task.middleware:
+            self._playback.refuse(
+                f"a node runs the graph {span.name!r} on a thread of its own, which "
+                "this would change. Call it from a @task or a tool, whose result is recorded."
+            )
+        return nullcontext()
+
+
+def _is_approved_run(task: Task) -> bool:
+    return task.key.rpartition("/")[2].startswith(APPROVED)
+
+
 def _where(task: Task) -> str:
-    return "/".join([*task.frame.path, task.node.name])
+    return "/".join([*task.graph_call.path, task.node_name])
 
 
 def _explain(part: str, request: ModelRequest, recorded: Fingerprint, today: Fingerprint) -> str:

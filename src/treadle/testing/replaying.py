@@ -9,12 +9,13 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 from treadle import flows
 from treadle.engine.interface.control import Pause
 from treadle.engine.interface.current import running_task
-from treadle.engine.run.context import Frame, around
+from treadle.engine.observe.listeners import equip
+from treadle.engine.run.context import Frame
 from treadle.engine.run.loop import advance, check_nodes_exist
 from treadle.engine.thread.journal import Reader
 from treadle.errors import ConfigError, GraphDefinitionError, GraphRecursionError
+from treadle.graph import Wrapper, add_observer, remove_observer
 from treadle.graph.compiled import AnyConfig, CompiledGraph
-from treadle.models.notes import playback as model_playback
 from treadle.storage.log.appender import Appender
 from treadle.storage.log.baseline import EMPTY
 from treadle.storage.log.export import jobs_of, read_export
@@ -22,9 +23,8 @@ from treadle.storage.log.reader import Entry, Log
 from treadle.storage.savers import InMemorySaver
 from treadle.storage.stores import InMemoryStore
 from treadle.testing.follower import Difference, Follower, Stop
-from treadle.testing.playback import Playback, active, follow
+from treadle.testing.playback import Following, Playback
 from treadle.testing.stretches import Stretch, stretches
-from treadle.tools import tool as tools
 
 Exported: TypeAlias = str | PathLike[str] | Mapping[str, Any]
 
@@ -129,13 +129,14 @@ class _Stage:
         log.salt = recorded.salt  # The ids of paused subgraphs and of answered questions hold it.
         log.remember(stretch.start["seq"], recorded.state(stretch.start["seq"]))
         follower = Follower(recorded, stretch, log, self._ignore)
-        follower.programs[""] = self._graph._program
+        follower.programs[""] = self._graph.describe()
         playback = Playback(follower, self._ignore, self._run)
-        with _standing_in(playback), suppress(Stop):
+        following = Following(playback, follower)
+        with _standing_in(following), suppress(Stop):
             start: Entry | None = stretch.start
             with suppress(Stop):
                 while start is not None:
-                    start = self._go_on(start, log, follower)
+                    start = self._go_on(start, log, follower, [following, playback])
             follower.finish()
         if playback.refusal is not None:
             raise playback.refusal
@@ -144,9 +145,11 @@ class _Stage:
         result.model_calls += playback.model_calls
         result.tool_calls += playback.tool_calls
 
-    def _go_on(self, start: Entry, log: Appender, follower: Follower) -> Entry | None:
+    def _go_on(
+        self, start: Entry, log: Appender, follower: Follower, middleware: list[Wrapper]
+    ) -> Entry | None:
         """Make one run. Gives where to start another, if the recorded one too was stopped and continued."""
-        frame, head = self._frame(start, log), log.head
+        frame, head = self._frame(start, log, middleware), log.head
         try:
             check_nodes_exist(frame)
         except GraphDefinitionError as error:
@@ -165,14 +168,17 @@ class _Stage:
         goes_on = log.head > head and any(map(follower.was_continued, left))
         return log.entry(frame.checkpoint.seq) if goes_on else None
 
-    def _frame(self, start: Entry, log: Appender) -> Frame:
+    def _frame(self, start: Entry, log: Appender, middleware: list[Wrapper]) -> Frame:
         checkpoint = Reader(log, self._graph._program, self._known).checkpoint(start)
         self._known = checkpoint.baseline
         metadata = dict(checkpoint.metadata)
         recorded = {"model": metadata.pop("model", None), "metadata": metadata, "thread_id": log.thread_id}
-        frame = self._graph.with_config(recorded)._frame(self._config, {"context": self._context})
+        frame = self._graph.with_config(recorded)._frame(
+            self._config, {"context": self._context, "middleware": middleware}
+        )
         frame.log = frame.run.log = log
         frame.checkpoint = checkpoint
+        equip(frame, (), frame.program.middleware)
         for job in checkpoint.jobs:
             frame.run.answers.update(job.answers)
         return frame
@@ -183,17 +189,11 @@ def _names(given: Collection[str]) -> frozenset[str]:
 
 
 @contextmanager
-def _standing_in(playback: Playback) -> Iterator[None]:
-    if follow not in around:
-        around.append(follow)
-    tokens: list[Any] = [
-        running_task.set(None),
-        active.set(playback),
-        model_playback.set(playback.reply),
-        tools.interceptors.set((playback.run_tool,)),
-    ]
+def _standing_in(following: Following) -> Iterator[None]:
+    token = running_task.set(None)
+    add_observer(following)
     try:
         yield
     finally:
-        for token in reversed(tokens):
-            token.var.reset(token)
+        remove_observer(following)
+        running_task.reset(token)

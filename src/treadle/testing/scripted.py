@@ -37,7 +37,7 @@ class ScriptedModel(ChatModel):
         self._delay = delay
         self._lock = Lock()
 
-    def _reply(self, request: ModelRequest, tokens: TokenSink | None) -> Flow[AIMessage]:
+    def reply(self, request: ModelRequest, tokens: TokenSink | None) -> Flow[AIMessage]:
         with self._lock:
             self.requests.append(request)
             number, entry = len(self.requests), next(self._replies, None)

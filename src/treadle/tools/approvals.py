@@ -1,19 +1,17 @@
 """Asking a person before a tool runs, and reading the answer."""
 
-import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from treadle.engine.interface.control import Interrupt
-from treadle.engine.run.context import Task
-from treadle.engine.run.interrupts import interrupt
 from treadle.errors import ConfigError, GraphDefinitionError, did_you_mean
 from treadle.flows import Await, Call, Flow, is_async
+from treadle.graph import Interrupt, Task, interrupt
 from treadle.messages import ToolCall
+from treadle.signatures import signature
 
 if TYPE_CHECKING:
-    from treadle.tools.tool import Tool
+    from treadle.tools.base import BaseTool
 
 _FORMS = (
     "answer True, False, {'type': 'approve'}, {'type': 'reject', 'reason': ...} "
@@ -23,25 +21,29 @@ _FORMS = (
 
 class Rejection(NamedTuple):
     reason: str = ""
+    doubt: str = ""
+    """Why the person was asked a second time, if they were."""
 
     @property
     def text(self) -> str:
-        return "The user rejected this call, so it did not run." + (self.reason and f" Reason: {self.reason}")
+        verdict = "The user rejected this call, so it did not run."
+        if self.doubt:
+            verdict = f"{self.doubt} The user chose not to run it again."
+        return verdict + (self.reason and f" Reason: {self.reason}")
 
 
 def is_asked(call: ToolCall, questions: Iterable[Interrupt]) -> bool:
-    """Whether one of these questions is about approving this call."""
+    """Whether one of these questions is about approving this tool with these arguments."""
     return any(
         isinstance(value := question.value, dict)
-        and value.get("type") == "approval"
-        and (value.get("call_id"), value.get("tool"), value.get("args")) == (call.id, call.name, call.args)
+        and (value.get("type"), value.get("tool"), value.get("args")) == ("approval", call.name, call.args)
         for question in questions
     )
 
 
-def must_ask(tool: "Tool", call: ToolCall, kwargs: dict[str, Any], task: Task) -> Flow[bool]:
+def must_ask(tool: "BaseTool", call: ToolCall, kwargs: dict[str, Any], task: Task | None) -> Flow[bool]:
     # Once a question is out, its answer counts, even if the rule that asked it has changed since.
-    if task.job.interrupts and is_asked(call, task.job.interrupts):
+    if task is not None and (questions := task.progress.questions) and is_asked(call, questions):
         return True
     rule = tool.needs_approval
     if not callable(rule):
@@ -57,7 +59,7 @@ def check_rule(rule: object, name: str, arguments: Collection[str] | None) -> No
         return
     needed = [
         each.name
-        for each in inspect.signature(rule).parameters.values()
+        for each in signature(rule).parameters.values()
         if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
     if arguments is not None and len(needed) > 1:
@@ -70,7 +72,7 @@ def check_rule(rule: object, name: str, arguments: Collection[str] | None) -> No
 
 def _applied(rule: Callable[..., Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
     """A rule names the arguments that it wants, or takes them all as one dict."""
-    parameters = inspect.signature(rule).parameters
+    parameters = signature(rule).parameters
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return partial(rule, **kwargs)
     if all(name in kwargs for name, each in parameters.items() if each.default is each.empty):
@@ -78,27 +80,39 @@ def _applied(rule: Callable[..., Any], kwargs: dict[str, Any]) -> Callable[[], A
     return partial(rule, dict(kwargs))
 
 
-def ask(tool: "Tool", call: ToolCall, task: Task) -> ToolCall | Rejection:
-    """Pause until there is an answer. Gives the call to run, which may have been edited."""
-    from pydantic import AfterValidator, WithJsonSchema
-
-    if task.frame.run.log is None:
+def asking_task(tool: "BaseTool", task: Task | None) -> Task:
+    """The task that can ask for approval. Where there is none, the tool must not run."""
+    if task is None or task.ended:
+        raise GraphDefinitionError(
+            f"The tool {tool.name!r} needs approval, and no run is here to ask. On a thread that a node or "
+            "a tool has started, pass on its config: tool.invoke(args, config). To run it unasked, call it "
+            "as a function."
+        )
+    if not task.can_pause:
         raise GraphDefinitionError(
             f"The tool {tool.name!r} needs approval, but there is no checkpointer to keep the thread while "
             "it waits. Give the outermost graph one, such as InMemorySaver(), and use a thread_id."
         )
+    return task
+
+
+def ask(tool: "BaseTool", call: ToolCall, task: Task, key: str | None, doubt: str) -> ToolCall | Rejection:
+    """Pause until there is an answer. Gives the call to run, which may have been edited."""
+    from pydantic import AfterValidator, WithJsonSchema
+
     question = {
         "type": "approval",
         "tool": call.name,
-        "args": call.args,
+        "args": call.copy()["args"],
         "call_id": call.id,
-        "agent": task.frame.agent,
+        "agent": task.graph_call.agent,
+        **({"reason": f"{doubt} Approve it to run it again."} if doubt else {}),
     }
-    answers = Annotated[
+    answers: Any = Annotated[
         Any, AfterValidator(lambda answer: _read(tool, call, answer)), WithJsonSchema(_SCHEMA)
     ]
-    decision: ToolCall | Rejection = interrupt(question, response_schema=answers)
-    return decision
+    decision: ToolCall | Rejection = interrupt(question, response_schema=answers, key=key)
+    return decision._replace(doubt=doubt) if isinstance(decision, Rejection) else decision
 
 
 _SCHEMA: dict[str, Any] = {
@@ -129,7 +143,7 @@ def _unwrapped(answer: Any, call: ToolCall) -> Any:
     return answer
 
 
-def _read(tool: "Tool", call: ToolCall, answer: Any) -> ToolCall | Rejection:
+def _read(tool: "BaseTool", call: ToolCall, answer: Any) -> ToolCall | Rejection:
     """Anything doubtful is refused, so that no slip is taken for a yes."""
     answer = _unwrapped(answer, call)
     if not isinstance(answer, Mapping):
@@ -146,7 +160,7 @@ def _read(tool: "Tool", call: ToolCall, answer: Any) -> ToolCall | Rejection:
         case ["edit"] if rest.keys() <= {"args", "reason"} and isinstance(rest.get("args"), Mapping):
             edited = ToolCall(call.name, dict(rest["args"]), call.id)
             try:
-                tool._parse(edited)
+                tool.parse(edited)
             except ValueError as error:
                 raise ValueError(f"the edited arguments do not fit {tool.name!r}: {error}") from None
             return edited

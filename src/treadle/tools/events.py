@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from treadle.engine.interface.events import Event
+from treadle.graph import Event
 from treadle.messages import ToolCall, ToolMessage
 
 

@@ -9,16 +9,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
-from treadle.engine.program.state import isolated
-from treadle.engine.run.context import current_task
 from treadle.errors import StorageError
 from treadle.flows import Flow
+from treadle.graph import Task, isolated
 from treadle.messages import ToolCall, ToolMessage
 from treadle.models.notes import noting_task
 from treadle.storage.codec.trees import encode
 
 if TYPE_CHECKING:
-    from treadle.tools.tool import Tool
+    from treadle.tools.base import BaseTool
 
 TOOL = "tool"
 
@@ -35,9 +34,9 @@ def checksum(call: ToolCall) -> int:
     return crc32(call.arguments.encode(errors="surrogatepass"))
 
 
-def noted_run(tool: "Tool", call: ToolCall, proceed: Callable[[], Flow[Any]]) -> Flow[Any]:
-    task = noting_task(current_task())
-    if task is None or tool._plumbing:
+def noted_run(tool: "BaseTool", call: ToolCall, running: Task, proceed: Callable[[], Flow[Any]]) -> Flow[Any]:
+    task = noting_task(running)
+    if task is None or tool.only_steers:
         return (yield from proceed())
     before = len(task.notes)
 
@@ -56,8 +55,12 @@ def noted_run(tool: "Tool", call: ToolCall, proceed: Callable[[], Flow[Any]]) ->
 def _ending(result: Any) -> list[Any]:
     if type(result) in (str, ToolMessage):
         return [result]
+    return [isolated(result)] if is_storable(result) else []
+
+
+def is_storable(value: Any) -> bool:
     try:
-        encode(result)
+        encode(value)
     except StorageError:
-        return []
-    return [isolated(result)]
+        return False
+    return True

@@ -2,13 +2,13 @@
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, get_args
 
-from treadle.engine.interface.control import Command
 from treadle.errors import BudgetExceededError, ConfigError, GraphDefinitionError, RunDrainedError
+from treadle.graph import END, Command
 from treadle.messages import FilePart, ImagePart, TextPart, ToolCall, ToolMessage, parts, to_messages
 from treadle.messages.parts import new_id
 
@@ -72,7 +72,31 @@ def to_result(call: ToolCall, value: Any, messages_key: str = "messages") -> Res
         return _answer(call, value)
     answers = [_answer(call, part) for part in given if not isinstance(part, Command)]
     commands = [_split(call, part, messages_key, answers) for part in given if isinstance(part, Command)]
-    return [answers[0] if answers else _answer(call, "Done."), *commands]
+    answer = answers[0] if answers else _answer(call, "Done.")
+    return [annotated(answer, ends_turn=True) if any(map(_goes_to_end, commands)) else answer, *commands]
+
+
+def ends_turn(message: ToolMessage) -> bool:
+    """Whether the tool that gave this result returned `Command(goto=END)` with it."""
+    return bool(message.extras and message.response_metadata.get("ends_turn"))
+
+
+def _goes_to_end(command: Command[Any]) -> bool:
+    targets = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
+    return command.graph is None and END in targets
+
+
+def annotated(message: ToolMessage, **facts: Any) -> ToolMessage:
+    """The message with more in its `response_metadata`, which no model sees."""
+    return message.replace(response_metadata=message.response_metadata | facts)
+
+
+def commands_of(result: Result) -> list[Command[Any]]:
+    return [] if isinstance(result, ToolMessage) else result[1:]
+
+
+def joined(message: ToolMessage, commands: list[Command[Any]]) -> Result:
+    return [message, *commands] if commands else message
 
 
 def message_of(result: Result) -> ToolMessage:
@@ -113,18 +137,43 @@ def to_content(value: Any) -> Any:
     try:
         return _to_json(value)
     except TypeError:  # Keys that JSON does not have, such as dates.
-        return _to_json(_as_data(value))
+        return _to_json(as_data(value))
     except ValueError:  # A cycle, or bytes that are not text.
         return str(value)
 
 
-def _as_data(value: Any) -> Any:
+def as_data(value: Any) -> Any:
+    """The nearest JSON data to any value."""
     from pydantic_core import to_jsonable_python
 
-    return to_jsonable_python(value, fallback=str)
+    return to_jsonable_python(value, fallback=_whole)
 
 
-_to_json = json.JSONEncoder(ensure_ascii=False, default=_as_data).encode
+def _whole(value: Any) -> Any:
+    """Tables and arrays cut their own text short, so they are asked for their data."""
+    packages = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
+    if "pandas" in packages and hasattr(value, "reset_index"):
+        return _pandas_rows(value)
+    if not packages.isdisjoint(("numpy", "pandas", "polars", "pyarrow", "torch", "array")):
+        for method in ("to_dicts", "to_pylist", "to_list", "tolist"):
+            if hasattr(value, method):
+                return getattr(value, method)()
+    return list(value) if isinstance(value, Iterator | KeysView | ValuesView | ItemsView) else str(value)
+
+
+def _pandas_rows(table: Any) -> Any:
+    """A DataFrame or a Series as a list of rows, with its index unless that only numbers them."""
+    frame = table.to_frame() if table.ndim == 1 else table
+    if any(frame.index.names) or frame.index.dtype.kind != "i":
+        frame = frame.reset_index(allow_duplicates=True)
+    names = [" ".join(map(str, name)).strip() if type(name) is tuple else str(name) for name in frame.columns]
+    rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    if len(set(names)) < len(names):
+        return {"columns": names, "rows": rows}
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+_to_json = json.JSONEncoder(ensure_ascii=False, default=as_data).encode
 
 
 def _is_block(value: Any) -> bool:

@@ -1,15 +1,17 @@
 """What a tool can ask for by the type of a parameter. The model never sees such parameters."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, ClassVar, Generic
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol
 
-from treadle.engine.interface.config import Config, merge
-from treadle.engine.interface.control import ABSENT
-from treadle.engine.run.context import Task
-from treadle.errors import GraphDefinitionError, did_you_mean
-from treadle.graph import StreamWriter
-from treadle.messages import ToolCall
+from treadle import flows
+from treadle.errors import ConfigError, GraphDefinitionError, did_you_mean
+from treadle.flows import Flow
+from treadle.graph import ABSENT, Config, StreamWriter, Task, merge_configs
+from treadle.messages import ToolCall, ToolMessage
+from treadle.models import ToolSpec
+from treadle.storage.stores import BaseStore
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -21,20 +23,60 @@ else:
     C = TypeVar("C")
 
 
+class Toolbox(Protocol):
+    """The tools of the node that a call runs in."""
+
+    def specs(self) -> Mapping[str, ToolSpec]: ...
+
+    def call(self, name: str, args: Mapping[str, Any]) -> Flow[ToolMessage]: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class ToolRuntime(Generic[C]):
     """What a run offers a tool. Type any parameter with it."""
 
     state: Any = None
-    config: Config = field(default_factory=merge)
-    store: Any = None
+    config: Config = field(default_factory=merge_configs)
+    store: BaseStore | None = None
     context: C = None  # type: ignore[assignment]
     tool_call_id: str = ""
     idempotency_key: str = ""
-    """The same when a crash makes this call run again, and different for every other call."""
+    """The same when this call runs again, or is retried after a timeout. Other calls have other keys."""
     stream_writer: StreamWriter = lambda data: None
+    toolbox: Toolbox | None = field(default=None, repr=False)
 
     injected_into_tools: ClassVar[bool] = True
+
+    @staticmethod
+    def of(task: Task, state: Any, call: ToolCall, key: str, toolbox: Toolbox | None = None) -> "ToolRuntime":
+        runtime = task.runtime
+        return ToolRuntime(
+            state=state,
+            config=task.user_config(),
+            store=runtime.store,
+            context=runtime.context,
+            tool_call_id=call.id,
+            idempotency_key=key or digest(task.id, task.key, call.id, call.name, call.arguments),
+            stream_writer=runtime.stream_writer,
+            toolbox=toolbox,
+        )
+
+    @property
+    def tools(self) -> Mapping[str, ToolSpec]:
+        """The tools that `call_tool` can reach, by name."""
+        return self.toolbox.specs() if self.toolbox else {}
+
+    def call_tool(self, name: str, args: Mapping[str, Any]) -> ToolMessage:
+        """Call another of the agent's tools as the model would: through middleware and approval, and once."""
+        return flows.run(self.call_tool_flow(name, args))
+
+    async def acall_tool(self, name: str, args: Mapping[str, Any]) -> ToolMessage:
+        return await flows.arun(self.call_tool_flow(name, args))
+
+    def call_tool_flow(self, name: str, args: Mapping[str, Any]) -> Flow[ToolMessage]:
+        if self.toolbox is None:
+            raise ConfigError("call_tool works only in a tool that an agent or a ToolNode has called.")
+        return self.toolbox.call(name, args)
 
     if not TYPE_CHECKING:
 
@@ -61,20 +103,6 @@ class InjectedToolCallId:
     """`Annotated[str, InjectedToolCallId]` gets the call's id."""
 
     injected_into_tools = True
-
-
-def runtime_for(call: ToolCall, state: Any, task: Task | None, config: Config) -> ToolRuntime:
-    if task is None:
-        return ToolRuntime(config=config, tool_call_id=call.id, idempotency_key=digest(call.id))
-    return ToolRuntime(
-        state=task.node.view.build(task.checkpoint.values) if state is ABSENT else state,
-        config=task.user_config(),
-        store=task.frame.store,
-        context=task.frame.context,
-        tool_call_id=call.id,
-        idempotency_key=digest(task.id, task.key, call.id, call.name, call.arguments),
-        stream_writer=task.write,
-    )
 
 
 def injected(wanted: Any, runtime: ToolRuntime) -> Any:

@@ -1,1 +1,5 @@
 """OpenTelemetry spans."""
+
+from treadle.tracing.switch import enable_tracing
+
+__all__ = ["enable_tracing"]

@@ -1,111 +1,127 @@
 """Spans for graphs, nodes, model calls and tools, in OpenTelemetry's conventions for generative AI."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, use_span
+from opentelemetry import trace
+from opentelemetry.trace import SpanKind, StatusCode, Tracer, use_span
 
-from treadle.agents.llm_node import LLMNode
-from treadle.engine.interface.control import Pause
-from treadle.engine.run.context import Frame, Task, current_task
+from treadle.agents import LLMNode
 from treadle.errors import RunDrainedError
-from treadle.flows import Flow
-from treadle.messages import AIMessage, AnyMessage, TextPart, ToolCall, ToolMessage
-from treadle.models import ChatModel, ModelRequest, base
-from treadle.tools import tool as tools
-from treadle.tools.notes import task_name
-from treadle.tools.results import message_of, to_content
+from treadle.graph import GraphCall, Observer, Pause, Span, current_task
+from treadle.messages import AIMessage, AnyMessage, TextPart, ToolMessage
+from treadle.models import ModelRequest
+from treadle.tools.results import to_content
 
-_SETTINGS = {"temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty"}
+_SETTINGS = {
+    **{
+        name: name
+        for name in ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
+    },
+    **dict.fromkeys(("max_tokens", "max_output_tokens", "max_completion_tokens"), "max_tokens"),
+    **dict.fromkeys(("stop", "stop_sequences"), "stop_sequences"),
+}
+"""Providers' parameters, and the conventions' names for them."""
+_PROVIDERS = {
+    "openai-chat": "openai",
+    "azure_openai": "azure.ai.openai",
+    "azure": "azure.ai.openai",
+    "amazon_bedrock": "aws.bedrock",
+    "bedrock": "aws.bedrock",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+"""The providers for which the conventions have another name."""
+_FINISH_REASONS = {"tool_calls": "tool_call", "refusal": "content_filter"}
 
 
-class Spans:
-    """For the engine's `around`."""
-
+class Spans(Observer):
     def __init__(self, tracer: Tracer, capture_content: bool) -> None:
         self._tracer = tracer
         self._capture = capture_content
 
-    def __call__(self, place: Frame | Task, work: Flow[Any]) -> Flow[Any]:
-        if isinstance(place, Frame):
-            return self._graph(place, work)
-        if not place.key:
-            step = place.checkpoint.step + 1
-            attributes = {"treadle.node.name": place.node.name, "treadle.step": step}
-            return self._plain(f"node {place.node.name}", attributes, work)
-        name = task_name(place.key)  # Any other recorded call has a tool's or a model's span.
-        return self._plain(f"task {name}", {"treadle.task.name": name}, work) if name else work
+    def watch(self, span: Span) -> AbstractContextManager[object]:
+        match span.kind:
+            case "graph":
+                return self._graph(span.name, span.subject)
+            case "node":
+                attributes = {"treadle.node.name": span.name, "treadle.step": span.subject.step}
+                return self._span(f"node {span.name}", attributes)
+            case "task":
+                return self._span(f"task {span.name}", {"treadle.task.name": span.name})
+            case "model":
+                return self._model(span)
+            case "tool":
+                return self._tool(span)
+        return nullcontext()
 
-    def _plain(self, name: str, attributes: dict[str, Any], work: Flow[Any]) -> Flow[Any]:
-        with self._span(name, attributes):
-            return (yield from work)
-
-    def _graph(self, frame: Frame, work: Flow[Any]) -> Flow[Any]:
-        name = frame.program.name or "graph"
-        is_agent = any(isinstance(node.action, LLMNode) for node in frame.program.nodes.values())
-        kind = "agent" if is_agent else "workflow"
+    def _graph(self, name: str, call: GraphCall) -> AbstractContextManager[object]:
+        models = [node.action.model for node in call.graph.nodes.values() if isinstance(node.action, LLMNode)]
+        kind = "agent" if models else "workflow"
         attributes = {
             "gen_ai.operation.name": f"invoke_{kind}",
             f"gen_ai.{kind}.name": name,
-            "gen_ai.conversation.id": _thread_id(frame),
+            "gen_ai.agent.description": call.graph.description if models else None,
+            "gen_ai.conversation.id": _thread_id(call),
         }
-        with (
-            self._span(f"invoke_{kind} {name}", attributes),
-            _innermost(base.interceptors, self._model),
-            _innermost(tools.interceptors, self._tool),
-        ):
-            return (yield from work)
+        return self._span(f"invoke_{kind} {name}", attributes)
 
-    def _model(
-        self, model: ChatModel, request: ModelRequest, proceed: Callable[..., Flow[AIMessage]]
-    ) -> Flow[AIMessage]:
-        provider, _, name = model.name.partition(":")
+    @contextmanager
+    def _model(self, watched: Span) -> Iterator[None]:
+        provider, _, name = watched.name.partition(":")
+        request: ModelRequest = watched.input
         attributes = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": provider.removesuffix("-chat"),
+            "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
             "gen_ai.request.model": name or provider,
             "gen_ai.output.type": "json" if request.response_format else None,
-            **{f"gen_ai.request.{key}": request.settings[key] for key in _SETTINGS & request.settings.keys()},
+            **_about_settings(request),
             **_whereabouts(),
         }
         with self._span(f"chat {name or provider}", attributes, SpanKind.CLIENT) as span:
-            if self._capture and span.is_recording():
-                span.set_attribute("gen_ai.input.messages", _json([*map(_message, request)]))
-            reply = yield from proceed(request)
+            captures = self._capture and span.is_recording()
+            if captures:
+                span.set_attributes(_present(_content_of(request)))
+            yield
+            reply: AIMessage = watched.output
             span.set_attributes(_present(_about_reply(reply)))
-            if self._capture and span.is_recording():
-                shown = _message(reply) | {"finish_reason": reply.stop_reason or "stop"}
-                span.set_attribute("gen_ai.output.messages", _json([shown]))
-            return reply
+            if captures:
+                reason = _FINISH_REASONS.get(reply.stop_reason or "stop", reply.stop_reason or "stop")
+                span.set_attribute(
+                    "gen_ai.output.messages", _json([_message(reply) | {"finish_reason": reason}])
+                )
 
-    def _tool(self, tool: tools.Tool, call: ToolCall, proceed: Callable[[], Flow[Any]]) -> Flow[Any]:
+    @contextmanager
+    def _tool(self, watched: Span) -> Iterator[None]:
         attributes = {
             "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": tool.name,
+            "gen_ai.tool.name": watched.name,
+            "gen_ai.tool.description": watched.subject.description or None,
             "gen_ai.tool.type": "function",
-            "gen_ai.tool.call.id": call.id,
-            "gen_ai.tool.call.arguments": _unicode(call.arguments) if self._capture else None,
+            "gen_ai.tool.call.id": watched.input.id,
+            "gen_ai.tool.call.arguments": _unicode(watched.input.arguments) if self._capture else None,
             **_whereabouts(),
         }
-        with self._span(f"execute_tool {tool.name}", attributes) as span:
-            result = yield from proceed()
+        with self._span(f"execute_tool {watched.name}", attributes) as span:
+            yield
+            result = watched.output
             has_message = isinstance(result, list) and result and isinstance(result[0], ToolMessage)
-            shown = message_of(result) if has_message else result
+            shown = result[0] if has_message else result
             if isinstance(shown, ToolMessage) and shown.status == "error":
                 span.set_attribute("error.type", "tool_error")
                 span.set_status(StatusCode.ERROR)
             if self._capture and span.is_recording():
                 text = shown.text if isinstance(shown, ToolMessage) else str(to_content(shown))
                 span.set_attribute("gen_ai.tool.call.result", _unicode(text))
-            return result
 
     @contextmanager
     def _span(
         self, name: str, attributes: dict[str, Any], kind: SpanKind = SpanKind.INTERNAL
-    ) -> Iterator[Span]:
+    ) -> Iterator[trace.Span]:
         span = self._tracer.start_span(name, kind=kind, attributes=_present(attributes))
         with use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
             try:
@@ -122,19 +138,8 @@ class Spans:
                 raise
 
 
-@contextmanager
-def _innermost(interceptors: ContextVar[Any], interceptor: object) -> Iterator[None]:
-    """Last in the chain, a span covers only the calls that are really made."""
-    token = interceptors.set((*(each for each in interceptors.get() if each != interceptor), interceptor))
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # An abandoned run is collected in another context.
-            interceptors.reset(token)
-
-
-def _thread_id(frame: Frame) -> str | None:
-    thread_id = frame.config["configurable"].get("thread_id")
+def _thread_id(call: GraphCall) -> str | None:
+    thread_id = call.config["configurable"].get("thread_id")
     return None if thread_id is None else str(thread_id)
 
 
@@ -142,7 +147,22 @@ def _whereabouts() -> dict[str, Any]:
     task = current_task()
     if task is None:
         return {}
-    return {"gen_ai.conversation.id": _thread_id(task.frame), "gen_ai.agent.name": task.frame.agent}
+    return {"gen_ai.conversation.id": _thread_id(task.graph_call), "gen_ai.agent.name": task.graph_call.agent}
+
+
+def _about_settings(request: ModelRequest) -> dict[str, Any]:
+    named = {_SETTINGS[key]: value for key, value in request.settings.items() if key in _SETTINGS}
+    if isinstance(stop := named.get("stop_sequences"), str):
+        named["stop_sequences"] = [stop]
+    return {f"gen_ai.request.{name}": value for name, value in named.items()}
+
+
+def _content_of(request: ModelRequest) -> dict[str, Any]:
+    tools = [each.native or {"type": "function", **each} for each in request.tools]
+    return {
+        "gen_ai.input.messages": _json([*map(_message, request)]),
+        "gen_ai.tool.definitions": _json(tools) if tools else None,
+    }
 
 
 def _about_reply(reply: AIMessage) -> dict[str, Any]:
@@ -155,6 +175,7 @@ def _about_reply(reply: AIMessage) -> dict[str, Any]:
         attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
         attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cache_read_tokens or None
         attributes["gen_ai.usage.cache_creation.input_tokens"] = usage.cache_write_tokens or None
+        attributes["gen_ai.usage.reasoning.output_tokens"] = usage.reasoning_tokens or None
     return attributes
 
 
@@ -180,7 +201,7 @@ def _present(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _json(data: object) -> str:
-    return _unicode(json.dumps(data, ensure_ascii=False))
+    return _unicode(json.dumps(data, ensure_ascii=False, default=str))
 
 
 def _unicode(text: str) -> str:

@@ -3,20 +3,21 @@
 import os
 from typing import Any, Self
 
-from treadle.engine.run.context import around
 from treadle.errors import import_extra
+from treadle.graph import Observer, add_observer, remove_observer
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_enabled: list[Observer] = []
 
 
 class Tracing:
     """Tracing that is on, until `disable()` or the end of a `with` block."""
 
-    def __init__(self, spans: Any) -> None:
+    def __init__(self, spans: Observer) -> None:
         self._spans = spans
 
     def disable(self) -> None:
-        around[:] = [wrap for wrap in around if wrap is not self._spans]
+        remove_observer(self._spans)
 
     def __enter__(self) -> Self:
         return self
@@ -38,5 +39,8 @@ def enable_tracing(tracer_provider: Any = None, *, capture_content: bool | None 
     if capture_content is None:
         capture_content = os.environ.get(_CAPTURE, "").lower() in ("true", "span_only", "span_and_event")
     spans = Spans(trace.get_tracer("treadle", tracer_provider=tracer_provider), capture_content)
-    around[:] = [*(wrap for wrap in around if not isinstance(wrap, Spans)), spans]
+    while _enabled:
+        remove_observer(_enabled.pop())
+    _enabled.append(spans)
+    add_observer(spans)
     return Tracing(spans)

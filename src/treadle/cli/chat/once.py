@@ -4,7 +4,6 @@ import sys
 from contextlib import closing
 from typing import Any
 
-from treadle.agents import ToolStartEvent
 from treadle.cli.chat.conversation import Conversation, is_approval, messages_of
 from treadle.cli.chat.wording import as_json, call_line, question_line, read_answer
 from treadle.cli.text import safe
@@ -12,6 +11,7 @@ from treadle.engine.interface.events import DoneEvent
 from treadle.errors import ConfigError
 from treadle.graph import Command
 from treadle.messages import HumanMessage
+from treadle.tools import ToolStartEvent
 
 PAUSED = 3
 

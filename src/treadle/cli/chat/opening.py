@@ -70,7 +70,7 @@ def _agent_of(thread_id: str | None, db: str | None) -> str:
 
 def _lacks_model(program: Program) -> bool:
     """Whether the graph calls models and leaves it to each run to name one."""
-    models = [node._model for node in _model_nodes(program)]
+    models = [node.model for node in _model_nodes(program)]
     return bool(models) and not any(models) and "model" not in program.config.get("configurable", {})
 
 

@@ -12,7 +12,6 @@ from rich.segment import SegmentLines
 from rich.spinner import Spinner
 from rich.text import Text
 
-from treadle.agents import ToolEndEvent, ToolStartEvent
 from treadle.cli.chat.conversation import messages_of
 from treadle.cli.chat.markdown import split_finished
 from treadle.cli.chat.screen import Screen
@@ -21,6 +20,7 @@ from treadle.cli.text import one_line
 from treadle.engine.interface.events import DoneEvent, Event, NodeEndEvent
 from treadle.messages import AIMessage, AnyMessage, ToolCall, Usage
 from treadle.models import StreamRestartEvent, TokenEvent, UsageEvent, price_of
+from treadle.tools import ToolEndEvent, ToolStartEvent
 
 MOST_ACTIVITIES = 8
 FRAME_SECONDS = 0.06

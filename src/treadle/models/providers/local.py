@@ -38,7 +38,7 @@ class LocalModel(ChatModel):
         self._weights = (os.path.expanduser(name or DEFAULT_MODEL), device, dtype)
         self._settings = settings
 
-    def _reply(self, request: ModelRequest, tokens: TokenSink | None) -> Flow[AIMessage]:
+    def reply(self, request: ModelRequest, tokens: TokenSink | None) -> Flow[AIMessage]:
         if not request.messages:
             raise ModelError(f"{self.name} was called with no messages. Give it at least one.")
         for tool in request.tools:

@@ -94,7 +94,7 @@ class RemoteModel(ChatModel):
         key = (self._api_key or os.environ.get(self._sdk.key_variable) or "").strip()
         return key or None, self._base_url or os.environ.get(self._sdk.url_variable) or None
 
-    def _reply(self, request: ModelRequest, tokens: TokenSink | None) -> Flow[AIMessage]:
+    def reply(self, request: ModelRequest, tokens: TokenSink | None) -> Flow[AIMessage]:
         yield from self._connection.load()
         # Middleware may have changed the history since the request was made.
         messages = tuple(with_legal_calls(repair_history(request.messages)))

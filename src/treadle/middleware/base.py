@@ -1,0 +1,166 @@
+"""The Middleware class, and the other spellings that become one."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeAlias
+
+from treadle.errors import ConfigError
+from treadle.flows.methods import Method, overriding
+from treadle.graph import GraphCall, Runtime, Wrapper
+from treadle.messages import ToolMessage
+from treadle.middleware.hooks import NAMES, Hooks
+from treadle.middleware.requests import ModelCallRequest, ToolCallRequest, TurnRequest
+from treadle.tools import ToolLike
+
+Handler: TypeAlias = Callable[[Any], Any]
+AsyncHandler: TypeAlias = Callable[[Any], Awaitable[Any]]
+
+_PLAIN_OBJECT_HOOKS = ("wrap_model_call", "wrap_tool_call")
+_LANGCHAIN_HOOKS = {"before_agent": "before_turn", "after_agent": "after_turn"}
+
+
+class Middleware(Wrapper):
+    """Tools, state and hooks that an agent takes on as one piece. Override only what you need.
+
+    A hook may be plain or async. Write both `name` and `aname`, and each driver uses the one that suits it.
+    Or write it once as a flow, a generator that says `yield from handler(request)`, which suits both.
+    """
+
+    tools: Sequence[ToolLike] = ()
+    """Added to the agent's own."""
+    state_schema: Any = None
+    """A TypedDict whose keys are added to the agent's state."""
+    instructions: str = ""
+    """Added to the system prompt."""
+    innermost: bool = False
+    """Puts its `wrap_every_` hooks inside all others, as whatever stands in for a model or tool must be."""
+    nested = True
+
+    def before_turn(self, state: Any, runtime: Runtime[Any]) -> Any:
+        """Once, on new input. Like the next three it is a node, and gives None, an update or a Command."""
+
+    def before_model(self, state: Any, runtime: Runtime[Any]) -> Any:
+        """Before each of the agent's model calls."""
+
+    def after_model(self, state: Any, runtime: Runtime[Any]) -> Any:
+        """After each reply is in the state, and before its calls run."""
+
+    def after_turn(self, state: Any, runtime: Runtime[Any]) -> Any:
+        """When the agent is about to end its turn."""
+
+    def before_tool(self, request: ToolCallRequest) -> Any:
+        """Gives None or an update to let the call go on, or a result to answer in the tool's place."""
+
+    def after_tool(self, request: ToolCallRequest, result: ToolMessage) -> Any:
+        """Gives None, an update, or a result to take the place of the tool's."""
+
+    def wrap_turn(self, request: TurnRequest, handler: Handler) -> Any:
+        """Around each run of the graph, from its input or an answer to its end or a pause."""
+        return handler(request)
+
+    def wrap_model_call(self, request: ModelCallRequest, handler: Handler) -> Any:
+        """Around each of the agent's own model calls. Gives a reply, or a list of one and Commands."""
+        return handler(request)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
+        """Around each of the agent's own tool calls, before its check and approval."""
+        return handler(request)
+
+    def wrap_every_model_call(self, request: ModelCallRequest, handler: Handler) -> Any:
+        """Around each call that any model really gets beneath the graph, at any depth."""
+        return handler(request)
+
+    def wrap_every_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
+        """Around each run of any tool beneath the graph, at any depth, after its check and approval."""
+        return handler(request)
+
+    async def abefore_turn(self, state: Any, runtime: Runtime[Any]) -> Any: ...
+
+    async def abefore_model(self, state: Any, runtime: Runtime[Any]) -> Any: ...
+
+    async def aafter_model(self, state: Any, runtime: Runtime[Any]) -> Any: ...
+
+    async def aafter_turn(self, state: Any, runtime: Runtime[Any]) -> Any: ...
+
+    async def abefore_tool(self, request: ToolCallRequest) -> Any: ...
+
+    async def aafter_tool(self, request: ToolCallRequest, result: ToolMessage) -> Any: ...
+
+    async def awrap_turn(self, request: TurnRequest, handler: AsyncHandler) -> Any:
+        return await handler(request)
+
+    async def awrap_model_call(self, request: ModelCallRequest, handler: AsyncHandler) -> Any:
+        return await handler(request)
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: AsyncHandler) -> Any:
+        return await handler(request)
+
+    async def awrap_every_model_call(self, request: ModelCallRequest, handler: AsyncHandler) -> Any:
+        return await handler(request)
+
+    async def awrap_every_tool_call(self, request: ToolCallRequest, handler: AsyncHandler) -> Any:
+        return await handler(request)
+
+    def hooks(self) -> Hooks:
+        """What it overrides and declares. An adapter for another library's middleware may build its own."""
+        for theirs, ours in _LANGCHAIN_HOOKS.items():
+            if not {theirs, f"a{theirs}"}.isdisjoint(vars(type(self))):
+                raise ConfigError(f"{type(self).__name__}.{theirs} would never run. Name it {ours}.")
+        written = {name: Method.of(self._own(name), self._own(f"a{name}")) for name in NAMES}
+        return Hooks(
+            type(self).__name__,
+            {name: method for name, method in written.items() if method is not None},
+            tuple(self.tools),
+            self.state_schema,
+            self.instructions,
+            self.innermost,
+        )
+
+    def _own(self, name: str) -> Callable[..., Any] | None:
+        return overriding(getattr(self, name), getattr(Middleware, name))
+
+    def bind(self, call: GraphCall) -> Wrapper:
+        return self.hooks().given_to(call)
+
+
+class _Assembled(Middleware):
+    """Middleware made of loose functions."""
+
+    def __init__(self, name: str, methods: dict[str, Method | None]) -> None:
+        self._hooks = Hooks(name, {key: method for key, method in methods.items() if method is not None})
+
+    def hooks(self) -> Hooks:
+        return self._hooks
+
+
+def wrap_model_call(hook: Callable[[ModelCallRequest, Any], Any]) -> Middleware:
+    """Make middleware of a function `(request, handler) -> AIMessage`, sync or async."""
+    return _Assembled("wrap_model_call", {"wrap_model_call": Method.of(hook)})
+
+
+def wrap_tool_call(hook: Callable[[ToolCallRequest, Any], Any]) -> Middleware:
+    """Make middleware of a function `(request, handler) -> result`, sync or async."""
+    return _Assembled("wrap_tool_call", {"wrap_tool_call": Method.of(hook)})
+
+
+def hooks_of(middleware: Sequence[object]) -> list[Hooks]:
+    if not isinstance(middleware, list | tuple):
+        raise ConfigError("middleware must be a list, as in middleware=[my_hook].")
+    return [(each if isinstance(each, Middleware) else _from_object(each)).hooks() for each in middleware]
+
+
+def _from_object(given: Any) -> Middleware:
+    """An object of any class may have the two wrap hooks, and no others."""
+    name, members = type(given).__name__, set() if isinstance(given, type) else set(dir(given))
+    for hook in (*NAMES, *_LANGCHAIN_HOOKS):
+        if hook not in _PLAIN_OBJECT_HOOKS and not members.isdisjoint((hook, f"a{hook}")):
+            raise ConfigError(f"{name}.{hook} would never run. Make {name} a subclass of treadle.Middleware.")
+    methods = {
+        hook: Method.of(*(getattr(given, form) if form in members else None for form in (hook, f"a{hook}")))
+        for hook in _PLAIN_OBJECT_HOOKS
+    }
+    if not any(methods.values()):
+        raise ConfigError(
+            f"{given!r:.80} is not middleware. Give an instance of a subclass of Middleware, or decorate a "
+            "function with @wrap_model_call or @wrap_tool_call."
+        )
+    return _Assembled(name, methods)

@@ -1,0 +1,129 @@
+"""What a hook is given: a turn, a model call or a tool call that is about to happen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from treadle.errors import ConfigError
+from treadle.graph import Config, GraphCall, Runtime, Task
+from treadle.messages import SystemMessage, ToolCall, to_messages
+from treadle.models import ChatModel, ModelRequest
+from treadle.tools import BaseTool, ToolLike, ToolRuntime
+from treadle.tools.convert import to_tool
+
+_PORTED_FIELDS = {"system_message": "system_prompt", "model_settings": "settings"}
+_REQUEST_FIELDS = [each.name for each in fields(ModelRequest)]
+
+
+@dataclass(frozen=True, slots=True)
+class TurnRequest:
+    """What `wrap_turn` gets."""
+
+    owner: GraphCall
+
+    @property
+    def input(self) -> Any:
+        """New input, a `Command`, or None to go on."""
+        return self.owner.input
+
+    @property
+    def config(self) -> Config:
+        return self.owner.config
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        return self.owner.runtime
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelCallRequest(ModelRequest):
+    """What a model hook gets: the request, the model that it is for, and the agent's state."""
+
+    model: ChatModel | str
+    state: Any
+    task: Task = field(repr=False)
+    """The task that makes the call."""
+    owner: GraphCall = field(repr=False)
+    """The call of the graph that this middleware was given to."""
+
+    @classmethod
+    def of(
+        cls, request: ModelRequest, model: ChatModel, state: Any, task: Task, owner: GraphCall
+    ) -> "ModelCallRequest":
+        given = {name: getattr(request, name) for name in _REQUEST_FIELDS}
+        return cls(**given, model=model, state=state, task=task, owner=owner)
+
+    def plain(self) -> ModelRequest:
+        """Only what a model gets."""
+        return ModelRequest(**{name: getattr(self, name) for name in _REQUEST_FIELDS})
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        return self.task.runtime
+
+    @property
+    def system_message(self) -> SystemMessage | None:
+        first = next(iter(self.messages), None)
+        return first if isinstance(first, SystemMessage) else None
+
+    @property
+    def model_settings(self) -> Mapping[str, Any]:
+        return self.settings
+
+    def replace(self, **changes: Any) -> "ModelCallRequest":
+        """A copy with other fields. The system prompt stays first until `system_prompt=` changes it."""
+        changes = {_PORTED_FIELDS.get(key, key): value for key, value in changes.items()}
+        if "messages" in changes or "system_prompt" in changes:
+            own, given = self.system_message, to_messages(changes.get("messages", self.messages))
+            rest = [message for message in given if message is not own]
+            first = rest.pop(0) if len(rest) == len(given) and rest and rest[0].type == "system" else own
+            prompt = changes.pop("system_prompt", first)
+            system = (
+                [prompt if isinstance(prompt, SystemMessage) else SystemMessage(prompt)] if prompt else []
+            )
+            changes["messages"] = system + rest
+        return replace(self, **changes)
+
+    override = replace
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallRequest:
+    """What a tool hook gets. `tool` is None if the model made the name up."""
+
+    tool_call: ToolCall
+    tool: BaseTool | None
+    runtime: ToolRuntime
+    task: Task = field(repr=False)
+    """The task that makes the call."""
+    owner: GraphCall = field(repr=False)
+    """The call of the graph that this middleware was given to."""
+
+    @property
+    def name(self) -> str:
+        return self.tool_call.name
+
+    @property
+    def args(self) -> dict[str, Any]:
+        return self.tool_call.args
+
+    @property
+    def state(self) -> Any:
+        return self.runtime.state
+
+    def replace(
+        self, *, args: Mapping[str, Any] | None = None, tool: ToolLike | None = None
+    ) -> "ToolCallRequest":
+        """A copy with other arguments, or with the tool that is to answer the call."""
+        call = self.tool_call if args is None else ToolCall(self.name, args, self.tool_call.id)
+        return replace(self, tool_call=call, tool=self.tool if tool is None else to_tool(tool))
+
+    def override(
+        self, *, tool_call: ToolCall | Mapping[str, Any] | None = None, tool: ToolLike | None = None
+    ) -> "ToolCallRequest":
+        """`replace`, as LangChain spells it."""
+        if tool_call is not None and tool_call["name"] != self.name:
+            raise ConfigError(
+                f"A hook may change the arguments for {self.name!r}, but not which tool it names."
+            )
+        return self.replace(args=None if tool_call is None else tool_call["args"], tool=tool)
