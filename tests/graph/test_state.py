@@ -1,12 +1,24 @@
 import operator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, NotRequired, TypedDict
+from typing import Annotated, NotRequired, Optional, TypedDict
 
 import pydantic
 import pytest
 
-from treadle import END, START, Command, InMemorySaver, InvalidUpdateError, Overwrite, RetryPolicy, StateGraph
+from treadle import (
+    END,
+    START,
+    Command,
+    GraphDefinitionError,
+    InMemorySaver,
+    InvalidUpdateError,
+    Overwrite,
+    Reducer,
+    RetryPolicy,
+    StateGraph,
+    register_message,
+)
 
 THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -208,3 +220,100 @@ def test_an_annotated_dict_subclass_and_a_postponed_reducer_factory():
 
 def test_a_returned_dataclass_may_write_a_value_that_equals_the_default():
     assert single(Record, lambda state: Record(seen=[])).invoke({})["credit"] == 200
+
+
+def unique(old, new):
+    return sorted({*(old or ()), *new})
+
+
+@pytest.mark.parametrize(
+    ("hint", "first", "expected"),
+    [
+        (Annotated[list | None, unique], [2, 1, 2], [1, 2]),
+        (Annotated[Optional[list[int]], lambda old, new: sorted(old + new)], [2, 1], [1, 2]),  # noqa: UP045
+        (NotRequired[Annotated[int | None, lambda old, new: (old or 0) + len(new)]], "abc", 3),
+        (Annotated[str | None, lambda old, new: new if old is None else old], "kept", "kept"),
+        (Annotated[list | None, operator.add], [1], [1]),
+        (Annotated[int | None, min], 5, 5),
+    ],
+)
+def test_the_first_write_to_an_optional_key_goes_through_its_reducer(hint, first, expected):
+    schema = TypedDict("Maybe", {"key": hint})  # noqa: UP013
+    assert single(schema, lambda state: {"key": first}).invoke({}) == {"key": expected}
+    assert single(schema, lambda state: None).invoke({}) == {}
+
+
+def last(count):
+    return lambda old, new: (old + new)[-count:]
+
+
+def keep(old, new, count):
+    return (old + new)[-count:]
+
+
+class Last:
+    def __init__(self, count):
+        self.count = count
+
+    def __call__(self, old, new):
+        return keep(old, new, self.count)
+
+
+@pytest.mark.parametrize(
+    "factory",
+    [
+        last,
+        Last,
+        lambda count: Last(count).__call__,
+        lambda count: partial(keep, count=count),
+        lambda count: lambda old, new, count=count: keep(old, new, count),
+        lambda count: (lambda old, new: new) if count == 1 else (lambda old, new: old),
+    ],
+)
+def test_reducers_from_one_factory_must_agree(factory):
+    def graph(*counts):
+        state, given = (TypedDict("Log", {"log": Annotated[list, factory(count)]}) for count in counts)
+        return (
+            StateGraph(state, input_schema=given).add_node("one", lambda state: {"log": [3]}).add_entry("one")
+        )
+
+    assert graph(1, 1).compile().invoke({"log": [1, 2]}) == {"log": [3]}
+    with pytest.raises(GraphDefinitionError, match="'log' has different reducers"):
+        graph(1, 5)
+
+
+def test_a_declared_reducer_prepares_each_write_once_and_starts_the_key(saver):
+    numbers = iter(range(9))
+
+    class Numbered(Reducer):
+        pure = True
+
+        def __call__(self, current, write):
+            return current | write
+
+        def first(self, write):
+            return {"first": True} | write
+
+        def prepare(self, write):
+            return write if isinstance(write, dict) else {write: next(numbers)}
+
+    graph = single(
+        TypedDict("Names", {"names": Annotated[object | None, Numbered()]}),
+        lambda state: {"names": "b"},
+        saver,
+    )
+    assert list(graph.stream({"names": "a"}, THREAD, stream_mode="updates")) == [{"one": {"names": {"b": 1}}}]
+    assert graph.get_state(THREAD).values == {"names": {"first": True, "a": 0, "b": 1}}
+
+
+def test_a_registered_class_is_streamed_as_a_message_without_being_taken_for_immutable():
+    @dataclass
+    class Note:
+        id: str
+        lines: list
+
+    register_message(Note)
+    graph = single(Nested, lambda state: {"rows": [Note("1", [])]}, InMemorySaver())
+    [(note, _)] = graph.stream({}, THREAD, stream_mode="messages")
+    note.lines.append("junk")
+    assert graph.get_state(THREAD).values == {"rows": [Note("1", [])]}

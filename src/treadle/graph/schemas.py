@@ -170,10 +170,10 @@ def _are_alike(one: Any, other: Any, assumed: set[tuple[int, int]]) -> bool:
 
     Identity will not do, as a factory or a postponed annotation makes a new function each time.
     """
-    if is_same(one, other) or (id(one), id(other)) in assumed:
+    if one is other or (id(one), id(other)) in assumed:
         return True
     if type(one) is not type(other) or (parts := _parts(one)) is None:
-        return False
+        return is_same(one, other)
     if callable(one):  # A function may hold itself.
         assumed.add((id(one), id(other)))
     others = _parts(other) or []

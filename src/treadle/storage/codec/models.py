@@ -95,8 +95,8 @@ def build_dataclass(cls: type, layout: Layout, stored: dict[str, Any]) -> Any:
     for name, item in stored.items():
         if name in names:
             _set(value, name, item)
-        elif hasattr(value, "__dict__"):
-            value.__dict__[name] = item
+        elif hasattr(value, "__dict__") and not hasattr(getattr(cls, name, None), "__get__"):
+            _set(value, name, item)  # A field that has become a property or a method is left behind.
     for name in factories:
         if name not in stored:
             _set(value, name, factories[name]())

@@ -71,10 +71,15 @@ class Channels:
         starts = self.empties | {key: make for key, make in self.defaults.items() if key not in given}
         return {key: owned(make()) for key, make in starts.items()}
 
-    def filled(self, stored: Values) -> Values:
-        """A stored state, fitted to a schema that has gained reducer keys since, or renamed some by alias."""
+    def filled(self, stored: Values, *, validated: bool = True) -> Values:
+        """A stored state, fitted to a schema that has gained reducer keys since, or renamed some by alias.
+
+        The first storage format held values as they were written, and they are not yet `validated`.
+        """
         if self.model is not None:
             stored = self._by_name(stored)
+        if not validated and (self.model or self.input):
+            stored = self._settled({}, stored, [("", [stored])])
         is_whole = self.empties.keys() | self.defaults.keys() <= stored.keys()
         return stored if is_whole else self._starts() | stored
 
@@ -84,7 +89,7 @@ class Channels:
         return values
 
     def everything(self, values: Values) -> Any:
-        """Plain values of all the keys, for a caller."""
+        """The values of all the keys, for a caller."""
         keys = (WHOLE,) if WHOLE in self.keys else tuple(self.keys)
         return View(None, "whole" if WHOLE in self.keys else "dict", keys, self.flat).pick(values)
 
@@ -101,7 +106,7 @@ class Channels:
                     f"{who(writer)} wrote {key!r}, which is not a key of the state. "
                     + did_you_mean(key, self.keys)
                 )
-            if isinstance(self.reducers.get(key), Reducer):
+            if key in self.reducers and isinstance(self.reducers[key], Reducer):
                 update[key] = self._prepared(key, value, writer)
             else:
                 update[key] = value if type(value) in ATOMS else _owned(value, key, writer)
@@ -168,7 +173,7 @@ class Channels:
                 for key, value in update.items():
                     whole = _overwritten(value) if type(value) in _MAY_OVERWRITE else ABSENT
                     if key not in self.reducers or whole is not ABSENT:
-                        if key in setters:
+                        if key in setters and key in self.keys:  # An old thread's key may have left.
                             raise blame(_conflict(key, setters[key], writer, key in self.reducers), [key])
                         after[key], setters[key] = (value if whole is ABSENT else whole), writer
                     elif key not in setters:

@@ -20,6 +20,9 @@ ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 SMALL = 64
 """A value with fewer parts than this is cheaper to copy than to keep track of."""
 
+HOLDS_OBJECT = -(2**62)
+"""What `small_copy` has left when it gave up for an object, and not for size."""
+
 Copies: TypeAlias = dict[int, tuple[Any, Any]]
 """Values with their copies, by id. Each value is held, so that its id is not used again."""
 
@@ -46,9 +49,32 @@ def owned(value: Any, copies: Copies | None = None) -> Any:
     cls = type(value)
     if cls in ATOMS:
         return value
-    if cls is list and len(value) < SMALL and is_flat(value):
-        return value.copy()
+    if (cls is list or cls is dict) and (small := small_copy(value, SMALL))[1] >= 0:
+        return small[0]
     return Copier(copies, for_engine=True).copy(value)
+
+
+def small_copy(value: Any, parts: int) -> tuple[Any, int]:
+    """A copy of a list or dict, and how many of the `parts` are left: under zero if it was given up.
+
+    It is given up if it has more parts, or holds an object to copy. Most values do neither, and this is
+    three times as quick as a Copier.
+    """
+    parts -= len(value)
+    if parts < 0:
+        return None, parts
+    twin = value.copy()
+    for key, item in value.items() if type(value) is dict else enumerate(value):
+        cls: type = type(item)
+        if cls in ATOMS:
+            continue
+        if cls is dict or cls is list:
+            twin[key], parts = small_copy(item, parts)
+            if parts < 0:
+                break
+        elif way_to_copy(cls):
+            return None, HOLDS_OBJECT
+    return twin, parts
 
 
 def is_flat(items: Collection[Any]) -> bool:
@@ -74,8 +100,11 @@ class Copier:
         self.has_shared = False
 
     def copy(self, value: Any) -> Any:
-        way = way_to_copy(type(value))  # type: ignore[arg-type]
-        if way is None:
+        cls: type = type(value)
+        if (cls is list or cls is dict) and (small := small_copy(value, SMALL))[1] >= 0:
+            self.parts += SMALL - small[1]
+            return small[0]
+        if (way := way_to_copy(cls)) is None:
             return value
         key = id(value)
         if key in self.copies:

@@ -3,32 +3,39 @@
 A node may change whatever it is given, at any depth, and only what it returns may count. A deep copy
 would do, but then every step would cost what the whole state costs. So a small value is copied at once,
 and a large list or dict is lent: the node gets a subclass that holds the engine's own items, and swaps
-each for a copy as it is first read. Code that reads the container without its methods, as `json.dumps`
-and `==` do, sees the same values either way.
+each for a copy as it is first read. Code that reads the container without its methods sees the same
+values either way.
 
 When a lent container comes back in a write, the items that were never read are still the engine's own.
 They need no copying, and storage knows them by their identity.
 """
 
-from collections.abc import Iterable, Iterator
-from itertools import compress, count
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import compress, count, islice
 from operator import is_not
 from typing import Any, Self, SupportsIndex
+from weakref import ref
 
 from treadle.engine.program.state.copying import (
     ATOMS,
+    HOLDS_OBJECT,
     SMALL,
     Borrowed,
     Copier,
     is_flat,
     isolated,
+    small_copy,
     way_to_copy,
 )
+from treadle.storage.codec.classes import registrations
 from treadle.storage.codec.standard_types import STAND_INS
 
 _LONGEST_SCAN = 512
 """Beyond this, to find that a list holds only immutable items costs more than a step."""
 _MOST_PARTS = 256
+_MOST_GLANCES = 4
 
 
 class _TooLargeError(Exception):
@@ -40,10 +47,10 @@ class _SmallCopier(Copier):
 
     __slots__ = ()
 
-    def begin(self, value: Any, twin: Any, parts: int) -> Any:
-        if self.parts + parts > _MOST_PARTS:
+    def copy(self, value: Any) -> Any:
+        if self.parts + (len(value) if type(value) in (list, dict) else 0) > _MOST_PARTS:
             raise _TooLargeError
-        return Copier.begin(self, value, twin, parts)
+        return Copier.copy(self, value)
 
 
 def lent(value: Any) -> Any:
@@ -51,33 +58,45 @@ def lent(value: Any) -> Any:
     cls = type(value)
     if cls is not list and cls is not dict:
         return isolated(value)
-    if len(value) <= _LONGEST_SCAN and is_flat(value if cls is list else value.values()):
-        return value.copy()
     if len(value) < SMALL:
-        try:
-            return _SmallCopier().copy(value)
-        except _TooLargeError:
-            pass
-    return _Loan(value).list_of(value) if cls is list else _dict_of(value, value)
+        twin, left = small_copy(value, _MOST_PARTS)
+        if left >= 0:
+            return twin
+        with suppress(_TooLargeError):
+            return _SmallCopier().copy(value) if left == HOLDS_OBJECT else _lazy(value)
+    elif len(value) <= _LONGEST_SCAN and is_flat(value if cls is list else value.values()):
+        return value.copy()
+    return _lazy(value)
+
+
+def _lazy(value: Any) -> Any:
+    if type(value) is list:
+        return _Loan(value).list_of(value)
+    made = _dict_of(value, value)
+    made._glances = {}
+    return made
+
+
+def shown(value: Any) -> Any:
+    """A value for a caller. It is plain, but for a list too long to copy at every turn or step."""
+    is_costly = type(value) is list and len(value) > _LONGEST_SCAN and way_to_copy(value[0].__class__)
+    return _lazy(value) if is_costly else isolated(value)
 
 
 def lend_within(holder: dict[str, Any], originals: dict[str, Any]) -> dict[str, Any]:
-    """Like `lent`, for a dict that is the user's own but for the values that are also in `originals`."""
-    copier = None
+    """Like `lent`, for a dict that is the user's own but for the values that are also in `originals`.
+
+    The user may never read those, so only a few small ones are copied at once.
+    """
+    left = SMALL
     for key, value in originals.items():
-        cls = type(value)
+        cls: type = type(value)
         if cls is list or cls is dict:
-            if len(value) >= SMALL:
+            twin, left = small_copy(value, left)
+            if left < 0:
                 return _dict_of(holder, originals)
-            if is_flat(value if cls is list else value.values()):
-                holder[key] = value.copy()
-                continue
-        if copier is None:
-            copier = _SmallCopier()
-            copier.parts = _MOST_PARTS - SMALL  # The node may never read these values, so try less hard.
-        try:
-            holder[key] = copier.copy(value)
-        except _TooLargeError:
+            holder[key] = twin
+        elif way_to_copy(cls):
             return _dict_of(holder, originals)
     return holder
 
@@ -99,11 +118,15 @@ class _Loan:
         return made
 
     def read(self, item: Any) -> Any:
-        if type(item) in ATOMS or self.theirs.get(id(item)) is item:
+        cls = type(item)
+        if cls in ATOMS:
             return item
-        if (twin := self.theirs.get(id(item))) is None:
-            twin = self.theirs.setdefault(id(item), lent(item))  # Two threads may read at once.
-            self.theirs[id(twin)] = twin
+        theirs = self.theirs
+        if (twin := theirs.get(id(item))) is None:
+            registered = registrations.get(cls)
+            twin = registered.copy(item) if registered and registered.copy else lent(item)
+            twin = theirs.setdefault(id(item), twin)  # Two threads may read at once.
+            theirs[id(twin)] = twin
         return twin
 
     def add(self, items: Iterable[Any]) -> list[Any]:
@@ -221,13 +244,18 @@ class LentDict(dict[Any, Any], Borrowed):
 
     _originals: dict[Any, Any] = {}  # noqa: RUF012
     _twins: dict[Any, Any]
+    """The copies that were made, by this dict or by a copy of it."""
+    _glances: "dict[Any, _Glances] | None" = None
 
     def __getitem__(self, key: Any) -> Any:
         value = dict.__getitem__(self, key)
         if type(value) in ATOMS or self._originals.get(key) is not value:
             return value
-        twin = self._twins.setdefault(key, lent(value))  # Two threads may read at once.
-        self[key] = twin
+        if key not in self._twins:
+            if self._glances is not None and type(value) is list and len(value) > _LONGEST_SCAN:
+                return self._glances.setdefault(key, _Glances(value, self._twins, key)).next()
+            self._twins.setdefault(key, lent(value))  # Two threads may read at once.
+        twin = self[key] = self._twins[key]
         return twin
 
     def __iter__(self) -> Iterator[Any]:
@@ -236,7 +264,7 @@ class LentDict(dict[Any, Any], Borrowed):
 
     def _read_all(self) -> None:
         for key in [*compress(dict.keys(self), map(way_to_copy, map(type, dict.values(self))))]:
-            self[key]
+            self[key] = self[key]
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self[key] if key in self else default  # noqa: SIM401
@@ -246,11 +274,13 @@ class LentDict(dict[Any, Any], Borrowed):
         return self[key]
 
     def pop(self, key: Any, *default: Any) -> Any:
-        self.get(key)
+        if key in self:
+            self[key] = self[key]
         return dict.pop(self, key, *default)
 
     def popitem(self) -> tuple[Any, Any]:
-        self.get(next(reversed(self), None))
+        for key in [*islice(reversed(self), 1)]:
+            self[key] = self[key]
         return dict.popitem(self)
 
     def values(self) -> Any:
@@ -279,8 +309,9 @@ class LentDict(dict[Any, Any], Borrowed):
     def _present(self) -> dict[Any, Any]:
         """The values as they now stand, to be read and not changed."""
         present = dict(dict.items(self))
-        for key, twin in self._twins.items() if self._originals else ():
-            if present.get(key) is self._originals[key]:  # It was read through a copy of this dict.
+        glanced = {key: glances.next() for key, glances in (self._glances or {}).items()}
+        for key, twin in (glanced | self._twins).items() if self._originals else ():
+            if present.get(key) is self._originals[key]:  # It was glanced at, or read through a copy.
                 present[key] = twin
         return present
 
@@ -291,10 +322,77 @@ class LentDict(dict[Any, Any], Borrowed):
         return twin
 
 
+class _Glances:
+    """Lends a long list without holding on to the copy, unless that is changed or is asked for often.
+
+    Each of n `Send`s may read one item of the same list and then wait, and n copies would take n² bytes.
+    """
+
+    def __init__(self, original: list[Any], twins: dict[Any, Any], key: Any) -> None:
+        self.loan = _Loan(original)
+        self.keep = partial(twins.setdefault, key)
+        self._latest: Callable[[], _Glance | None] = lambda: None
+        self._made = 0
+
+    def next(self) -> list[Any]:
+        if (glance := self._latest()) is not None:
+            return glance
+        self._made += 1
+        if self._made > _MOST_GLANCES:
+            return self.keep(self.loan.list_of(self.loan.originals))  # type: ignore[no-any-return]
+        glance = _Glance(self.loan.originals)
+        glance._loan, glance._source, self._latest = self.loan, self, ref(glance)
+        return glance
+
+
+class _Glance(LentList):
+    _source: _Glances
+    _was_added_to = False
+
+    def __getitem__(self, index: Any) -> Any:
+        """The copy of an item stays with the loan, so that reading one does not count as a change."""
+        if type(index) is slice:
+            return LentList.__getitem__(self, index)
+        return self._source.loan.read(list.__getitem__(self, index))
+
+    def _added(self, items: Iterable[Any]) -> list[Any]:
+        self._was_added_to = True
+        return LentList._added(self, items)
+
+    def __del__(self) -> None:
+        if self._loan is None:
+            return
+        is_unchanged = False
+        with suppress(Exception):  # Items that moved may be impossible to compare.
+            is_unchanged = not self._was_added_to and list.__eq__(self, self._loan.originals)
+        if not is_unchanged:
+            self._source.keep(self.copy())
+
+
+def _up_to_date(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that reads in place, after taking in the copies made through a slice or a copy."""
+
+    def read(self: LentList | LentDict, *args: Any) -> Any:
+        for each in (self, *args):
+            if isinstance(each, LentList):
+                list.__setitem__(each, slice(None), each._present())
+            elif isinstance(each, LentDict):
+                each.update(each._present())
+        return method(self, *args)
+
+    return read
+
+
+for _name in ("__eq__", "__ne__", "__repr__", "__contains__", "count", "index", "remove"):
+    setattr(LentList, _name, _up_to_date(getattr(list, _name)))
+for _name in ("__eq__", "__ne__", "__repr__"):
+    setattr(LentDict, _name, _up_to_date(getattr(dict, _name)))
+
+
 def _dict_of(items: dict[Any, Any], originals: dict[Any, Any]) -> LentDict:
     made = LentDict(items)
     made._originals, made._twins = originals, {}
     return made
 
 
-STAND_INS.update({LentList: LentList._present, LentDict: LentDict._present})
+STAND_INS.update({LentList: LentList._present, _Glance: LentList._present, LentDict: LentDict._present})

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
+from operator import is_
 from typing import Any, NamedTuple, get_origin
 
 from treadle.engine.program.state.copying import ATOMS, isolated, owned
@@ -150,10 +151,16 @@ def _keeps(validated: Any, kept: Any, old: Any, validate: Validate) -> bool:
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """Equal, and of the same type. Some values, such as arrays, cannot say."""
+    """More than equal, as 1 equals True and a dict equals itself in another order."""
+    if one is other or type(one) is not type(other):
+        return one is other
+    if type(one) is dict:
+        return is_same([*one], [*other]) and is_same([*one.values()], [*other.values()])
+    if type(one) is list:
+        return len(one) == len(other) and (all(map(is_, one, other)) or all(map(is_same, one, other)))
     try:
-        return one is other or (type(one) is type(other) and bool(one == other))
-    except (TypeError, ValueError):
+        return bool(one == other) and (type(one) is str or repr(one) == repr(other))
+    except (TypeError, ValueError):  # An array cannot say.
         return False
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
 
 from treadle.engine.interface.control import ABSENT
-from treadle.engine.program.state.copying import ATOMS, isolated
-from treadle.engine.program.state.lending import lend_within, lent
+from treadle.engine.program.state.copying import ATOMS
+from treadle.engine.program.state.lending import lend_within, lent, shown
 from treadle.engine.program.state.validation import Checked, construct
 
 Values: TypeAlias = dict[str, Any]
@@ -27,12 +27,12 @@ class View:
     """The keys of a pydantic schema that are validated when they are written, and so not when read."""
 
     def pick(self, values: Values) -> Any:
-        """Plain values for a caller."""
+        """The values for a caller."""
         picked = {}
         for key in self.keys:
             if key in values:
                 value = values[key]
-                picked[key] = value.copy() if key in self.flat and type(value) is list else isolated(value)
+                picked[key] = value.copy() if key in self.flat and type(value) is list else shown(value)
         return picked.get(WHOLE) if self.kind == "whole" else picked
 
     def build(self, values: Values) -> Any:
@@ -41,9 +41,11 @@ class View:
         for key in self.keys:
             if key in values:
                 value = picked[key] = values[key]
-                if type(value) is list and key in self.flat:
+                if type(value) in ATOMS:
+                    continue
+                if type(value) is list and (not value or key in self.flat):
                     picked[key] = value.copy()
-                elif type(value) not in ATOMS:
+                else:
                     nested[key] = value
         if self.kind == "dict":
             return lend_within(picked, nested) if nested else picked

@@ -1,0 +1,178 @@
+"""A pydantic state holds what its validators returned, and they run once for each write."""
+
+import operator
+from itertools import count
+from typing import Annotated, TypedDict
+
+import pydantic
+import pytest
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from treadle import InMemorySaver, InvalidUpdateError, SqliteSaver, StateGraph
+
+THREAD = {"configurable": {"thread_id": "t"}}
+Marked = Annotated[str, AfterValidator(lambda text: "#" + text)]
+
+
+class Place(BaseModel):
+    city: str
+
+
+class Given(BaseModel):
+    ticket: str = Field("", validation_alias=AliasChoices("ticketId", AliasPath("meta", "ids", 0)))
+    title: Marked = ""
+
+    @field_validator("ticket")
+    @classmethod
+    def tidy(cls, ticket):
+        return ticket.strip().upper()
+
+
+class Ticket(Given):
+    count: int = 0
+    place: Place | None = None
+    words: list[str] = []
+    tags: Annotated[list[Marked], operator.add] = []
+    notes: Annotated[dict[str, Marked], operator.or_] = {}
+    capped: Annotated[list[Marked], operator.add] = Field([], max_length=5)
+    ranked: Annotated[list[int], operator.add] = []
+
+    @field_validator("words", mode="before")
+    @classmethod
+    def split(cls, text):
+        return text.split()
+
+    @field_validator("ranked")
+    @classmethod
+    def rank(cls, ranked):
+        return sorted(ranked)
+
+
+def chain(schema, *nodes, **options):
+    return (
+        StateGraph(schema, **options)
+        .add_sequence([(f"n{at}", node) for at, node in enumerate(nodes)])
+        .add_entry("n0")
+    )
+
+
+@pytest.mark.parametrize("input_schema", [None, Given])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_node_the_caller_and_the_store_see_each_value_validated_once(
+    drive, tmp_path, restarts, input_schema
+):
+    seen = []
+
+    def grow(name, rank):
+        return {"tags": [name], "notes": {name: name}, "capped": [name], "ranked": [rank]}
+
+    builder = chain(
+        Ticket,
+        lambda state: {"count": "5", "place": {"city": "Oslo"}, "words": "a b", **grow("x", 2)},
+        lambda state: {"title": state.title, **grow("y", "1")},
+        seen.append,
+        input_schema=input_schema,
+    )
+    given = {"ticketId": " t-17 ", "title": "hi"}
+    for _ in range(4 if restarts else 1):
+        with SqliteSaver(tmp_path / "db") as saver:
+            graph = drive(builder.compile(saver, interrupt_before="*" if restarts else None))
+            result, given = graph.invoke(given, THREAD), None
+            stored = graph.get_state(THREAD).values
+    assert type(seen[0]) is Ticket
+    assert result == stored == dict(seen[0])
+    assert result == {
+        "ticket": "T-17",
+        "title": "#hi",
+        "count": 5,
+        "place": Place(city="Oslo"),
+        "words": ["a", "b"],
+        "tags": ["#x", "#y"],
+        "notes": {"x": "#x", "y": "#y"},
+        "capped": ["#x", "#y"],
+        "ranked": [1, 2],
+    }
+
+
+def test_an_edit_is_validated_and_a_bad_item_is_named_by_its_place():
+    graph = chain(Ticket, lambda state: {"tags": ["a"]}).compile(InMemorySaver())
+    assert graph.invoke({"meta": {"ids": ["t-1"]}}, THREAD)["ticket"] == "T-1"
+    graph.update_state(THREAD, {"ticket": " t-2"})
+    assert graph.get_state(THREAD).values["ticket"] == "T-2"
+    with pytest.raises(InvalidUpdateError, match=r"tags\.1"):
+        graph.update_state(THREAD, {"tags": [5]})
+
+
+def test_a_pydantic_input_to_a_typed_dict_is_stored_validated():
+    State = TypedDict("State", {"ticket": str, "title": str})  # noqa: UP013
+    graph = chain(State, lambda state: None, input_schema=Given).compile()
+    assert graph.invoke({"ticketId": " t ", "title": "a"}) == {"ticket": "T", "title": "#a"}
+
+
+def test_an_input_that_only_the_state_refuses_is_not_stored():
+    saver, Loose = InMemorySaver(), pydantic.create_model("Loose", count=(str, ...))
+    with pytest.raises(pydantic.ValidationError, match="count"):
+        chain(Ticket, lambda state: None, input_schema=Loose).compile(saver).invoke({"count": "x"}, THREAD)
+    assert saver.list_threads() == []
+
+
+def test_what_a_validator_of_the_whole_model_sets_is_stored_or_seen():
+    class Order(BaseModel):
+        prices: list[int]
+        total: int = 0
+        _label: str = ""
+
+        @model_validator(mode="after")
+        def add_up(self):
+            self.total, self._label = sum(self.prices), f"{len(self.prices)} items"
+            return self
+
+    seen = []
+    builder = chain(
+        Order, lambda state: {"prices": [*state.prices, "4"]}, lambda state: seen.append(state._label)
+    )
+    graph = builder.compile(InMemorySaver())
+    assert (
+        graph.invoke({"prices": [1]}, THREAD)
+        == graph.get_state(THREAD).values
+        == {"prices": [1, 4], "total": 5}
+    )
+    assert seen == ["2 items"]
+
+
+def test_a_key_that_is_still_missing_fails_only_the_node_that_needs_it():
+    class Late(BaseModel):
+        first: Marked
+        second: int
+
+    Early = TypedDict("Early", {"first": str})  # noqa: UP013
+
+    def fill(state: Early):
+        return {"second": "2"}
+
+    assert chain(Late, fill, dict, input_schema=Early).compile().invoke({"first": "a"}) == {
+        "first": "#a",
+        "second": 2,
+    }
+    with pytest.raises(pydantic.ValidationError, match="second"):
+        chain(Late, dict, input_schema=Early).compile().invoke({"first": "a"})
+
+
+def test_a_write_that_is_only_equal_is_still_a_write():
+    graph = chain(pydantic.create_model("Rows", rows=(list, ...)), lambda state: {"rows": [{"on": True}]})
+    assert graph.compile().invoke({"rows": [{"on": 1}]})["rows"][0]["on"] is True
+
+
+def test_a_generated_default_is_generated_once():
+    numbers, seen = count(1), []
+    Job = pydantic.create_model("Job", id=(int, Field(default_factory=lambda: next(numbers))))
+    graph = chain(Job, *[lambda state: seen.append(state.id)] * 2).compile()
+    assert [graph.invoke({})["id"]] * 2 == seen

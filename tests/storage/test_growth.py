@@ -1,0 +1,166 @@
+"""A step's work and bytes follow what it changed, not what the state holds."""
+
+import asyncio
+import operator
+import sys
+import tracemalloc
+from dataclasses import dataclass
+from typing import Annotated, TypedDict
+
+import pydantic
+import pytest
+
+from treadle import END, START, InMemorySaver, Send, SqliteSaver, StateGraph
+
+THREAD = {"configurable": {"thread_id": "t"}, "recursion_limit": 10_000}
+
+
+class Document(pydantic.BaseModel):
+    text: str
+    metadata: dict = {}
+
+
+def loop(schema, node, steps, saver):
+    builder = StateGraph(schema).add_node("step", node).add_entry("step")
+    return builder.add_conditional_edges(
+        "step", lambda state: END if dict(state)["n"] >= steps else "step"
+    ).compile(saver)
+
+
+def calls_in(work):
+    """How many Python functions run."""
+    calls = 0
+
+    def note(frame, event, arg):
+        nonlocal calls
+        calls += event == "call"
+
+    sys.setprofile(note)
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return calls
+
+
+def bytes_in(saver):
+    return sum(len(record.body) for record in saver.read("t"))
+
+
+def typed(hint):
+    return TypedDict("State", {"n": int, "items": hint})
+
+
+@pytest.mark.parametrize("make", [lambda n: {"n": n, "tags": ["a"]}, lambda n: Document(text=str(n))])
+@pytest.mark.parametrize(
+    ("schema", "write"),
+    [
+        (typed(Annotated[list, operator.add]), lambda items, new: [new]),
+        (typed(Annotated[list, lambda old, new: old + new]), lambda items, new: [new]),
+        (typed(list), lambda items, new: items[-1] and items + [new]),  # noqa: RUF005
+        (typed(list), lambda items, new: items.append(new) or items),
+        (
+            pydantic.create_model("Model", n=int, items=Annotated[list, operator.add]),
+            lambda items, new: [new],
+        ),
+    ],
+)
+def test_an_append_costs_the_same_on_a_list_ten_times_as_long(schema, write, make):
+    def step(state):
+        state = dict(state)
+        return {"n": state["n"] + 1, "items": write(state["items"], make(state["n"]))}
+
+    def cost(length):
+        graphs = [loop(schema, step, steps, InMemorySaver()) for steps in (1, 1, 11)]
+        given = {"n": 0, "items": [*map(make, range(length))]}
+        _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
+        return long - short
+
+    assert cost(700) < 1.2 * cost(70)
+
+
+@dataclass
+class Record:
+    id: int
+    rows: list
+    status: str = "new"
+
+
+def upsert(old, new):
+    return [*({record.id: record for record in old + new}).values()]
+
+
+@pytest.mark.parametrize("how", ["whole list", "reordered", "reducer"])
+def test_changing_one_field_of_a_big_record_in_a_list_costs_bytes(tmp_path, how):
+    def step(state):
+        record = next(record for record in state["items"] if record.id == 3)
+        record.status = "done"
+        return {
+            "n": 1,
+            "items": {"whole list": state["items"], "reordered": state["items"][::-1], "reducer": [record]}[
+                how
+            ],
+        }
+
+    schema = typed(Annotated[list, upsert] if how == "reducer" else list)
+    records = [Record(id, [f"row {n} of {id}" for n in range(1000)]) for id in range(6)]
+    with SqliteSaver(tmp_path / "db") as saver:
+        loop(schema, lambda state: None, 0, saver).invoke({"n": 0, "items": records}, THREAD)
+        before = bytes_in(saver)
+        result = loop(schema, step, 1, saver).invoke({}, THREAD)
+        assert bytes_in(saver) - before < 1500
+    with SqliteSaver(tmp_path / "db") as saver:
+        assert loop(schema, step, 1, saver).get_state(THREAD).values == result
+    assert [record.id for record in result["items"] if record.status == "done"] == [3]
+
+
+def peak_of(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("make", [str, lambda n: {"n": n}])
+def test_sending_the_whole_state_to_each_item_costs_what_the_items_do(tmp_path, make):
+    class Map(TypedDict):
+        items: list
+        done: Annotated[list, operator.add]
+
+    def cost(count):
+        builder = StateGraph(Map).add_node("split", lambda state: {"items": [*map(make, range(count))]})
+        builder.add_node("work", lambda state: {"done": [state["items"][state["i"]]]}).add_edge(
+            START, "split"
+        )
+        builder.add_conditional_edges(
+            "split", lambda state: [Send("work", {**state, "i": i}) for i in range(count)]
+        )
+        path, results, config = tmp_path / str(count), [], THREAD | {"max_concurrency": 2}
+        with SqliteSaver(path) as saver:
+            planning = peak_of(lambda: builder.compile(saver, interrupt_before=["work"]).invoke({}, config))
+        with SqliteSaver(path) as saver:
+            working = peak_of(lambda: results.append(builder.compile(saver).invoke(None, config)))
+            assert results[0]["done"] == results[0]["items"] == [*map(make, range(count))]
+            return planning, working, bytes_in(saver)
+
+    for small, large in zip(cost(100), cost(600), strict=True):
+        assert large < 8 * small
+
+
+def test_sends_that_read_one_item_and_wait_do_not_each_hold_the_list():
+    async def work(state):
+        item = state["items"][state["i"]]
+        await asyncio.sleep(0)
+        return {"n": item["n"]} if state["i"] == 0 else None
+
+    def peak(length):
+        builder = StateGraph(typed(list)).add_node(work)
+        builder.add_conditional_edges(
+            START, lambda state: [Send("work", {**state, "i": i}) for i in range(600)]
+        )
+        given = {"items": [{"n": n} for n in range(length)]}
+        return peak_of(lambda: asyncio.run(builder.compile().ainvoke(given)))
+
+    assert peak(3000) - peak(600) < 600 * 2400 * 8 / 4
