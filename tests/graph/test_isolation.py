@@ -157,6 +157,26 @@ def test_a_reducer_that_works_in_place_applies_once_however_often_its_node_fails
     assert cart(graph.invoke({"user": make()}, THREAD)["user"]) == ["x"]
 
 
+def by_operator(old, new):
+    cart = old["cart"]
+    cart += new
+    return old
+
+
+def by_assignment(old, new):
+    old["cart"][:0] = new
+    return old
+
+
+@pytest.mark.parametrize("reducer", [by_operator, by_assignment])
+def test_a_reducer_that_calls_nothing_may_still_work_in_place(reducer):
+    builder = StateGraph(TypedDict("Merged", {"user": Annotated[Any, reducer]}))
+    for name in "ab":
+        builder.add_node(name, lambda state: {"user": ["x"]}).add_entry(name)
+        builder.add_conditional_edges(name, lambda state: END)
+    assert builder.compile().invoke({"user": {"cart": []}}) == {"user": {"cart": ["x", "x"]}}
+
+
 def test_one_list_in_two_places_is_two_lists_as_it_would_be_after_a_restart():
     def mark(state):
         state["user"][0]["row"].append(1)

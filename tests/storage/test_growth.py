@@ -57,6 +57,8 @@ def typed(hint):
     [
         (typed(Annotated[list, operator.add]), lambda items, new: [new]),
         (typed(Annotated[list, lambda old, new: old + new]), lambda items, new: [new]),
+        (typed(Annotated[list, lambda old, new: [*(old or []), *new]]), lambda items, new: [new]),
+        (typed(Annotated[list, lambda old, new: old.extend(new) or old]), lambda items, new: [new]),
         (typed(list), lambda items, new: items[-1] and items + [new]),  # noqa: RUF005
         (typed(list), lambda items, new: items.append(new) or items),
         (
@@ -73,6 +75,20 @@ def test_an_append_costs_the_same_on_a_list_ten_times_as_long(schema, write, mak
     def cost(length):
         graphs = [loop(schema, step, steps, InMemorySaver()) for steps in (1, 1, 11)]
         given = {"n": 0, "items": [*map(make, range(length))]}
+        _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
+        return long - short
+
+    assert cost(700) < 1.2 * cost(70)
+
+
+@pytest.mark.parametrize("merge", [operator.or_, lambda old, new: {**old, **new}, operator.ior])
+def test_a_merge_costs_the_same_on_a_dict_ten_times_as_large(merge):
+    def step(state):
+        return {"n": state["n"] + 1, "items": {f"new {state['n']}": {"size": len(state["items"])}}}
+
+    def cost(length):
+        graphs = [loop(typed(Annotated[dict, merge]), step, steps, InMemorySaver()) for steps in (1, 1, 11)]
+        given = {"n": 0, "items": {str(n): {"n": n} for n in range(length)}}
         _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
         return long - short
 

@@ -12,7 +12,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType, NoneType, Unio
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
 from treadle.engine.program.state import WHOLE, Channels, ReducerLike, View
-from treadle.engine.program.state.reducers import Reducer, Wrapping
+from treadle.engine.program.state.reducers import Reducer, Wrapping, is_pure
 from treadle.engine.program.state.validation import is_same
 from treadle.errors import GraphDefinitionError
 from treadle.signatures import annotations_of, signature
@@ -144,6 +144,8 @@ def _add_key(channels: Channels, key: str, hint: Any, default: Callable[[], Any]
         )
     if default is not None:
         channels.defaults.setdefault(key, default)
+    if is_pure(reducer):
+        channels.pure.add(key)
     if isinstance(reducer, Reducer) and reducer.immutable_items:
         channels.flat.add(key)
     if get_origin(bare) in (Union, UnionType) and NoneType in get_args(bare):

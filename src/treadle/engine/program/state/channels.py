@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from treadle.engine.interface.control import ABSENT, START, Overwrite
 from treadle.engine.program.state.copying import ATOMS, isolated, owned
 from treadle.engine.program.state.lending import lent
-from treadle.engine.program.state.reducers import Reducer, ReducerLike, is_pure, reduce_from_none
+from treadle.engine.program.state.reducers import Reducer, ReducerLike, reduce_from_none
 from treadle.engine.program.state.validation import Checked, is_same, settle
 from treadle.engine.program.state.views import WHOLE, Values, View
 from treadle.errors import InvalidUpdateError, did_you_mean
@@ -46,6 +46,8 @@ class Channels:
     """The reducer keys that may be None, each with the empty value of its other type, if that has one."""
     generated: dict[str, Callable[[], Any]] = field(default_factory=dict)
     """The other keys whose default comes from a function, such as `uuid4`."""
+    pure: set[str] = field(default_factory=set)
+    """The keys whose reducers need no copies."""
     flat: set[str] = field(default_factory=set)
     """The keys whose reducers keep only immutable items."""
     views: dict[Any, View] = field(default_factory=dict)
@@ -193,7 +195,7 @@ class Channels:
                     return current
                 working[key] = False
                 return current + value
-            if not is_pure(reducer):
+            if key not in self.pure:
                 current, value = current if key in working else lent(current), lent(value)
                 working[key] = True
             if current is not ABSENT and current is not None:

@@ -171,7 +171,7 @@ class LentList(list[Any], Borrowed):
         return self._loan.read(item) if self._loan else item
 
     def sort(self, **how: Any) -> None:
-        list.__setitem__(self, slice(None), sorted(self, **how))
+        self[:] = sorted(self, **how)
 
     def _added(self, items: Iterable[Any]) -> list[Any]:
         return self._loan.add(items) if self._loan else [*items]
@@ -330,7 +330,7 @@ class _Glances:
 
     def __init__(self, original: list[Any], twins: dict[Any, Any], key: Any) -> None:
         self.loan = _Loan(original)
-        self.keep = partial(twins.setdefault, key)
+        self.keep: Callable[[list[Any]], Any] = partial(twins.setdefault, key)
         self._latest: Callable[[], _Glance | None] = lambda: None
         self._made = 0
 
@@ -339,15 +339,18 @@ class _Glances:
             return glance
         self._made += 1
         if self._made > _MOST_GLANCES:
-            return self.keep(self.loan.list_of(self.loan.originals))  # type: ignore[no-any-return]
+            kept: list[Any] = self.keep(self.loan.list_of(self.loan.originals))
+            return kept
         glance = _Glance(self.loan.originals)
         glance._loan, glance._source, self._latest = self.loan, self, ref(glance)
         return glance
 
 
 class _Glance(LentList):
+    """When its last user drops it, it is forgotten, or kept if it was changed."""
+
     _source: _Glances
-    _was_added_to = False
+    _was_changed = False
 
     def __getitem__(self, index: Any) -> Any:
         """The copy of an item stays with the loan, so that reading one does not count as a change."""
@@ -356,15 +359,19 @@ class _Glance(LentList):
         return self._source.loan.read(list.__getitem__(self, index))
 
     def _added(self, items: Iterable[Any]) -> list[Any]:
-        self._was_added_to = True
+        self._was_changed = True
         return LentList._added(self, items)
+
+    def reverse(self) -> None:
+        self._was_changed = True
+        list.reverse(self)
 
     def __del__(self) -> None:
         if self._loan is None:
             return
         is_unchanged = False
         with suppress(Exception):  # Items that moved may be impossible to compare.
-            is_unchanged = not self._was_added_to and list.__eq__(self, self._loan.originals)
+            is_unchanged = not self._was_changed and list.__eq__(self, self._loan.originals)
         if not is_unchanged:
             self._source.keep(self.copy())
 
