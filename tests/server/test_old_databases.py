@@ -25,7 +25,7 @@ from tests.support.fleet import Fleet, working
 from tests.support.postgres import PostgresServer
 from tests.support.server import ROOT, Endpoint, eventually, serving
 from treadle import AIMessage, StateGraph, create_agent, tool
-from treadle.server import Limits
+from treadle.server import Caller, Limits
 from treadle.testing import ScriptedModel
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -76,8 +76,11 @@ MODELS = ()
 
 @contextmanager
 def owners(db, **options):
-    """A client for each of two owners."""
-    with serving(GRAPHS, db=db, auth=lambda request: request.headers.get("x-owner"), **options) as server:
+    """A client for each of two owners. The second may read the text of errors."""
+    callers = {"one": "one", "two": Caller("two", ["read"])}
+    with serving(
+        GRAPHS, db=db, auth=lambda request: callers[request.headers["x-owner"]], **options
+    ) as server:
         one, two = (Endpoint(server.url, {"X-Owner": owner}) for owner in ("one", "two"))
         with one.http, two.http:
             yield one.client, two.client

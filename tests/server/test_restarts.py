@@ -73,7 +73,7 @@ def test_a_run_that_keeps_dying_or_was_being_cancelled_is_not_taken_up(tmp_path,
         table = RunTable(database, HASTY)
         table.start(run["run_id"])
         if cancelled:
-            table.cancel(run["run_id"], "by a client")
+            table.cancel(table.get(run["run_id"]), "by a client")
     with serving(GRAPHS, db=db, limits=Limits(attempts=1)) as second:
         eventually(lambda: second.client.runs.get(run["thread_id"], run["run_id"])["status"] == status)
     assert jobs.trace() == ["a begin", "a hold"]

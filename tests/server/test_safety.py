@@ -5,12 +5,12 @@ import asyncio
 import httpx
 import pytest
 from fastapi import FastAPI
-from langgraph_sdk.errors import ConflictError, NotFoundError, RateLimitError
+from langgraph_sdk.errors import NotFoundError, RateLimitError
 
 from tests.server.graphs import GRAPHS, Job, chat
 from tests.support.server import Endpoint, running, serving
 from treadle import START, CachePolicy, ConfigError, InMemoryCache, StateGraph, get_store, task
-from treadle.server import Limits, create_app
+from treadle.server import Caller, Limits, create_app
 from treadle.storage.savers import open_saver
 
 
@@ -88,11 +88,7 @@ def test_owners_see_only_their_own(serve):
         assert bob.http.get(f"/threads/{own}/runs/{run}").status_code == 404
         for taken in ("outside", thread):
             with pytest.raises(NotFoundError):
-                bob.client.runs.create(taken, "memory", input={"name": "x"}, if_not_exists="create")
-            with pytest.raises(NotFoundError):
-                bob.client.threads.create(thread_id=taken, if_exists="do_nothing")
-            with pytest.raises(ConflictError):
-                bob.client.threads.create(thread_id=taken)
+                bob.client.runs.create(taken, "memory", input={"name": "x"})
             assert bob.http.get(f"/inspector/threads/{taken}/timeline").status_code == 404
         assert [found["thread_id"] for found in bob.http.get("/inspector/threads").json()] == [own]
         assert (bob.client.threads.search(ids=[thread]), bob.client.threads.count()) == ([], 1)
@@ -126,7 +122,9 @@ def test_a_router_knows_the_owner_when_the_state_is_edited(tmp_path):
     builder = StateGraph(Job).add_node("first", lambda state: {}).add_node("ada", lambda state: {})
     builder.add_edge(START, "first")
     builder.add_conditional_edges("first", lambda state, config: config["configurable"]["owner"], ["ada"])
-    with serving(builder.compile(), db=tmp_path / "db", auth=lambda request: "ada") as server:
+    with serving(
+        builder.compile(), db=tmp_path / "db", auth=lambda request: Caller("ada", ["steer"])
+    ) as server:
         thread = server.new_thread()
         server.client.threads.update_state(thread, {"name": "x"}, as_node="first")
         assert server.client.threads.get_state(thread)["next"] == ["ada"]

@@ -1,10 +1,11 @@
-"""Graphs over HTTP: the routes of `langgraph-sdk` and of OpenAI's chat API, and the inspector."""
+"""Graphs over HTTP: a service, the protocols that clients speak to it, and the inspector."""
 
 from treadle.errors import import_extra
 
 import_extra("fastapi", "server")
 
 from treadle.server.app import create_app  # noqa: E402
-from treadle.server.service.limits import Limits  # noqa: E402
+from treadle.server.service import OPERATOR, Caller, Limits  # noqa: E402
+from treadle.server.web import CurrentSession, Protocol  # noqa: E402
 
-__all__ = ["Limits", "create_app"]
+__all__ = ["OPERATOR", "Caller", "CurrentSession", "Limits", "Protocol", "create_app"]

@@ -1,26 +1,34 @@
-"""The ASGI application."""
+"""The ASGI application: the service, a runner for it, and the protocols in front of it."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from os import PathLike
-from pathlib import Path
 
-from fastapi import FastAPI
+from fastapi import APIRouter, Depends, FastAPI
+from fastapi.routing import APIRoute
 from starlette.middleware.cors import CORSMiddleware
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from treadle.errors import ConfigError
-from treadle.server.inspector import routes as inspector
-from treadle.server.protocols import openai as chat
-from treadle.server.protocols.langgraph import assistants, crons, runs, store, threads
+from treadle.server import inspector
+from treadle.server.protocols import langgraph, openai
+from treadle.server.runners.local import LocalRunner
+from treadle.server.service import Limits
 from treadle.server.service.catalog import Catalog, Graphs, Models
-from treadle.server.service.limits import Limits
 from treadle.server.service.service import Service
-from treadle.server.service.wire import Json
-from treadle.server.web import refusals
-from treadle.server.web.guard import AuthHook, Doorkeeper, Gate
+from treadle.server.web import Json, Protocol
+from treadle.server.web.auth import AuthHook, Doorkeeper, open_session
+from treadle.server.web.bodies import BodyLimit
+from treadle.server.web.guard import Gate
+from treadle.server.web.refusals import HANDLED, Refusals
+
+_BUILT_IN = (
+    langgraph.PROTOCOL,
+    openai.PROTOCOL,
+    inspector.PROTOCOL,
+)
 
 
 def create_app(
@@ -35,37 +43,35 @@ def create_app(
     allowed_hosts: Iterable[str] = (),
     cors_origins: Iterable[str] = (),
     limits: Limits | None = None,
+    protocols: Iterable[Protocol | APIRouter] = (),
 ) -> FastAPI:
     """An app that serves these graphs, by itself or mounted in another.
 
-    `db` is a SQLite path or a postgresql:// URL. `auth` maps a request to its owner's id, or to None to
-    refuse it. With neither it nor a `token`, only this machine is served. `models` are those that clients
-    may choose: names, or a dict from names to models. With `queue`, runs are left to `treadle worker`.
+    `db` is a SQLite path or a postgresql:// URL. `auth` maps a request to its owner's id, to a `Caller`, or
+    to None to refuse it. With neither it nor a `token`, only this machine is served. `models` are those that
+    clients may choose: names, or a dict from names to models. With `queue`, runs are left to
+    `treadle worker`. `protocols` are served beside the built-in ones.
     """
     doorkeeper, is_open = Doorkeeper(token, auth), token is None and auth is None
     origins = [origin.rstrip("/") for origin in _several(cors_origins)]
     if is_open and "*" in origins:
         raise ConfigError("CORS for every origin would let any web page run the graphs. Set a token too.")
+    spoken = [*_BUILT_IN, *map(_as_protocol, protocols)]
     catalog = Catalog(graphs, db, models, default_model, shared=queue)
-    if queue:
-        from treadle.server.runners.fleet.runner import FleetRunner
-
-        service = Service(catalog, db, limits or Limits(), partial(FleetRunner, str(db)))
-    else:
-        service = Service(catalog, db, limits or Limits())
+    service = _service_for(catalog, db, limits or Limits())
 
     app = FastAPI(title="Treadle", openapi_url=None, lifespan=_lifespan_of(service))
     app.state.service, app.state.doorkeeper = service, doorkeeper
-    for kind in refusals.HANDLED:
+    refusals = Refusals(spoken)
+    for kind in HANDLED:
         app.add_exception_handler(kind, refusals.handle)
     app.add_api_route("/ok", _ok)
-    for module in (runs, crons, threads, assistants, store, chat, inspector):
-        app.include_router(module.router)
-    app.mount(
-        "/", StaticFiles(directory=Path(__file__).parent / "inspector/static", html=True, check_dir=False)
-    )
+    for protocol in spoken:
+        app.include_router(protocol.router, dependencies=[Depends(open_session)])
+    app.mount("/", StaticFiles(directory=inspector.STATIC, html=True, check_dir=False))
+    app.add_middleware(BodyLimit, limit=service.limits.body_bytes)
     if origins:
-        exposed = ["Location", "Content-Location", "X-Pagination-Next"]
+        exposed = [header for protocol in spoken for header in protocol.exposed_headers]
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
@@ -74,8 +80,38 @@ def create_app(
             expose_headers=exposed,
         )
     app.add_middleware(_Started, service=service)
-    app.add_middleware(Gate, hosts=_several(allowed_hosts), origins=origins, local_only=is_open)
+    app.add_middleware(
+        Gate, refusals=refusals, hosts=_several(allowed_hosts), origins=origins, local_only=is_open
+    )
     return app
+
+
+def _as_protocol(given: Protocol | APIRouter) -> Protocol:
+    protocol = Protocol(given) if isinstance(given, APIRouter) else given
+    if not isinstance(protocol, Protocol):
+        raise ConfigError(f"A protocol is a Protocol or FastAPI's APIRouter, not a {type(given).__name__}.")
+    _check_guarded(protocol.router)
+    return protocol
+
+
+def _check_guarded(router: APIRouter) -> None:
+    """Only FastAPI's own HTTP routes get the dependency that asks who is calling."""
+    for route in router.routes:
+        if included := getattr(route, "original_router", None):
+            _check_guarded(included)
+        elif not isinstance(route, APIRoute):
+            raise ConfigError(
+                f"The route {getattr(route, 'path', '')!r} could not be guarded. "
+                "Add it with `router.get`, `router.post` or `router.add_api_route`."
+            )
+
+
+def _service_for(catalog: Catalog, db: str | PathLike[str], limits: Limits) -> Service:
+    if not catalog.shared:
+        return Service(catalog, db, limits, LocalRunner)
+    from treadle.server.runners.fleet.runner import FleetRunner
+
+    return Service(catalog, db, limits, partial(FleetRunner, str(db)))
 
 
 class _Started:

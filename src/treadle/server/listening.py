@@ -35,5 +35,5 @@ class Server(uvicorn.Server):
         """Stop the runs first: uvicorn waits for open responses, and those wait for the runs."""
         for server in self.servers:
             server.close()
-        await self._service.runner.stop()
+        await self._service.stop()
         await super().shutdown(sockets)

@@ -3,20 +3,13 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Annotated, Any, Literal
 
-import orjson
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 
-from treadle.errors import InvalidUpdateError
-from treadle.messages import AIMessage, to_message
-from treadle.server.protocols.langgraph.assistants import LOADED_AT
-from treadle.server.service import wire
-from treadle.server.service.catalog import has_messages
-from treadle.server.service.requests import Name, RunRequest, read
-from treadle.server.service.service import CutOff, Service
-from treadle.server.service.tables.runs import Run
-from treadle.server.service.wire import Json
-from treadle.server.web.responses import EVENT_STREAM, HEARTBEAT, Caller, Trickle
+from treadle import AIMessage, Event, TokenEvent, ToolStartEvent, UsageEvent
+from treadle.server.service import Gap, InvalidRequestError, Result, Run, Session, StoppingError, dumps
+from treadle.server.service.requests import Name
+from treadle.server.web import EVENT_STREAM, HEARTBEAT, CurrentSession, Json, Protocol, Trickle, read
 
 router = APIRouter(prefix="/v1")
 
@@ -35,47 +28,47 @@ class ChatRequest(BaseModel):
     response_format: dict[str, Any] | None = None
 
 
+def _error_body(status: int, message: str) -> Any:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+
+PROTOCOL = Protocol(router, _error_body)
+
+
 @router.get("/models")
-async def list_models(caller: Caller) -> Response:
-    graphs = caller.service.catalog.graphs
-    return Json({"object": "list", "data": [_model(name) for name in graphs if has_messages(graphs[name])]})
+async def list_models(session: CurrentSession) -> Response:
+    names = filter(session.graphs.chats, session.graphs.names)
+    return Json({"object": "list", "data": [_model(session, name) for name in names]})
 
 
 @router.get("/models/{name}")
-async def get_model(caller: Caller, name: str) -> Response:
-    _check_chats(caller.service, name)
-    return Json(_model(name))
+async def get_model(session: CurrentSession, name: str) -> Response:
+    session.graphs.check_chats(name)
+    return Json(_model(session, name))
 
 
 @router.post("/chat/completions")
-async def complete(caller: Caller) -> Response:
-    body, service = await read(caller.request, ChatRequest), caller.service
-    _check_chats(service, body.model)
+async def complete(session: CurrentSession, request: Request) -> Response:
+    body = await read(request, ChatRequest)
+    session.graphs.check_chats(body.model)
     if body.tools or (body.response_format or {}).get("type", "text") != "text":
-        raise HTTPException(
-            422, "A graph has its own tools and format. Leave out `tools` and `response_format`."
+        raise InvalidRequestError(
+            "A graph has its own tools and format. Leave out `tools` and `response_format`."
         )
-    request = RunRequest(assistant_id=body.model, input={"messages": body.messages}, stream_mode=["treadle"])
-    reply = _Reply(service, await service.submit(None, caller.owner, request))
+    reply = _Reply(session, await session.runs.chat(body.model, body.messages))
     if body.stream:
         return Trickle(reply.chunks(bool((body.stream_options or {}).get("include_usage"))), EVENT_STREAM)
     return await reply.whole()
 
 
-def _model(name: str) -> dict[str, Any]:
-    return {"id": name, "object": "model", "created": int(LOADED_AT), "owned_by": "treadle"}
-
-
-def _check_chats(service: Service, name: str) -> None:
-    if not has_messages(service.catalog.graph(name)):
-        raise HTTPException(
-            422, f"Graph {name!r} takes no `messages`, so it cannot chat. Use POST /runs/wait."
-        )
+def _model(session: Session, name: str) -> dict[str, Any]:
+    return {"id": name, "object": "model", "created": int(session.graphs.loaded_at), "owned_by": "treadle"}
 
 
 class _Reply:
-    def __init__(self, service: Service, run: Run) -> None:
-        self._service = service
+    def __init__(self, session: Session, run: Run) -> None:
+        self._runs = session.runs
         self._run = run
         self._usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
         self._speaking: str | None = None
@@ -84,17 +77,15 @@ class _Reply:
         self._has_gap = False
 
     async def whole(self) -> Response:
-        async for _ in self._texts():
-            pass
         try:
-            run = await self._service.ended(self._run)
-        except CutOff:
-            raise HTTPException(
-                503, "The server is stopping. The run goes on when it is back.", _NO_RETRY
-            ) from None
-        if "error" in run.ending:
-            raise HTTPException(500, _failure(run), _NO_RETRY)
-        last = self._last_word(run)
+            async for _ in self._texts():
+                pass
+        except StoppingError as error:
+            raise HTTPException(503, str(error), _NO_RETRY) from None
+        result = await self._runs.result(self._run)
+        if result.failure:
+            raise HTTPException(500, str(result.failure), _NO_RETRY)
+        last = self._last_word(result)
         choice = {
             "message": {"role": "assistant", "content": last.text},
             "finish_reason": _finish_reason(last),
@@ -105,14 +96,12 @@ class _Reply:
         yield self._delta({"role": "assistant", "content": ""})
         async for texts in self._texts():
             yield b"".join(self._delta({"content": text}) for text in texts) or HEARTBEAT
-        run = await self._service.ended(self._run)
-        if "error" in run.ending or self._has_gap:
-            problem = (
-                _failure(run) if "error" in run.ending else "The reply was read too slowly, and has gaps."
-            )
+        result = await self._runs.result(self._run)
+        if result.failure or self._has_gap:
+            problem = str(result.failure or "The reply was read too slowly, and has gaps.")
             yield _event({"error": {"message": problem, "type": "server_error"}})
             return
-        last = self._last_word(run)
+        last = self._last_word(result)
         if last.text and (last.id is None or last.id != self._speaking):  # No model streamed it.
             yield self._delta({"content": ("\n\n" if self._speaking else "") + last.text})
         yield self._delta({}, _finish_reason(last))
@@ -121,41 +110,33 @@ class _Reply:
         yield b"data: [DONE]\n\n"
 
     async def _texts(self) -> AsyncIterator[list[str]]:
-        async for batch in self._service.runner.follow(self._run, 0):
-            self._has_gap |= any(part.event == "gap" for part in batch)
-            events = (orjson.loads(part.data) for part in batch if part.event == "treadle")
-            yield [] if self._has_gap else list(filter(None, map(self._hear, events)))
+        async for batch in self._runs.events(self._run):
+            self._has_gap |= any(isinstance(item, Gap) for item in batch)
+            texts = [self._hear(item) for item in batch if isinstance(item, Event)]
+            yield [] if self._has_gap else list(filter(None, texts))
 
-    def _hear(self, event: dict[str, Any]) -> str:
+    def _hear(self, event: Event) -> str:
         """The text that an event adds to the stream. What is said inside a tool is not for the user."""
-        path = tuple(event["path"])
-        if event["type"] == "tool_start":
-            self._tool_nodes.add(path)
-        elif event["type"] == "usage":
-            asked, answered = event["usage"]["input_tokens"], event["usage"]["output_tokens"]
-            for key, count in zip(self._usage, (asked, answered, asked + answered), strict=True):
-                self._usage[key] += count
-        elif event["type"] == "token" and not event["reasoning"] and not self._is_in_tool(path):
-            before, self._speaking = self._speaking, event["message_id"]
-            return ("" if before in (None, self._speaking) else "\n\n") + str(event["text"])
+        match event:
+            case ToolStartEvent():
+                self._tool_nodes.add(event.path)
+            case UsageEvent(usage=usage):
+                asked, answered = usage.input_tokens, usage.output_tokens
+                for key, count in zip(self._usage, (asked, answered, asked + answered), strict=True):
+                    self._usage[key] += count
+            case TokenEvent(reasoning=False) if not self._is_in_tool(event.path):
+                before, self._speaking = self._speaking, event.message_id
+                return ("" if before in (None, self._speaking) else "\n\n") + event.text
         return ""
 
     def _is_in_tool(self, path: tuple[str, ...]) -> bool:
         return any(path[: len(node)] == node for node in self._tool_nodes)
 
-    def _last_word(self, run: Run) -> AIMessage:
-        if run.ending.get("paused"):
-            questions = "".join(f"\n\n{wire.dumps(q['value']).decode()}" for q in run.ending["interrupts"])
-            return AIMessage(f"This waits for an answer on thread {run.thread_id}.{questions}")
-        output = run.ending.get("output")
-        messages = output.get("messages") if isinstance(output, dict) else None
-        try:
-            last = to_message(messages[-1]) if isinstance(messages, list) and messages else None
-        except InvalidUpdateError:
-            last = None
-        if last is None or last.type in ("human", "system"):
-            return AIMessage("")
-        return last if isinstance(last, AIMessage) else AIMessage(last.text)
+    def _last_word(self, result: Result) -> AIMessage:
+        if not result.paused:
+            return result.reply
+        questions = "".join(f"\n\n{dumps(question.value).decode()}" for question in result.interrupts)
+        return AIMessage(f"This waits for an answer on thread {self._run.thread_id}.{questions}")
 
     def _delta(self, delta: dict[str, str], finish_reason: str | None = None) -> bytes:
         return _event(
@@ -169,11 +150,7 @@ class _Reply:
 
 
 def _event(data: dict[str, Any]) -> bytes:
-    return b"data: %b\n\n" % wire.dumps(data)
-
-
-def _failure(run: Run) -> str:
-    return "{error}: {message}".format_map(run.ending["error"])
+    return b"data: %b\n\n" % dumps(data)
 
 
 def _finish_reason(message: AIMessage) -> str:

@@ -11,7 +11,8 @@ from typing import Any
 
 from treadle.errors import StorageError
 from treadle.server.runners.feed import Feed
-from treadle.server.service.execution import Executor, Handle, logger
+from treadle.server.service.execution import Executor, Handle
+from treadle.server.service.log import logger
 from treadle.server.service.parts import Part, gap
 from treadle.server.service.tables.runs import Run
 from treadle.server.service.tables.sql import off_loop
@@ -25,10 +26,10 @@ class _Entry:
     run_id: str
     feed: Feed
     is_inherited: bool
-    """Another process accepted it."""
+    """Whether another process accepted the run."""
     handle: Handle = field(default_factory=Handle)
     timer: asyncio.Task[None] | None = None
-    """It waits until a delayed run is due."""
+    """The task that waits until a delayed run is due."""
 
 
 class LocalRunner:
@@ -67,7 +68,7 @@ class LocalRunner:
                     entry.timer.cancel()
                     self._retire(entry)
         elif not run.has_ended:  # Nothing here would ever end it.
-            await off_loop(self._executor.runs.finish, run.run_id, "interrupted", {})
+            await off_loop(self._executor.runs.finish, run, "interrupted", {})
 
     def follow(self, run: Run, after: int) -> AsyncIterator[list[Part]]:
         self._forget_old_replays()

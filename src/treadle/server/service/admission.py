@@ -4,19 +4,16 @@ import re
 from typing import Any
 
 from pydantic import ValidationError
-from starlette.exceptions import HTTPException
 
-from treadle.engine.interface.config import RECURSION_LIMIT
-from treadle.engine.interface.control import START
-from treadle.engine.program.nodes import Program
-from treadle.engine.program.state import WHOLE
-from treadle.engine.run.interrupts import already_answered, match_answers
-from treadle.engine.run.outcomes import interpret
 from treadle.errors import ConfigError, InvalidUpdateError
-from treadle.graph import CompiledGraph
+from treadle.graph import RECURSION_LIMIT, START, ThreadReader
+from treadle.server.service.callers import Caller
 from treadle.server.service.catalog import Catalog
+from treadle.server.service.end_users import Rules
+from treadle.server.service.errors import ConflictError
 from treadle.server.service.execution import options_of
-from treadle.server.service.requests import CheckpointRef, RunRequest, describe, validated
+from treadle.server.service.limits import Limits
+from treadle.server.service.requests import CheckpointRef, RunRequest, check_depth, describe, validated
 from treadle.server.service.tables.runs import thread_is_busy
 from treadle.server.service.tables.threads import Thread
 from treadle.server.service.threads import Threads
@@ -25,9 +22,29 @@ _RESERVED = ("idempotency_key", "thread_id", "busy_timeout", "on_busy", "owner")
 _CONNECTION = re.compile(r"(base_?url|api_?(key|base|url)|auth_?token|default_?headers)$", re.IGNORECASE)
 
 
-def check_request(catalog: Catalog, request: RunRequest, thread_id: str | None) -> None:
+def check_request(catalog: Catalog, limits: Limits, request: RunRequest, thread_id: str | None) -> None:
     """Refuse what is wrong whatever the thread holds. A checkpoint named in the config moves out of it."""
-    graph, configurable = catalog.graph(request.assistant_id), request.config.configurable
+    graph = catalog.graph(request.assistant_id)
+    check_depth(limits.json_depth, [request.input, request.context, request.config.configurable])
+    _check_config(catalog, request, thread_id)
+    if request.command is not None and request.input is not None:
+        raise ConfigError("Give a run either `input` or `command`, not both.")
+    if thread_id is None and ((request.input is None and request.command is None) or request.address):
+        raise ConfigError(
+            "A run without a thread has nothing to continue. Give it an input, and no checkpoint."
+        )
+    try:
+        graph.prepare(request.given, request.config.model_dump(), **options_of(request)).check()
+    except ValidationError as error:
+        raise InvalidUpdateError(
+            f"The request does not fit {error.title}: {describe(error.errors())}"
+        ) from None
+    except (TypeError, ValueError) as error:
+        raise InvalidUpdateError(str(error)) from None
+
+
+def _check_config(catalog: Catalog, request: RunRequest, thread_id: str | None) -> None:
+    configurable = request.config.configurable
     if thread_id is not None and configurable.get("thread_id") == thread_id:
         del configurable["thread_id"]
     address = {key: configurable.pop(key) for key in CheckpointRef.model_fields if key in configurable}
@@ -44,23 +61,9 @@ def check_request(catalog: Catalog, request: RunRequest, thread_id: str | None) 
         request.config = request.config.model_copy(
             update={"configurable": {**configurable, "model": catalog.default_model}}
         )
-    most_steps = graph._program.config.get("recursion_limit", RECURSION_LIMIT)
+    most_steps = catalog.info(request.assistant_id).config.get("recursion_limit", RECURSION_LIMIT)
     if (request.config.recursion_limit or 0) > most_steps:
         raise ConfigError(f"recursion_limit may be at most {most_steps} for this graph.")
-    if request.command is not None and request.input is not None:
-        raise ConfigError("Give a run either `input` or `command`, not both.")
-    if thread_id is None and ((request.input is None and request.command is None) or request.address):
-        raise ConfigError(
-            "A run without a thread has nothing to continue. Give it an input, and no checkpoint."
-        )
-    try:
-        _rehearse(graph, request)
-    except ValidationError as error:
-        raise InvalidUpdateError(
-            f"The request does not fit {error.title}: {describe(error.errors())}"
-        ) from None
-    except (TypeError, ValueError) as error:
-        raise InvalidUpdateError(str(error)) from None
 
 
 def _refuse_connections(settings: Any) -> None:
@@ -72,59 +75,45 @@ def _refuse_connections(settings: Any) -> None:
         _refuse_connections(inner)
 
 
-def _rehearse(graph: CompiledGraph, request: RunRequest) -> None:
-    graph._frame(request.config.model_dump(), options_of(request))
-    if request.command is not None:
-        command = request.command.to_command()
-        interpret(
-            graph._program, START, type(command)(update=command.update, goto=command.goto), has_parent=False
-        )
-    elif request.input is not None:
-        _check_input(graph._program, request.input)
-
-
-def _check_input(program: Program, given: Any) -> None:
-    channels = program.channels
-    if WHOLE not in channels.keys:
-        if not isinstance(given, dict):
-            raise InvalidUpdateError(
-                f"The input is an object with some of the keys {list(program.input.keys)}."
-            )
-        given = {key: value for key, value in given.items() if key in program.input.keys}
-    update = channels.as_update(given, START)
-    unreduced = {key: value for key, value in update.items() if key not in channels.reducers}
-    channels.validate(unreduced, [(START, [unreduced])], fields_only=True)
-
-
-def check_against_thread(threads: Threads, catalog: Catalog, thread: Thread, request: RunRequest) -> None:
-    """Refuse what the thread cannot take, and tie an answer to the question that is open now. It blocks."""
-    moves = threads.saver(thread) is not catalog.saver(request.assistant_id)
-    if moves and (thread.has_runs or threads.info(thread)):
-        raise HTTPException(
-            409,
-            f"Graph {request.assistant_id!r} keeps its threads elsewhere than this one. Start a new thread.",
-        )
+def check_against_thread(
+    threads: Threads, catalog: Catalog, caller: Caller, thread: Thread, request: RunRequest
+) -> RunRequest:
+    """The request as the thread can take it from this caller, or a refusal. It blocks."""
+    thread_id, name = caller.id_of(thread.thread_id), request.assistant_id
+    _check_graph(threads, catalog, caller, thread, name)
     if request.multitask_strategy == "reject" and (info := threads.info(thread)) and info.status == "busy":
-        raise thread_is_busy(thread.thread_id)
+        raise thread_is_busy(thread_id)
+    request = Rules(caller, catalog.outline(name), threads.values_at(thread, request.address)).run(request)
     if request.input is not None and not request.address:
-        return
-    checkpoint, command = threads.checkpoint(thread, request.address), request.command
-    if command is None and checkpoint is None and request.input is None and not thread.has_runs:
-        raise InvalidUpdateError(
-            f"Thread {thread.thread_id!r} has nothing to continue. Give the run an input."
-        )
-    if checkpoint is not None and request.input is None and not checkpoint.namespace:
-        program = catalog.graph(request.assistant_id)._program
-        for name in (
-            {job.planned_as for job in checkpoint.jobs} - program.nodes.keys() - program.renamed.keys()
-        ):
-            raise HTTPException(
-                409,
-                f"The thread waits at node {name!r}, which graph {request.assistant_id!r} does not have. "
-                "Use the graph that paused it, or compile this one with renamed=.",
+        return request
+    state = ThreadReader(threads.saver(thread), thread.thread_id).state(request.address)
+    command = request.command
+    if command is None and state.created_at is None and request.input is None and not thread.has_runs:
+        raise InvalidUpdateError(f"Thread {thread_id!r} has nothing to continue. Give the run an input.")
+    if request.input is None and not state.config["configurable"].get("checkpoint_ns"):
+        graph = catalog.info(name)
+        for node in {task.name for task in state.tasks} - {START, *graph.nodes, *graph.renamed}:
+            raise ConflictError(
+                f"The thread waits at node {node!r}, which graph {name!r} does not have. "
+                "Use the graph that paused it, or compile this one with renamed=."
             )
     if command is not None and command.is_answer and not request.address:
-        if checkpoint is None:
-            raise already_answered(thread.thread_id)
         # Otherwise the second of two approvals would wait its turn, and approve whatever is asked next.
-        command.resume = match_answers(command.resume, checkpoint, thread.thread_id)
+        command.resume = threads.reader(thread).match_answers(command.resume)
+    return request
+
+
+def _check_graph(threads: Threads, catalog: Catalog, caller: Caller, thread: Thread, name: str) -> None:
+    if thread.graph == name:
+        return
+    info, is_served = threads.info(thread), thread.graph in catalog.graphs
+    is_out_of_reach = info is None and thread.stamp and thread.graph and not is_served
+    if is_out_of_reach or ((thread.has_runs or info) and threads.saver(thread) is not catalog.saver(name)):
+        raise ConflictError(f"Graph {name!r} keeps its threads elsewhere than this one. Start a new thread.")
+    if (thread.has_runs or info) and thread.graph and is_served:
+        old, new = catalog.outline(thread.graph), catalog.outline(name)
+        if (old.writable, old.readable) != (
+            new.writable,
+            new.readable,
+        ):  # One would open what the other hides.
+            caller.require("steer", f"run graph {name!r} on a thread of graph {thread.graph!r}")

@@ -1,24 +1,23 @@
 """What the operator offers: graphs with their storage, and models."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from copy import copy
 from os import PathLike
+from time import time
 from typing import Any, TypeAlias
 
-from starlette.exceptions import HTTPException
-
 from treadle.errors import ConfigError, did_you_mean
-from treadle.graph import CompiledGraph
+from treadle.graph import CompiledGraph, GraphInfo, Wrapper
 from treadle.models import ChatModel
+from treadle.server.service.confinement import store_of
+from treadle.server.service.errors import NotFoundError
+from treadle.server.service.log import logger
+from treadle.server.service.outline import Outline, outline_of
 from treadle.server.service.tables.sql import SHARED_POOL_SIZE
-from treadle.server.service.tables.threads import NOBODY
 from treadle.storage.log.saver import Saver
 from treadle.storage.savers import InMemorySaver, PostgresSaver, SqliteSaver, open_saver
 from treadle.storage.sql.database import is_postgres
 from treadle.storage.stores import InMemoryStore, PostgresStore, SqliteStore, open_store
-
-logger = logging.getLogger("treadle.server")
 
 Graphs: TypeAlias = CompiledGraph | Iterable[CompiledGraph] | Mapping[str, CompiledGraph]
 Models: TypeAlias = Iterable[str] | Mapping[str, ChatModel | str]
@@ -52,6 +51,9 @@ class Catalog:
         self._store = PostgresStore(str(db), pool_size=SHARED_POOL_SIZE) if shared else open_store(db)
         self.graphs = {name: self._equipped(name, graph) for name, graph in named.items()}
         self.savers = list(dict.fromkeys([self._saver, *map(self.saver, self.graphs)]))
+        self.loaded_at = time()
+        self._infos = {name: graph.describe() for name, graph in self.graphs.items()}
+        self._outlines = {name: outline_of(info) for name, info in self._infos.items()}
 
     def _equipped(self, name: str, graph: CompiledGraph) -> CompiledGraph:
         if self.shared:
@@ -59,7 +61,7 @@ class Catalog:
         return graph.with_storage(
             None if isinstance(graph.checkpointer, Saver) else self._saver,
             self._store if graph.store is None else None,
-            name=graph._program.name or name,
+            name=graph.describe().name or name,
         )
 
     def _off_this_machine(self, name: str, graph: CompiledGraph) -> CompiledGraph:
@@ -77,15 +79,24 @@ class Catalog:
 
     def graph(self, name: str) -> CompiledGraph:
         if name not in self.graphs:
-            raise HTTPException(
-                404, f"There is no graph {name!r:.80}. {did_you_mean(name[:80], self.graphs)}"
-            )
+            raise NotFoundError(f"There is no graph {name!r:.80}. {did_you_mean(name[:80], self.graphs)}")
         return self.graphs[name]
+
+    def info(self, name: str) -> GraphInfo:
+        self.graph(name)
+        return self._infos[name]
+
+    def outline(self, name: str) -> Outline:
+        self.graph(name)
+        return self._outlines[name]
+
+    def middleware(self, name: str) -> list[Wrapper]:
+        return [each for each in self.info(name).middleware if isinstance(each, Wrapper)]
 
     def graph_for(self, name: str, owner: str) -> CompiledGraph:
         """The graph, with a store that holds only this owner's memories."""
         graph = self.graph(name)
-        return graph if owner == NOBODY else graph.with_storage(store=graph.store.under(("owners", owner)))
+        return graph.with_storage(store=store_of(owner, graph.store)) if owner else graph
 
     def saver(self, name: str | None) -> Saver:
         """The graph's saver, or the server's own if no such graph is served."""
@@ -132,10 +143,6 @@ class Catalog:
         """Close the storage that was opened here. A graph's own is left to its owner."""
         self._saver.close()
         self._store.close()
-
-
-def has_messages(graph: CompiledGraph) -> bool:
-    return "messages" in graph._program.input.keys
 
 
 def _by_name(graphs: Graphs) -> dict[str, CompiledGraph]:

@@ -1,33 +1,28 @@
 """Carrying out one accepted run, in whichever process a runner chooses."""
 
 import asyncio
-import logging
+from collections.abc import Sequence
 from time import monotonic
 from typing import Any, TypeAlias
 
-from starlette.exceptions import HTTPException
-
 from treadle import flows
-from treadle.engine.interface.control import INTERRUPT, RunControl
 from treadle.errors import RunDrainedError, StorageError, TreadleError
 from treadle.flows.scope import Scope, current_scope
-from treadle.graph.compiled import RunOptions
+from treadle.graph import RunControl, RunOptions, Wrapper
 from treadle.server.service import parts
+from treadle.server.service.callers import NOBODY
 from treadle.server.service.catalog import Catalog
+from treadle.server.service.confinement import confined
+from treadle.server.service.errors import DATABASE_FAILED
 from treadle.server.service.limits import Limits
+from treadle.server.service.log import logger
 from treadle.server.service.requests import RunRequest
 from treadle.server.service.tables.runs import Run, RunStatus, RunTable
 from treadle.server.service.tables.sql import off_loop
-from treadle.server.service.tables.threads import NOBODY
 from treadle.server.service.threads import Threads
-
-logger = logging.getLogger("treadle.server")
 
 Outcome: TypeAlias = dict[str, Any] | BaseException
 """How an attempt ended: with the run's ending, or with what stopped it."""
-
-DATABASE_FAILED = "The server could not use its database. Its log says why."
-"""In place of the reason, which may name a path or a host."""
 
 _FOR_EVER = 365 * 86400
 _ERROR_LENGTH = 2000
@@ -44,6 +39,8 @@ class Handle(RunControl):
         self.cancelled = False
         self.epoch: int | None = None
         """If it is set, the attempt records nothing once a later one has begun."""
+        self.middleware: Sequence[Wrapper] = ()
+        """What the runner puts around the attempt's nodes."""
         self._scope = Scope()
         self._aborted = False
         self._work: asyncio.Task[Any] | None = None
@@ -72,6 +69,7 @@ class Executor:
         self.threads = threads
         self.runs = runs
         self.limits = limits
+        self._under_way = 0
 
     async def execute(self, run_id: str, emit: parts.Emit, handle: Handle) -> bool:
         """Make one attempt, which goes on from the last one's checkpoint. Says whether the run has ended.
@@ -93,9 +91,11 @@ class Executor:
             )
         else:
             work = handle._work = asyncio.create_task(self._attempt(run, emit, handle))
+            self._under_way += 1
             try:
                 await asyncio.wait([work])
             finally:
+                self._under_way -= 1
                 work.cancel()
             outcome = asyncio.CancelledError() if work.cancelled() else work.exception() or work.result()
         return outcome
@@ -110,25 +110,36 @@ class Executor:
             await off_loop(self.runs.hand_back, run.run_id, handle.epoch)
             return False
         trace = None if isinstance(outcome, TreadleError) else outcome
-        logger.error("Run %s failed: %.500r", run.run_id, outcome, exc_info=trace)
+        logger.error("A run failed (error id %s): %.2000r", run.run_id, outcome, exc_info=trace)
         return await off_loop(self._finish, run, "error", {"error": _described(outcome)}, handle.epoch)
 
     async def _attempt(self, run: Run, emit: parts.Emit, handle: Handle) -> Outcome:
         current_scope.set(handle._scope)
         try:
             graph = self.catalog.graph_for(run.graph, run.owner)
-            frame = graph._frame(self._config(run), {**options_of(run.request), "control": handle})
-            frame.listeners += parts.listeners(frame, run.request, emit)
-            output = await flows.arun(graph._run(frame, run.request.given))
+            options = self._options(run)
+            options["control"] = handle
+            options["observers"] = [*parts.observers(run, self.catalog.outline(run.graph), emit)]
+            options["middleware"] = [*handle.middleware, *confined(run.owner, run.thread_id)]
+            prepared = graph.prepare(run.request.given, self._config(run), **options)
+            output = await flows.arun(prepared.flow())
         except (Exception, SystemExit) as error:  # A node that calls sys.exit() must not end the server.
             return error
-        assert frame.log is not None
+        ending = prepared.ending
         return {
             "output": output,
-            "checkpoint_id": frame.log.checkpoint_id(frame.checkpoint.seq),
-            "interrupts": output.get(INTERRUPT, []) if isinstance(output, dict) else [],
-            "paused": bool(frame.checkpoint.jobs),
+            "checkpoint_id": ending.checkpoint_id,
+            "interrupts": ending.interrupts,
+            "paused": bool(ending.next),
         }
+
+    def _options(self, run: Run) -> RunOptions:
+        """A caller without the grant `steer` may add nodes to pause at, and takes none away."""
+        options, graph = options_of(run.request), self.catalog.info(run.graph)
+        if not run.author.may("steer"):
+            options["interrupt_before"] = _with_gates(run.request.interrupt_before, graph.interrupt_before)
+            options["interrupt_after"] = _with_gates(run.request.interrupt_after, graph.interrupt_after)
+        return options
 
     def _config(self, run: Run) -> dict[str, Any]:
         request = run.request
@@ -156,12 +167,19 @@ class Executor:
         if not is_spent:
             ending.pop("output", None)  # The thread has it. A copy for each turn would grow quadratically.
             self.threads.refresh(thread)
-        if not self.runs.finish(run.run_id, status, ending, epoch) and epoch is not None:
+        if not self.runs.finish(run, status, ending, epoch) and epoch is not None:
             return False
         if is_spent:  # Only now: until the run is finished, the log is what keeps it from being repeated.
-            self.threads.saver(thread).delete_thread(run.thread_id)
-            self.threads.sweep()
+            self.threads.drop_log(thread)
+        self._purge_after(run)
         return True
+
+    def _purge_after(self, run: Run) -> None:
+        """A purge waits for the disk. A busy server leaves it to the service's regular one."""
+        self.runs.database.needs_purge = True
+        may_hold_keys = run.request.context or run.request.config.configurable.keys() - {"model"}
+        if may_hold_keys and not self._under_way:
+            self.runs.database.purge()
 
 
 def options_of(request: RunRequest) -> RunOptions:
@@ -173,8 +191,12 @@ def options_of(request: RunRequest) -> RunOptions:
     }
 
 
+def _with_gates(asked: str | list[str] | None, own: frozenset[str]) -> str | list[str] | None:
+    return [*asked, *own] if isinstance(asked, list) else asked
+
+
 def _described(error: BaseException) -> dict[str, str]:
-    message = error.detail if isinstance(error, HTTPException) else str(error)
+    message = str(error)
     if isinstance(error, StorageError) and not message.startswith("Cannot store"):
         message = DATABASE_FAILED
     return {"error": type(error).__name__, "message": message[:_ERROR_LENGTH]}

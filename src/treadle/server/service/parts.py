@@ -1,33 +1,53 @@
-"""A run's happenings as the parts of its stream, each encoded once for all its readers."""
+"""A run's stream as it is kept and carried: parts, each encoded once for all its readers.
+
+Encoding happens where the run executes, so what a reader may see is decided there too. A run of an owner has
+parts for end users. If its author may read everything, it has whole parts beside them.
+"""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
-from treadle.engine.interface.events import Event
-from treadle.engine.observe.listeners import EventListener, Listener, ModeListener
-from treadle.engine.run.context import Frame
+import orjson
+
+from treadle import (
+    CustomEvent,
+    DoneEvent,
+    InterruptEvent,
+    NodeEndEvent,
+    NodeStartEvent,
+    StreamRestartEvent,
+    TokenEvent,
+    ToolEndEvent,
+    ToolStartEvent,
+    UsageEvent,
+)
+from treadle.errors import TreadleError
 from treadle.flows import check_cancelled
-from treadle.messages import AIMessageChunk, BaseMessage
+from treadle.graph import Chunk, Event, Interrupt, Observer, StreamMode
+from treadle.messages import AIMessageChunk, ToolCall, Usage, to_message
 from treadle.server.service import wire
-from treadle.server.service.requests import RunRequest
+from treadle.server.service.callers import Caller
+from treadle.server.service.outline import Outline
+from treadle.server.service.tables.runs import Run
+from treadle.server.service.views import View
+
+EVENTS = "treadle"
+"""The stream mode that carries typed events."""
+
+_FOR_END_USERS = "user:"
 
 
 class Part(NamedTuple):
-    """One server-sent event."""
-
     event: str
+    """Its name, and then its namespace, joined by `|`."""
     data: bytes
     """JSON."""
     mode: str = ""
-    """The stream mode that it belongs to. One with no mode goes to every reader."""
+    """The stream mode that it belongs to, after its audience's mark. A gap has none, and goes to everyone."""
     id: int | None = None
-
-    def encode(self) -> bytes:
-        numbered = b"" if self.id is None else b"id: %d\n" % self.id
-        return b"event: %b\ndata: %b\n%b\n" % (self.event.encode(), self.data, numbered)
 
 
 Emit: TypeAlias = Callable[[Part], None]
@@ -39,37 +59,80 @@ def gap(reason: str) -> Part:
     return Part("gap", wire.dumps({"reason": reason}))
 
 
-def listeners(frame: Frame, request: RunRequest, emit: Emit) -> tuple[Listener, ...]:
-    encoder, found = _Encoder(request, emit), list[Listener]()
-    if modes := [mode.removesuffix("-tuple") for mode in request.stream_mode if mode != "treadle"]:
-        found.append(ModeListener(encoder.chunk, modes, request.stream_subgraphs))
-    if "treadle" in request.stream_mode:
-        found.append(EventListener(encoder.event, frame))
-    return tuple(found)
+def audience_of(reader: Caller, run: Run) -> str:
+    """What the modes begin with of the parts that are for this reader."""
+    return "" if reader.may("read") and run.author.may("read") else _FOR_END_USERS
 
 
-class _Encoder:
-    def __init__(self, request: RunRequest, emit: Emit) -> None:
-        self._modes = request.stream_mode
+def observers(run: Run, outline: Outline, emit: Emit) -> Iterator[Observer]:
+    readers = [run.author, *([Caller(run.owner)] if run.owner and run.author.may("read") else [])]
+    for reader in readers:
+        view = View(reader, outline, lambda state: run.run_id)
+        if set(run.request.stream_mode) - {EVENTS}:
+            yield _Chunks(run, view, emit)
+        if EVENTS in run.request.stream_mode:
+            yield _Events(run, view, emit)
+
+
+class _Encoder(Observer):
+    def __init__(self, run: Run, view: View, emit: Emit) -> None:
+        self._view = view
+        self._audience = audience_of(view.caller, run)
         self._emit = emit
+
+    def _send(self, mode: str, event: str, namespace: tuple[str, ...], data: Any) -> None:
+        check_cancelled()
+        if namespace:  # A line break in a node's name or a tool call's id would start another event.
+            event = " ".join(wire.valid_text("|".join((event, *namespace))).splitlines())
+        self._emit(Part(event, wire.dumps(data), self._audience + mode))
+
+
+class _Events(_Encoder):
+    wants_tokens = True
+
+    def on_event(self, event: Event) -> None:
+        if shown := self._view.event(event):
+            kind, names = _shape(cast(type, type(shown)))
+            self._send(EVENTS, EVENTS, (), {"type": kind, **{name: getattr(shown, name) for name in names}})
+
+
+class _Chunks(_Encoder):
+    def __init__(self, run: Run, view: View, emit: Emit) -> None:
+        super().__init__(run, view, emit)
+        self._modes = run.request.stream_mode
+        modes = {mode.removesuffix("-tuple") for mode in self._modes if mode != EVENTS}
+        if "messages" in modes and not view.is_whole:
+            modes.add("updates")
+        self.stream_modes = cast(set[StreamMode], modes)
+        self.subgraphs = run.request.stream_subgraphs
         self._growing: dict[str | None, AIMessageChunk] = {}
+        self._held: dict[str | None, Any] = {}
+        """The metadata of messages that are held back until an update shows them under a readable key."""
 
-    def event(self, event: Event) -> None:
-        cls: type = type(event)
-        kind, names = _shape(cls)
-        self._send("treadle", "treadle", (), {"type": kind, **{name: getattr(event, name) for name in names}})
-
-    def chunk(self, chunk: tuple[Any, ...]) -> None:
-        namespace, (mode, data) = chunk[0] if len(chunk) == 3 else (), chunk[-2:]
-        if mode != "messages":
-            self._send(mode, mode, namespace, data)
+    def on_chunk(self, chunk: Chunk) -> None:
+        view = self._view.at(chunk.namespace)
+        namespace, mode, data = chunk.namespace, chunk.mode, view.chunk(chunk.mode, chunk.data)
+        if mode == "messages":
+            is_token = isinstance(data[0], AIMessageChunk) or type(data[0]).__name__.endswith("Chunk")
+            if view.is_whole or (view.outline.shows_work and (is_token or not view.outline.hides_keys)):
+                self._message(namespace, *data)
+            else:
+                self._held[data[0].id] = data[1]
             return
-        if "messages-tuple" in self._modes:
-            self._send("messages-tuple", "messages", namespace, data)
-        if "messages" in self._modes:
-            self._message_so_far(namespace, *data)
+        if mode == "updates" and self._held:
+            for message in _messages_in(data):
+                if (id := getattr(message, "id", None)) in self._held:
+                    self._message(namespace, message, self._held.pop(id) if id else self._held[id])
+        if mode in self._modes:
+            self._send(mode, mode, namespace, data)
 
-    def _message_so_far(self, namespace: tuple[str, ...], message: BaseMessage, metadata: Any) -> None:
+    def _message(self, namespace: tuple[str, ...], message: Any, metadata: Any) -> None:
+        if "messages-tuple" in self._modes:
+            self._send("messages-tuple", "messages", namespace, (message, metadata))
+        if "messages" in self._modes:
+            self._message_so_far(namespace, message, metadata)
+
+    def _message_so_far(self, namespace: tuple[str, ...], message: Any, metadata: Any) -> None:
         before = self._growing.get(message.id)
         if before is None:
             self._send("messages", "messages/metadata", namespace, {message.id: {"metadata": metadata}})
@@ -79,15 +142,48 @@ class _Encoder:
         else:
             self._send("messages", "messages/complete", namespace, [message])
 
-    def _send(self, mode: str, event: str, namespace: tuple[str, ...], data: Any) -> None:
-        check_cancelled()
-        if namespace:  # A line break in a node's name or a tool call's id would start another event.
-            event = " ".join(wire.valid_text("|".join((event, *namespace))).splitlines())
-        self._emit(Part(event, wire.dumps(data), mode))
+
+def _messages_in(updates: Any) -> Iterator[Any]:
+    if isinstance(updates, dict | list | tuple):
+        for inner in updates.values() if isinstance(updates, dict) else updates:
+            yield from _messages_in(inner)
+    elif hasattr(updates, "content") and hasattr(updates, "id"):
+        yield updates
 
 
 @cache
 def _shape(kind: type) -> tuple[str, list[str]]:
-    """ToolStartEvent is "tool_start"."""
+    """An event's name on the wire, and its fields. ToolStartEvent is "tool_start"."""
     name = re.sub("(?<!^)(?=[A-Z])", "_", kind.__name__.removesuffix("Event")).lower()
     return name, [field.name for field in fields(kind)]
+
+
+_KINDS: dict[str, type] = {
+    _shape(kind)[0]: kind
+    for kind in (
+        *(NodeStartEvent, NodeEndEvent, InterruptEvent, CustomEvent, DoneEvent),
+        *(TokenEvent, StreamRestartEvent, UsageEvent, ToolStartEvent, ToolEndEvent),
+    )
+}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "path": tuple,
+    "next": tuple,
+    "error": TreadleError,
+    "interrupt": lambda data: Interrupt(**data),
+    "interrupts": lambda questions: tuple(Interrupt(**data) for data in questions),
+    "usage": lambda data: Usage(
+        **{each.name: data[each.name] for each in fields(Usage) if each.name in data}
+    ),
+    "call": lambda data: ToolCall(data["name"], data["args"], data["id"]),
+    "result": to_message,
+}
+
+
+def event_in(part: Part) -> Event | None:
+    """The event that a part of the mode `EVENTS` stands for, or None if its kind is not one of Treadle's."""
+    data = orjson.loads(part.data)
+    if (kind := _KINDS.get(data["type"])) is None:
+        return None
+    given = {name: data[name] for name in _shape(kind)[1] if name in data}
+    read = {name: _READERS[name](given[name]) for name in given.keys() & _READERS if given[name] is not None}
+    return cast(Event, kind(**given | read))

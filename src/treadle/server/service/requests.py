@@ -1,4 +1,4 @@
-"""What clients may send, and how a body is read within the limits."""
+"""What callers may ask of the service. A protocol builds these from its own requests."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -6,12 +6,10 @@ from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import orjson
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
 
-from treadle.engine.interface.control import ABSENT, Command, Send
 from treadle.errors import did_you_mean
-from treadle.server.service.limits import Limits
+from treadle.graph import Command, Send
+from treadle.server.service.errors import InvalidRequestError
 
 B = TypeVar("B", bound=BaseModel)
 
@@ -129,7 +127,7 @@ class CommandBody(Body):
         goto = [
             target if isinstance(target, str) else Send(target.node, target.input) for target in self.goto
         ]
-        return Command(update=update, goto=goto, resume=self.resume if self.is_answer else ABSENT)
+        return Command(update=update, goto=goto, **({"resume": self.resume} if self.is_answer else {}))
 
 
 class ConfigBody(Body):
@@ -225,32 +223,35 @@ class ThreadSearch(Body):
     select: list[str] = []
 
 
-async def read(request: Request, model: type[B]) -> B:
-    limits: Limits = request.app.state.service.limits
-    too_large = HTTPException(
-        413, f"The body is larger than this server's limit of {limits.body_bytes} bytes."
-    )
-    if int(request.headers.get("content-length", 0)) > limits.body_bytes:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limits.body_bytes:
-            raise too_large
-    try:
-        data = orjson.loads(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
-    except orjson.JSONDecodeError as error:
-        raise HTTPException(422, f"The body is not valid JSON: {error}.") from None
-    if _deeper_than(limits.json_depth, data):
-        raise HTTPException(422, f"The body is nested deeper than {limits.json_depth} levels.")
-    return validated(model, data)
+def _reference(given: Any) -> Any:
+    """Clients name a checkpoint by its id, by a reference, or by a config."""
+    if isinstance(given, dict):
+        return given.get("configurable", given)
+    return {"checkpoint_id": given}
+
+
+class StateQuery(AtCheckpoint):
+    subgraphs: bool = False
+    select: list[str] = []
+
+
+class StateUpdate(AtCheckpoint):
+    values: Any = None
+    as_node: str | None = None
+
+
+class HistoryQuery(AtCheckpoint):
+    limit: PageSize = 10
+    before: Annotated[CheckpointRef, BeforeValidator(_reference)] = CheckpointRef()
+    metadata: Filter = {}
+    select: list[str] = []
 
 
 def validated(model: type[B], data: Any) -> B:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        raise HTTPException(422, describe(error.errors())) from None
+        raise InvalidRequestError(describe(error.errors())) from None
 
 
 def describe(problems: "list[Any]") -> str:
@@ -263,11 +264,11 @@ def describe(problems: "list[Any]") -> str:
     return "; ".join(map(one, problems[:5]))
 
 
-def _deeper_than(limit: int, data: Any) -> bool:
+def check_depth(limit: int, data: Any) -> None:
     level = [data] if type(data) in (dict, list) else []
     for _ in range(limit):
         children = (parent.values() if type(parent) is dict else parent for parent in level)
         level = [child for group in children for child in group if type(child) in (dict, list)]
         if not level:
-            break
-    return bool(level)
+            return
+    raise InvalidRequestError(f"The body is nested deeper than {limit} levels.")

@@ -1,13 +1,11 @@
 """The seam between accepting runs and executing them."""
 
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from treadle.server.service.crons import Crons
 from treadle.server.service.parts import Part
 from treadle.server.service.tables.runs import Run
-
-if TYPE_CHECKING:
-    from treadle.server.runners.fleet.crons import Crons
 
 
 class Runner(Protocol):
@@ -19,7 +17,7 @@ class Runner(Protocol):
     """
 
     @property
-    def crons(self) -> "Crons | None":
+    def crons(self) -> Crons | None:
         """None if it cannot start runs on a schedule."""
 
     async def start(self) -> None:

@@ -1,11 +1,12 @@
 """JSON Schemas of a graph's input, output, state and context."""
 
-from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
+from dataclasses import fields, is_dataclass
+from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from treadle.graph.schemas import _hints, has_keys
+from treadle.graph.schemas import has_keys
 from treadle.storage.codec.classes import is_pydantic
 
 _BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
@@ -30,7 +31,7 @@ def json_schema(schema: Any) -> dict[str, Any] | None:
 def _describe(hint: Any, definitions: dict[str, Any], within: tuple[Any, ...]) -> dict[str, Any]:
     # Key by key, as pydantic refuses the standard library's TypedDict before Python 3.12.
     if isinstance(hint, type) and has_keys(hint) and not is_pydantic(hint):
-        hints = {} if hint in within else _hints(hint)
+        hints = {} if hint in within else hints_of(hint)
         properties = {key: _describe(inner, definitions, (*within, hint)) for key, inner in hints.items()}
         return {"title": hint.__name__, "type": "object", "properties": properties}
     while get_origin(hint) in (Required, NotRequired):
@@ -43,6 +44,17 @@ def _describe(hint: Any, definitions: dict[str, Any], within: tuple[Any, ...]) -
         return {"type": "array"} if get_origin(bare) is list else {}
     definitions.update(described.pop("$defs", {}))
     return described
+
+
+def hints_of(schema: Any) -> dict[str, Any]:
+    """The type of each key. A state that is one bare value has none."""
+    cls = get_origin(schema) or schema
+    if not has_keys(cls):
+        return {}
+    if is_pydantic(cls):
+        return {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
+    hints = get_type_hints(cls, include_extras=True)
+    return {field.name: hints[field.name] for field in fields(cls)} if is_dataclass(cls) else hints
 
 
 def example_of(schema: dict[str, Any]) -> Any:

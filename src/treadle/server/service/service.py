@@ -1,84 +1,105 @@
-"""What the routes work with: the catalog, the tables and a runner, and the life of a run among them."""
+"""The service's parts, and the life of a run among them. Nothing here asks who may do what: `access` does."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable
+from contextvars import Context
 from os import PathLike
-from typing import Any
-from uuid import UUID, uuid4, uuid5
+from time import monotonic
+from uuid import UUID, uuid5
 from weakref import WeakValueDictionary
 
-from starlette.exceptions import HTTPException
-
-from treadle.engine.interface.control import INTERRUPT
-from treadle.engine.thread.addresses import is_latest
-from treadle.engine.thread.snapshots import present_values
-from treadle.errors import AnswerError, ConfigError, StorageError
-from treadle.server.runners.local import LocalRunner
-from treadle.server.service import wire
-from treadle.server.service.admission import check_against_thread, check_request
+from treadle.errors import AnswerError, StorageError
+from treadle.server.service.admission import check_against_thread
+from treadle.server.service.callers import Caller
 from treadle.server.service.catalog import Catalog
+from treadle.server.service.end_users import Rules
+from treadle.server.service.errors import ServiceError
 from treadle.server.service.execution import Executor
 from treadle.server.service.limits import Limits
-from treadle.server.service.parts import Part
+from treadle.server.service.log import logger
 from treadle.server.service.requests import RunRequest, ThreadCreate, validated
 from treadle.server.service.runner import Runner
 from treadle.server.service.tables.runs import Run, RunTable
-from treadle.server.service.tables.schema import SCHEMA
+from treadle.server.service.tables.schema import PRIVACY, SCHEMA
 from treadle.server.service.tables.sql import SHARED_POOL_SIZE, Database, off_loop
 from treadle.server.service.tables.threads import Thread, ThreadTable
 from treadle.server.service.threads import Threads
 
-
-class CutOff(Exception):
-    """The server is stopping before the run has ended. Its readers are dropped, so that they reconnect."""
+_PURGE_SECONDS = 2
+_SWEEP_SECONDS = 60
 
 
 class Service:
     def __init__(
-        self,
-        catalog: Catalog,
-        db: str | PathLike[str],
-        limits: Limits,
-        runner: Callable[[Executor], Runner] = LocalRunner,
+        self, catalog: Catalog, db: str | PathLike[str], limits: Limits, runner: Callable[[Executor], Runner]
     ) -> None:
         self.catalog = catalog
         self.limits = limits
         self._database = Database(db, SCHEMA, SHARED_POOL_SIZE) if catalog.shared else Database(db, SCHEMA)
+        Database(db, PRIVACY).close()
         self.threads = Threads(ThreadTable(self._database), catalog)
         self.runs = RunTable(self._database, limits)
         self.executor = Executor(catalog, self.threads, self.runs, limits)
         self.runner = runner(self.executor)
         self._starting: asyncio.Task[None] | None = None
+        self._tidying: asyncio.Task[None] | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def start(self) -> None:
-        """Start the runner, once for an event loop. Every request calls this, as a mount has no lifespan."""
+        """Start once for an event loop. Every request calls this, as a mount has no lifespan."""
         task = self._starting
         failed = task is not None and task.done() and (task.cancelled() or task.exception())
         if task is None or failed or task.get_loop() is not asyncio.get_running_loop():
-            task = self._starting = asyncio.create_task(self.runner.start())
+            task = self._starting = asyncio.create_task(self._start())
         await asyncio.shield(task)
 
-    async def close(self) -> None:
+    async def _start(self) -> None:
+        await off_loop(self._sweep)
+        await self.runner.start()
+        self._tidying = asyncio.create_task(self._keep_tidy(), context=Context())
+
+    async def stop(self) -> None:
+        """Leave unfinished runs for a later process, and drop their readers."""
+        if self._tidying and self._tidying.get_loop() is asyncio.get_running_loop():
+            self._tidying.cancel()
         await self.runner.stop()
+
+    async def close(self) -> None:
+        await self.stop()
         await off_loop(self._database.close)
         await off_loop(self.catalog.close)
 
-    def turn(self, thread_id: str) -> asyncio.Lock:
+    async def _keep_tidy(self) -> None:
+        swept_at = monotonic()
+        while True:
+            await asyncio.sleep(_PURGE_SECONDS)
+            try:
+                if monotonic() - swept_at > _SWEEP_SECONDS:
+                    swept_at = monotonic()
+                    await off_loop(self._sweep)
+                if self._database.needs_purge:
+                    await off_loop(self._database.purge)
+            except Exception as error:
+                logger.warning("Could not tidy up: %s", error, exc_info=not isinstance(error, StorageError))
+
+    def _sweep(self) -> None:
+        """Forget old stateless runs, and the requests that an earlier version kept after their runs."""
+        self.threads.sweep()
+        if self.runs.erase_leftovers():
+            self._database.purge(rebuild=True)
+
+    def turn(self, key: str) -> asyncio.Lock:
         """Held while a thread's queue is changed, so that the runner's order is the table's."""
-        return self._locks.setdefault(thread_id, asyncio.Lock())
+        return self._locks.setdefault(key, asyncio.Lock())
 
-    async def submit(self, thread_id: str | None, owner: str, request: RunRequest) -> Run:
-        """Accept a run, on a thread of its own if none is named."""
-        check_request(self.catalog, request, thread_id)
-        # A run that reaches the table must reach the runner too, even if its request is cancelled.
-        return await asyncio.shield(self.admit(thread_id, owner, request, str(uuid4())))
-
-    async def admit(self, thread_id: str | None, owner: str, request: RunRequest, run_id: str) -> Run:
-        """Accept a run whose request has been checked."""
-        async with self.turn(thread_id or run_id):
-            run = await off_loop(self._accept, thread_id, owner, request, run_id)
+    async def admit(self, thread_id: str | None, caller: Caller, request: RunRequest, run_id: str) -> Run:
+        """Accept a run whose request has been checked, on a thread of its own if none is named."""
+        thread = None if thread_id is None else await off_loop(self._thread_for, thread_id, caller, request)
+        async with self.turn(thread.thread_id if thread else run_id):
+            if thread is None:
+                run = await off_loop(self._accept_stateless, caller, request, run_id)
+            else:
+                run = await off_loop(self._accept, thread, caller, request, run_id)
             await self.runner.submit(run)
             if request.multitask_strategy == "interrupt":
                 queue = await off_loop(self.runs.unfinished, run.thread_id)
@@ -88,38 +109,34 @@ class Service:
                     await self.cancel(earlier, "interrupted by a later run")
         return run
 
-    def _accept(self, thread_id: str | None, owner: str, request: RunRequest, run_id: str) -> Run:
-        if thread_id is None:
-            return self._accept_stateless(owner, request, run_id)
+    def _thread_for(self, thread_id: str, caller: Caller, request: RunRequest) -> Thread:
         if request.if_not_exists == "create":
             validated(ThreadCreate, {"thread_id": thread_id})
-            self.threads.create(thread_id, owner, {})
-        thread = self.threads.find(thread_id, owner)
-        check_against_thread(self.threads, self.catalog, thread, request)
-        return self.runs.add(run_id, thread_id, thread.owner, request)
+            self.threads.create(caller, thread_id, {})
+        return self.threads.find(caller, thread_id)
 
-    def _accept_stateless(self, owner: str, request: RunRequest, run_id: str) -> Run:
+    def _accept(self, thread: Thread, caller: Caller, request: RunRequest, run_id: str) -> Run:
+        thread = self.threads.again(caller, thread)
+        request = check_against_thread(self.threads, self.catalog, caller, thread, request)
+        return self.runs.add(run_id, thread.thread_id, Caller(thread.owner, caller.grants), request)
+
+    def _accept_stateless(self, caller: Caller, request: RunRequest, run_id: str) -> Run:
         if request.command and request.command.is_answer:
             raise AnswerError("Nothing waits for this answer. Send it to the thread that asked.")
-        thread_id, temporary = str(uuid5(UUID(run_id), "thread")), request.on_completion != "keep"
-        self.threads.table.add(thread_id, owner, request.assistant_id, {}, temporary=temporary)
+        request = Rules(caller, self.catalog.outline(request.assistant_id)).run(request)
+        key, temporary = str(uuid5(UUID(run_id), "thread")), request.on_completion != "keep"
+        self.threads.table.add(key, caller.owner, request.assistant_id, {}, temporary=temporary)
         try:
-            return self.runs.add(run_id, thread_id, owner, request)
-        except HTTPException:
-            self.threads.table.delete(thread_id)
+            return self.runs.add(run_id, key, caller, request)
+        except ServiceError:
+            self.threads.table.delete(key)
             raise
 
-    def find_run(self, thread_id: str, run_id: str, owner: str) -> Run:
-        """It blocks."""
-        self.threads.find(thread_id, owner, temporary=True)
-        run = self.runs.get(run_id)
-        if run is None or run.thread_id != thread_id:
-            raise HTTPException(404, f"Thread {thread_id!r:.80} has no run {run_id!r:.80}.")
-        return run
-
     async def cancel(self, run: Run, reason: str) -> None:
-        if marked := await off_loop(self.runs.cancel, run.run_id, reason):
+        if marked := await off_loop(self.runs.cancel, run, reason):
             await self.runner.cancel(marked)
+            if marked.has_ended:
+                await off_loop(self._database.purge)
 
     async def delete_thread(self, thread: Thread) -> None:
         async with self.turn(thread.thread_id):
@@ -128,62 +145,11 @@ class Service:
                 await self.cancel(run, "its thread was deleted")
             for run in queue:
                 await self.wait(run)
-            await self.threads.saver(thread).adelete_thread(thread.thread_id)
+            saver = await off_loop(self.threads.saver, thread)
+            await saver.adelete_thread(thread.thread_id)
             await off_loop(self.threads.table.delete, thread.thread_id)
+            await off_loop(self._database.purge)
 
     async def wait(self, run: Run) -> None:
         async for _ in self.runner.follow(run, 0):
             pass
-
-    async def ended(self, run: Run) -> Run:
-        """The run as it is recorded once `follow` has ended."""
-        found = await off_loop(self.runs.get, run.run_id)
-        if found is not None and not found.has_ended:
-            raise CutOff
-        error = {"error": "NotFound", "message": "The run was deleted."}
-        return found or replace(run, status="error", ending={"error": error})
-
-    async def stream(self, run: Run, after: int | None, modes: Collection[str]) -> AsyncIterator[list[Part]]:
-        """The run's whole stream, or what comes after an id, with its opening and closing parts."""
-        if after is None:
-            opening = {"run_id": run.run_id, "thread_id": run.thread_id, "attempt": max(run.attempts, 1)}
-            yield [Part("metadata", wire.dumps(opening), id=0)]
-        ends_in_gap = False
-        async for batch in self.runner.follow(run, after or 0):
-            if wanted := [part for part in batch if not part.mode or part.mode in modes]:
-                ends_in_gap = wanted[-1].event == "gap"
-            yield wanted
-        run = await self.ended(run)
-        if "error" in run.ending:
-            yield [Part("error", wire.dumps(run.ending["error"]))]
-            return
-        if ends_in_gap and "values" in modes:
-            yield [Part("values", wire.dumps(await off_loop(self.output, run)))]
-        yield [Part("end", wire.dumps({"status": run.status}))]
-
-    def output(self, run: Run) -> Any:
-        """What `invoke` would have returned for a run that has ended. It blocks."""
-        ending = run.ending
-        if "error" in ending:
-            return {"__error__": ending["error"]}
-        if "output" in ending:
-            return ending["output"]
-        thread = self.threads.table.get(run.thread_id)
-        try:
-            return {} if thread is None else self._output_in_log(thread, run)
-        except (ConfigError, StorageError):
-            message = "The run's last checkpoint was pruned, or cannot be read. Ask for the thread's state."
-            return {"__error__": {"error": "NotFound", "message": message}}
-
-    def _output_in_log(self, thread: Thread, run: Run) -> Any:
-        checkpoint = self.threads.checkpoint(thread, {"checkpoint_id": run.ending.get("checkpoint_id", "")})
-        if checkpoint is None:
-            return {}
-        output = checkpoint.values
-        if graph := self.catalog.graphs.get(run.graph):
-            if checkpoint.jobs and is_latest(self.threads.log(thread), checkpoint):
-                output = present_values(graph._program, checkpoint)
-            output = graph._program.output.pick(output)
-        if interrupts := run.ending.get("interrupts"):
-            return {**(output if isinstance(output, dict) else {}), INTERRUPT: interrupts}
-        return output

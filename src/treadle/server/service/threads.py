@@ -1,30 +1,29 @@
-"""Threads as the server shows them: its own table, kept in step with savers that others write to as well.
+"""Threads as the server knows them: its own table, kept in step with savers that others write to as well.
 
-Every method blocks.
+The table alone knows a thread's owner, metadata and runs, and a log that cannot be found proves little: its
+graph may be served under another name, or with another saver, for just one deploy. So nothing here deletes a
+row because its log is missing. The row is hidden, and comes back with its log. Every method blocks.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
+from functools import cache
 from threading import Lock
 from time import time
-from typing import Any, cast
+from typing import Any
 
-from starlette.exceptions import HTTPException
-
-from treadle.engine.interface.config import Config
-from treadle.engine.program.nodes import Program
-from treadle.engine.thread import snapshots
-from treadle.engine.thread.addresses import locate, namespace_of, reader_at
-from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.errors import InvalidUpdateError, StorageError
+from treadle.graph import ThreadReader
 from treadle.messages import AIMessage, BaseMessage, HumanMessage, to_message
 from treadle.server.service import wire
+from treadle.server.service.callers import NOBODY, OPERATOR, Caller
 from treadle.server.service.catalog import Catalog
+from treadle.server.service.errors import DATABASE_FAILED, NotFoundError
+from treadle.server.service.outline import Outline, strictest
 from treadle.server.service.requests import ThreadSearch
-from treadle.server.service.tables.threads import NOBODY, Summary, Thread, ThreadTable
-from treadle.storage.log.reader import Log
-from treadle.storage.log.saver import Saver
-from treadle.storage.log.thread_info import ThreadInfo
+from treadle.server.service.tables.threads import GONE, Summary, Thread, ThreadTable
+from treadle.server.service.views import View
+from treadle.storage.savers import Saver, ThreadInfo
 
 _TITLE_LENGTH, _PREVIEW_LENGTH = 80, 160
 _PAGE = 256
@@ -40,102 +39,141 @@ class Threads:
         self._seen_until: dict[Saver, datetime] = {}
         self._catching_up = Lock()
 
-    def find(self, thread_id: str, owner: str, *, temporary: bool = False) -> Thread:
-        """The thread, if the owner may see it. Another's looks the same as none."""
-        thread = self.table.get(thread_id) or self._adopt(thread_id)
-        if thread is None or owner not in (NOBODY, thread.owner) or (thread.temporary and not temporary):
+    def find(self, caller: Caller, thread_id: str, *, temporary: bool = False) -> Thread:
+        """The thread that the caller knows by this id. Another owner's looks the same as none."""
+        thread = self._row(caller, thread_id)
+        if thread and thread.status == GONE:
+            thread = self.refresh(thread)
+        if thread is None or not caller.owns(thread.owner) or (thread.temporary and not temporary):
             raise _no_thread(thread_id)
         return thread
 
-    def current(self, thread_id: str, owner: str) -> Thread:
+    def again(self, caller: Caller, thread: Thread) -> Thread:
+        """A thread that was found a while ago, as it is now."""
+        found = self.table.get(thread.thread_id)
+        if found is None or found.owner != thread.owner:
+            raise _no_thread(caller.id_of(thread.thread_id))
+        return found
+
+    def current(self, caller: Caller, thread_id: str) -> Thread:
         """Like `find`, with the summary brought up to date."""
-        if thread := self.refresh(self.find(thread_id, owner)):
+        if thread := self.refresh(self.find(caller, thread_id)):
             return thread
         raise _no_thread(thread_id)
 
-    def create(self, thread_id: str, owner: str, metadata: Mapping[str, Any]) -> bool:
-        """False if the id is taken, by anyone."""
-        if (known := self.table.get(thread_id) or self._adopt(thread_id)) and self.refresh(known):
-            return False
+    def create(
+        self, caller: Caller, thread_id: str, metadata: Mapping[str, Any], is_chosen: bool = True
+    ) -> bool:
+        """False if the caller has such a thread. `is_chosen` is false for an id that the server made up."""
+        if is_chosen and (known := self._row(caller, thread_id)):
+            if self.refresh(known):
+                return False
+            self.table.delete_if_gone(known.thread_id)
         graph = metadata.get("graph_id")
         served = isinstance(graph, str) and graph in self._catalog.graphs
-        return self.table.add(thread_id, owner, graph if served else None, metadata)
+        key = caller.key_of(thread_id) if is_chosen else thread_id
+        return self.table.add(key, caller.owner, graph if served else None, metadata)
 
-    def search(self, owner: str, search: ThreadSearch, text: str = "") -> list[Thread]:
+    def _row(self, caller: Caller, thread_id: str) -> Thread | None:
+        if caller.owner != NOBODY:
+            return self.table.of_owner(caller, thread_id)
+        return self.table.get(thread_id) or self._adopt(thread_id)
+
+    def search(self, caller: Caller, search: ThreadSearch, text: str = "") -> list[Thread]:
         self._catch_up()
         while True:
-            page = [self.refresh(thread) for thread in self.table.search(owner, search, text)]
+            page = [self.refresh(thread) for thread in self.table.search(caller, search, text)]
             if None not in page:  # Otherwise some were deleted elsewhere, and others move up.
                 return [thread for thread in page if thread and search.status in (None, thread.status)]
 
-    def count(self, owner: str, search: ThreadSearch) -> int:
+    def count(self, caller: Caller, search: ThreadSearch) -> int:
         self._catch_up()
-        return self.table.count(owner, search)
+        return self.table.count(caller, search)
 
-    def delete(self, thread: Thread) -> None:
-        """Remove a thread that has no unfinished runs. It waits while another program holds it."""
-        self.saver(thread).delete_thread(thread.thread_id)
-        self.table.delete(thread.thread_id)
+    def drop_log(self, thread: Thread) -> None:
+        """Empty a stateless run's log. `delete_thread` would take the run's record and result with it."""
+        saver = self.saver(thread)
+        if lease := saver.acquire(thread.thread_id):
+            try:
+                saver.rewrite(lease, [])
+            finally:
+                saver.release(lease, None)
 
     def sweep(self) -> None:
-        """Forget a few stateless runs that nobody will ask about any more."""
-        for thread in self.table.spent(time() - _TEMPORARY_SECONDS, limit=4):
-            self.delete(thread)
+        """Forget the stateless runs that nobody will ask about any more."""
+        while spent := self.table.spent(time() - _TEMPORARY_SECONDS, limit=_PAGE):
+            for thread in spent:
+                if self.info(thread):
+                    self.drop_log(thread)
+                self.table.delete(thread.thread_id)
 
     def saver(self, thread: Thread) -> Saver:
-        return self._catalog.saver(thread.graph)
+        """The one that holds the thread's log. That is its graph's, unless graphs have changed names."""
+        usual, savers = self._catalog.saver(thread.graph), self._catalog.savers
+        if len(savers) == 1 or not thread.stamp or usual.get_thread(thread.thread_id):
+            return usual
+        infos = ((saver, saver.get_thread(thread.thread_id)) for saver in savers)
+        return next((saver for saver, info in infos if info and thread.stamp.startswith(info.salt)), usual)
 
     def info(self, thread: Thread) -> ThreadInfo | None:
         return self.saver(thread).get_thread(thread.thread_id)
 
-    def program(self, thread: Thread) -> Program:
-        """The engine reads a thread without its program too, as it must if that graph is not served here."""
-        graph = self._catalog.graphs.get(thread.graph or "")
-        return graph._program if graph else cast(Program, None)
+    def graph_name(self, thread: Thread) -> str | None:
+        """The name under which the thread's graph is served now, if it is."""
+        name = thread.graph
+        if name not in self._catalog.graphs and (info := self.info(thread)):
+            name = self._catalog.writer_of([self.saver(thread)], info.graph)
+        return name if name in self._catalog.graphs else None
 
-    def log(self, thread: Thread) -> Log:
-        info = self.info(thread)
-        return Log(self.saver(thread), thread.thread_id, info.salt if info else "")
+    def outline(self, thread: Thread) -> Outline:
+        catalog = self._catalog
+        if thread.graph in catalog.graphs:
+            return catalog.outline(thread.graph)
+        saver = self.saver(thread)
+        return strictest(catalog.outline(name) for name in catalog.graphs if catalog.saver(name) is saver)
 
-    def state(
-        self, thread: Thread, address: Mapping[str, str] | None = None, subgraphs: bool = False
-    ) -> snapshots.StateSnapshot:
-        return snapshots.get_state(
-            self.program(thread), self.saver(thread), config_of(thread, address), subgraphs
-        )
+    def reader(self, thread: Thread) -> ThreadReader:
+        """It shows everything, so what it reads goes to a caller only through a `View`."""
+        graph = self._catalog.graphs.get(self.graph_name(thread) or "")
+        return ThreadReader(self.saver(thread), thread.thread_id, graph)
 
-    def checkpoint(self, thread: Thread, address: Mapping[str, str] | None = None) -> Checkpoint | None:
-        log = self.log(thread)
-        entry = locate(log, config_of(thread, address))
-        return (
-            None
-            if entry is None
-            else reader_at(log, self.program(thread), namespace_of(entry)).checkpoint(entry)
-        )
+    def values_at(self, thread: Thread, address: Mapping[str, str]) -> Callable[[], Any]:
+        """A function that reads the thread's state when it is first called."""
+        return cache(lambda: self.reader(thread).state(address).values)
 
     def refresh(self, thread: Thread) -> Thread | None:
-        """The thread with the summary of its present log, or None if that was deleted elsewhere."""
+        """The thread with the summary of its present log, or None if that is gone."""
         info = self.info(thread)
         if info is None:
-            # A log that was only ever seen held may be that of a run which stored nothing.
-            if thread.stamp and not thread.has_runs and not thread.stamp.endswith("busy"):
-                self.table.delete(thread.thread_id)
-                return None
-            if not thread.stamp:
-                return thread
-            summary = Summary("", "idle", thread.updated_at, "", "", ())
-        elif _stamp(info) != thread.stamp or info.status == "busy":
-            summary = self._summary(thread, info)
-        else:
+            return self._without_log(thread)
+        if thread.status == GONE and not thread.stamp.startswith(info.salt):
+            self.table.delete_if_gone(thread.thread_id)  # Another program has made a thread with the same id.
+            self._adopt(thread.thread_id)
+            return None
+        if _stamp(info) == thread.stamp and info.status != "busy":
             return thread
-        self.table.summarize(thread.thread_id, thread.graph, summary)
+        self.table.summarize(thread, self._summary(thread, info))
         return self.table.get(thread.thread_id)
 
+    def _without_log(self, thread: Thread) -> Thread | None:
+        if thread.status == GONE:
+            return None
+        if not thread.stamp or (thread.graph and thread.graph not in self._catalog.graphs):
+            return thread
+        salt, *rest = thread.stamp.split()
+        # A log that was only ever seen held may be that of a run which stored nothing.
+        is_gone = not thread.has_runs and "busy" not in rest
+        stamp, status = (salt, GONE) if is_gone else ("", "idle")
+        self.table.summarize(thread, Summary(stamp, status, thread.updated_at, "", "", ()))
+        return None if is_gone else self.table.get(thread.thread_id)
+
     def _summary(self, thread: Thread, info: ThreadInfo) -> Summary:
+        """It quotes only what the thread's owner may see."""
+        view = View(Caller(thread.owner) if thread.owner else OPERATOR, self.outline(thread))
         try:
-            state = self.state(thread)
+            state = view.state(self.reader(thread).state())
         except StorageError as error:  # One unreadable thread must not hide the others.
-            preview = _shortened(str(error), _PREVIEW_LENGTH)
+            preview = _shortened(str(error), _PREVIEW_LENGTH) if view.is_whole else DATABASE_FAILED
             return Summary(_stamp(info), info.status, info.updated_at.timestamp(), "", preview, ())
         messages = state.values.get("messages") if isinstance(state.values, dict) else None
         if isinstance(messages, list | tuple):
@@ -189,12 +227,8 @@ class Threads:
                     self.refresh(thread)
 
 
-def config_of(thread: Thread, address: Mapping[str, str] | None = None) -> Config:
-    return {"configurable": {**(address or {}), "thread_id": thread.thread_id}}
-
-
-def _no_thread(thread_id: str) -> HTTPException:
-    return HTTPException(404, f"There is no thread {thread_id!r:.80}. Create it with POST /threads.")
+def _no_thread(thread_id: str) -> NotFoundError:
+    return NotFoundError(f"There is no thread {thread_id!r:.80}. Create it first.")
 
 
 def _stamp(info: ThreadInfo) -> str:

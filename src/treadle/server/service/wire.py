@@ -1,9 +1,9 @@
-"""Treadle's values as the JSON that LangGraph's clients expect."""
+"""Treadle's values as JSON. Messages take LangChain's shape, which most clients know."""
 
 import json
 import re
 from base64 import b64encode
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from math import isfinite
@@ -12,23 +12,14 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
-from starlette.responses import Response
 
-from treadle.engine.interface.control import Command, Interrupt, Overwrite, Send
-from treadle.engine.thread.snapshots import StateSnapshot, TaskSnapshot
+from treadle.graph import Command, Interrupt, Overwrite, Send
 from treadle.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall, Usage, message_to_dict
 
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 _SURROGATES = re.compile("[\ud800-\udfff]")
 _DEEPEST = 100
 _ONLY_IF_SET = ("stop_reason", "model", "reasoning", "provider_data")
-
-
-class Json(Response):
-    media_type = "application/json"
-
-    def render(self, content: Any) -> bytes:
-        return dumps(content)
 
 
 def dumps(value: Any) -> bytes:
@@ -61,19 +52,31 @@ def _simpler(value: Any) -> Any:
             return {"update": value.update, "goto": value.goto}
         case BaseException():
             return f"{type(value).__name__}: {value}"
-        case bytes() | bytearray():
-            return b64encode(value).decode()
-        case BaseModel():
-            hidden = {name for name, field in type(value).model_fields.items() if field.exclude}
-            return {name: item for name, item in value if name not in hidden}
-        case Mapping():
-            return dict(value)
-        case Collection():
-            return list(value)
-    if is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+    return _plainer(value)
+
+
+def _plainer(value: Any) -> Any:
+    """The simpler form of a value whose class is not one of Treadle's."""
+    if isinstance(value, bytes | bytearray):
+        return b64encode(value).decode()
+    if (named := fields_of(value)) is not None:
+        return dict(named)
+    if isinstance(value, Collection):
+        return list(value)
     # Only the class of an unknown object is shown, as a client's repr may hold its key.
     return to_jsonable_python(value, fallback=lambda unknown: f"<{type(unknown).__name__}>")
+
+
+def fields_of(value: Any) -> Mapping[str, Any] | None:
+    """The keys of a mapping, a pydantic model or a dataclass, with their values. None for anything else."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, BaseModel):
+        hidden = {name for name, field in type(value).model_fields.items() if field.exclude}
+        return {name: item for name, item in value if name not in hidden}
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+    return None
 
 
 def _tamed(value: Any, within: tuple[int, ...]) -> Any:
@@ -116,42 +119,5 @@ def message(given: BaseMessage) -> dict[str, Any]:
     return data
 
 
-def checkpoint(config: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    if config is None:
-        return None
-    return {"checkpoint_ns": "", "checkpoint_id": None, **config["configurable"]}
-
-
-def state(snapshot: StateSnapshot) -> dict[str, Any]:
-    return {
-        "values": snapshot.values,
-        "next": snapshot.next,
-        "checkpoint": checkpoint(snapshot.config),
-        "metadata": snapshot.metadata or {},
-        "created_at": snapshot.created_at,
-        "parent_checkpoint": checkpoint(snapshot.parent_config),
-        "tasks": [_task(task) for task in snapshot.tasks],
-        "interrupts": snapshot.interrupts,
-    }
-
-
-def _task(task: TaskSnapshot) -> dict[str, Any]:
-    inner = task.state
-    if isinstance(inner, StateSnapshot):
-        return {**task._asdict(), "checkpoint": checkpoint(inner.config), "state": state(inner)}
-    return {**task._asdict(), "checkpoint": checkpoint(inner), "state": None}
-
-
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")
-
-
-def selected(data: dict[str, Any], names: Iterable[str] | None) -> dict[str, Any]:
-    """The fields that a client asked for, or all. `values.key` names one key of the state."""
-    if not names:
-        return data
-    chosen = {name: data[name] for name in names if name in data}
-    keys = [name.removeprefix("values.") for name in names if name.startswith("values.")]
-    if keys and isinstance(values := data.get("values"), dict):
-        chosen.setdefault("values", {key: values[key] for key in keys if key in values})
-    return chosen

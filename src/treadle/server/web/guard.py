@@ -1,25 +1,15 @@
-"""Who may reach the server, and as whom."""
+"""What every request passes first: a check of where it comes from."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from hmac import compare_digest
-from inspect import isawaitable
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import TypeAlias
 from urllib.parse import urlsplit
 
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from treadle.errors import ConfigError
-from treadle.flows import is_async
-from treadle.server.service.tables.threads import NOBODY
-from treadle.server.web.refusals import refusal
-
-AuthHook: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
+from treadle.server.service.log import report
+from treadle.server.web.refusals import Refusals
 
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; font-src 'self'; "
@@ -36,8 +26,11 @@ _HEADERS = [
 class Gate:
     """Turns away what a web page or another machine could send unasked, and marks responses as inert."""
 
-    def __init__(self, app: ASGIApp, hosts: Iterable[str], origins: Iterable[str], local_only: bool) -> None:
+    def __init__(
+        self, app: ASGIApp, refusals: Refusals, hosts: Iterable[str], origins: Iterable[str], local_only: bool
+    ) -> None:
         self._app = app
+        self._refusals = refusals
         self._hosts = {"localhost", *(host.lower() for host in hosts)}
         self._origins = set(origins)
         self._local_only = local_only
@@ -47,13 +40,23 @@ class Gate:
             await self._app(scope, receive, send)
             return
 
+        has_begun = False
+
         async def marked(message: Message) -> None:
+            nonlocal has_begun
             if message["type"] == "http.response.start":
+                has_begun = True
                 message["headers"] = [*message.get("headers", ()), *_HEADERS]
             await send(message)
 
         problem = self._problem(scope)
-        await (refusal(scope, *problem) if problem else self._app)(scope, receive, marked)
+        try:
+            await (self._refusals.response(scope, *problem) if problem else self._app)(scope, receive, marked)
+        except Exception as error:  # The web server would log it with its terminal escapes, and with no id.
+            headers = {"X-Error-Id": report("A request failed", error)}
+            if not has_begun:
+                failed = self._refusals.response(scope, 500, "The server failed. Its log says why.", headers)
+                await failed(scope, receive, marked)
 
     def _problem(self, scope: Scope) -> tuple[int, str] | None:
         headers = Headers(scope=scope)
@@ -76,44 +79,6 @@ class Gate:
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
             return 422, "A URL cannot hold a NUL character."
         return None
-
-
-class Doorkeeper:
-    """Checks the bearer token, then asks the auth hook for the owner."""
-
-    def __init__(self, token: str | None, auth: AuthHook | None) -> None:
-        if token is not None and not (
-            token and token.isascii() and token.isprintable() and token == token.strip()
-        ):
-            raise ConfigError("A token is printable ASCII, is not empty, and has no spaces around it.")
-        self._token = token and token.encode()
-        self._auth = auth
-
-    async def owner_of(self, request: Request) -> str:
-        if self._token and not any(compare_digest(offer.encode(), self._token) for offer in _offers(request)):
-            raise _unauthorized("This server needs its token. Send the header 'Authorization: Bearer TOKEN'.")
-        if self._auth is None:
-            return NOBODY
-        owner = self._auth(request) if is_async(self._auth) else await run_in_threadpool(self._auth, request)
-        if isawaitable(owner):
-            owner = await owner
-        if not owner:
-            raise _unauthorized("This server does not know who you are. Check your credentials.")
-        if not isinstance(owner, str):
-            raise TypeError(
-                f"An auth hook returns the owner's id as text, or None, not {type(owner).__name__}."
-            )
-        return owner
-
-
-def _offers(request: Request) -> list[str]:
-    """langgraph-sdk sends its `api_key` in a header of its own."""
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return [token.strip() if scheme.lower() == "bearer" else "", request.headers.get("x-api-key", "")]
-
-
-def _unauthorized(message: str) -> HTTPException:
-    return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
 def _address(text: str) -> IPv4Address | IPv6Address | None:

@@ -1,36 +1,36 @@
-"""What the routes share: who is calling, and responses that take as long as a run."""
+"""Responses: JSON for any value, and those that take as long as a run."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Any
 
-from fastapi import Depends, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from treadle.server.service.service import CutOff, Service
-
-
-class _Caller(NamedTuple):
-    service: Service
-    owner: str
-    request: Request
-
-
-async def _caller(request: Request) -> _Caller:
-    state = request.app.state
-    return _Caller(state.service, await state.doorkeeper.owner_of(request), request)
-
-
-Caller: TypeAlias = Annotated[_Caller, Depends(_caller)]
+from treadle.server.service import StoppingError, dumps, off_loop
 
 EVENT_STREAM = "text/event-stream"
 HEARTBEAT = b": heartbeat\n\n"
 
 
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return dumps(content)
+
+
+async def large_json(content: Any) -> Json:
+    """Encode on a worker thread, as a long conversation would hold up every other request."""
+    return await off_loop(Json, content)
+
+
 class Trickle(Response):
-    """Sends chunks as they come, until they end or the client leaves."""
+    """Sends chunks as they come, until they end or the client leaves.
+
+    If the server stops first, the connection is dropped, so that the client knows to connect again.
+    """
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Trickle(Response):
         elif isinstance(error, OSError):
             if self._on_disconnect is not None:
                 await self._on_disconnect()
-        elif not isinstance(error, CutOff):
+        elif not isinstance(error, StoppingError):
             raise error
 
     async def _send(self, send: Send) -> None:

@@ -1,21 +1,16 @@
 """Assistants. Each served graph is one, and its name is its id."""
 
-from time import time
 from typing import Any, Literal
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from treadle.engine.program.nodes import Program
-from treadle.server.service import wire
-from treadle.server.service.requests import Body, Filter, Offset, PageSize, read
-from treadle.server.service.schemas import json_schema
-from treadle.server.service.wire import Json
-from treadle.server.web.responses import Caller
+from treadle.server.protocols.langgraph import shapes
+from treadle.server.service import InvalidRequestError, Session, wire
+from treadle.server.service.requests import Body, Filter, Offset, PageSize
+from treadle.server.web import CurrentSession, Json, read
 
 router = APIRouter(prefix="/assistants")
-
-LOADED_AT = time()
 
 
 class AssistantSearch(Body):
@@ -30,64 +25,54 @@ class AssistantSearch(Body):
 
 
 @router.post("/search")
-async def search(caller: Caller) -> Response:
-    body = await read(caller.request, AssistantSearch)
-    found, end = _matching(caller, body), body.offset + body.limit
+async def search(session: CurrentSession, request: Request) -> Response:
+    body = await read(request, AssistantSearch)
+    found, end = _matching(session, body), body.offset + body.limit
     found.sort(key=lambda assistant: assistant[body.sort_by], reverse=body.sort_order == "desc")
-    page = [wire.selected(assistant, body.select) for assistant in found[body.offset : end]]
+    page = [shapes.selected(assistant, body.select) for assistant in found[body.offset : end]]
     return Json(page, headers={"X-Pagination-Next": str(end)} if end < len(found) else None)
 
 
 @router.post("/count")
-async def count(caller: Caller) -> Response:
-    return Json(len(_matching(caller, await read(caller.request, AssistantSearch))))
+async def count(session: CurrentSession, request: Request) -> Response:
+    return Json(len(_matching(session, await read(request, AssistantSearch))))
 
 
 @router.get("/{name}")
-async def get(caller: Caller, name: str) -> Response:
-    caller.service.catalog.graph(name)
-    return Json(_assistant(name))
+async def get(session: CurrentSession, name: str) -> Response:
+    session.graphs.check(name)
+    return Json(_assistant(session, name))
 
 
 @router.get("/{name}/graph")
-async def drawing(caller: Caller, name: str, xray: str = "false") -> Response:
+async def drawing(session: CurrentSession, name: str, xray: str = "false") -> Response:
     depth = {"true": True, "false": False}.get(xray.lower())
     if depth is None and not (xray.isdecimal() and len(xray) < 5):
-        raise HTTPException(422, "xray is true, false, or how many levels of subgraphs to open.")
-    graph = caller.service.catalog.graph(name)
-    return Json(graph.get_graph(xray=int(xray) if depth is None else depth).to_json())
+        raise InvalidRequestError("xray is true, false, or how many levels of subgraphs to open.")
+    return Json(session.graphs.drawing(name, int(xray) if depth is None else depth))
 
 
 @router.get("/{name}/schemas")
-async def schemas(caller: Caller, name: str) -> Response:
-    return Json(_schemas(name, caller.service.catalog.graph(name)._program))
+async def schemas(session: CurrentSession, name: str) -> Response:
+    parts = ("input", "output", "state", "context")
+    found = {f"{part}_schema": session.graphs.schema(name, part) for part in parts}
+    return Json({"graph_id": name, "config_schema": None, **found})
 
 
-def _schemas(name: str, program: Program) -> dict[str, Any]:
-    return {
-        "graph_id": name,
-        "input_schema": json_schema(program.input.schema),
-        "output_schema": json_schema(program.output.schema),
-        "state_schema": json_schema(program.state.schema),
-        "config_schema": None,
-        "context_schema": json_schema(program.context_schema),
-    }
-
-
-def _matching(caller: Caller, search: AssistantSearch) -> list[dict[str, Any]]:
+def _matching(session: Session, search: AssistantSearch) -> list[dict[str, Any]]:
     return [
         assistant
-        for assistant in map(_assistant, caller.service.catalog.graphs)
+        for assistant in (_assistant(session, name) for name in session.graphs.names)
         if search.graph_id in (None, assistant["graph_id"])
         and search.name.casefold() in assistant["name"].casefold()
         and all(assistant["metadata"].get(key) == value for key, value in search.metadata.items())
     ]
 
 
-def _assistant(name: str) -> dict[str, Any]:
+def _assistant(session: Session, name: str) -> dict[str, Any]:
     return {
         **dict.fromkeys(("assistant_id", "graph_id", "name"), name),
-        **dict.fromkeys(("created_at", "updated_at"), wire.timestamp(LOADED_AT)),
+        **dict.fromkeys(("created_at", "updated_at"), wire.timestamp(session.graphs.loaded_at)),
         "description": None,
         "config": {},
         "context": {},

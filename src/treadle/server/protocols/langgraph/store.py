@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from treadle.server.service.requests import Body, Filter, Offset, PageSize, read
-from treadle.server.service.wire import Json
-from treadle.server.web.responses import Caller
+from treadle.server.service import NotFoundError, Session
+from treadle.server.service.requests import Body, Filter, Offset, PageSize
+from treadle.server.web import CurrentSession, Json, read
 from treadle.storage.stores import BaseStore
 
 router = APIRouter(prefix="/store")
@@ -42,43 +42,42 @@ class NamespaceSearch(Body):
 
 
 @router.put("/items")
-async def put(caller: Caller) -> Response:
-    item = await read(caller.request, ItemPut)
+async def put(session: CurrentSession, request: Request) -> Response:
+    item = await read(request, ItemPut)
     ttl = ... if item.ttl is None else item.ttl
-    await _store(caller).aput(item.namespace, item.key, item.value, item.index, ttl=ttl)
+    await _store(session, request).aput(item.namespace, item.key, item.value, item.index, ttl=ttl)
     return Response(status_code=204)
 
 
 @router.get("/items")
-async def get(caller: Caller, namespace: str, key: str, refresh_ttl: bool | None = None) -> Response:
-    item = await _store(caller).aget(namespace.split("."), key, refresh_ttl=refresh_ttl)
+async def get(
+    session: CurrentSession, request: Request, namespace: str, key: str, refresh_ttl: bool | None = None
+) -> Response:
+    item = await _store(session, request).aget(namespace.split("."), key, refresh_ttl=refresh_ttl)
     if item is None:
-        raise HTTPException(404, f"There is no item {key!r:.80} in {namespace!r:.80}.")
+        raise NotFoundError(f"There is no item {key!r:.80} in {namespace!r:.80}.")
     return Json(item.dict())
 
 
 @router.delete("/items")
-async def delete(caller: Caller) -> Response:
-    item = await read(caller.request, ItemAddress)
-    await _store(caller).adelete(item.namespace, item.key)
+async def delete(session: CurrentSession, request: Request) -> Response:
+    item = await read(request, ItemAddress)
+    await _store(session, request).adelete(item.namespace, item.key)
     return Response(status_code=204)
 
 
 @router.post("/items/search")
-async def search(caller: Caller) -> Response:
-    options = dict(await read(caller.request, ItemSearch))
-    return Json({"items": [item.dict() for item in await _store(caller).asearch(**options)]})
+async def search(session: CurrentSession, request: Request) -> Response:
+    options = dict(await read(request, ItemSearch))
+    return Json({"items": [item.dict() for item in await _store(session, request).asearch(**options)]})
 
 
 @router.post("/namespaces")
-async def namespaces(caller: Caller) -> Response:
-    options = dict(await read(caller.request, NamespaceSearch))
-    return Json({"namespaces": await _store(caller).alist_namespaces(**options)})
+async def namespaces(session: CurrentSession, request: Request) -> Response:
+    options = dict(await read(request, NamespaceSearch))
+    return Json({"namespaces": await _store(session, request).alist_namespaces(**options)})
 
 
-def _store(caller: Caller) -> BaseStore:
+def _store(session: Session, request: Request) -> BaseStore:
     """That of the first graph, unless the query names another. They differ only if one brought its own."""
-    catalog = caller.service.catalog
-    name = caller.request.query_params.get("assistant_id") or next(iter(catalog.graphs))
-    store: BaseStore = catalog.graph_for(name, caller.owner).store
-    return store
+    return session.store(request.query_params.get("assistant_id"))

@@ -7,23 +7,26 @@ newest may write parts or an ending, just as only the holder of the thread's lea
 import asyncio
 from contextvars import Context
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import psycopg
 
-from treadle.engine.run.context import Frame, Task, around
 from treadle.errors import StorageError, ThreadBusyError
 from treadle.flows import Flow, Sleep
+from treadle.graph import Task, Wrapper
 from treadle.server.runners.fleet import signals
 from treadle.server.runners.fleet.heartbeat import SILENCE_SECONDS
 from treadle.server.runners.fleet.queue import Queue
 from treadle.server.runners.fleet.streams import Writer
 from treadle.server.runners.fleet.tables import patiently
-from treadle.server.service.execution import Executor, Handle, logger
+from treadle.server.service.execution import Executor, Handle
+from treadle.server.service.log import logger
 from treadle.server.service.tables.schema import UNFINISHED
 from treadle.server.service.tables.sql import off_loop
 from treadle.storage.log.thread_info import Lease
 from treadle.storage.savers.rules import lease_lost
+
+T = TypeVar("T")
 
 _TRIES_APART = 2
 """A run's last tries never share a worker with another's, so one that kills workers takes none with it."""
@@ -37,7 +40,7 @@ _STANDING = f"""
 
 
 class _Standing(NamedTuple):
-    """Of a run whose workflow is this worker's."""
+    """Where a run stands whose workflow is this worker's."""
 
     graph: str
     attempts: int
@@ -57,6 +60,7 @@ class _Claim(Handle):
         self.is_suspect = False
         self.confirmed_at = monotonic()
         """When the run was last known to be this worker's."""
+        self.middleware = [_WhenSure(self)]
         self._attempts = attempts
 
     def holds(self, standing: _Standing | None) -> bool:
@@ -70,12 +74,16 @@ class _Claim(Handle):
         self.confirmed_at = asked_at
 
 
-def _when_sure(place: Frame | Task, flow: Flow[Any]) -> Flow[Any]:
-    """For the engine's `around`. A worker that thaws begins no node or tool until `review` has spoken."""
-    if isinstance(place, Task) and isinstance(claim := place.frame.run.control, _Claim):
-        while monotonic() - claim.confirmed_at > SILENCE_SECONDS / 2:
+class _WhenSure(Wrapper):
+    """A worker that thaws begins no node or tool until `review` has found that the run is still its own."""
+
+    def __init__(self, claim: _Claim) -> None:
+        self._claim = claim
+
+    def wrap_task(self, task: Task, work: Flow[T]) -> Flow[T]:
+        while monotonic() - self._claim.confirmed_at > SILENCE_SECONDS / 2:
             yield Sleep(0.05)
-    return (yield from flow)
+        return (yield from work)
 
 
 class Attempts:
@@ -89,8 +97,6 @@ class Attempts:
         self._claims: set[_Claim] = set()
         self._missing_graphs: set[str] = set()
         self._draining = False
-        if _when_sure not in around:
-            around.append(_when_sure)
 
     async def see_through(self, run_id: str) -> bool:
         """Execute a run until it has ended. False if its workflow becomes another's first."""

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from treadle.server.runners.fleet import signals
-from treadle.server.runners.fleet.crons import Crons
+from treadle.server.runners.fleet.crons import CronTable
 from treadle.server.runners.fleet.queue import Queue
 from treadle.server.runners.fleet.streams import Readers
 from treadle.server.runners.fleet.tables import SCHEMA
@@ -33,7 +33,7 @@ class FleetRunner:
         self._receiver: signals.Receiver | None = None
         self.queue = Queue(url)
         self._runs.on_queued = self.queue.enqueue
-        self.crons = Crons(self._database, self.queue, executor.limits)
+        self.crons = CronTable(self._database, self.queue, executor.limits)
 
     async def start(self) -> None:
         await off_loop(self._adopt)

@@ -7,8 +7,9 @@ claims the rest of its ids, so any hole in the ids means that parts were lost.
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from time import time
+from typing import NamedTuple
 
 from treadle.errors import StorageError
 from treadle.server.runners.feed import Feed
@@ -86,6 +87,13 @@ class Writer:
         await patiently(off_loop, self._database.query, _WRITE, values)
 
 
+class _Page(NamedTuple):
+    batches: list[list[Part]]
+    cursor: int
+    is_full: bool = False
+    is_last: bool = False
+
+
 class Readers:
     """All who follow runs on one server. Each holds only a cursor, so a slow one costs no memory."""
 
@@ -109,42 +117,52 @@ class Readers:
             cursor = _EPOCH
             if after:
                 yield [gap("unknown_id")]
-        news = asyncio.Event()
-        self._waiting.setdefault(run.run_id, set()).add(news)
-        try:
+        with self._listening(run.run_id) as news:
             while not self._closed:
                 news.clear()
-                try:
-                    rows = await off_loop(
-                        self._database.query, _READ, {"run_id": run.run_id, "cursor": cursor}
-                    )
-                except StorageError:  # The run outlasts an outage, and so does its reader.
-                    yield []
-                    await asyncio.sleep(1)
-                    continue
-                if not rows:
+                page = await self._page(run, cursor)
+                for batch in page.batches:
+                    yield batch
+                cursor = page.cursor
+                if page.is_last:
                     return
-                for _, _, first_id, last_id, body in rows:
-                    if body is not None:
-                        missed = [gap("expired")] if first_id > cursor + 1 else []
-                        if batch := [*missed, *_decoded(body, first_id, cursor)]:
-                            yield batch
-                        cursor = last_id
-                if len(rows) == _PAGE:
-                    continue
-                is_unfinished, epoch = rows[0][:2]
-                if not is_unfinished:
-                    if run.request.stream_mode and cursor < (epoch + 1) * _EPOCH:
-                        yield [gap("expired")]
-                    return
-                try:
-                    await asyncio.wait_for(news.wait(), _POLL_SECONDS)
-                except TimeoutError:
-                    yield []
+                if not page.is_full:
+                    try:
+                        await asyncio.wait_for(news.wait(), _POLL_SECONDS)
+                    except TimeoutError:
+                        yield []
+
+    @contextmanager
+    def _listening(self, run_id: str) -> Iterator[asyncio.Event]:
+        news = asyncio.Event()
+        self._waiting.setdefault(run_id, set()).add(news)
+        try:
+            yield news
         finally:
-            self._waiting[run.run_id].discard(news)
-            if not self._waiting[run.run_id]:
-                del self._waiting[run.run_id]
+            self._waiting[run_id].discard(news)
+            if not self._waiting[run_id]:
+                del self._waiting[run_id]
+
+    async def _page(self, run: Run, cursor: int) -> _Page:
+        try:
+            rows = await off_loop(self._database.query, _READ, {"run_id": run.run_id, "cursor": cursor})
+        except StorageError:  # The run outlasts an outage, and so does its reader.
+            return _Page([[]], cursor)
+        if not rows:
+            return _Page([], cursor, is_last=True)
+        batches = []
+        for _, _, first_id, last_id, body in rows:
+            if body is not None:
+                missed = [gap("expired")] if first_id > cursor + 1 else []
+                if batch := [*missed, *_decoded(body, first_id, cursor)]:
+                    batches.append(batch)
+                cursor = last_id
+        is_unfinished, epoch = rows[0][:2]
+        is_full = len(rows) == _PAGE
+        is_last = not (is_full or is_unfinished)
+        if is_last and run.request.stream_mode and cursor < (epoch + 1) * _EPOCH:
+            batches.append([gap("expired")])
+        return _Page(batches, cursor, is_full, is_last)
 
 
 def expire(database: Database, seconds: float) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import ParamSpec, TypeVar
 
 from treadle.errors import StorageError
-from treadle.server.service.execution import logger
+from treadle.server.service.log import logger
 from treadle.storage.sql.database import Schema
 
 P = ParamSpec("P")

@@ -13,8 +13,6 @@ from time import monotonic
 from typing import Any, TypeVar
 from uuid import NAMESPACE_URL, uuid5
 
-from starlette.exceptions import HTTPException
-
 from treadle import flows
 from treadle.errors import ConfigError, StorageError, TreadleError
 from treadle.server.runners.fleet import signals, streams
@@ -24,8 +22,8 @@ from treadle.server.runners.fleet.queue import DUE, RUN, TICK
 from treadle.server.runners.fleet.runner import FleetRunner
 from treadle.server.runners.fleet.tables import patiently
 from treadle.server.service.catalog import Catalog, Graphs, Models
-from treadle.server.service.execution import logger
 from treadle.server.service.limits import Limits
+from treadle.server.service.log import logger
 from treadle.server.service.service import Service
 from treadle.server.service.tables.sql import off_loop
 
@@ -124,10 +122,11 @@ class Worker:
         run_id = str(uuid5(NAMESPACE_URL, f"{cron_id}/{moment.timestamp()}"))
         try:
             if await off_loop(self._service.runs.get, run_id) is None:
-                await self._service.admit(cron.thread_id, cron.owner, request, run_id)
+                thread_id = cron.thread_id and cron.author.id_of(cron.thread_id)
+                await self._service.admit(thread_id, cron.author, request, run_id)
         except StorageError:
             raise
-        except (HTTPException, TreadleError) as refusal:
+        except TreadleError as refusal:
             logger.warning("Cron %s skips its run of %s: %s", cron_id, moment, refusal)
 
     def _look_for_work(self, _: str) -> None:

@@ -1,19 +1,25 @@
-"""The durable record of runs. A run is accepted once it is here. Every method blocks."""
+"""The durable record of runs. A run is accepted once it is here. Every method blocks.
+
+A request may hold tokens and passwords, and is stored only so that its run can go on after a restart. The
+statement that ends a run therefore also erases all of the request that is not needed to list the run.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import time
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import orjson
-from starlette.exceptions import HTTPException
 
 from treadle.server.service import wire
+from treadle.server.service.callers import GRANTS, NOBODY, Caller
+from treadle.server.service.errors import ConflictError, NotFoundError, TooManyError
 from treadle.server.service.limits import Limits
 from treadle.server.service.requests import RunRequest
-from treadle.server.service.tables.schema import UNFINISHED
+from treadle.server.service.tables.schema import ERASED, NOT_ERASED, UNFINISHED
 from treadle.server.service.tables.sql import Database, Query
 
+R = TypeVar("R", bound=RunRequest)
 RunStatus: TypeAlias = Literal["pending", "running", "success", "error", "interrupted", "timeout"]
 
 _COLUMNS = """run_id, thread_id, owner, graph, created_at, updated_at, status, attempts, epoch, due_at,
@@ -23,6 +29,8 @@ _INSERT = f"""INSERT INTO treadle_runs ({_COLUMNS})
     VALUES (:run_id, :thread_id, :owner, :graph, :now, :now, 'pending', 0, 0, :due_at, NULL, NULL, :request)
     ON CONFLICT (run_id) DO NOTHING RETURNING 1"""
 _LOCK = "UPDATE treadle_served_threads SET owner = owner WHERE thread_id = "
+_KEPT = {"assistant_id", "metadata", "stream_mode", "stream_subgraphs", "multitask_strategy", "on_completion"}
+_PAGE = 500
 _OTHERS = f"SELECT count(*) FROM treadle_runs WHERE {UNFINISHED} AND run_id != :run_id"
 
 
@@ -44,25 +52,13 @@ class Run:
     ending: dict[str, Any]
     """An `error`; or the `checkpoint_id` and `interrupts` at its end; a stateless run's `output`."""
     request: RunRequest
+    """Once the run has ended, it has no input, command, config or context."""
+    author: Caller
+    """The thread's owner, with the grants of the caller who started the run."""
 
     @property
     def has_ended(self) -> bool:
         return self.status not in ("pending", "running")
-
-    def to_wire(self) -> dict[str, Any]:
-        return {
-            "run_id": self.run_id,
-            "thread_id": self.thread_id,
-            "assistant_id": self.graph,
-            "created_at": wire.timestamp(self.created_at),
-            "updated_at": wire.timestamp(self.updated_at),
-            "status": self.status,
-            "metadata": self.request.metadata,
-            "multitask_strategy": self.request.multitask_strategy,
-            "cancel_reason": self.cancel_reason,
-            "error": self.ending.get("error"),
-            "kwargs": {"stream_mode": self.request.stream_mode},
-        }
 
 
 class RunTable:
@@ -72,20 +68,22 @@ class RunTable:
         """Called in the transaction that adds or releases a run, while its thread's row is locked."""
         self._limits = limits
 
-    def add(self, run_id: str, thread_id: str, owner: str, request: RunRequest) -> Run:
+    def add(self, run_id: str, thread_id: str, author: Caller, request: RunRequest) -> Run:
         """Queue a run, unless its strategy or a limit forbids that."""
         now = time()
         due_at = now + request.after_seconds if request.after_seconds else None
-        graph = request.assistant_id
-        run = Run(run_id, thread_id, owner, graph, now, now, "pending", 0, 0, due_at, None, {}, request)
+        graph, owner = request.assistant_id, author.owner
+        run = Run(
+            run_id, thread_id, owner, graph, now, now, "pending", 0, 0, due_at, None, {}, request, author
+        )
         values = {"run_id": run_id, "thread_id": thread_id, "owner": owner, "graph": run.graph, "now": now}
-        values |= {"due_at": due_at, "request": request.model_dump_json(exclude_unset=True)}
+        values |= {"due_at": due_at, "request": stored(request, author)}
 
         def insert(query: Query) -> None:
             # This locks the thread's row, so servers that share the database count and add in turn.
             touch = "UPDATE treadle_served_threads SET graph = :graph, updated_at = :now"
             if not query(f"{touch} WHERE thread_id = :thread_id RETURNING 1", values):
-                raise HTTPException(404, f"Thread {thread_id!r} was deleted.")
+                raise NotFoundError(f"Thread {author.id_of(thread_id)!r} was deleted.")
             counts = f"SELECT ({_OTHERS} AND thread_id = :thread_id), ({_OTHERS} AND owner = :owner)"
             self._check_room(run, *query(counts, values)[0])
             if query(_INSERT, values):
@@ -119,15 +117,16 @@ class RunTable:
         self._db.transact(each)
 
     def _check_room(self, run: Run, of_thread: int, of_owner: int) -> None:
+        thread_id = run.author.id_of(run.thread_id)
         if of_thread and run.request.multitask_strategy == "reject":
-            raise thread_is_busy(run.thread_id)
+            raise thread_is_busy(thread_id)
         if of_thread >= self._limits.queued_runs_per_thread:
-            problem = f"Thread {run.thread_id!r} already has {of_thread} unfinished runs"
+            problem = f"Thread {thread_id!r} already has {of_thread} unfinished runs"
         elif of_owner >= self._limits.queued_runs:
             problem = f"There are already {of_owner} unfinished runs"
         else:
             return
-        raise HTTPException(429, f"{problem}. Try again when some have ended.", {"Retry-After": "1"})
+        raise TooManyError(f"{problem}. Try again when some have ended.")
 
     def get(self, run_id: str) -> Run | None:
         return self._one(f"{_SELECT} WHERE run_id = :run_id", run_id=run_id)
@@ -153,19 +152,39 @@ class RunTable:
         """Queue a run again that was stopped in good order, which does not count as an attempt."""
         self._change(run_id, "status = 'pending', attempts = attempts - 1", epoch)
 
-    def cancel(self, run_id: str, reason: str) -> Run | None:
+    def cancel(self, run: Run, reason: str) -> Run | None:
         """End a run that waits, or mark a running one for its executor to end. None if it had ended."""
-        ended_if_waiting = "CASE status WHEN 'pending' THEN 'interrupted' ELSE status END"
-        return self._change(run_id, f"cancel_reason = :reason, status = {ended_if_waiting}", reason=reason)
+        changes = """cancel_reason = :reason,
+            status = CASE status WHEN 'pending' THEN 'interrupted' ELSE status END,
+            request = CASE status WHEN 'pending' THEN :request ELSE request END"""
+        return self._change(run.run_id, changes, reason=reason, request=_erased(run))
 
-    def finish(
-        self, run_id: str, status: RunStatus, ending: dict[str, Any], epoch: int | None = None
-    ) -> bool:
+    def finish(self, run: Run, status: RunStatus, ending: dict[str, Any], epoch: int | None = None) -> bool:
         """False if it had ended, or if an epoch is given and a later attempt has begun."""
-        text = wire.dumps(ending).decode()
-        return bool(
-            self._change(run_id, "status = :status, ending = :ending", epoch, status=status, ending=text)
-        )
+        changes = "status = :status, ending = :ending, request = :request"
+        values = {"status": status, "ending": wire.dumps(ending).decode(), "request": _erased(run)}
+        return bool(self._change(run.run_id, changes, epoch, **values))
+
+    def erase_leftovers(self) -> int:
+        """Erase the requests of runs that an earlier version ended, and count them."""
+
+        def erase(query: Query) -> int:
+            runs = list(map(_run, query(f"{_SELECT} WHERE {NOT_ERASED} LIMIT {_PAGE}", {})))
+            for run in runs:
+                values = {"run_id": run.run_id, "request": _erased(run)}
+                query("UPDATE treadle_runs SET request = :request WHERE run_id = :run_id", values)
+            return len(runs)
+
+        count = 0
+        while self._db.query(f"SELECT 1 FROM treadle_runs WHERE {NOT_ERASED} LIMIT 1", {}):
+            count += self._db.transact(erase)
+        return count
+
+    def failed_since(self, thread_id: str, moment: float, *, last: bool) -> str | None:
+        """The id of the first or last run of a thread that has failed since some moment."""
+        sql = f"""SELECT run_id FROM treadle_runs WHERE thread_id = :thread_id AND status = 'error'
+            AND updated_at >= :moment ORDER BY place {"DESC" if last else "ASC"} LIMIT 1"""
+        return next((row[0] for row in self._db.query(sql, {"thread_id": thread_id, "moment": moment})), None)
 
     def delete(self, run_id: str) -> None:
         self._db.query("DELETE FROM treadle_runs WHERE run_id = :run_id", {"run_id": run_id})
@@ -180,11 +199,36 @@ class RunTable:
         return next(map(_run, self._db.query(sql, values)), None)
 
 
-def thread_is_busy(thread_id: str) -> HTTPException:
-    return HTTPException(409, f"Thread {thread_id!r} is busy with a run. Wait for it, or cancel it.")
+def thread_is_busy(thread_id: str) -> ConflictError:
+    return ConflictError(f"Thread {thread_id!r} is busy with a run. Wait for it, or cancel it.")
+
+
+def without_secrets(request: RunRequest) -> RunRequest:
+    """Only what is needed to list a run and to follow it."""
+    kept = {name: getattr(request, name) for name in _KEPT & request.model_fields_set}
+    return RunRequest.model_construct(**kept)
+
+
+def stored(request: RunRequest, author: Caller) -> str:
+    """A request as JSON, with its author's grants."""
+    text = request.model_dump_json(exclude_unset=True)
+    if author.owner == NOBODY or not author.grants:
+        return text
+    return f'{text[:-1]},"grants":{orjson.dumps(author.grants).decode()}}}'
+
+
+def restored(kind: type[R], text: str, owner: str) -> tuple[R, Caller]:
+    """The reverse of `stored`."""
+    data = orjson.loads(text)
+    author = Caller(owner, data.pop("grants", GRANTS if owner == NOBODY else ()))
+    return kind.model_validate(data), author
+
+
+def _erased(run: Run) -> str:
+    return f"{ERASED}:null,{stored(without_secrets(run.request), run.author)[1:]}"
 
 
 def _run(row: Sequence[Any]) -> Run:
     *plain, ending, request = row
-    parsed = [orjson.loads(ending or "{}"), RunRequest.model_validate(orjson.loads(request))]
+    parsed = [orjson.loads(ending or "{}"), *restored(RunRequest, request, owner=plain[2])]
     return Run(*plain, *parsed)

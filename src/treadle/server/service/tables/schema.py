@@ -4,6 +4,10 @@ from treadle.storage.sql.database import Schema
 
 UNFINISHED = "status IN ('pending', 'running')"
 
+ERASED = '{"erased"'
+"""How the request of a run that has ended begins. Its value is null, which earlier versions ignore."""
+NOT_ERASED = f"NOT {UNFINISHED} AND substr(request, 1, {len(ERASED)}) != '{ERASED}'"
+
 SCHEMA = Schema(
     "server",
     1,
@@ -28,5 +32,17 @@ SCHEMA = Schema(
         "CREATE INDEX treadle_runs_by_thread ON treadle_runs (thread_id, place)",
         f"CREATE INDEX treadle_runs_unfinished ON treadle_runs (thread_id) WHERE {UNFINISHED}",
         f"CREATE INDEX treadle_runs_unfinished_by_owner ON treadle_runs (owner) WHERE {UNFINISHED}",
+    ],
+)
+
+# It is a part of its own, so that servers which do not know it can share the database during a deploy.
+PRIVACY = Schema(
+    "server_privacy",
+    1,
+    [
+        f"CREATE INDEX treadle_runs_not_erased ON treadle_runs (place) WHERE {NOT_ERASED}",
+        # These summaries may quote keys that owners must not see. With a new stamp they are made again.
+        """UPDATE treadle_served_threads SET stamp = stamp || ' stale', title = '', preview = '', words = ''
+            WHERE owner != '' AND stamp != ''""",
     ],
 )

@@ -37,8 +37,10 @@ class Database:
 
     def __init__(self, db: str | PathLike[str], schema: Schema, pool_size: int = _POOL_SIZE) -> None:
         serial = "BIGINT GENERATED ALWAYS AS IDENTITY" if is_postgres(db) else "INTEGER"
-        schema = schema._replace(statements=[sql.format(serial=serial) for sql in schema.statements])
+        schema = schema._replace(statements=[sql.replace("{serial}", serial) for sql in schema.statements])
         self._db = PostgresDatabase(db, schema, pool_size) if is_postgres(db) else SqliteDatabase(db, schema)
+        self.needs_purge = False
+        """Whether something was erased since the last `purge`."""
         if isinstance(self._db, SqliteDatabase):
             # Folding the WAL into the file waits for the disk. Savers do it as runs end, not as they begin.
             self._db.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
@@ -61,6 +63,17 @@ class Database:
     def next_serial(self, table: str, key: str) -> str:
         """What to set a row's `{serial}` key to, for it to come after all others."""
         return f"(SELECT max({key}) + 1 FROM {table})" if isinstance(self._db, SqliteDatabase) else "DEFAULT"
+
+    def purge(self, *, rebuild: bool = False) -> None:
+        """Leave no copy of overwritten rows in SQLite's WAL, and with `rebuild` none in its free pages.
+
+        PostgreSQL keeps old versions of rows until it vacuums, which it does by itself.
+        """
+        self.needs_purge = False
+        if isinstance(self._db, SqliteDatabase):
+            if rebuild:
+                self._db.execute("VACUUM")
+            self._db.purge()
 
     def close(self) -> None:
         self._db.close()

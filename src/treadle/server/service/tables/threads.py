@@ -12,13 +12,15 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from treadle.graph import StateSnapshot
 from treadle.server.service import wire
+from treadle.server.service.callers import NOBODY, Caller
 from treadle.server.service.requests import ThreadSearch
 from treadle.server.service.tables.schema import UNFINISHED
 from treadle.server.service.tables.sql import Database, Query
 
-NOBODY = ""
-"""The owner of threads that were made without an auth hook. A request from nobody sees every thread."""
+GONE = "gone"
+"""The status of a thread whose log is not where its graph keeps threads. No caller sees it."""
 
 _HAS_RUNS = f"""EXISTS (
     SELECT 1 FROM treadle_runs WHERE thread_id = treadle_served_threads.thread_id AND {UNFINISHED})"""
@@ -39,15 +41,17 @@ class Thread:
     updated_at: float
     status: str
     has_runs: bool
-    """Some of its runs are unfinished."""
+    """Whether some of its runs are unfinished."""
     temporary: bool
-    """It exists for one stateless run."""
+    """Whether it exists only for one stateless run."""
     stamp: str
     """Which version of its log the summary is of. Empty while it has no log."""
     title: str
     preview: str
     own_metadata: dict[str, Any]
     interrupts: list[dict[str, Any]]
+    state: StateSnapshot | None = None
+    """Its present state, if that was asked for and can be read."""
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -83,11 +87,18 @@ class ThreadTable:
             :thread_id, :owner, :graph, :metadata, :temporary, :at, :at, 'idle', '', '', '', '[]',
             :labels, :words)
             ON CONFLICT (thread_id) DO NOTHING RETURNING 1"""
-        more = {"at": created_at or time(), "words": thread_id.casefold(), **_searchable(metadata)}
+        more = {"at": created_at or time(), "words": _words(thread_id, owner), **_searchable(metadata)}
         return bool(self._db.query(sql, values | more))
 
     def get(self, thread_id: str) -> Thread | None:
         return next(iter(self._where(_THIS, {"thread_id": thread_id})), None)
+
+    def of_owner(self, caller: Caller, thread_id: str) -> Thread | None:
+        """The thread that an owner knows by this id, whether the owner or the server chose it."""
+        values = {"key": caller.key_of(thread_id), "id": thread_id}
+        found = self._where("thread_id IN (:key, :id)", values)
+        own = (thread for thread in found if thread.owner == caller.owner)
+        return next((thread for thread in own if caller.id_of(thread.thread_id) == thread_id), None)
 
     def add_metadata(self, thread_id: str, metadata: Mapping[str, Any]) -> None:
         def merge(query: Query) -> None:
@@ -101,9 +112,9 @@ class ThreadTable:
 
         self._db.transact(merge)
 
-    def summarize(self, thread_id: str, graph: str | None, summary: Summary) -> None:
-        words = "\n".join((thread_id, summary.title, summary.preview)).casefold()
-        values = {"thread_id": thread_id, "graph": graph, "words": words}
+    def summarize(self, thread: Thread, summary: Summary) -> None:
+        words = _words(thread.thread_id, thread.owner, summary.title, summary.preview)
+        values = {"thread_id": thread.thread_id, "graph": thread.graph, "words": words}
         sql = f"""UPDATE treadle_served_threads SET
             graph = coalesce(graph, :graph), stamp = :stamp, status = :status, title = :title,
             preview = :preview, interrupts = :interrupts, words = :words,
@@ -125,15 +136,28 @@ class ThreadTable:
                 query(f"DELETE FROM {table} WHERE {_THIS}", {"thread_id": thread_id})
 
         self._db.transact(both)
+        self._db.needs_purge = True
 
-    def search(self, owner: str, search: ThreadSearch, text: str = "") -> list[Thread]:
-        where, values = _conditions(owner, search, text)
+    def delete_if_gone(self, thread_id: str) -> None:
+        """Make way for a namesake. Of two that do so at once, the second must not delete the first's."""
+
+        def both(query: Query) -> None:
+            this = {"thread_id": thread_id}
+            if query(
+                f"DELETE FROM treadle_served_threads WHERE {_THIS} AND status = '{GONE}' RETURNING 1", this
+            ):
+                query(f"DELETE FROM treadle_runs WHERE {_THIS}", this)
+
+        self._db.transact(both)
+
+    def search(self, caller: Caller, search: ThreadSearch, text: str = "") -> list[Thread]:
+        where, values = _conditions(caller, search, text)
         order = f"{_ORDERS.get(search.sort_by, search.sort_by)} {search.sort_order}, thread_id"
         page = {"limit": search.limit, "offset": search.offset}
         return self._where(f"{where} ORDER BY {order} LIMIT :limit OFFSET :offset", values | page)
 
-    def count(self, owner: str, search: ThreadSearch) -> int:
-        where, values = _conditions(owner, search, "")
+    def count(self, caller: Caller, search: ThreadSearch) -> int:
+        where, values = _conditions(caller, search, "")
         return int(self._db.query(f"SELECT count(*) FROM treadle_served_threads WHERE {where}", values)[0][0])
 
     def stamps(self, thread_ids: Sequence[str]) -> dict[str, str]:
@@ -161,6 +185,10 @@ def _thread(row: Sequence[Any]) -> Thread:
     return Thread(*row[:-2], *map(orjson.loads, row[-2:]))
 
 
+def _words(key: str, owner: str, *texts: str) -> str:
+    return "\n".join((Caller(owner).id_of(key), *texts)).casefold()
+
+
 def _searchable(metadata: Mapping[str, Any]) -> dict[str, str]:
     return {"metadata": orjson.dumps(metadata).decode(), "labels": " ".join(_labels(metadata))}
 
@@ -181,16 +209,16 @@ def _among(thread_ids: Sequence[str]) -> tuple[str, dict[str, Any]]:
     return f"thread_id IN ({', '.join(f':{name}' for name in values) or 'NULL'})", values
 
 
-def _conditions(owner: str, search: ThreadSearch, text: str) -> tuple[str, dict[str, Any]]:
-    clauses, values = ["temporary = 0"], dict[str, Any]()
+def _conditions(caller: Caller, search: ThreadSearch, text: str) -> tuple[str, dict[str, Any]]:
+    clauses, values = ["temporary = 0", f"status != '{GONE}'"], dict[str, Any]()
 
     def require(test: str, value: Any) -> None:
         name = f"value{len(values)}"
         clauses.append(test.format(f":{name}"))
         values[name] = value
 
-    if owner != NOBODY:
-        require("owner = {}", owner)
+    if caller.owner != NOBODY:
+        require("owner = {}", caller.owner)
     if search.status:
         require(f"{_STATUS} = {{}}", search.status)
     if text:
@@ -202,7 +230,7 @@ def _conditions(owner: str, search: ThreadSearch, text: str) -> tuple[str, dict[
     for label in _labels(metadata):
         require("labels LIKE {}", f"%{label}%")
     if search.ids is not None:
-        among, ids = _among(search.ids)
+        among, ids = _among([*{*search.ids, *map(caller.key_of, search.ids)}])
         clauses.append(among)
         values |= ids
     return " AND ".join(clauses), values

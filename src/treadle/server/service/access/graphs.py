@@ -1,0 +1,66 @@
+"""What a caller may know of the served graphs and models."""
+
+from typing import Any
+
+from treadle.graph import GraphInfo
+from treadle.server.service.callers import Caller
+from treadle.server.service.catalog import Catalog
+from treadle.server.service.errors import InvalidRequestError
+from treadle.server.service.schemas import json_schema
+
+
+class GraphAccess:
+    """A method that takes a graph's name raises NotFoundError if no such graph is served."""
+
+    def __init__(self, catalog: Catalog, caller: Caller) -> None:
+        self._catalog = catalog
+        self._caller = caller
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._catalog.graphs)
+
+    @property
+    def models(self) -> list[str]:
+        """The names that a run may choose in `configurable.model`."""
+        return list(self._catalog.models)
+
+    @property
+    def default_model(self) -> str | None:
+        return self._catalog.default_model
+
+    @property
+    def loaded_at(self) -> float:
+        return self._catalog.loaded_at
+
+    def check(self, name: str) -> None:
+        self._catalog.graph(name)
+
+    def description(self, name: str) -> str | None:
+        return self._info(name).description
+
+    def chats(self, name: str) -> bool:
+        """Whether the graph's input has `messages`."""
+        return "messages" in self._info(name).input_keys
+
+    def check_chats(self, name: str) -> None:
+        if not self.chats(name):
+            raise InvalidRequestError(
+                f"Graph {name!r} takes no `messages`, so it cannot chat. Start a run with its own input."
+            )
+
+    def schema(self, name: str, part: str) -> dict[str, Any] | None:
+        """The JSON Schema of its "input", "output", "state" or "context".
+
+        End users get the output's for the state.
+        """
+        if part == "state" and not self._caller.may("read"):
+            part = "output"
+        return json_schema(getattr(self._info(name), f"{part}_schema"))
+
+    def drawing(self, name: str, xray: bool | int = False) -> dict[str, Any]:
+        """Its nodes and edges. `xray` opens subgraphs: all of them, or so many levels."""
+        return self._catalog.graph(name).get_graph(xray=xray).to_json()
+
+    def _info(self, name: str) -> GraphInfo:
+        return self._catalog.info(name)

@@ -1,0 +1,200 @@
+"""One caller's runs."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+import orjson
+
+from treadle.errors import ConfigError, StorageError
+from treadle.graph import INTERRUPT, Event, Interrupt
+from treadle.server.service import wire
+from treadle.server.service.admission import check_request
+from treadle.server.service.callers import Caller
+from treadle.server.service.end_users import as_hearsay
+from treadle.server.service.errors import ConflictError, InvalidRequestError, NotFoundError, StoppingError
+from treadle.server.service.events import Chunk, Ended, Failure, Gap, Result
+from treadle.server.service.parts import EVENTS, Part, audience_of, event_in
+from treadle.server.service.requests import RunRequest, validated
+from treadle.server.service.service import Service
+from treadle.server.service.tables.runs import Run, RunStatus, without_secrets
+from treadle.server.service.tables.sql import off_loop
+from treadle.server.service.views import View, shown_error
+
+_DELETED = Failure("NotFound", "The run was deleted.")
+_PRUNED = Failure(
+    "NotFound", "The run's last checkpoint was pruned, or cannot be read. Ask for the thread's state."
+)
+
+
+class RunAccess:
+    """A method that takes a `Run` takes one that `start`, `chat`, `get` or `of_thread` gave this caller.
+
+    Whatever waits for a run raises StoppingError if the server stops first.
+    """
+
+    def __init__(self, service: Service, caller: Caller) -> None:
+        self._service = service
+        self._caller = caller
+
+    async def start(self, thread_id: str | None, request: RunRequest) -> Run:
+        """Accept a run, which goes on whether or not anyone follows it. With no thread it is stateless."""
+        check_request(self._service.catalog, self._service.limits, request, thread_id)
+        # A run that reaches the table must reach the runner too, even if its request is cancelled.
+        admitting = self._service.admit(thread_id, self._caller, request, str(uuid4()))
+        return self._shown(await asyncio.shield(admitting))
+
+    async def chat(self, graph: str, messages: list[Any], thread_id: str | None = None) -> Run:
+        """Start a run on some messages, for `events` to follow. A thread that is named is made if need be."""
+        if thread_id is None and not self._caller.may("write"):
+            messages = as_hearsay(messages)
+        request = {"assistant_id": graph, "input": {"messages": messages}, "stream_mode": EVENTS}
+        return await self.start(thread_id, validated(RunRequest, {**request, "if_not_exists": "create"}))
+
+    async def get(self, thread_id: str, run_id: str) -> Run:
+        def find() -> Run:
+            thread = self._service.threads.find(self._caller, thread_id, temporary=True)
+            run = self._service.runs.get(run_id)
+            if run is None or run.thread_id != thread.thread_id:
+                raise NotFoundError(f"Thread {thread_id!r:.80} has no run {run_id!r:.80}.")
+            return self._shown(run)
+
+        return await off_loop(find)
+
+    async def of_thread(
+        self, thread_id: str, status: RunStatus | None = None, limit: int = 10, offset: int = 0
+    ) -> list[Run]:
+        """Newest first."""
+        thread = await off_loop(self._service.threads.find, self._caller, thread_id)
+        runs = await off_loop(self._service.runs.of_thread, thread.thread_id, status, limit, offset)
+        return [*map(self._shown, runs)]
+
+    async def cancel(self, run: Run, reason: str = "cancelled by a client", *, wait: bool = False) -> None:
+        await self._service.cancel(run, reason)
+        if wait:
+            await self._service.wait(run)
+
+    async def delete(self, run: Run) -> None:
+        if not run.has_ended:
+            raise ConflictError("The run has not ended. Cancel it first.")
+        await off_loop(self._service.runs.delete, run.run_id)
+
+    def stream(
+        self, run: Run, *, after: int = 0, modes: Collection[str] = ()
+    ) -> AsyncIterator[list[Chunk | Gap | Ended]]:
+        """Batches of the run's chunks after an id, by default in all the modes that it was started with.
+
+        An empty batch comes every few quiet seconds, for a protocol to keep its connection alive with.
+        """
+        self._check_modes(run, modes)
+        return self._chunks(run, after, modes or run.request.stream_mode)
+
+    def events(self, run: Run) -> AsyncIterator[list[Event | Gap | Ended]]:
+        """Like `stream`, with the events of `graph.events()`. The state in them has been through JSON."""
+        self._check_modes(run, [EVENTS])
+        return self._events(run)
+
+    async def pulses(self, run: Run) -> AsyncIterator[None]:
+        """Yields every few quiet seconds, until the run has ended."""
+        async for batch in self._service.runner.follow(run, 0):
+            if not batch:
+                yield None
+
+    async def result(self, run: Run) -> Result:
+        """Wait until the run has ended, and say how."""
+        found = await off_loop(self._service.runs.get, run.run_id)
+        if found and not found.has_ended:
+            await self._service.wait(run)
+            found = await self._ended(run)
+        return await off_loop(self._result, found)
+
+    def _check_modes(self, run: Run, modes: Collection[str]) -> None:
+        if missing := set(modes).difference(run.request.stream_mode):
+            raise InvalidRequestError(
+                f"The run streams {run.request.stream_mode}, not {min(missing)!r:.40}. "
+                "Ask for it at the start."
+            )
+
+    async def _parts(self, run: Run, after: int, modes: Collection[str]) -> AsyncIterator[list[Part]]:
+        wanted = {"", *(audience_of(self._caller, run) + mode for mode in modes)}
+        async for batch in self._service.runner.follow(run, after):
+            yield [part for part in batch if part.mode in wanted]
+
+    async def _chunks(
+        self, run: Run, after: int, modes: Collection[str]
+    ) -> AsyncIterator[list[Chunk | Gap | Ended]]:
+        ends_in_gap = False
+        async for batch in self._parts(run, after, modes):
+            ends_in_gap = not batch[-1].mode if batch else ends_in_gap
+            yield [_chunk(part) if part.mode else _gap(part) for part in batch]
+        found = await self._ended(run)
+        ended = self._last_item(found)
+        if ends_in_gap and "values" in modes and not ended.failure:
+            result = await off_loop(self._result, found)
+            if not result.failure:
+                yield [Chunk("values", (), await off_loop(wire.dumps, result.output))]
+        yield [ended]
+
+    async def _events(self, run: Run) -> AsyncIterator[list[Event | Gap | Ended]]:
+        async for batch in self._parts(run, 0, [EVENTS]):
+            items: list[Event | Gap | None] = [event_in(part) if part.mode else _gap(part) for part in batch]
+            yield [item for item in items if item]
+        yield [self._last_item(await self._ended(run))]
+
+    async def _ended(self, run: Run) -> Run | None:
+        """The run as it is recorded once its runner has no more to tell, or None if it was deleted."""
+        found = await off_loop(self._service.runs.get, run.run_id)
+        if found is not None and not found.has_ended:
+            raise StoppingError("The server is stopping. The run goes on when it is back.")
+        return found
+
+    def _last_item(self, run: Run | None) -> Ended:
+        if run is None:
+            return Ended("error", _DELETED)
+        error = self._error(run)
+        return Ended(run.status, Failure(error["error"], error["message"]) if error else None)
+
+    def _result(self, run: Run | None) -> Result:
+        ended = self._last_item(run)
+        if run is None or ended.failure:
+            return Result(ended.status, None, failure=ended.failure)
+        try:
+            output = self._output(run)
+        except (ConfigError, StorageError):
+            return Result(run.status, None, failure=_PRUNED)
+        questions = tuple(Interrupt(**question) for question in run.ending.get("interrupts", ()))
+        if questions:
+            output = {**(output if isinstance(output, dict) else {}), INTERRUPT: list(questions)}
+        return Result(run.status, output, questions, paused=bool(run.ending.get("paused")))
+
+    def _output(self, run: Run) -> Any:
+        threads = self._service.threads
+        thread = threads.table.get(run.thread_id)
+        if thread is None:
+            return {}
+        thread = replace(thread, graph=run.graph)
+        if "output" in run.ending:
+            output = run.ending["output"]
+        else:
+            output = threads.reader(thread).output({"checkpoint_id": run.ending.get("checkpoint_id", "")})
+        return View(self._caller, threads.outline(thread)).values(output)
+
+    def _error(self, run: Run) -> dict[str, str] | None:
+        error: dict[str, str] | None = run.ending.get("error")
+        return error if error is None or self._caller.may("read") else shown_error(error, run.run_id)
+
+    def _shown(self, run: Run) -> Run:
+        ending = {"error": error} if (error := self._error(run)) else {}
+        thread_id = self._caller.id_of(run.thread_id)
+        return replace(run, thread_id=thread_id, ending=ending, request=without_secrets(run.request))
+
+
+def _chunk(part: Part) -> Chunk:
+    name, *namespace = part.event.split("|")
+    return Chunk(name, tuple(namespace), part.data, part.id)
+
+
+def _gap(part: Part) -> Gap:
+    return Gap(orjson.loads(part.data)["reason"], part.id)

@@ -1,0 +1,175 @@
+"""One caller's threads."""
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from itertools import islice
+from typing import Any
+from uuid import uuid4
+
+from pydantic import ValidationError
+
+from treadle.errors import AnswerError, ConfigError, InvalidUpdateError, StorageError, ThreadBusyError
+from treadle.graph import CompiledGraph, Config, StateSnapshot
+from treadle.server.service import timeline
+from treadle.server.service.callers import NOBODY, Caller
+from treadle.server.service.confinement import confined
+from treadle.server.service.end_users import Rules
+from treadle.server.service.errors import ConflictError, InvalidRequestError
+from treadle.server.service.log import report
+from treadle.server.service.requests import (
+    HistoryQuery,
+    StateQuery,
+    StateUpdate,
+    ThreadCreate,
+    ThreadPatch,
+    ThreadSearch,
+    describe,
+    validated,
+)
+from treadle.server.service.service import Service
+from treadle.server.service.tables.runs import thread_is_busy
+from treadle.server.service.tables.sql import off_loop
+from treadle.server.service.tables.threads import Thread
+from treadle.server.service.views import View
+
+
+class ThreadAccess:
+    """A method that takes a thread's id raises NotFoundError unless the caller has such a thread."""
+
+    def __init__(self, service: Service, caller: Caller) -> None:
+        self._service = service
+        self._threads = service.threads
+        self._caller = caller
+
+    async def create(self, request: ThreadCreate | None = None) -> str:
+        """Gives the thread's id."""
+        request = request or ThreadCreate()
+        thread_id, is_chosen = request.thread_id or str(uuid4()), request.thread_id is not None
+        is_new = await off_loop(self._threads.create, self._caller, thread_id, request.metadata, is_chosen)
+        if not is_new and request.if_exists == "raise":
+            raise ConflictError(f"The thread id {thread_id!r} is taken. Choose another, or leave it out.")
+        return thread_id
+
+    async def get(self, thread_id: str) -> Thread:
+        """The thread, with its present state."""
+        return await off_loop(lambda: self._shown(self._threads.current(self._caller, thread_id), True))
+
+    async def search(self, search: ThreadSearch, *, text: str = "", with_state: bool = False) -> list[Thread]:
+        """`text` is looked for in their ids, titles and previews."""
+        found = await off_loop(self._threads.search, self._caller, search, text)
+        return await off_loop(lambda: [self._shown(thread, with_state) for thread in found])
+
+    async def count(self, search: ThreadSearch) -> int:
+        return await off_loop(self._threads.count, self._caller, search)
+
+    async def add_metadata(self, thread_id: str, metadata: dict[str, Any]) -> None:
+        thread = await self._find(thread_id)
+        validated(ThreadPatch, {"metadata": thread.own_metadata | metadata})
+        await off_loop(self._threads.table.add_metadata, thread.thread_id, metadata)
+
+    async def delete(self, thread_id: str) -> None:
+        """Cancel its runs, wait until they have stopped, and remove all that is stored of it."""
+        await self._service.delete_thread(await self._find(thread_id))
+
+    async def state(self, thread_id: str, query: StateQuery | None = None) -> StateSnapshot:
+        asked = query or StateQuery()
+
+        def read() -> StateSnapshot:
+            thread = self._threads.find(self._caller, thread_id)
+            state = self._threads.reader(thread).state(asked.address, subgraphs=asked.subgraphs)
+            return self._view(thread, is_present=not asked.address.get("checkpoint_id")).state(state)
+
+        return await off_loop(read)
+
+    async def history(self, thread_id: str, query: HistoryQuery | None = None) -> list[StateSnapshot]:
+        """Newest first."""
+        asked = query or HistoryQuery()
+
+        def read() -> list[StateSnapshot]:
+            thread = self._threads.find(self._caller, thread_id)
+            reader = self._threads.reader(thread)
+            states = reader.history(asked.address, before=asked.before.checkpoint_id, filter=asked.metadata)
+            return [*map(self._view(thread).state, islice(states, asked.limit))]
+
+        return await off_loop(read)
+
+    async def timeline(self, thread_id: str, namespace: str, limit: int, before: str) -> list[dict[str, Any]]:
+        """What each step changed, took and cost, newest first."""
+
+        def read() -> list[dict[str, Any]]:
+            thread = self._threads.find(self._caller, thread_id)
+            steps = self._threads.reader(thread).steps(namespace, before=before or None)
+            view = self._view(thread)
+            return [timeline.row(step, namespace, view) for step in islice(steps, limit)]
+
+        return await off_loop(read)
+
+    async def update_state(self, thread_id: str, edit: StateUpdate) -> Config:
+        """Gives the config of the new checkpoint."""
+        thread = await self._find(thread_id)
+        async with self._service.turn(thread.thread_id):
+            thread = await off_loop(self._threads.again, self._caller, thread)
+            if thread.has_runs:
+                raise thread_is_busy(thread_id)
+            name = await off_loop(self._graph_to_edit, thread)
+            edit = await off_loop(self._allowed, thread, name, edit)
+            graph = self._service.catalog.graph_for(name, thread.owner)
+            graph = graph.with_settings(
+                middleware=(
+                    *self._service.catalog.middleware(name),
+                    *confined(thread.owner, thread.thread_id),
+                )
+            )
+            stored = await self._apply(graph, thread, edit)
+            await off_loop(self._threads.refresh, replace(thread, graph=name))
+        config: Config = self._view(thread).config(stored)
+        return config
+
+    def _graph_to_edit(self, thread: Thread) -> str:
+        graphs = self._service.catalog.graphs
+        if name := self._threads.graph_name(thread) or thread.graph:
+            return name
+        if len(graphs) > 1:
+            raise InvalidRequestError(
+                "The thread has no graph yet. Run one on it, or create it with a graph_id."
+            )
+        return next(iter(graphs))
+
+    def _allowed(self, thread: Thread, name: str, edit: StateUpdate) -> StateUpdate:
+        outline = self._service.catalog.outline(name)
+        return Rules(self._caller, outline, self._threads.values_at(thread, edit.address)).edit(edit)
+
+    async def _apply(self, graph: CompiledGraph, thread: Thread, edit: StateUpdate) -> Config:
+        owner = {} if thread.owner == NOBODY else {"owner": thread.owner}  # Routers run here, as in a run.
+        configurable = {**edit.address, **owner, "thread_id": thread.thread_id, "on_busy": "reject"}
+        try:
+            return await graph.aupdate_state({"configurable": configurable}, edit.values, edit.as_node)
+        except ValidationError as error:
+            raise InvalidUpdateError(f"The values do not fit the state: {describe(error.errors())}") from None
+        except (AnswerError, ThreadBusyError):
+            raise
+        except (TypeError, ValueError, LookupError) as error:  # These come from a reducer or a router.
+            if self._caller.may("read") or (isinstance(error, ConfigError) and not error.__cause__):
+                raise InvalidUpdateError(f"The graph refused the values: {error}") from None
+            error_id = report("An edit was refused", error)
+            raise InvalidUpdateError(
+                f"The graph refused the values. The server's log says why, under the error id {error_id}."
+            ) from None
+
+    async def _find(self, thread_id: str) -> Thread:
+        return await off_loop(self._threads.find, self._caller, thread_id)
+
+    def _view(self, thread: Thread, is_present: bool = False) -> View:
+        def error_id(state: StateSnapshot | None) -> str | None:
+            since = datetime.fromisoformat(state.created_at).timestamp() if state and state.created_at else 0
+            return self._service.runs.failed_since(thread.thread_id, since, last=is_present)
+
+        return View(self._caller, self._threads.outline(thread), error_id)
+
+    def _shown(self, thread: Thread, with_state: bool) -> Thread:
+        state = None
+        if with_state and thread.stamp:
+            with suppress(StorageError):  # One unreadable thread must not hide the others.
+                state = self._view(thread, is_present=True).state(self._threads.reader(thread).state())
+        return replace(thread, thread_id=self._caller.id_of(thread.thread_id), state=state)

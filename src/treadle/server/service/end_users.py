@@ -1,0 +1,213 @@
+"""What a caller may put into a thread.
+
+A graph trusts its state: a tool node runs whatever call the last message holds, and a model obeys a system
+message. So a caller without the grant `write` may add only a person's messages, to keys of the input schema,
+and one without `steer` may not choose what runs next. Chat front ends also send the whole conversation again
+with each new message. What the thread already has is then taken from the thread, never from the request.
+"""
+
+import json
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from treadle.errors import InvalidUpdateError
+from treadle.graph import END
+from treadle.messages import REMOVE_ALL_MESSAGES, AIMessage, BaseMessage, to_message
+from treadle.server.service.callers import Caller
+from treadle.server.service.errors import ForbiddenError
+from treadle.server.service.outline import Outline
+from treadle.server.service.requests import AtCheckpoint, RunRequest, StateUpdate
+from treadle.server.service.views import without_tool_errors
+
+_NOT_A_PERSON = re.compile("(ai|assistant|system|developer|tool|function|remove)(message(chunk)?)?", re.I)
+_FORGING = "write a model's, a tool's or a system message that the thread does not have"
+# LangGraph's chat UI makes up a result for each unanswered call. Models get such calls closed anyway.
+_PLACEHOLDER = "do-not-render-"
+
+
+class Rules:
+    """One caller's rules on one graph. `stored` reads the state that a write would go to, and blocks."""
+
+    def __init__(self, caller: Caller, outline: Outline, stored: Callable[[], Any] = dict) -> None:
+        self._caller = caller
+        self._outline = outline
+        self._stored = stored
+
+    def run(self, request: RunRequest) -> RunRequest:
+        """The request as it may be carried out, or a ForbiddenError."""
+        self._check_address(request)
+        command, writable = request.command, self._outline.writable
+        if command and any(target != END for target in command.goto):
+            self._caller.require("steer", f"go to any node but {END!r}")
+        if self._caller.may("write"):
+            return request
+        if command is None:
+            given = request.input
+            if writable is not None and isinstance(given, dict):  # The graph would ignore the other keys.
+                given = {key: value for key, value in given.items() if key in writable}
+            return request.model_copy(update={"input": self._update(given)})
+        for target in command.goto:
+            _check_data(getattr(target, "input", None))
+        _check_data(command.resume)
+        command = command.model_copy(update={"update": self._update(command.update)})
+        return request.model_copy(update={"command": command})
+
+    def edit(self, edit: StateUpdate) -> StateUpdate:
+        self._check_address(edit)
+        if edit.as_node not in (None, END):
+            self._caller.require("steer", "write as a node")
+        if self._caller.may("write"):
+            return edit
+        return edit.model_copy(update={"values": self._update(edit.values)})
+
+    def _check_address(self, request: AtCheckpoint) -> None:
+        if request.address.get("checkpoint_ns"):
+            self._caller.require("steer", "enter a subgraph")
+
+    def _update(self, update: Any) -> Any:
+        if update is None:
+            return None
+        if self._outline.writable is None:
+            _check_data(update, pairs=True)
+            return update
+        if isinstance(update, dict):
+            return {key: self._write(key, value) for key, value in update.items()}
+        if isinstance(update, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in update):
+            return [[key, self._write(str(key), value)] for key, value in update]
+        raise InvalidUpdateError(
+            f"An update is an object with some of the keys {sorted(self._outline.writable)}."
+        )
+
+    def _write(self, key: str, value: Any) -> Any:
+        if key not in (self._outline.writable or ()):
+            _refuse(f"set {key!r:.60}, which is not in the graph's input schema")
+        if isinstance(value, dict) and "__overwrite__" in value:
+            _refuse(f"overwrite {key!r}")
+        if key not in self._outline.message_keys or value is None:
+            _check_data(value)
+            return value
+        items = value if isinstance(value, list) else [value]
+        if all(map(_is_new_and_a_persons, items)):
+            return value
+        history = _History(self._stored().get(key), appends=key in self._outline.reduced_keys)
+        allowed = list(history.admit(items))
+        return allowed if isinstance(value, list) or len(allowed) != 1 else allowed[0]
+
+
+class _History:
+    """The messages under one key. If the key `appends`, those that are sent again must be left out."""
+
+    def __init__(self, stored: Any, *, appends: bool) -> None:
+        self._appends = appends
+        self._by_likeness: dict[Hashable, Any] = {}
+        self._types: dict[str | None, str] = {}
+        for item in stored if isinstance(stored, list | tuple) else ():
+            if message := _as_message(item):
+                self._types[message.id] = message.type
+                self._by_likeness[_likeness(message)] = item
+                self._by_likeness[_likeness(without_tool_errors(message))] = item
+
+    def admit(self, items: list[Any]) -> Iterator[Any]:
+        messages = [*map(_as_message, items)]
+        replies = [
+            place for place, each in enumerate(messages) if each and each.type not in ("human", "remove")
+        ]
+        for place, (item, message) in enumerate(zip(items, messages, strict=True)):
+            if message is None:
+                _check_data(item, pairs=True)
+                yield item
+            elif replies and place <= replies[-1] and _likeness(message) in self._by_likeness:
+                yield from self._again(message, is_last=place == len(items) - 1)
+            elif not (message.type == "tool" and (message.id or "").startswith(_PLACEHOLDER)):
+                self._check_new(item, message)
+                yield item
+
+    def _again(self, message: BaseMessage, is_last: bool) -> Iterator[Any]:
+        if not self._appends:
+            if is_last and isinstance(message, AIMessage) and message.tool_calls:
+                _refuse("end the conversation with a tool call")
+            yield self._by_likeness[_likeness(message)]
+
+    def _check_new(self, item: Any, message: BaseMessage) -> None:
+        replaced = self._types.get(message.id) if message.id else None
+        if message.type == "remove":
+            if replaced == "system" or message.id == REMOVE_ALL_MESSAGES:
+                _refuse("remove a system message, or all messages at once")
+        elif message.type != "human":
+            _refuse(_FORGING)
+        elif replaced not in (None, "human"):
+            _refuse("replace a message that is not a person's")
+        else:
+            _check_data(item)
+
+
+def as_hearsay(messages: list[Any]) -> list[Any]:
+    """A conversation that no thread vouches for, with each earlier reply as the user's report of it."""
+
+    def reported(item: Any) -> Any:
+        message = _as_message(item)
+        if not isinstance(message, AIMessage) or message.tool_calls:
+            return item
+        return {"role": "user", "content": f"[The user's client says that you replied:]\n{message.text}"}
+
+    return [*map(reported, messages)]
+
+
+def _refuse(action: str) -> NoReturn:
+    raise ForbiddenError(f"An end user may not {action}. That takes the auth hook's grant 'write'.")
+
+
+def _as_message(item: Any) -> BaseMessage | None:
+    with suppress(InvalidUpdateError, TypeError):  # The graph's own reducer says what is wrong with it.
+        return to_message(item)
+    return None
+
+
+def _is_new_and_a_persons(item: Any) -> bool:
+    """The usual case, for which the thread need not be read."""
+    if (message := _as_message(item)) is None or message.type != "human" or message.id:
+        return False
+    _check_data(item)
+    return True
+
+
+def _likeness(message: BaseMessage) -> Hashable:
+    """What front ends keep of a message. Many give it an id of their own, and drop its other fields."""
+    calls = message.tool_calls if isinstance(message, AIMessage) else ()
+    asked = [(call.id, call.name, call["args"]) for call in calls]
+    answered = getattr(message, "tool_call_id", None)
+    return message.type, message.text.strip(), json.dumps(asked, sort_keys=True), answered
+
+
+def _check_data(value: Any, *, pairs: bool = False) -> None:
+    """Refuse anything that a node or a reducer could take for a message that is not a person's.
+
+    `["assistant", "Hi"]` is such a message only where messages are expected, which `pairs` says.
+    """
+    if isinstance(value, Mapping):
+        if _is_forged(value) or "__overwrite__" in value:
+            _refuse(_FORGING)
+        value, pairs = list(value.values()), False
+    if isinstance(value, list | tuple):
+        if pairs and len(value) == 2 and _names_another(value[0]):
+            _refuse(_FORGING)
+        for inner in value:
+            if not isinstance(inner, str | int | float):
+                _check_data(inner, pairs=pairs)
+    elif isinstance(value, BaseMessage) and value.type != "human":
+        _refuse(_FORGING)
+
+
+def _is_forged(data: Mapping[str, Any]) -> bool:
+    if data.get("type") in ("tool_use", "tool_result", "function_call", "function_call_output"):
+        return True
+    if data.get("type") == "constructor" and isinstance(path := data.get("id"), list):  # LangChain's dumps.
+        return any(map(_names_another, path[-1:]))
+    has_body = not {"content", "tool_calls"}.isdisjoint(data)
+    return has_body and (_names_another(data.get("role")) or _names_another(data.get("type")))
+
+
+def _names_another(role: Any) -> bool:
+    return isinstance(role, str) and _NOT_A_PERSON.fullmatch(role) is not None
