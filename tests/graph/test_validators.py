@@ -1,6 +1,7 @@
 """A pydantic state holds what its validators returned, and they run once for each write."""
 
 import operator
+from ipaddress import IPv4Address
 from itertools import count
 from typing import Annotated, TypedDict
 
@@ -16,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from treadle import InMemorySaver, InvalidUpdateError, SqliteSaver, StateGraph
+from treadle import AnyMessage, InMemorySaver, InvalidUpdateError, SqliteSaver, StateGraph, add_messages
 
 THREAD = {"configurable": {"thread_id": "t"}}
 Marked = Annotated[str, AfterValidator(lambda text: "#" + text)]
@@ -176,3 +177,34 @@ def test_a_generated_default_is_generated_once():
     Job = pydantic.create_model("Job", id=(int, Field(default_factory=lambda: next(numbers))))
     graph = chain(Job, *[lambda state: seen.append(state.id)] * 2).compile()
     assert [graph.invoke({})["id"]] * 2 == seen
+
+
+def test_a_default_that_is_always_the_same_is_not_stored():
+    Keyed = pydantic.create_model(
+        "Keyed", n=int, key=(Marked, Field(default_factory=lambda: "secret", validate_default=True))
+    )
+    graph = chain(Keyed, lambda state: {"n": len(state.key)}).compile(InMemorySaver())
+    assert graph.invoke({"n": 0}, THREAD) == graph.get_state(THREAD).values == {"n": len("#secret")}
+
+
+def test_a_field_whose_validated_value_cannot_be_stored_keeps_what_was_written():
+    Host = pydantic.create_model("Host", address=IPv4Address)
+    Net = pydantic.create_model("Net", hosts=Annotated[list[Host], operator.add], title=Marked)
+    found = {"hosts": [{"address": "10.0.0.2"}]}
+    builder = chain(Net, lambda state: found, lambda state: {"title": str(state.hosts[0].address + 4)})
+    result = builder.compile(InMemorySaver()).invoke(
+        {"hosts": [{"address": "10.0.0.1"}], "title": ""}, THREAD
+    )
+    assert result == {"hosts": [{"address": "10.0.0.1"}, {"address": "10.0.0.2"}], "title": "#10.0.0.5"}
+
+
+def test_messages_in_a_pydantic_state_are_not_validated_again_when_read():
+    checks = []
+
+    class Chat(BaseModel):
+        messages: Annotated[
+            list[AnyMessage], add_messages, AfterValidator(lambda all: checks.append(1) or all)
+        ]
+
+    graph = chain(Chat, *[lambda state: None] * 3).compile()
+    assert graph.invoke({"messages": "hi"})["messages"][0].text == "hi" and checks == [1]

@@ -1,6 +1,5 @@
 """From a TARGET on the command line to a graph."""
 
-import inspect
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,6 +11,7 @@ from typing import Any
 
 from treadle.errors import ConfigError, did_you_mean
 from treadle.graph import CompiledGraph, StateGraph
+from treadle.signatures import signature
 
 _FORMS = "A TARGET is a ready-made agent's name, module:attribute or file.py:attribute."
 
@@ -108,13 +108,13 @@ def _search_first(folder: Path) -> None:
 
 
 def _call(target: str, factory: Callable[..., object], tools: Sequence[Any]) -> object:
-    signature = inspect.signature(factory)
-    wanted = signature.parameters.get("tools")
+    takes = signature(factory)
+    wanted = takes.parameters.get("tools")
     if tools and wanted is None:
         raise _takes_no_tools(target)
     arguments = {"tools": list(tools)} if wanted and (tools or wanted.default is wanted.empty) else {}
     try:
-        signature.bind(**arguments)
+        takes.bind(**arguments)
     except TypeError as error:
         raise ConfigError(f"{target} is a function that Treadle cannot call for a graph: {error}.") from None
     return factory(**arguments)

@@ -14,6 +14,7 @@ from treadle.engine.run.context import INJECTABLE
 from treadle.errors import GraphDefinitionError
 from treadle.flows import Await, Call, is_async
 from treadle.graph.schemas import has_keys
+from treadle.signatures import annotations_of, signature
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -24,15 +25,15 @@ def read_function(fn: Callable[..., Any], what: str) -> Function:
         raise GraphDefinitionError(f"{what} must be a function or a compiled graph, not {fn!r}.{hint}")
     effect = Await if is_async(fn) else Call
     try:
-        signature = inspect.signature(fn)
+        parameters = signature(fn).parameters
     except ValueError:  # Some builtins have none.
         return Function(fn, effect, ())
     bound = fn.keywords if isinstance(fn, partial) else ()
-    extras = list(signature.parameters.values())[1:]
+    extras = list(parameters.values())[1:]
     wants = tuple(extra.name for extra in extras if extra.name not in bound and _is_injected(extra))
     try:
         # A decorator may supply arguments of its own, so it is the outermost signature that must fit.
-        inspect.signature(fn, follow_wrapped=not inspect.isfunction(fn)).bind(None, **dict.fromkeys(wants))
+        signature(fn, follow_wrapped=not inspect.isfunction(fn)).bind(None, **dict.fromkeys(wants))
     except TypeError as error:
         raise GraphDefinitionError(
             f"{what} cannot be called ({error}). It takes the state, then any of: {', '.join(INJECTABLE)}."
@@ -58,7 +59,7 @@ def _hint(fn: Any, name: str) -> Any:
     """One annotation. Another that cannot be resolved does not hide it."""
     code = _code_of(fn)
     with suppress(Exception):
-        only = SimpleNamespace(__annotations__={name: code.__annotations__[name]})
+        only = SimpleNamespace(__annotations__={name: annotations_of(code)[name]})
         return get_type_hints(only, code.__globals__, _closure(code))[name]
     return None
 
@@ -74,7 +75,7 @@ def _closure(code: Any) -> dict[str, Any]:
 def state_schema_of(fn: Any) -> Any:
     """The annotation of its first parameter, if that is a state schema."""
     with suppress(ValueError, StopIteration):
-        hint = _hint(fn, next(iter(inspect.signature(fn).parameters)))
+        hint = _hint(fn, next(iter(signature(fn).parameters)))
         return hint if has_keys(hint) else None
     return None
 

@@ -9,14 +9,15 @@ from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
 from itertools import chain
 from types import CodeType, FunctionType, MethodType, ModuleType, NoneType, UnionType
-from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
 from treadle.engine.program.state import WHOLE, Channels, ReducerLike, View
 from treadle.engine.program.state.reducers import Reducer, Wrapping, is_pure
 from treadle.engine.program.state.validation import is_same
 from treadle.errors import GraphDefinitionError
 from treadle.signatures import annotations_of, signature
-from treadle.storage.codec.classes import declare, holds_data, is_pydantic
+from treadle.storage.codec.classes import declare, holds_data, is_named_tuple, is_pydantic, registrations
+from treadle.storage.codec.standard_types import form_of
 
 _CONCRETE: dict[Any, type] = {
     abc.Sequence: list,
@@ -26,6 +27,8 @@ _CONCRETE: dict[Any, type] = {
     abc.Mapping: dict,
     abc.MutableMapping: dict,
 }
+_PLAIN = {Any, object, NoneType, UnionType, Union, bool, list, *_CONCRETE}
+"""Types that need no stored form of their own."""
 
 
 def has_keys(schema: Any) -> bool:
@@ -66,17 +69,37 @@ def add_schema(channels: Channels, schema: Any) -> View:
 def validate_by(channels: Channels, state: View, given: View) -> None:
     """Have the state's and the input's schemas validate writes, if they are pydantic models."""
     if state.kind == "model":
-        channels.model, state.validated = state, frozenset(state.keys)
+        channels.model, state.validated = state, _storable_keys(state)
     if given.kind == "model" and given is not state:
-        channels.input, given.validated = given, frozenset(given.keys)
+        channels.input, given.validated = given, _storable_keys(given)
         channels.shared = _declared_alike(given, channels.model)
+
+
+def _storable_keys(view: View) -> frozenset[str]:
+    """The fields whose validated values can be stored. The others are validated when they are read."""
+    fields = view.schema.model_fields
+    return frozenset(key for key in view.keys if _is_storable(fields[key].annotation, set()))
+
+
+def _is_storable(hint: Any, seen: set[type]) -> bool:
+    origin, args = get_origin(hint), get_args(hint)
+    if origin is Literal or origin is Annotated:
+        return origin is Literal or _is_storable(args[0], seen)
+    cls = origin or hint
+    if isinstance(cls, type) and cls not in seen and cls not in _PLAIN and cls not in registrations:
+        seen.add(cls)
+        if not (holds_data(cls) or has_keys(cls) or form_of(cls)):
+            return False
+        with suppress(GraphDefinitionError, TypeError):
+            args += tuple(_hints(cls).values() if has_keys(cls) or is_named_tuple(cls) else ())
+    return all(_is_storable(arg, seen) for arg in args)
 
 
 def _declared_alike(one: View, other: View | None) -> frozenset[str]:
     """The fields for which the other model has the same type and validators."""
     if other is None:
         return frozenset()
-    common = {*one.keys}.intersection(other.keys)
+    common = other.validated.intersection(one.keys)
     return frozenset(key for key in common if _rules(one.schema, key) == _rules(other.schema, key))
 
 

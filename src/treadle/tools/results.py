@@ -5,12 +5,14 @@ import json
 from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias, get_args
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias, get_args, get_type_hints
 
 from treadle.errors import BudgetExceededError, ConfigError, GraphDefinitionError, RunDrainedError
 from treadle.graph import END, Command
 from treadle.messages import FilePart, ImagePart, TextPart, ToolCall, ToolMessage, parts, to_messages
 from treadle.messages.parts import new_id
+from treadle.signatures import signature
 
 ErrorPolicy: TypeAlias = bool | str | type[Exception] | tuple[type[Exception], ...] | Callable[[Any], Any]
 Result: TypeAlias = ToolMessage | list[Any]
@@ -53,10 +55,24 @@ def error_handler(policy: ErrorPolicy) -> ErrorHandler:
         raise ConfigError(
             f"handle_tool_errors is a bool, a text, exception classes or a function, not {policy!r:.80}."
         )
-    hints = [each.annotation for each in inspect.signature(policy, eval_str=True).parameters.values()]
-    named = [kind for hint in hints[:1] for kind in get_args(hint) or (hint,)]
+    hint = _first_hint(policy)
+    named = get_args(hint) or (hint,)
     caught = tuple(kind for kind in named if isinstance(kind, type) and issubclass(kind, Exception))
     return ErrorHandler(caught or (Exception,), policy)
+
+
+def _first_hint(handler: Callable[..., Any]) -> Any:
+    """Its other annotations are not evaluated, as they may name what exists only for type checkers."""
+    first = next(iter(signature(handler).parameters.values()), None)
+    code = inspect.unwrap(getattr(handler, "func", handler))
+    names = getattr(code if inspect.isroutine(code) else type(code).__call__, "__globals__", {})
+    only = SimpleNamespace(__annotations__={"error": first and first.annotation})
+    try:
+        return get_type_hints(only, names)["error"]
+    except NameError as error:
+        raise ConfigError(
+            f"Cannot tell which errors handle_tool_errors takes: {error}. Import that name at module level."
+        ) from None
 
 
 def failure(call: ToolCall, content: Any) -> ToolMessage:

@@ -111,3 +111,7 @@ TUPLES: set[type] = {tuple}
 """The classes that are stored as plain tuples."""
 STAND_INS: dict[type, Callable[[Any], Any]] = {}
 """The classes that are stored as the plain list or dict that their function gives."""
+
+
+def form_of(cls: type) -> Form | None:
+    return FORMS.get((cls.__module__.partition(".")[0], cls.__name__))

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from treadle.errors import StorageError
 from treadle.storage.codec import classes, models
-from treadle.storage.codec.standard_types import FORMS, FORMS_BY_TAG, STAND_INS, TUPLES
+from treadle.storage.codec.standard_types import FORMS_BY_TAG, STAND_INS, TUPLES, form_of
 
 Tree: TypeAlias = Any
 C = TypeVar("C", bound=type)
@@ -213,7 +213,7 @@ class Encoder:
 
     def _object(self, cls: type, value: Any) -> Tree:
         registration = classes.registrations.get(cls)
-        if registration is None and (form := FORMS.get((cls.__module__.partition(".")[0], cls.__name__))):
+        if registration is None and (form := form_of(cls)):
             self._mutables += not form.immutable
             reduced = form.reduce(value)
             return {"$": form.tag, "v": (self._items if type(reduced) is tuple else self._tree)(reduced)}

@@ -65,7 +65,7 @@ class Channels:
         """A new state. The `given` keys are about to get a parent's value, so they take no default."""
         values = self._starts(given)
         for key, make in self.generated.items():
-            if key not in given and (value := make()):  # Otherwise each node would be given another.
+            if key not in given and _varies(value := make(), make()):  # Or each node would get another.
                 values[key] = owned(value)
         return values
 
@@ -222,13 +222,13 @@ class Channels:
         written.update(getattr(before, "refused", ()))
         own = written if after.is_input else written - self.shared
         if self.input is not None and (after.is_input or not own.isdisjoint(self.input.keys)):
-            settle(self.input.schema, before, after, own)
+            settle(self.input.schema, self.input.validated, before, after, own)
             if not after.is_input:  # Only the input has to fit the input's schema.
                 after.problems, after.refused = {}, ()
         if self.model is not None and (after.is_input or not written.isdisjoint(self.model.keys)):
             # A field that both schemas declare alike has been through its validators.
             done = self.shared.difference(after.refused) if self.input and after.is_input else ()
-            settle(self.model.schema, before, after, written.difference(done))
+            settle(self.model.schema, self.model.validated, before, after, written.difference(done))
             if after.is_input and (after.refused or after.keys() >= {*self.model.keys}):
                 after.misfit = after.problems.get(self.model.schema)
         return after
@@ -256,6 +256,11 @@ class Channels:
                 f"{where}: {problem['msg']}. Write a value that fits, or change the schema."
             )
             raise blame(refusal, keys) from error
+
+
+def _varies(one: Any, other: Any) -> bool:
+    """Whether a default differs from call to call. A clock may not have moved between two."""
+    return type(one) is float or hasattr(one, "timestamp") or not is_same(one, other)
 
 
 def _writers(writes: Writes) -> dict[str, str]:

@@ -164,31 +164,43 @@ def is_same(one: Any, other: Any) -> bool:
         return False
 
 
-def settle(schema: Any, before: dict[str, Any], after: Checked, written: Collection[str]) -> None:
-    """Validate the written keys, and put the results in `after`. What is wrong is noted there."""
+def settle(
+    schema: Any, kept: frozenset[str], before: dict[str, Any], after: Checked, written: Collection[str]
+) -> None:
+    """Validate the written keys. `after` gets the results of those that are `kept`, and what is wrong."""
     given = {key: lent(after[key]) for key in schema.model_fields if key in after}
-    fresh = {key: after[key] for key in written if key in given}
-    work = _Pass(schema, given, fresh, before, {})
+    fresh = {key: after[key] for key in given if key in written or key not in kept}
+    work = _Pass(schema, given, fresh, {key: before[key] for key in kept if key in before}, {})
+    model = None
     try:
         model = work.run()
     except (KeyError, ValueError) as error:
         after.problems[schema] = error
         places = [problem["loc"] for problem in getattr(error, "errors", list)()]
         after.refused = [*after.refused, *(place[0] for place in places if place and place[0] in given)]
-        after.update(work.results)
-        return
-    after.update(work.results)
-    if schema.__pydantic_decorators__.model_validators or schema.__pydantic_post_init__:
-        for key in model.model_fields_set & schema.model_fields.keys():
+    after.update({key: value for key, value in work.results.items() if key in kept and key in given})
+    if model is not None and (
+        schema.__pydantic_decorators__.model_validators or schema.__pydantic_post_init__
+    ):
+        for key in filter(kept.intersection(model.model_fields_set).__contains__, schema.model_fields):
             value = owned(model.__dict__[key])
             if key not in after or not is_same(value, after[key]):
                 after[key] = value
 
 
+@lru_cache(maxsize=256)
+def _needed(schema: Any) -> frozenset[str]:
+    """The fields that have no default, or one that must be validated."""
+    checks_all = schema.model_config.get("validate_default")
+    fields = schema.model_fields.items()
+    return frozenset(
+        key for key, field in fields if field.is_required() or field.validate_default or checks_all
+    )
+
+
 def construct(schema: Any, picked: dict[str, Any], validated: frozenset[str]) -> Any:
     """The model for a node, from values that are its own. Only keys outside `validated` are validated."""
-    is_complete = all(key in picked or not field.is_required() for key, field in schema.model_fields.items())
-    if validated and is_complete and picked.keys() <= validated and not schema.__private_attributes__:
+    if validated and _needed(schema) <= picked.keys() <= validated and not schema.__private_attributes__:
         return assemble(schema, picked, set(picked))
     held = {key: value if type(value) in ATOMS else owned(value) for key, value in picked.items()}
     if not validated:
