@@ -1,8 +1,10 @@
 """A pydantic state holds what its validators returned, and they run once for each write."""
 
 import operator
+from datetime import UTC, datetime
 from ipaddress import IPv4Address
 from itertools import count
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pydantic
@@ -196,6 +198,13 @@ def test_a_field_whose_validated_value_cannot_be_stored_keeps_what_was_written()
         {"hosts": [{"address": "10.0.0.1"}], "title": ""}, THREAD
     )
     assert result == {"hosts": [{"address": "10.0.0.1"}, {"address": "10.0.0.2"}], "title": "#10.0.0.5"}
+
+
+def test_paths_and_dates_are_stored_as_validated():
+    Job = pydantic.create_model("Job", file=Path, at=pydantic.AwareDatetime)
+    graph = chain(Job, lambda state: None).compile(InMemorySaver())
+    graph.invoke({"file": "a.txt", "at": "2020-01-01T00:00Z"}, THREAD)
+    assert graph.get_state(THREAD).values == {"file": Path("a.txt"), "at": datetime(2020, 1, 1, tzinfo=UTC)}
 
 
 def test_messages_in_a_pydantic_state_are_not_validated_again_when_read():

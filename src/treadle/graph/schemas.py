@@ -29,6 +29,8 @@ _CONCRETE: dict[Any, type] = {
 }
 _PLAIN = {Any, object, NoneType, UnionType, Union, bool, list, *_CONCRETE}
 """Types that need no stored form of their own."""
+_STAND_FOR_STORABLE = ("Path", "EmailStr", "Date", "Datetime")
+"""Endings of the names of pathlib's and pydantic's types whose values are of other, storable types."""
 
 
 def has_keys(schema: Any) -> bool:
@@ -88,7 +90,10 @@ def _is_storable(hint: Any, seen: set[type]) -> bool:
     cls = origin or hint
     if isinstance(cls, type) and cls not in seen and cls not in _PLAIN and cls not in registrations:
         seen.add(cls)
-        if not (holds_data(cls) or has_keys(cls) or form_of(cls)):
+        is_marker = cls.__module__.startswith(("pathlib", "pydantic")) and cls.__name__.endswith(
+            _STAND_FOR_STORABLE
+        )
+        if not (is_marker or holds_data(cls) or has_keys(cls) or form_of(cls)):
             return False
         with suppress(GraphDefinitionError, TypeError):
             args += tuple(_hints(cls).values() if has_keys(cls) or is_named_tuple(cls) else ())
