@@ -29,9 +29,9 @@ def recall(topic: str, runtime: ToolRuntime) -> str:
     Args:
         topic: Words to look for.
     """
-    store, namespace = _store(runtime), _namespace(runtime)
-    found = store.search(namespace, query=topic, limit=MAX_RECALLED) if topic.strip() else []
-    newest = [] if found else store.search(namespace, limit=MAX_RECALLED)
+    items = _store(runtime).search(_namespace(runtime), query=topic, limit=MAX_RECALLED)
+    found = [item for item in items if item.score is not None]
+    newest = [] if found else _store(runtime).search(_namespace(runtime), limit=MAX_RECALLED)
     lines = [f"{item.updated_at:%Y-%m-%d}: {item.value['text']}" for item in found or newest]
     return "\n".join(["Nothing has those words. The newest facts are:", *lines] if newest else lines) or (
         "Nothing has been saved."

@@ -174,3 +174,15 @@ def test_a_lapsed_lease_writes_until_it_is_taken_over(db):
         with pytest.raises(ThreadBusyError, match="no longer holds"):
             slow.release(lease, "idle", [Record(2, "", b"stale")])
         assert (slow.acquire("t"), slow.get_thread("t").status) == (None, "busy")
+
+
+def test_deleting_a_thread_takes_the_servers_rows_with_it(db):
+    tables = ("treadle_parts", "treadle_runs", "treadle_served_threads")
+    with open_saver(db) as saver:
+        saver.delete_thread("before there was a server")
+        for table in tables:
+            saver._db.execute(f"CREATE TABLE {table} (run_id text, thread_id text)")
+            saver._db.execute(f"INSERT INTO {table} VALUES ('1', 'gone'), ('2', 'kept')")
+        saver.release(saver.acquire("kept"), None)
+        saver.delete_thread("gone")
+        assert [saver._db.execute(f"SELECT run_id FROM {table}") for table in tables] == [[("2",)]] * 3

@@ -187,3 +187,12 @@ def test_lookups_do_not_grow_with_the_thread(path):
 
     with SqliteSaver(path) as saver:
         assert steps(10) * 1.2 > steps(5000)
+
+
+def test_a_deleted_threads_text_is_in_no_file(path):
+    with SqliteSaver(path) as saver:
+        turn(saver, "kept")
+        saver.release(saver.acquire("t"), "idle", [Record(1, "", b"a secret " * 500)])
+        saver.delete_thread("t")
+        assert not any(b"a secret" in file.read_bytes() for file in path.parent.iterdir())
+        assert len(saver.read("kept")) == 4

@@ -9,7 +9,7 @@ import pytest
 
 from treadle.errors import ConfigError, StorageError
 from treadle.storage.savers import Record, open_saver
-from treadle.storage.stores import InMemoryStore, open_store
+from treadle.storage.stores import BaseStore, InMemoryStore, open_store
 from treadle.storage.stores import sqlite as sqlite_store
 
 NS = ("users", "ada")
@@ -126,7 +126,7 @@ def test_rival_writers_leave_one_whole_item(store):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: store.put(NS, "k", {"text": f"word{n}"}), range(40)))
     [item] = store.search(NS)
-    assert [n for n in range(40) if store.search(NS, query=f"word{n}")] == [int(item.value["text"][4:])]
+    assert [n for n in range(40) if store.search(NS, query=f"word{n}")[0].score] == [int(item.value["text"][4:])]
 
 
 def test_expired_items_vanish_and_are_swept(make_store):
@@ -147,7 +147,7 @@ def test_expired_items_vanish_and_are_swept(make_store):
 
 def test_reading_an_item_renews_its_life(store):
     def expiry():
-        return store._table.execute("SELECT expires_at FROM treadle_items", {})[0][0]
+        return store.backend.execute("SELECT expires_at FROM treadle_items", {})[0][0]
 
     store.put(NS, "k", {}, ttl=1)
     for read in (lambda **how: store.get(NS, "k", **how), lambda **how: store.search(NS, **how)):
@@ -185,7 +185,7 @@ def test_items_outlast_the_store_and_share_a_database_with_threads(db):
 def test_a_corrupt_item_is_named_and_others_stay_readable(store):
     store.put(NS, "bad", {})
     store.put(NS, "good", {})
-    store._table.execute("UPDATE treadle_items SET value = '{' WHERE key = 'bad'", {})
+    store.backend.execute("UPDATE treadle_items SET value = '{' WHERE key = 'bad'", {})
     with pytest.raises(StorageError, match="'bad' is corrupt"):
         store.get(NS, "bad")
     assert store.get(NS, "good").value == {}
@@ -213,6 +213,7 @@ def test_a_corrupt_item_is_named_and_others_stay_readable(store):
         (lambda store: InMemoryStore(index={"feilds": []}), "Did you mean 'fields'"),
         (lambda store: InMemoryStore(index={"embed": "openai:small"}), "must be a function"),
         (lambda store: InMemoryStore(ttl=5), "takes a dict"),
+        (lambda store: BaseStore({}), "takes a StoreBackend"),
     ],
 )
 def test_misuse_gets_advice(misuse, advice):

@@ -16,6 +16,12 @@ class Owner:
     name: str
 
 
+@pytest.fixture
+def matching(make_store):
+    """With an index, a query gives only what matches it."""
+    return make_store(index={"fields": ["$"]})
+
+
 def keys(items):
     return [item.key for item in items]
 
@@ -71,7 +77,8 @@ def test_filters(store):
         assert "".join(sorted(keys(store.search(NS, filter=conditions)))) == expected, conditions
 
 
-def test_a_question_finds_items_with_any_of_its_words_best_first(store):
+def test_a_question_finds_items_with_any_of_its_words_best_first(matching):
+    store = matching
     fill(
         store, both="Ada drinks green tea", one="The green door is hers", no="What is the time?", cat="A cat"
     )
@@ -86,7 +93,18 @@ def test_a_question_finds_items_with_any_of_its_words_best_first(store):
     assert store.search(NS, query="text") == store.search(NS, query="?!") == []
 
 
-def test_words_are_found_however_they_are_written(store):
+def test_with_no_index_a_query_ranks_and_leaves_nothing_out(store):
+    fill(store, tea="Drinks tea", a="Lives in Oslo", b="Has a dog", c="Has a cat")
+    store.put(("other",), "elsewhere", {"text": "tea"})
+    assert keys(store.search(NS, query="Hello!")) == keys(store.search(NS, query="?!")) == ["c", "b", "a", "tea"]
+    pages = [keys(store.search(NS, query="drinking cats", offset=offset, limit=1)) for offset in range(5)]
+    assert sorted(pages[:2]) + pages[2:] == [["c"], ["tea"], ["b"], ["a"], []]
+    found = store.search(NS, query="tea", filter={"text": {"$lt": "I"}})
+    assert [(item.key, item.score is None) for item in found] == [("tea", False), ("c", True), ("b", True)]
+
+
+def test_words_are_found_however_they_are_written(matching):
+    store = matching
     fill(
         store,
         cafe="Café Straße",
@@ -102,7 +120,8 @@ def test_words_are_found_however_they_are_written(store):
     assert store.search(NS, query="tuple object Owner") == []
 
 
-def test_any_text_is_a_safe_query(store):
+def test_any_text_is_a_safe_query(matching):
+    store = matching
     fill(store, tea="tea")
     pieces = [
         *"\"'\\()*:^&|!<>-+{}%_;\0\ud800ำ्ー²",
@@ -126,7 +145,8 @@ def test_a_huge_item_and_a_huge_query(store):
     assert [item.value["text"] for item in store.search(NS, query=text)] == [text]
 
 
-def test_the_index_follows_changes(store):
+def test_the_index_follows_changes(matching):
+    store = matching
     fill(store, a="tea", b="tea")
     fill(store, a="coffee")
     store.delete(NS, "b")
@@ -204,6 +224,14 @@ def test_each_kind_of_embedder_works_for_both_kinds_of_caller(embedder, query):
         asyncio.run(store.aput(NS, "tea", {"text": "tea"}))
         assert keys(store.search(NS, query=query)) == ["cat", "tea"]
         assert keys(asyncio.run(store.asearch(NS, query=query))) == ["cat", "tea"]
+
+
+def test_langchains_embeddings_are_an_index():
+    class Counts(pytest.importorskip("langchain_core.embeddings").Embeddings):
+        embed_documents = staticmethod(embed)
+        embed_query = Asymmetric.embed_query
+
+    test_each_kind_of_embedder_works_for_both_kinds_of_caller(Counts(), "kitten")
 
 
 @pytest.mark.parametrize("reply", [[], [1, 2, 3], [[1, 2]], [[1, 2, float("nan")]], None])

@@ -72,9 +72,7 @@ class Catalog:
             graph = graph.with_storage(self._saver)
         if isinstance(graph.store, InMemoryStore | SqliteStore):
             logger.warning(notice, name, type(graph.store).__name__)
-            store = copy(graph.store)  # It keeps its index and its times to live.
-            store._table = self._store._table
-            graph = graph.with_storage(store=store)
+            graph = graph.with_storage(store=graph.store.with_backend(self._store.backend))
         return graph
 
     def graph(self, name: str) -> CompiledGraph:

@@ -7,6 +7,7 @@ from threading import Event, Thread
 from time import sleep
 
 from treadle.errors import ConfigError, StorageError, ThreadBusyError
+from treadle.flows import IO, Flow
 from treadle.storage.log.saver import Record, Saver, ThreadStatus
 from treadle.storage.log.thread_info import Lease
 from treadle.storage.savers.claims import Claim, Watch, beat_seconds
@@ -50,6 +51,10 @@ class LeasingSaver(Saver, ForkAware):
     @abstractmethod
     def _renew(self, thread_ids: list[str]) -> None: ...
 
+    @abstractmethod
+    def _erase_traces(self, thread_id: str) -> None:
+        """Remove what else the database holds of a thread whose log was just deleted."""
+
     def acquire(self, thread_id: str, graph: str | None = None) -> Lease | None:
         is_mine = False
         try:
@@ -83,6 +88,10 @@ class LeasingSaver(Saver, ForkAware):
 
     def close(self) -> None:
         self._closing.set()
+
+    def _delete(self, thread_id: str) -> Flow[None]:
+        yield from super()._delete(thread_id)
+        yield IO(self._erase_traces, str(thread_id))
 
     def _check_not_inherited(self, lease: Lease) -> None:
         if self._inherited and lease in self._inherited:

@@ -17,6 +17,7 @@ from treadle.storage.log.thread_info import Lease, ThreadInfo
 from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
 from treadle.storage.savers.leases import LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
+from treadle.storage.savers.served import deletions
 from treadle.storage.sql.database import PostgresAddress, Schema
 from treadle.storage.sql.postgres import Connection, PostgresDatabase, digest, fetch
 
@@ -183,6 +184,11 @@ class PostgresSaver(LeasingSaver):
             "seconds": self._lease_seconds,
         }
         self._heartbeat_db.execute(_RENEW, values)
+
+    def _erase_traces(self, thread_id: str) -> None:
+        tables = self._db.execute("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
+        for statement in deletions([name for (name,) in tables], "%s"):
+            self._db.execute(statement, [thread_id])
 
     def _in_child(self) -> None:
         super()._in_child()

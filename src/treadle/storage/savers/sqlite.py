@@ -13,6 +13,7 @@ from treadle.storage.log.thread_info import Lease, ThreadInfo
 from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
 from treadle.storage.savers.leases import LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
+from treadle.storage.savers.served import deletions
 from treadle.storage.sql.database import Schema, SqliteAddress
 
 if TYPE_CHECKING:
@@ -189,6 +190,15 @@ class SqliteSaver(LeasingSaver):
 
         values = (self._lease_seconds, json.dumps(thread_ids), self._presence.holder)
         self._db.execute(_RENEW, values)
+
+    def _erase_traces(self, thread_id: str) -> None:
+        def erase(connection: "Connection") -> None:
+            tables = [name for (name,) in connection.execute("SELECT name FROM sqlite_master")]
+            for statement in deletions(tables, "?"):
+                connection.execute(statement, (thread_id,))
+
+        self._db.transact(erase, sync=True)
+        self._db.purge()
 
     def _touch(self, connection: "Connection", lease: Lease) -> None:
         """Check the fence by changing the thread's row, as a commit that changes nothing is not synced."""

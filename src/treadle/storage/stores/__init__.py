@@ -4,7 +4,9 @@ from os import PathLike
 from typing import Any
 
 from treadle.storage.sql.database import is_postgres
-from treadle.storage.stores.base import BaseStore
+from treadle.storage.stores.backend import StoreBackend, StoredItem
+from treadle.storage.stores.base import BaseStore, TTLConfig
+from treadle.storage.stores.index import IndexConfig
 from treadle.storage.stores.items import Item, SearchItem
 from treadle.storage.stores.postgres import PostgresStore
 from treadle.storage.stores.sqlite import InMemoryStore, SqliteStore
@@ -14,10 +16,14 @@ __all__ = [
     "AsyncSqliteStore",
     "BaseStore",
     "InMemoryStore",
+    "IndexConfig",
     "Item",
     "PostgresStore",
     "SearchItem",
     "SqliteStore",
+    "StoreBackend",
+    "StoredItem",
+    "TTLConfig",
     "open_store",
 ]
 

@@ -1,23 +1,24 @@
 """A store's methods, written once for every back end and for both blocking and async callers."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice, takewhile
 from math import inf
 from sys import maxsize
+from time import time
 from types import EllipsisType
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypedDict, TypeVar
 
 from treadle import flows
 from treadle.errors import ConfigError, StorageError
 from treadle.flows import IO, Flow
 from treadle.storage.codec.trees import Decoder, encode
-from treadle.storage.log.saver import _Ready
+from treadle.storage.stores.backend import StoreBackend, StoredItem
 from treadle.storage.stores.filters import compile_filter, required_strings
-from treadle.storage.stores.index import Fields, Index, Vector, check_options, similarity, texts_in
+from treadle.storage.stores.index import Fields, Index, IndexConfig, Vector, check_options, similarity, texts_in
 from treadle.storage.stores.items import (
     MAX_ADDRESS_BYTES,
     Item,
@@ -29,7 +30,6 @@ from treadle.storage.stores.items import (
     starts_with,
     to_path,
 )
-from treadle.storage.stores.table import ItemTable, Row
 from treadle.storage.stores.words import indexed_words, query_words
 
 T = TypeVar("T")
@@ -39,31 +39,37 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _MAX_REQUIRED_STRINGS = 8
 
 
+class TTLConfig(TypedDict, total=False):
+    """How long a store's items live."""
+
+    default_ttl: float | None
+    """In minutes."""
+    refresh_on_read: bool
+    # Ported code may pass these two. Expired items are always left out, and need no sweeper.
+    sweep_interval_minutes: float | None
+    omit_expired: bool
+
+
 class BaseStore:
     """Values under a namespace and a key, shared by all threads. Safe to call from any thread.
 
-    `index` may hold `fields` (the paths to search), `embed` (for semantic search) and `dims`.
-    `ttl` may hold `default_ttl` (in minutes) and `refresh_on_read`.
+    To keep items somewhere new, write a `StoreBackend` and pass it here.
     """
 
     def __init__(
-        self,
-        open_table: Callable[[], ItemTable],
-        index: Mapping[str, Any] | None,
-        ttl: Mapping[str, Any] | None,
+        self, backend: StoreBackend, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None
     ) -> None:
-        # Ported code may pass the last two. Expired items are always left out, and need no sweeper.
-        ttl = check_options(
-            "ttl", ttl, ("default_ttl", "refresh_on_read", "sweep_interval_minutes", "omit_expired")
-        )
-        self._default_ttl = _seconds(ttl.get("default_ttl"))
-        self._refresh_on_read = bool(ttl.get("refresh_on_read", True))
+        if not isinstance(backend, StoreBackend):
+            raise ConfigError(f"BaseStore takes a StoreBackend, not a {type(backend).__name__}.")
+        self.backend = backend
+        expiry = check_options("ttl", ttl, list(TTLConfig.__annotations__))
+        self._default_ttl = _seconds(expiry.get("default_ttl"))
+        self._refresh_on_read = bool(expiry.get("refresh_on_read", True))
         self._index = Index(index)
         self._root: Namespace = ()
-        self._table = open_table()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._table.name!r})" + (
+        return f"{type(self).__name__}({self.backend!r})" + (
             f".under({self._root})" if self._root else ""
         )
 
@@ -79,14 +85,14 @@ class BaseStore:
 
     def get(self, namespace: Sequence[str], key: str, *, refresh_ttl: bool | None = None) -> Item | None:
         address = self._address(namespace, key)
-        row = self._table.get(*address)
+        row = self.backend.get(*address)
         if row is None:
             return None
         self._refresh([row], refresh_ttl)
         return Item(*self._item_fields(row))
 
     def delete(self, namespace: Sequence[str], key: str) -> None:
-        self._table.delete(*self._address(namespace, key))
+        self.backend.delete(*self._address(namespace, key))
 
     def search(
         self,
@@ -98,7 +104,10 @@ class BaseStore:
         offset: int = 0,
         refresh_ttl: bool | None = None,
     ) -> list[SearchItem]:
-        """Items in or below a namespace that pass the filter: the best for the query, or else the newest."""
+        """Items in or below a namespace that pass the filter: the best for the query, then the newest.
+
+        With `index={"fields": ...}` and no `embed`, a query gives only the items that match it.
+        """
         return flows.run(self._search(namespace_prefix, query, filter, limit, offset, refresh_ttl))
 
     def list_namespaces(
@@ -113,7 +122,7 @@ class BaseStore:
         """Namespaces that hold items, sorted and cut to `max_depth`. In a pattern, "*" is any one label."""
         _check_counts(limit=limit, offset=offset, max_depth=max_depth or 0)
         head, tail = checked(prefix or ()), checked(suffix or ())[::-1]
-        paths = self._table.paths(self._path(tuple(takewhile(lambda label: label != "*", head))))
+        paths = self.backend.paths(self._path(tuple(takewhile(lambda label: label != "*", head))))
         found = filter(None, map(self._namespace, paths))
         kept = {
             name[:max_depth] for name in found if starts_with(name, head) and starts_with(name[::-1], tail)
@@ -128,14 +137,20 @@ class BaseStore:
         view._root = (*self._root, *prefix)
         return view
 
+    def with_backend(self, backend: StoreBackend) -> Self:
+        """A store with this one's index and times to live, which keeps its items in another back end."""
+        moved = copy(self)
+        moved.backend = backend
+        return moved
+
     def sweep_ttl(self) -> int:
         """Free the space of expired items now, and count them. Writes also do this, once a minute."""
-        return self._table.sweep()
+        return self.backend.sweep()
 
     def close(self) -> None:
         """Give up the connections. Closing a view leaves its store open."""
         if not self._root:
-            self._table.close()
+            self.backend.close()
 
     async def aput(
         self, namespace: Sequence[str], key: str, value: Any, index: Fields = None, *, ttl: Minutes = ...
@@ -189,7 +204,7 @@ class BaseStore:
         """The constructor, under the name that ported code uses."""
         return cls(*args, **kwargs)
 
-    def setup(self) -> _Ready:
+    def setup(self) -> Awaitable[None]:
         """Nothing to do: a store is ready on construction. Ported code may call or await this."""
         return _Ready()
 
@@ -214,17 +229,19 @@ class BaseStore:
                 f"A namespace and key may take {MAX_ADDRESS_BYTES} bytes together. Shorten them."
             )
         if value is None:
-            yield IO(self._table.delete, path, key)
+            yield IO(self.backend.delete, path, key)
             return
-        row: dict[str, Any] = {
-            "path": path,
-            "key": key,
-            "value": _to_json(encode(value, f"the item {key!r}")),
-            "ttl": self._default_ttl if ttl is ... else _seconds(ttl),
-        }
+        text = _to_json(encode(value, f"the item {key!r}"))
+        seconds = self._default_ttl if ttl is ... else _seconds(ttl)
         parts = self._index.parts(value, index)
-        row["dims"], row["vectors"] = yield from self._index.embed_parts(parts)
-        yield from _io(lambda: self._table.put({**row, "words": indexed_words(texts_in(parts))}))
+        dims, vectors = yield from self._index.embed_parts(parts)
+
+        def write() -> None:
+            words, now = indexed_words(texts_in(parts)), time()
+            expires_at = None if seconds is None else now + seconds
+            self.backend.put(StoredItem(path, key, text, now, now, seconds, expires_at, None, dims, vectors, words))
+
+        yield IO(write)
 
     def _search(
         self,
@@ -240,22 +257,21 @@ class BaseStore:
             raise ConfigError(f"A query is a string, not a {type(query).__name__}.")
         path, passes = self._path(prefix), compile_filter(conditions or {})
         vector: Vector = ()
-        words: list[str] = []
-        if query and query.strip():
-            if self._index.embedder is not None:
-                vector = yield from self._index.embed_query(query)
-            elif not (words := query_words(query)):
-                return []
+        if not (query and query.strip()):
+            query = None
+        elif self._index.embedder is not None:
+            vector = yield from self._index.embed_query(query)
 
         def find() -> list[SearchItem]:
             strings = islice(required_strings(conditions or {}), _MAX_REQUIRED_STRINGS)
-            rows: Iterable[Row] = self._table.select(
+            select = partial(
+                self.backend.select,
                 path,
-                words=words,
                 containing=[_to_json(string) for string in strings],
                 vectors=bool(vector),
                 limit=None if conditions or vector else offset + limit,
             )
+            rows: Iterable[StoredItem] = self._by_words(select, query) if query and not vector else select(words=())
             if vector:
                 rows = _nearest_first(vector, rows)
             if conditions:
@@ -265,6 +281,15 @@ class BaseStore:
             return [SearchItem(*self._item_fields(row), row.score) for row in page]
 
         return (yield from _io(find))
+
+    def _by_words(self, select: Callable[..., list[StoredItem]], query: str) -> Iterator[StoredItem]:
+        """The items that match, and then, unless an index says what to match, the others if they are wanted."""
+        words = query_words(query)
+        matches = select(words=words) if words else []
+        yield from matches
+        if not self._index.is_configured:
+            matched = {(row.path, row.key) for row in matches}
+            yield from (row for row in select(words=()) if (row.path, row.key) not in matched)
 
     def _path(self, namespace: Sequence[str]) -> str:
         return to_path(self._root + checked(namespace))
@@ -276,13 +301,21 @@ class BaseStore:
         check_text(str(key), "key")
         return self._path(namespace), str(key)
 
-    def _item_fields(self, row: Row) -> tuple[Namespace, str, Any, datetime, datetime]:
+    def _item_fields(self, row: StoredItem) -> tuple[Namespace, str, Any, datetime, datetime]:
         created, updated = (datetime.fromtimestamp(at, UTC) for at in (row.created_at, row.updated_at))
         return self._namespace(row.path), row.key, _value(row), created, updated
 
-    def _refresh(self, rows: Sequence[Row], wanted: bool | None) -> None:
-        if self._refresh_on_read if wanted is None else wanted:
-            self._table.refresh(rows)
+    def _refresh(self, rows: Sequence[StoredItem], wanted: bool | None) -> None:
+        expiring = [row for row in rows if row.ttl is not None]
+        if expiring and (self._refresh_on_read if wanted is None else wanted):
+            self.backend.refresh(expiring)
+
+
+class _Ready:
+    """Unlike a coroutine, this does not warn if it is never awaited."""
+
+    def __await__(self) -> Flow[None]:
+        yield from ()
 
 
 def _io(function: Callable[[], T]) -> Flow[T]:
@@ -290,14 +323,14 @@ def _io(function: Callable[[], T]) -> Flow[T]:
     return result
 
 
-def _value(row: Row) -> Any:
+def _value(row: StoredItem) -> Any:
     try:
         return Decoder(lenient=True).decode(json.loads(row.value))
     except ValueError as error:
         raise StorageError(f"The stored item {row.key!r} is corrupt. Delete it or put it again.") from error
 
 
-def _nearest_first(query: Vector, rows: Iterable[Row]) -> list[Row]:
+def _nearest_first(query: Vector, rows: Iterable[StoredItem]) -> list[StoredItem]:
     scored = []
     for row in rows:
         if row.dims not in (None, len(query)):

@@ -3,11 +3,12 @@
 import json
 import re
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from math import dist, hypot, isfinite
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypedDict
 
+from treadle.adapters import adapted
 from treadle.errors import ConfigError, did_you_mean
 from treadle.flows import Either, Flow, call
 from treadle.storage.codec.trees import Tree, encode
@@ -17,6 +18,22 @@ Fields: TypeAlias = Sequence[str] | bool | None
 Vector: TypeAlias = tuple[float, ...]
 
 _STEP = r"\.?(?:\[(-?\d+|\*)\]|\{([^{}]+)\}|([^.\[\]{}]+))"
+
+
+class Embeddings(Protocol):
+    """LangChain's shape. `embed_query`, `aembed_documents` and `aembed_query` are used too, if it has them."""
+
+    def embed_documents(self, texts: list[str], /) -> Any: ...
+
+
+class IndexConfig(TypedDict, total=False):
+    """What a store searches, and how."""
+
+    fields: Sequence[str] | None
+    """The paths to search in each value. By default, all of it."""
+    embed: Embeddings | Callable[[list[str]], Any] | None
+    """Gives a vector for each text, for semantic search."""
+    dims: int | None
 
 
 def check_options(name: str, options: Mapping[str, Any] | None, known: Sequence[str]) -> Mapping[str, Any]:
@@ -31,9 +48,10 @@ def check_options(name: str, options: Mapping[str, Any] | None, known: Sequence[
 class Index:
     """A store's `index=` option."""
 
-    def __init__(self, options: Mapping[str, Any] | None) -> None:
-        options = check_options("index", options, ("embed", "dims", "fields"))
-        self.embedder: Any = options.get("embed")
+    def __init__(self, config: IndexConfig | None) -> None:
+        options = check_options("index", config, ("embed", "dims", "fields"))
+        self.is_configured = bool(options)
+        self.embedder: Any = adapted(options.get("embed"), "embeddings")
         self._dims: int | None = options.get("dims")
         self._fields = _checked_paths(options.get("fields") or ["$"])
         if not (

@@ -2,13 +2,13 @@
 
 import re
 import weakref
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
-from treadle.storage.sql.database import Schema
+from treadle.storage.sql.database import PostgresAddress, Schema
 from treadle.storage.sql.postgres import PostgresDatabase, fetch
-from treadle.storage.stores.base import BaseStore
+from treadle.storage.stores.base import BaseStore, TTLConfig
+from treadle.storage.stores.index import IndexConfig
 from treadle.storage.stores.table import ItemTable
 
 _SCHEMA = Schema(
@@ -43,7 +43,7 @@ class _PostgresTable(ItemTable):
         FROM treadle_items, to_tsquery('treadle_words', :query) AS query WHERE words @@ query) AS matching"""
     POSITION = "strpos"
 
-    def __init__(self, url: Any, pool_size: int) -> None:
+    def __init__(self, url: PostgresAddress, pool_size: int) -> None:
         super().__init__()
         self._db = PostgresDatabase(url, _SCHEMA, pool_size)
         # Apart from the table, as it is not dropped with the table, and can be dropped without it.
@@ -66,10 +66,10 @@ class PostgresStore(BaseStore):
 
     def __init__(
         self,
-        url: Any,
+        url: PostgresAddress,
         *,
-        index: Mapping[str, Any] | None = None,
-        ttl: Mapping[str, Any] | None = None,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
         pool_size: int = 5,
     ) -> None:
-        super().__init__(partial(_PostgresTable, url, pool_size), index, ttl)
+        super().__init__(_PostgresTable(url, pool_size), index=index, ttl=ttl)

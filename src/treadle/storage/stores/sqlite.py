@@ -1,12 +1,12 @@
 """Stores on SQLite, searched with FTS5."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from time import time
 from typing import Any
 
 from treadle.storage.sql.database import Schema, SqliteAddress
-from treadle.storage.stores.base import BaseStore
+from treadle.storage.stores.base import BaseStore, TTLConfig
+from treadle.storage.stores.index import IndexConfig
 from treadle.storage.stores.table import ItemTable
 
 _INDEX = "INSERT INTO treadle_words (rowid, words) VALUES (new.id, new.words);"
@@ -67,16 +67,16 @@ class SqliteStore(BaseStore):
         self,
         path: SqliteAddress,
         *,
-        index: Mapping[str, Any] | None = None,
-        ttl: Mapping[str, Any] | None = None,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
     ) -> None:
-        super().__init__(partial(_SqliteTable, path), index, ttl)
+        super().__init__(_SqliteTable(path), index=index, ttl=ttl)
 
 
 class InMemoryStore(BaseStore):
     """Keeps items in this process's memory, for tests and experiments."""
 
     def __init__(
-        self, *, index: Mapping[str, Any] | None = None, ttl: Mapping[str, Any] | None = None
+        self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None
     ) -> None:
-        super().__init__(partial(_SqliteTable, ":memory:"), index, ttl)
+        super().__init__(_SqliteTable(":memory:"), index=index, ttl=ttl)
