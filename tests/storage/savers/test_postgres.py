@@ -167,8 +167,8 @@ def test_foreign_and_newer_databases_are_refused(postgres_url, sql, kind, table)
     assert sql.execute("SELECT to_regclass('treadle_format')").fetchone() == (None,)
     apart = f"{postgres_url}?options=-csearch_path%3Dapart"
     kind(apart).close()
-    sql.execute("UPDATE apart.treadle_format SET version = 2")
-    with pytest.raises(StorageError, match=r"version 2.*Upgrade"):
+    sql.execute("UPDATE apart.treadle_format SET version = 99")
+    with pytest.raises(StorageError, match=r"version 99.*Upgrade"):
         kind(apart)
 
 

@@ -186,3 +186,13 @@ def test_deleting_a_thread_takes_the_servers_rows_with_it(db):
         saver.release(saver.acquire("kept"), None)
         saver.delete_thread("gone")
         assert [saver._db.execute(f"SELECT run_id FROM {table}") for table in tables] == [[("2",)]] * 3
+
+
+def test_an_older_format_is_marked_as_newer_only_by_a_writer(db):
+    with open_saver(db) as saver:
+        saver._db.execute("UPDATE treadle_format SET version = 1")
+    with open_saver(db) as saver:
+        saver.list_threads()
+        assert saver._db.execute("SELECT version FROM treadle_format") == [(1,)]
+        saver.release(saver.acquire("t"), None)
+        assert saver._db.execute("SELECT version FROM treadle_format") == [(2,)]

@@ -80,8 +80,8 @@ def test_a_langgraph_database_is_refused(path, kind, table):
 @pytest.mark.parametrize("kind", [SqliteSaver, SqliteStore])
 def test_a_newer_format_is_refused(path, kind):
     kind(path).close()
-    run_sql(path, "UPDATE treadle_format SET version = 2")
-    assert_refused_untouched(kind, path, "version 2.*Upgrade")
+    run_sql(path, "UPDATE treadle_format SET version = 99")
+    assert_refused_untouched(kind, path, "version 99.*Upgrade")
 
 
 def test_a_truncated_file_is_refused(path):

@@ -14,7 +14,11 @@ PAGE = Path(__file__).parents[3] / "docs" / "memory.md"
 
 
 def documented_backend():
-    [code] = [block for block in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.S) if "(StoreBackend)" in block]
+    [code] = [
+        block
+        for block in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.S)
+        if "(StoreBackend)" in block
+    ]
     names = {}
     exec(code, names)
     return names["DictBackend"]
@@ -35,9 +39,17 @@ class TestDocumented(StoreConformance):
 @pytest.mark.parametrize(
     ("method", "mistake", "check"),
     [
-        ("put", lambda self, item: self.items.update({item[:2]: item}), "an_item_is_added_replaced_and_deleted"),
+        (
+            "put",
+            lambda self, item: self.items.update({item[:2]: item}),
+            "an_item_is_added_replaced_and_deleted",
+        ),
         ("get", lambda self, *address: self.items.get(address), "an_expired_item_is_absent"),
-        ("scan", lambda self, prefix: [*self.items.values()], "namespaces_and_keys_never_run_into_each_other"),
+        (
+            "scan",
+            lambda self, prefix: [*self.items.values()],
+            "namespaces_and_keys_never_run_into_each_other",
+        ),
         ("refresh", lambda self, items: None, "reading_an_item_renews_its_life_and_nothing_else"),
         ("refresh", lambda self, items: [*map(self.put, items)], "a_late_refresh_undoes_no_write"),
     ],
@@ -53,6 +65,6 @@ def test_every_public_callable_has_hints_that_resolve(package):
     for public in (getattr(package, name) for name in package.__all__):
         typing.get_type_hints(public)
         for name, method in inspect.getmembers(public, inspect.isroutine) if inspect.isclass(public) else ():
-            is_ours = (getattr(method, "__module__", None) or "").startswith("treadle")
+            is_ours = (getattr(method, "__module__", None) or "").startswith(package.__name__)
             if is_ours and (name == "__init__" or not name.startswith("_")):
                 assert "return" in typing.get_type_hints(method), (public, name)

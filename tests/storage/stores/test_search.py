@@ -96,7 +96,9 @@ def test_a_question_finds_items_with_any_of_its_words_best_first(matching):
 def test_with_no_index_a_query_ranks_and_leaves_nothing_out(store):
     fill(store, tea="Drinks tea", a="Lives in Oslo", b="Has a dog", c="Has a cat")
     store.put(("other",), "elsewhere", {"text": "tea"})
-    assert keys(store.search(NS, query="Hello!")) == keys(store.search(NS, query="?!")) == ["c", "b", "a", "tea"]
+    assert (
+        keys(store.search(NS, query="Hello!")) == keys(store.search(NS, query="?!")) == ["c", "b", "a", "tea"]
+    )
     pages = [keys(store.search(NS, query="drinking cats", offset=offset, limit=1)) for offset in range(5)]
     assert sorted(pages[:2]) + pages[2:] == [["c"], ["tea"], ["b"], ["a"], []]
     found = store.search(NS, query="tea", filter={"text": {"$lt": "I"}})

@@ -1,7 +1,6 @@
 """What the operator offers: graphs with their storage, and models."""
 
 from collections.abc import Iterable, Mapping
-from copy import copy
 from os import PathLike
 from time import time
 from typing import Any, TypeAlias

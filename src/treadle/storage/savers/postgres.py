@@ -23,7 +23,7 @@ from treadle.storage.sql.postgres import Connection, PostgresDatabase, digest, f
 
 _SCHEMA = Schema(
     "threads",
-    1,
+    2,
     [
         # The id is a digest of thread_id, which may be too long for an index entry.
         """CREATE TABLE treadle_threads (
@@ -38,6 +38,7 @@ _SCHEMA = Schema(
         "CREATE INDEX treadle_records_by_scope ON treadle_records (thread, scope, seq)",
     ],
     langgraph_column=("checkpoints", "checkpoint_ns"),
+    older=(1,),
 )
 
 # A plan that was cached while the tables were small would otherwise go on scanning them as they grow.
@@ -111,6 +112,7 @@ class PostgresSaver(LeasingSaver):
         self, url: PostgresAddress, *, pool_size: int = 10, lease_seconds: float = LEASE_SECONDS
     ) -> None:
         super().__init__(lease_seconds)
+        self._has_written = False
         self._holder = new_holder_name(lease_seconds)
         self._db = PostgresDatabase(url, _SCHEMA, pool_size, _BY_INDEX)
         # Heartbeats have a connection of their own, so that a busy pool cannot starve them.
@@ -153,6 +155,9 @@ class PostgresSaver(LeasingSaver):
         self._heartbeat_db.close()
 
     def _take(self, thread_id: str, graph: str | None, lapsed: Claim | None) -> Lease | None:
+        if not self._has_written:
+            self._db.execute(_SCHEMA.raise_version)
+            self._has_written = True
         values = {
             "id": digest(thread_id),
             "thread_id": thread_id,

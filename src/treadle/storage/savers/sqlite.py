@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _SCHEMA = Schema(
     "threads",
-    1,
+    2,
     [
         """CREATE TABLE treadle_threads (
             id INTEGER PRIMARY KEY, thread_id TEXT NOT NULL UNIQUE, salt TEXT NOT NULL, graph TEXT,
@@ -35,6 +35,7 @@ _SCHEMA = Schema(
         "CREATE INDEX treadle_records_by_scope ON treadle_records (scope) WHERE scope != ''",
     ],
     langgraph_column=("checkpoints", "checkpoint_ns"),
+    older=(1,),
 )
 
 # Read once a statement has its lock, however long that took.
@@ -93,6 +94,7 @@ class SqliteSaver(LeasingSaver):
 
         file = locate(path)
         super().__init__(lease_seconds)
+        self._has_written = False
         self._presence = Presence(file, partial(new_holder_name, lease_seconds))
         is_held = partial(_is_held, self._presence, self._held)
         self._db = SqliteDatabase(file or ":memory:", _SCHEMA, {"is_held": is_held})
@@ -151,6 +153,9 @@ class SqliteSaver(LeasingSaver):
         self._presence.withdraw()
 
     def _take(self, thread_id: str, graph: str | None, lapsed: Claim | None) -> Lease | None:
+        if not self._has_written:
+            self._db.execute(_SCHEMA.raise_version)
+            self._has_written = True
         values = {
             "thread_id": thread_id,
             "salt": new_salt(),

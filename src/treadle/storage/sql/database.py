@@ -42,6 +42,16 @@ class Schema(NamedTuple):
     statements: Sequence[str]
     langgraph_column: tuple[str, str] | None = None
     """A table and column that mark LangGraph's form of this part, whose data would look empty here."""
+    older: Collection[int] = ()
+    """Earlier versions with the same tables. Run `raise_version` before writing to them."""
+
+    @property
+    def raise_version(self) -> str:
+        """The statement after which earlier releases refuse the part, and do not misread it."""
+        return (
+            f"UPDATE treadle_format SET version = {self.version} "
+            f"WHERE part = '{self.part}' AND version < {self.version}"
+        )
 
     def exists(self, version: object, columns: Collection[tuple[str, str]], where: str) -> bool:
         """Whether the part is in a database with this stored version and these columns, or must be made."""
@@ -50,7 +60,7 @@ class Schema(NamedTuple):
                 f"{where} holds LangGraph's {self.part}, which Treadle cannot read. "
                 "It was left untouched. Give Treadle a database of its own."
             )
-        if version not in (None, self.version):
+        if version not in (None, self.version, *self.older):
             raise StorageError(
                 f"{where} holds {self.part} in format version {version!r}, and this Treadle reads version "
                 f"{self.version}. It was left untouched. Upgrade Treadle to open a newer format."

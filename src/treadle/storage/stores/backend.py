@@ -61,12 +61,18 @@ class StoreBackend(ABC):
         """Have these items expire their `ttl` from now. Some may have been replaced or deleted meanwhile."""
 
     def select(
-        self, prefix: str, *, words: Sequence[str], containing: Sequence[str], vectors: bool, limit: int | None
+        self,
+        prefix: str,
+        *,
+        words: Sequence[str],
+        containing: Sequence[str],
+        vectors: bool,
+        limit: int | None,
     ) -> list[StoredItem]:
         """The first `limit` items of `scan`, newest first. Override this to use a database's indexes.
 
         Given `words`, only items with any of them count, the best first, each with a `score` above zero.
-        An item whose `value` lacks one of `containing` is left out. Unless `vectors`, those need not be loaded.
+        An item whose `value` lacks one of `containing` is left out. Only `vectors` needs the vectors.
         """
         found = [item for item in self.scan(prefix) if all(text in item.value for text in containing)]
         if wanted := set(words):

@@ -18,7 +18,15 @@ from treadle.flows import IO, Flow
 from treadle.storage.codec.trees import Decoder, encode
 from treadle.storage.stores.backend import StoreBackend, StoredItem
 from treadle.storage.stores.filters import compile_filter, required_strings
-from treadle.storage.stores.index import Fields, Index, IndexConfig, Vector, check_options, similarity, texts_in
+from treadle.storage.stores.index import (
+    Fields,
+    Index,
+    IndexConfig,
+    Vector,
+    check_options,
+    similarity,
+    texts_in,
+)
 from treadle.storage.stores.items import (
     MAX_ADDRESS_BYTES,
     Item,
@@ -69,9 +77,7 @@ class BaseStore:
         self._root: Namespace = ()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.backend!r})" + (
-            f".under({self._root})" if self._root else ""
-        )
+        return f"{type(self).__name__}({self.backend!r})" + (f".under({self._root})" if self._root else "")
 
     def put(
         self, namespace: Sequence[str], key: str, value: Any, index: Fields = None, *, ttl: Minutes = ...
@@ -239,7 +245,9 @@ class BaseStore:
         def write() -> None:
             words, now = indexed_words(texts_in(parts)), time()
             expires_at = None if seconds is None else now + seconds
-            self.backend.put(StoredItem(path, key, text, now, now, seconds, expires_at, None, dims, vectors, words))
+            self.backend.put(
+                StoredItem(path, key, text, now, now, seconds, expires_at, None, dims, vectors, words)
+            )
 
         yield IO(write)
 
@@ -271,7 +279,9 @@ class BaseStore:
                 vectors=bool(vector),
                 limit=None if conditions or vector else offset + limit,
             )
-            rows: Iterable[StoredItem] = self._by_words(select, query) if query and not vector else select(words=())
+            rows: Iterable[StoredItem] = (
+                self._by_words(select, query) if query and not vector else select(words=())
+            )
             if vector:
                 rows = _nearest_first(vector, rows)
             if conditions:
@@ -283,7 +293,7 @@ class BaseStore:
         return (yield from _io(find))
 
     def _by_words(self, select: Callable[..., list[StoredItem]], query: str) -> Iterator[StoredItem]:
-        """The items that match, and then, unless an index says what to match, the others if they are wanted."""
+        """The items that match and then, with no index, the others. Those are read only if wanted."""
         words = query_words(query)
         matches = select(words=words) if words else []
         yield from matches

@@ -21,7 +21,7 @@ _STEP = r"\.?(?:\[(-?\d+|\*)\]|\{([^{}]+)\}|([^.\[\]{}]+))"
 
 
 class Embeddings(Protocol):
-    """LangChain's shape. `embed_query`, `aembed_documents` and `aembed_query` are used too, if it has them."""
+    """LangChain's shape. `embed_query`, `aembed_documents` and `aembed_query` are used if it has them."""
 
     def embed_documents(self, texts: list[str], /) -> Any: ...
 

@@ -76,7 +76,5 @@ class SqliteStore(BaseStore):
 class InMemoryStore(BaseStore):
     """Keeps items in this process's memory, for tests and experiments."""
 
-    def __init__(
-        self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None
-    ) -> None:
+    def __init__(self, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None) -> None:
         super().__init__(_SqliteTable(":memory:"), index=index, ttl=ttl)

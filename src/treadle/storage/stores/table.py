@@ -69,7 +69,13 @@ class ItemTable(StoreBackend):
         return self.select(prefix, words=(), containing=(), vectors=True, limit=None)
 
     def select(
-        self, prefix: str, *, words: Sequence[str], containing: Sequence[str], vectors: bool, limit: int | None
+        self,
+        prefix: str,
+        *,
+        words: Sequence[str],
+        containing: Sequence[str],
+        vectors: bool,
+        limit: int | None,
     ) -> list[StoredItem]:
         needles = {f"needle{number}": text for number, text in enumerate(containing)}
         conditions = [_UNDER, self._alive, *(f"{self.POSITION}(value, :{name}) > 0" for name in needles)]
@@ -89,7 +95,9 @@ class ItemTable(StoreBackend):
         for start in range(0, len(items), _ITEMS_PER_REFRESH):
             batch = dict(enumerate(items[start : start + _ITEMS_PER_REFRESH]))
             named = " OR ".join(f"(path = :path{n} AND key = :key{n})" for n in batch)
-            values = {f"{name}{n}": getattr(item, name) for n, item in batch.items() for name in ("path", "key")}
+            values = {
+                f"{name}{n}": getattr(item, name) for n, item in batch.items() for name in ("path", "key")
+            }
             sql = f"UPDATE treadle_items SET expires_at = {self.NOW} + ttl WHERE ({named}) AND {self._alive}"
             self.execute(sql, values)
 
