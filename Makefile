@@ -17,8 +17,13 @@ LOCAL := $(findstring local:,$(ARGS))$(call is_set,TREADLE_MODEL,local:)$(if $(N
 chat: .venv/.base $(if $(LOCAL),.venv/.local) $(if $(findstring --mcp,$(ARGS)),.venv/.mcp)
 	@.venv/bin/treadle chat $(ARGS)
 
-test: .venv/.dev
+# Without npm, the tests of the JavaScript clients are skipped.
+test: .venv/.dev $(if $(shell command -v npm),tests/clients/node_modules/.installed)
 	.venv/bin/pytest -n 3 $(ARGS)
+
+tests/clients/node_modules/.installed: tests/clients/package.json
+	cd tests/clients && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error
+	@touch $@
 
 .tools/bin/uv:
 	$(PYTHON) -m pip install --quiet --target .tools uv \
