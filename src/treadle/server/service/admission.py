@@ -83,7 +83,7 @@ def check_against_thread(
     _check_graph(threads, catalog, caller, thread, name)
     if request.multitask_strategy == "reject" and (info := threads.info(thread)) and info.status == "busy":
         raise thread_is_busy(thread_id)
-    request = Rules(caller, catalog.outline(name), threads.values_at(thread, request.address)).run(request)
+    request = Rules(caller, catalog.outline(name), threads.state_at(thread, request.address)).run(request)
     if request.input is not None and not request.address:
         return request
     state = ThreadReader(threads.saver(thread), thread.thread_id).state(request.address)

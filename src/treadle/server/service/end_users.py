@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from treadle.errors import InvalidUpdateError
-from treadle.graph import END
+from treadle.graph import END, StateSnapshot
 from treadle.messages import REMOVE_ALL_MESSAGES, AIMessage, BaseMessage, to_message
 from treadle.server.service.callers import Caller
 from treadle.server.service.errors import ForbiddenError
@@ -30,7 +30,9 @@ _PLACEHOLDER = "do-not-render-"
 class Rules:
     """One caller's rules on one graph. `stored` reads the state that a write would go to, and blocks."""
 
-    def __init__(self, caller: Caller, outline: Outline, stored: Callable[[], Any] = dict) -> None:
+    def __init__(
+        self, caller: Caller, outline: Outline, stored: Callable[[], StateSnapshot] | None = None
+    ) -> None:
         self._caller = caller
         self._outline = outline
         self._stored = stored
@@ -63,7 +65,11 @@ class Rules:
         return edit.model_copy(update={"values": self._update(edit.values)})
 
     def _check_address(self, request: AtCheckpoint) -> None:
-        if request.address.get("checkpoint_ns"):
+        """A checkpoint's id alone may name one of a subgraph's."""
+        if self._caller.may("steer") or not request.address:
+            return
+        found = self._stored().config["configurable"] if self._stored else {}
+        if request.address.get("checkpoint_ns") or found.get("checkpoint_ns"):
             self._caller.require("steer", "enter a subgraph")
 
     def _update(self, update: Any) -> Any:
@@ -91,7 +97,9 @@ class Rules:
         items = value if isinstance(value, list) else [value]
         if all(map(_is_new_and_a_persons, items)):
             return value
-        history = _History(self._stored().get(key), appends=key in self._outline.reduced_keys)
+        history = _History(
+            self._stored().values.get(key) if self._stored else (), appends=key in self._outline.reduced_keys
+        )
         allowed = list(history.admit(items))
         return allowed if isinstance(value, list) or len(allowed) != 1 else allowed[0]
 

@@ -54,6 +54,7 @@ class Service:
         await asyncio.shield(task)
 
     async def _start(self) -> None:
+        await off_loop(self._clean_up_after_earlier_versions)
         await off_loop(self._sweep)
         await self.runner.start()
         self._tidying = asyncio.create_task(self._keep_tidy(), context=Context())
@@ -83,9 +84,14 @@ class Service:
                 logger.warning("Could not tidy up: %s", error, exc_info=not isinstance(error, StorageError))
 
     def _sweep(self) -> None:
-        """Forget old stateless runs, and the requests that an earlier version kept after their runs."""
+        """Forget old stateless runs, and the requests that an earlier version beside this one has kept."""
         self.threads.sweep()
         if self.runs.erase_leftovers():
+            self._database.needs_purge = True
+
+    def _clean_up_after_earlier_versions(self) -> None:
+        if self.runs.erase_leftovers():
+            self.threads.hide_deleted()
             self._database.purge(rebuild=True)
 
     def turn(self, key: str) -> asyncio.Lock:

@@ -13,7 +13,7 @@ from time import time
 from typing import Any
 
 from treadle.errors import InvalidUpdateError, StorageError
-from treadle.graph import ThreadReader
+from treadle.graph import StateSnapshot, ThreadReader
 from treadle.messages import AIMessage, BaseMessage, HumanMessage, to_message
 from treadle.server.service import wire
 from treadle.server.service.callers import NOBODY, OPERATOR, Caller
@@ -107,6 +107,13 @@ class Threads:
                     self.drop_log(thread)
                 self.table.delete(thread.thread_id)
 
+    def hide_deleted(self) -> None:
+        """Drop the summaries, which quote input, of threads whose logs an earlier version deleted."""
+        logged = {info.thread_id for saver in self._catalog.savers for info in saver.list_threads()}
+        for key in self.table.summarized():
+            if key not in logged and (thread := self.table.get(key)):
+                self.refresh(thread)
+
     def saver(self, thread: Thread) -> Saver:
         """The one that holds the thread's log. That is its graph's, unless graphs have changed names."""
         usual, savers = self._catalog.saver(thread.graph), self._catalog.savers
@@ -137,9 +144,9 @@ class Threads:
         graph = self._catalog.graphs.get(self.graph_name(thread) or "")
         return ThreadReader(self.saver(thread), thread.thread_id, graph)
 
-    def values_at(self, thread: Thread, address: Mapping[str, str]) -> Callable[[], Any]:
+    def state_at(self, thread: Thread, address: Mapping[str, str]) -> Callable[[], StateSnapshot]:
         """A function that reads the thread's state when it is first called."""
-        return cache(lambda: self.reader(thread).state(address).values)
+        return cache(lambda: self.reader(thread).state(address))
 
     def refresh(self, thread: Thread) -> Thread | None:
         """The thread with the summary of its present log, or None if that is gone."""

@@ -220,5 +220,6 @@ def _is_cut_off(outcome: object, thread_id: str) -> bool:
     if isinstance(outcome, ThreadBusyError):
         return outcome.args == lease_lost(Lease(thread_id, 0, "", 0)).args
     if isinstance(outcome, StorageError):
-        return isinstance(outcome.__cause__, psycopg.OperationalError)
+        cause = outcome.__cause__  # During a failover, the old primary may be there and read-only.
+        return isinstance(cause, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction)
     return isinstance(outcome, _Superseded)

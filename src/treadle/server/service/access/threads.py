@@ -138,7 +138,7 @@ class ThreadAccess:
 
     def _allowed(self, thread: Thread, name: str, edit: StateUpdate) -> StateUpdate:
         outline = self._service.catalog.outline(name)
-        return Rules(self._caller, outline, self._threads.values_at(thread, edit.address)).edit(edit)
+        return Rules(self._caller, outline, self._threads.state_at(thread, edit.address)).edit(edit)
 
     async def _apply(self, graph: CompiledGraph, thread: Thread, edit: StateUpdate) -> Config:
         owner = {} if thread.owner == NOBODY else {"owner": thread.owner}  # Routers run here, as in a run.

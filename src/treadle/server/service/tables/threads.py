@@ -166,6 +166,13 @@ class ThreadTable:
             self._db.query(f"SELECT thread_id, stamp FROM treadle_served_threads WHERE {among}", values)
         )
 
+    def summarized(self) -> list[str]:
+        """The keys of all threads that have been seen with a log."""
+        return [
+            key
+            for (key,) in self._db.query("SELECT thread_id FROM treadle_served_threads WHERE stamp != ''", {})
+        ]
+
     def busy_elsewhere(self) -> list[Thread]:
         """Those that were busy when last seen, though with no run of a server's."""
         return self._where(f"status = 'busy' AND NOT {_HAS_RUNS}", {})
