@@ -5,7 +5,8 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from benchmarks.reliability import crashes, growth, outages, rivals
+from benchmarks.reliability import crashes, growth, mishaps, outages, rivals
+from tests.support.pgbouncer import pgbouncer
 from tests.support.postgres import PostgresServer
 
 
@@ -18,9 +19,23 @@ def storage(new_db):
     return f"Bytes on disk for each byte of text: {', '.join(ratios)}."
 
 
+def behind_pooler(db, server):
+    with pgbouncer(server, pool_mode="transaction", default_pool_size=3) as pooled:
+        return rivals.one_thread(pooled(db), 8, 25)
+
+
 def scenarios(new_db, folder, server):
     """`server` is None for SQLite."""
     breaks = [*[(False, 0), (True, 0)] * 5, (True, 25)]
+    for_sqlite = {
+        "copies": lambda: mishaps.copied_files(new_db(), folder, 50),
+        "openings": lambda: mishaps.opened_files(new_db(), 3, 500),
+    }
+    for_postgres = {
+        "restarts": lambda: outages.restarts(new_db(), server, breaks),
+        "failover": lambda: outages.failover(new_db(), server, 50),
+        "pooler": lambda: behind_pooler(new_db(), server),
+    }
     return {
         "kills": lambda: crashes.random_kills(new_db(), folder, 200),
         "appends": lambda: crashes.failing_appends(new_db(), folder, ("refusal", "lost reply", "kill")),
@@ -29,7 +44,11 @@ def scenarios(new_db, folder, server):
         "frozen": lambda: rivals.frozen_holder(new_db()),
         "killed": lambda: rivals.killed_holder(new_db()),
         "disk": lambda: outages.full_disk(new_db(), server),
-        **({"restarts": lambda: outages.restarts(new_db(), server, breaks)} if server else {}),
+        "clock": lambda: mishaps.clock_steps(new_db(), [60, -60, 8 * 3600, -8 * 3600] * 5),
+        "forks": lambda: mishaps.forks(new_db(), 50),
+        "streams": lambda: mishaps.abandoned_streams(new_db(), 20),
+        "restores": lambda: mishaps.restored_backups(new_db(), 20),
+        **(for_postgres if server else for_sqlite),
         "storage": lambda: storage(new_db),
         "memory": lambda: growth.many_threads(new_db(), 10_240),
     }
@@ -44,10 +63,9 @@ def main(wanted):
             ),
             "PostgreSQL": scenarios(server.create_database, mkdtemp(dir=scratch), server),
         }
-        if unknown := set(wanted) - backends["PostgreSQL"].keys():
-            sys.exit(
-                f"No scenario is called {unknown.pop()}. Choose from: {', '.join(backends['PostgreSQL'])}."
-            )
+        names = backends["SQLite"] | backends["PostgreSQL"]
+        if unknown := set(wanted) - names.keys():
+            sys.exit(f"No scenario is called {unknown.pop()}. Choose from: {', '.join(names)}.")
         for backend, runs in backends.items():
             for name, run in runs.items():
                 if name in wanted or not wanted:

@@ -1,11 +1,14 @@
-"""A database that has no room left, or goes away."""
+"""A database that has no room left, goes away, or hands over to another."""
 
 import os
 import resource
 import time
 from itertools import count
 
+import psycopg
+
 from benchmarks.reliability.processes import Worker, chat, on, outcome_of, saver_on, turns_of
+from tests.support.postgres import PostgresServer
 from treadle import StorageError, ThreadBusyError
 
 UNLIMITED = resource.RLIM_INFINITY
@@ -91,3 +94,26 @@ def restarts(db, server, outages):
         f"{len(errors)} reached the caller as an error: {errors[0]}" if errors else "None reached the caller."
     )
     return f"{len(outages)} outages in {turns} turns: each turn is there once. {seen}"
+
+
+def failover(db, server, turns):
+    """The first host of a URL comes back read-only, and only later does the second, its copy, take writes."""
+    name, sent = db.rpartition("/")[2], [f"turn {turn}" for turn in range(2 * turns)]
+    with PostgresServer() as second:
+        second.execute(f"CREATE DATABASE {name}")
+        with saver_on(db.replace(f":{server.port}/", f":{server.port},127.0.0.1:{second.port}/")) as saver:
+            graph = chat(saver)
+            for text in sent[:turns]:
+                graph.invoke({"messages": text}, on("failover"))
+            with psycopg.connect(second.url(name)) as copy:
+                copy.execute(server.dump(db))
+            second.stop()
+            server.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+            server.restart()
+            assert turns_of(graph, "failover") == sent[:turns]  # This connects the pool to the old primary.
+            second.start()
+            for text in sent[turns:]:
+                graph.invoke({"messages": text}, on("failover"))
+        with saver_on(second.url(name)) as saver:
+            assert turns_of(chat(saver), "failover") == sent
+    return f"All {len(sent)} turns are on the new primary, and no error reached the caller."

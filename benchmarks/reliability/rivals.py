@@ -2,14 +2,13 @@
 
 import os
 import signal
-import sqlite3
 import time
-from contextlib import closing, suppress
 from pathlib import Path
 
 from benchmarks.reliability.processes import Rule, Worker, chat, crowd, on, saver_on, turns_of
 from treadle import AIMessage, AnswerError, Command, ThreadBusyError, create_agent, get_config, tool
 from treadle.storage.sql.database import is_postgres
+from treadle.storage.sql.file_locks import whole_file_lock
 
 
 def _take_turns(pipe, number, barrier, db, turns):
@@ -98,9 +97,9 @@ def _freeze(pid, db):
         time.sleep(0.05)
         if is_postgres(db):
             return
-        with closing(sqlite3.connect(db, timeout=0)) as probe, suppress(sqlite3.OperationalError):
-            probe.execute("BEGIN IMMEDIATE")
-            return
+        with open(f"{db}-wal", "r+b") as wal:
+            if whole_file_lock(wal.fileno()).acquire():
+                return
         os.kill(pid, signal.SIGCONT)
         time.sleep(0.01)
 

@@ -1,6 +1,6 @@
 """The scenarios of docs/reliability.md at a small size. Each asserts its own outcome."""
 
-from benchmarks.reliability import crashes, growth, outages, rivals
+from benchmarks.reliability import crashes, growth, mishaps, outages, rivals
 from tests.support.backends import private_postgres
 
 SHORT_LEASE = 0.5
@@ -26,13 +26,23 @@ def test_a_frozen_holder_cannot_write(db):
     rivals.frozen_holder(db, SHORT_LEASE)
 
 
+def test_copying_sqlites_files_loses_nothing(tmp_path):
+    mishaps.copied_files(str(tmp_path / "copied.db"), tmp_path, rounds=3)
+    mishaps.opened_files(str(tmp_path / "opened.db"), processes=3, turns=30)
+
+
+def test_a_step_of_the_clock_evicts_nobody(db):
+    mishaps.clock_steps(db, [-60, 3600])
+
+
 def test_a_full_disk_under_sqlite(tmp_path):
     assert "full.db" in outages.full_disk(str(tmp_path / "full.db"))
 
 
-def test_postgres_crashes_and_then_runs_out_of_room():
+def test_postgres_crashes_fails_over_and_then_runs_out_of_room():
     with private_postgres() as server:
         outages.restarts(server.create_database(), server, [(True, 0)])
+        outages.failover(server.create_database(), server, turns=2)
         assert "could not extend file" in outages.full_disk(server.create_database(), server)
 
 

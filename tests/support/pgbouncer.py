@@ -9,8 +9,6 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
-
 from tests.support.postgres import PASSWORD
 
 
@@ -19,6 +17,8 @@ def pgbouncer(server, **settings):
     """Gives a function from a URL of the server to the same database's URL through the pooler."""
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
     if not program:
+        import pytest
+
         give_up = pytest.fail if os.environ.get("TREADLE_REQUIRE_SERVICES") == "1" else pytest.skip
         give_up("PgBouncer is not installed (on Debian: apt-get install pgbouncer)")
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -46,13 +46,14 @@ def threads_in(sql, schema):
 @pytest.mark.parametrize(
     ("schema", "path"), [("tenant", "Tenant,public"), ('"A b"', "%22A%5C%20b%22,public")]
 )
-def test_a_tenant_shares_nothing_with_public(postgres_url, sql, schema, path):
+def test_a_tenant_shares_nothing_with_public(postgres_url, sql, caplog, schema, path):
     sql.execute(f"CREATE SCHEMA {schema}")
     tenant = with_path(postgres_url, path)
     with PostgresSaver(postgres_url) as saver, PostgresStore(postgres_url) as store:
         turn(saver, "public's")
         store.put(NS, "public's", {"text": "drinking tea"})
         with PostgresSaver(tenant) as own_saver, PostgresStore(tenant) as own_store:
+            assert caplog.text.count("To use those in 'public'") == 1
             turn(own_saver, "tenant's")
             own_store.put(NS, "tenant's", {"text": "drinking tea"})
             assert [item.key for item in own_store.search(NS, query="drinks")] == ["tenant's"]

@@ -27,6 +27,9 @@ _SETTINGS = {"idle_in_transaction_session_timeout": "10s"}
 _COLUMNS = """
     SELECT relname, attname FROM pg_class JOIN pg_attribute ON attrelid = pg_class.oid
     WHERE relname = ANY(%s) AND pg_table_is_visible(pg_class.oid)"""
+_NEIGHBOURS = """
+    SELECT schemaname FROM pg_tables WHERE tablename = 'treadle_format' AND schemaname = ANY(%s)
+    AND to_regclass('treadle_format') IS NULL"""
 _INSTALL_LOCK = int.from_bytes(b"treadle")
 # Lost connections, a server that is stopping or starting, deadlocks, and failovers.
 _PASSING_STATES = ("08", "57P", "40", READ_ONLY)
@@ -83,6 +86,7 @@ class PostgresDatabase(ForkAware):
                     # the work of whoever went first.
                     connection.execute("SELECT FROM pg_catalog.pg_am LIMIT 0")
                     if not is_there(connection):
+                        _tell_of_neighbours(connection)
                         for statement in statements:
                             connection.execute(statement)
         except psycopg.Error as error:
@@ -164,6 +168,18 @@ class PostgresDatabase(ForkAware):
         if ("treadle_format", "version") in columns:
             versions = dict(fetch(connection, "SELECT part, version FROM treadle_format"))
         return schema.exists(versions.get(schema.part), columns, f"The database {self.name}")
+
+
+def _tell_of_neighbours(connection: "ManagedConnection") -> None:
+    """Someone who expected the tables further along the search path would think that their data was lost."""
+    import logging
+
+    for (neighbour,) in fetch(connection, _NEIGHBOURS, [connection.passed_over]):
+        logging.getLogger("treadle").warning(
+            "Making new tables in the schema %r. To use those in %r, put that first in the search path.",
+            connection.schema,
+            neighbour,
+        )
 
 
 def fetch(connection: Connection, sql: str, parameters: Parameters = ()) -> list[Any]:

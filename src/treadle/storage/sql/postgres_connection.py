@@ -37,6 +37,8 @@ class ManagedConnection(psycopg.Connection[Any]):
 
     schema: str
     """The only one in its search path, so that it can never see a neighbour's tables."""
+    passed_over: list[str]
+    """The other schemas of the search path that the user gave."""
     per_transaction: sql.Composed | None = None
     """Behind a pooler, the statement that makes the settings."""
 
@@ -78,6 +80,7 @@ def open_connection(address: Address, settings: Mapping[str, str], schema: str |
                 connection.close()
                 connection, session = writable
         connection.schema = schema or _first_schema(address, session)
+        connection.passed_over = [name for name in session.usable_schemas if name != connection.schema]
         wanted = {
             **address.place,
             **settings,
