@@ -199,6 +199,7 @@ def test_an_export_holds_every_record(threads, tmp_path, encoding):
     chain(chain(ask("sure?")), saver=threads.saver).invoke({"log": ["é\ud800", 2**70, b"\0"]}, on("t"))
     path = tmp_path / "t.json"
     threads("export", "t", "-o", str(path))
+    assert path.stat().st_mode & 0o777 == 0o600
     path.write_text(path.read_text("utf-8"), encoding)
     copied, stored = (
         [(record.seq, record.scope, json.loads(record.body)) for record in saver.read("t")]

@@ -196,3 +196,14 @@ def test_an_older_format_is_marked_as_newer_only_by_a_writer(db):
         assert saver._db.execute("SELECT version FROM treadle_format") == [(1,)]
         saver.release(saver.acquire("t"), None)
         assert saver._db.execute("SELECT version FROM treadle_format") == [(2,)]
+
+
+def test_a_run_from_before_a_restore_cannot_write_under_a_reused_epoch(db):
+    with open_saver(db) as before, open_saver(db) as after:
+        before.release(before.acquire("t"), "idle", [Record(1, "", b"backed up")])
+        stale = before.acquire("t")
+        after._db.execute("UPDATE treadle_threads SET epoch = epoch - 1, holder = NULL, expires_at = NULL")
+        assert after.acquire("t") == stale
+        with pytest.raises(ThreadBusyError):
+            before.release(stale, "idle", [Record(2, "", b"stale")])
+        after.release(stale, "idle", [Record(2, "", b"after")])

@@ -45,7 +45,8 @@ _SCHEMA = Schema(
 _BY_INDEX = dict.fromkeys(("enable_seqscan", "enable_bitmapscan", "enable_sort", "jit"), "off")
 
 _EXPIRY = "clock_timestamp() + make_interval(secs => %(seconds)s)"
-_FENCE = "id = %(id)s AND salt = %(salt)s AND epoch = %(epoch)s AND holder IS NOT NULL"
+# The holder is part of the fence, because a restored backup gives out the same epochs again.
+_FENCE = "id = %(id)s AND salt = %(salt)s AND epoch = %(epoch)s AND holder = %(holder)s"
 _GIVEN = "unnest(%(seqs)b::bigint[], %(scopes)b::text[], %(bodies)b::bytea[]) AS given (seq, scope, body)"
 _ADD = f"INSERT INTO treadle_records SELECT id, given.* FROM fenced, {_GIVEN}"
 _STATUS = "CASE WHEN holder IS NULL THEN status WHEN expires_at > now() THEN 'busy' ELSE 'error' END"
@@ -205,6 +206,7 @@ class PostgresSaver(LeasingSaver):
             "id": digest(lease.thread_id),
             "salt": lease.salt,
             "epoch": lease.epoch,
+            "holder": self._holder,
             "seconds": self._lease_seconds,
             "head": records[-1].seq if records else 0,
             "seqs": [record.seq for record in records],

@@ -16,8 +16,8 @@ from treadle.storage.sql.forks import ForkAware
 
 class Presence(ForkAware):
     def __init__(self, database: Path | None, new_name: Callable[[], str]) -> None:
-        self.holder = "memory"
-        """This saver's name in the database. It changes whenever a new file is locked."""
+        self.holder = new_name()
+        """This saver's name in the database."""
         self._database = database
         self._prefix = f"{database}-holder-"
         self._new_name = new_name
@@ -63,14 +63,15 @@ class Presence(ForkAware):
         except OSError as error:
             # If it is not ours to open, its leases are left to lapse.
             return not isinstance(error, FileNotFoundError)
-        with suppress(OSError):
-            os.unlink(path)  # Windows removes no file that is open.
+        if os.name == "nt":
+            with suppress(OSError):
+                os.unlink(path)  # Windows removes no file that is open.
         return False
 
     def _in_child(self) -> None:
         """The child's copy of the descriptor would make the parent look alive after its death."""
         self._close()
-        self.holder = "memory"
+        self.holder = self._new_name()
 
     def _close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
@@ -84,10 +85,9 @@ class Presence(ForkAware):
                 self.is_alive(name.removeprefix(stem))
 
     def _lock_new_file(self, database: Path) -> None:
-        self.holder = self._new_name()
         # Whoever may use the database must be able to see whether its other users live.
         mode = database.stat().st_mode & 0o666
-        self._descriptor = os.open(self._prefix + self.holder, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        self._descriptor = os.open(self._prefix + self.holder, os.O_RDWR | os.O_CREAT, mode)
         locked = False
         try:
             locked = whole_file_lock(self._descriptor).acquire()

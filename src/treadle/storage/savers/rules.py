@@ -17,8 +17,12 @@ def new_salt() -> str:
 
 
 def lease_lost(lease: Lease) -> ThreadBusyError:
+    return thread_lost(lease.thread_id)
+
+
+def thread_lost(thread_id: str) -> ThreadBusyError:
     return ThreadBusyError(
-        f"This run no longer holds thread {lease.thread_id!r}, so its write was refused. "
+        f"This run no longer holds thread {thread_id!r}, so its write was refused. "
         "Another run takes a thread over when its holder is frozen or cut off for too long."
     )
 

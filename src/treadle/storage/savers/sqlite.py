@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import chain
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from treadle.storage.log.saver import Record, ThreadStatus, to_record
 from treadle.storage.log.thread_info import Lease, ThreadInfo
 from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
 from treadle.storage.savers.leases import LeasingSaver
-from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
+from treadle.storage.savers.rules import MAX_SEQ, check_listing, new_salt, thread_lost
 from treadle.storage.savers.served import deletions
 from treadle.storage.sql.database import Schema, SqliteAddress
 
@@ -40,7 +40,8 @@ _SCHEMA = Schema(
 
 # Read once a statement has its lock, however long that took.
 _NOW = "((julianday('now') - 2440587.5) * 86400)"
-_FENCE = "thread_id = ?1 AND salt = ?2 AND epoch = ?3 AND holder IS NOT NULL"
+# The holder is part of the fence, because a restored backup gives out the same epochs again.
+_FENCE = "thread_id = ?1 AND salt = ?2 AND epoch = ?3 AND holder = ?4"
 _OF_THREAD = f"r.id BETWEEN treadle_threads.id << 32 AND treadle_threads.id << 32 | {MAX_SEQ}"
 # An abandoned claim expires at 0.
 _CLAIMED = "CASE WHEN expires_at > 0 THEN is_held(holder, thread_id) ELSE 0 END"
@@ -67,10 +68,10 @@ _RENEW = f"""
     UPDATE treadle_threads SET expires_at = {_NOW} + ?
     WHERE thread_id IN (SELECT value FROM json_each(?)) AND holder = ?"""
 _ABANDON = "UPDATE treadle_threads SET expires_at = 0 WHERE thread_id = ? AND holder = ?"
-_TOUCH = f"UPDATE treadle_threads SET expires_at = max(expires_at + 0.001, {_NOW} + ?4) WHERE {_FENCE}"
+_TOUCH = f"UPDATE treadle_threads SET expires_at = max(expires_at + 0.001, {_NOW} + ?5) WHERE {_FENCE}"
 _FREE = f"""
     UPDATE treadle_threads
-    SET holder = NULL, expires_at = NULL, status = coalesce(?4, status), updated_at = coalesce(?5, updated_at)
+    SET holder = NULL, expires_at = NULL, status = coalesce(?5, status), updated_at = coalesce(?6, updated_at)
     WHERE {_FENCE}"""
 _DROP_IF_EMPTY = f"""
     DELETE FROM treadle_threads
@@ -83,6 +84,9 @@ _READ = f"""
 _READ_ALL, _READ_ROOT = _READ.format(""), _READ.format("AND scope = ?4")
 _READ_SCOPE = _READ.format("AND scope = ?4 AND scope != ''")
 _ROWS_PER_INSERT = 32
+
+_Fence: TypeAlias = tuple[str, str, int, str]
+"""The parameters of `_FENCE`."""
 
 
 class SqliteSaver(LeasingSaver):
@@ -105,24 +109,24 @@ class SqliteSaver(LeasingSaver):
         return f"SqliteSaver({self._db.name!r})"
 
     def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
-        self._check_not_inherited(lease)
+        fence = self._fence(lease)
         if not sync and 0 < len(records) <= _ROWS_PER_INSERT:
-            self._db.write(partial(_insert, lease, records))
+            self._db.write(partial(_insert, fence, records))
             return
 
         def add(connection: "Connection") -> None:
-            self._touch(connection, lease)
-            _insert(lease, records, connection)
+            self._touch(connection, fence)
+            _insert(fence, records, connection)
 
         self._db.transact(add, sync=sync)
 
     def rewrite(self, lease: Lease, records: Sequence[Record]) -> None:
-        self._check_not_inherited(lease)
+        fence = self._fence(lease)
 
         def replace(connection: "Connection") -> None:
-            self._touch(connection, lease)
+            self._touch(connection, fence)
             connection.execute(_CLEAR, (lease.thread_id,))
-            _insert(lease, records, connection)
+            _insert(fence, records, connection)
 
         self._db.transact(replace, sync=True)
 
@@ -174,13 +178,13 @@ class SqliteSaver(LeasingSaver):
         return Claim(*rows[0]) if rows else None
 
     def _free(self, lease: Lease, status: ThreadStatus | None, records: Sequence[Record]) -> None:
-        self._check_not_inherited(lease)
+        fence = self._fence(lease)
 
         def free(connection: "Connection") -> None:
-            _insert(lease, records, connection)
+            _insert(fence, records, connection)
             updated_at = time() if status or records else None
-            if not connection.execute(_FREE, (*_fence(lease), status, updated_at)).rowcount:
-                raise lease_lost(lease)
+            if not connection.execute(_FREE, (*fence, status, updated_at)).rowcount:
+                raise thread_lost(fence[0])
             if not records:
                 connection.execute(_DROP_IF_EMPTY, (lease.thread_id,))
 
@@ -205,31 +209,31 @@ class SqliteSaver(LeasingSaver):
         self._db.transact(erase, sync=True)
         self._db.purge()
 
-    def _touch(self, connection: "Connection", lease: Lease) -> None:
+    def _fence(self, lease: Lease) -> _Fence:
+        self._check_not_inherited(lease)
+        return lease.thread_id, lease.salt, lease.epoch, self._presence.holder
+
+    def _touch(self, connection: "Connection", fence: _Fence) -> None:
         """Check the fence by changing the thread's row, as a commit that changes nothing is not synced."""
-        if not connection.execute(_TOUCH, (*_fence(lease), self._lease_seconds)).rowcount:
-            raise lease_lost(lease)
+        if not connection.execute(_TOUCH, (*fence, self._lease_seconds)).rowcount:
+            raise thread_lost(fence[0])
 
 
 def _is_held(presence: "Presence", held: dict[str, Lease | None], holder: str, thread_id: str) -> bool:
     return thread_id in held if holder == presence.holder else presence.is_alive(holder)
 
 
-def _fence(lease: Lease) -> tuple[str, str, int]:
-    return lease.thread_id, lease.salt, lease.epoch
-
-
-def _insert(lease: Lease, records: Sequence[Record], connection: "Connection") -> None:
+def _insert(fence: _Fence, records: Sequence[Record], connection: "Connection") -> None:
     for start in range(0, len(records), _ROWS_PER_INSERT):
         batch = records[start : start + _ROWS_PER_INSERT]
-        if not connection.execute(_insert_sql(len(batch)), [*_fence(lease), *chain(*batch)]).rowcount:
-            raise lease_lost(lease)
+        if not connection.execute(_insert_sql(len(batch)), [*fence, *chain(*batch)]).rowcount:
+            raise thread_lost(fence[0])
 
 
 @cache
 def _insert_sql(rows: int) -> str:
     """One statement that checks the fence and adds the rows."""
-    values = ", ".join(f"(?{n}, ?{n + 1}, ?{n + 2})" for n in range(4, 4 + 3 * rows, 3))
+    values = ", ".join(f"(?{n}, ?{n + 1}, ?{n + 2})" for n in range(5, 5 + 3 * rows, 3))
     return f"""
         INSERT INTO treadle_records SELECT id << 32 | column1, column2, column3
         FROM (VALUES {values}) CROSS JOIN treadle_threads WHERE {_FENCE}"""
