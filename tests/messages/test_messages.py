@@ -46,7 +46,7 @@ def test_messages_are_immutable_and_survive_round_trips(message):
 def test_tool_calls_read_as_objects_and_dicts():
     given = {"name": "f", "args": {"a": [1]}, "id": "c", "type": "tool_call"}
     [call] = AIMessage(content="", tool_calls=[given]).tool_calls
-    call.args["a"].append(2)
+    call.args.copy()["a"].append(2)
     assert call == dict(call) == given and call["args"] == call.args == {"a": [1]}
     assert dataclasses.replace(call, args={"a": 2}).args == {"a": 2}
     wire = {"id": "c", "type": "function", "function": {"name": "f", "arguments": '{"a": [1]}'}}

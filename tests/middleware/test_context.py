@@ -186,3 +186,17 @@ def test_a_budget_ends_a_swarm_that_only_passes_the_buck(drive):
 def test_a_wrong_limit_is_refused(limit):
     with pytest.raises(ConfigError, match="usd"):
         Budget(usd=limit)
+
+
+@pytest.mark.parametrize("useless", ["", " \n", AIMessage("I cannot.", stop_reason="refusal")], ids=repr)
+@pytest.mark.parametrize("fails_at", [0, 1])
+def test_an_empty_summary_covers_nothing(drive, useless, fails_at):
+    notes, numbers = note_taker(), iter(range(99))
+    summarizer = ScriptedModel(
+        lambda request: useless if next(numbers) == fails_at else notes.invoke(request.messages)
+    )
+    agent, model = summarizing(["ok", "ok"], summarizer)
+    drive(agent).invoke({"messages": [f"question{n} " + "pad " * 100 for n in range(20)]}, THREAD)
+    drive(agent).invoke({"messages": "more"}, THREAD)
+    seen = [word for message in model.requests[-1] for word in message.text.split() if "question" in word]
+    assert seen == [f"question{n}" for n in range(20)]

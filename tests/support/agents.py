@@ -1,6 +1,6 @@
 """Shorthands for testing agents."""
 
-from treadle import AIMessage, InMemorySaver, create_agent
+from treadle import AIMessage, InMemorySaver, PostgresSaver, SqliteSaver, create_agent
 from treadle.testing import ScriptedModel
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -37,3 +37,8 @@ def assert_every_call_is_answered(messages):
         assert message.type != "tool"
         asked = sorted(call.id for call in getattr(message, "tool_calls", ()))
         assert sorted(next(remaining).tool_call_id for _ in asked) == asked
+
+
+def short_lived_saver(db):
+    """For a process that is about to be killed, so that its threads are soon free."""
+    return (PostgresSaver if "://" in db else SqliteSaver)(db, lease_seconds=1)

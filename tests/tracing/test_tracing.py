@@ -132,3 +132,30 @@ def test_nothing_is_traced_once_it_is_off():
     enable_tracing(traces.provider).disable()
     agent_calling(tool("noop")(lambda: "")).invoke({"messages": "Go"})
     assert traces.spans == ()
+
+
+def test_names_and_attributes_are_those_of_the_installed_conventions(traces):
+    from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as conventions
+
+    usage = Usage(9, 5, cache_read_tokens=1, cache_write_tokens=1, reasoning_tokens=2)
+    model = ScriptedModel(
+        [AIMessage(tool_calls=[{"name": "look"}], usage=usage), "ok"], name="openai-chat:big"
+    )
+    look = tool("look", description="Look.")(lambda: "")
+    with enable_tracing(traces.provider, capture_content=True):
+        model = model.bind(max_output_tokens=7, stop="END", temperature=0.5)
+        create_agent(model, [look], name="boss", description="Leads.").invoke({"messages": "Hi"}, THREAD)
+    known = {value for name, value in vars(conventions).items() if name.startswith("GEN_AI_")}
+    operations = {each.value for each in conventions.GenAiOperationNameValues}
+    for span in traces.spans:
+        assert {key for key in span.attributes if not key.startswith("treadle.")} <= known
+        if operation := span.attributes.get("gen_ai.operation.name"):
+            assert operation in operations and span.name.startswith(f"{operation} ")
+    chat = traces.named("chat big").attributes
+    assert chat[conventions.GEN_AI_PROVIDER_NAME] == conventions.GenAiProviderNameValues.OPENAI.value
+    assert chat[conventions.GEN_AI_USAGE_REASONING_OUTPUT_TOKENS] == 2
+    assert (chat[conventions.GEN_AI_REQUEST_MAX_TOKENS], chat[conventions.GEN_AI_REQUEST_STOP_SEQUENCES]) == (
+        7,
+        ("END",),
+    )
+    assert '"name": "look"' in chat[conventions.GEN_AI_TOOL_DEFINITIONS]

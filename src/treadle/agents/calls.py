@@ -16,6 +16,7 @@ from treadle.middleware.hooks import Hooks
 from treadle.models import ToolSpec
 from treadle.tools import BaseTool, ToolEndEvent, ToolRuntime, ToolStartEvent
 from treadle.tools.approvals import Rejection
+from treadle.tools.executable import Executable
 from treadle.tools.execution import Execution
 from treadle.tools.results import (
     ENDS_THE_RUN,
@@ -85,7 +86,8 @@ class CallRun:
             )
         else:
             result = yield from self._checked(call, self.bench.tools.get(call.name), task)
-        self.start(call, task)
+        if self._started is None:
+            self.start(call, task)
         return result
 
     def _hooked(self, task: Task, checked: Callable[[ToolCallRequest], Flow[Result]]) -> Flow[Result]:
@@ -132,7 +134,7 @@ class CallRun:
         edit = {"proposed_args": self._call.args, "edited_args": execution.call.args}
         return joined(annotated(message_of(result), **edit), commands_of(result))
 
-    def failed(self, tool: BaseTool, call: ToolCall, error: Exception) -> ToolMessage:
+    def failed(self, tool: Executable, call: ToolCall, error: Exception) -> ToolMessage:
         # When a subagent's set-up, provider or database fails, the run stops where it can be continued.
         is_outage = tool.only_steers and isinstance(error, ConfigError | ModelError | StorageError)
         handler = self.bench.errors
@@ -166,16 +168,13 @@ class _NodeExecution(Execution):
         result = self.tool.to_result(self.call, value, self._run.bench.messages_key)
         if self._run.is_inner and _is_data(value, self.tool):
             result = joined(annotated(message_of(result), is_json=True), commands_of(result))
-        return self._with_inner_commands(result)
+        return result if self._toolbox is None else self._toolbox.added_to(result)
 
     def raised(self, error: Exception | ParentCommand) -> Result:
         if isinstance(error, ParentCommand):
-            return self._with_inner_commands(
-                to_result(self.call, error.commands, self._run.bench.messages_key)
-            )
-        return self._with_inner_commands(self._run.failed(self.tool, self.call, error))
-
-    def _with_inner_commands(self, result: Result) -> Result:
+            result = to_result(self.call, error.commands, self._run.bench.messages_key)
+        else:
+            result = self._run.failed(self.tool, self.call, error)
         return result if self._toolbox is None else self._toolbox.added_to(result)
 
 
@@ -210,7 +209,7 @@ class _Toolbox:
         return joined(message_of(result), [*self._commands, *commands_of(result)])
 
 
-def _is_data(value: Any, tool: BaseTool) -> bool:
+def _is_data(value: Any, tool: Executable) -> bool:
     """Whether the result's text is JSON for what the tool returned, and not text of the tool's own."""
     if tool.response_format != "content":
         value = value[0]

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 from treadle.agents.handoffs import Handoff
 from treadle.agents.nodes import MessagesNode, last_results, messages_in
 from treadle.agents.tool_node import ToolNode
-from treadle.agents.updates import in_order
 from treadle.errors import ConfigError, InvalidUpdateError
 from treadle.flows import Flow, call
 from treadle.flows.methods import Method
@@ -39,6 +38,9 @@ _NODE_PARAMETERS = ("config", "runtime", "writer", "store")
 
 class LLMNode(MessagesNode):
     """Sends the messages to a model and adds its reply. `configurable.model` overrides `model`."""
+
+    follows_members = False
+    """In a supervisor, a member's node may lead here although a tool beside it has ended the turn."""
 
     def __init__(
         self,
@@ -88,13 +90,8 @@ class LLMNode(MessagesNode):
 
     def _work(self, state: Any, task: Task) -> Flow[Any]:
         history = self._history(state, task)
-        if (
-            self._in_agent
-            and history
-            and history[-1].type == "tool"
-            and any(map(ends_turn, last_results(history)))
-        ):
-            return [Command(goto=END)]  # A member's node has led here, while a tool beside it ended the turn.
+        if self.follows_members and any(map(ends_turn, last_results(history))):
+            return self._with_commands(None, [Command(goto=END)], task)
         model = self._choose_model(task)
         system = self._system if self._prompt is None else _system_messages((yield self._prompt(state, task)))
         if self._instructions:
@@ -124,12 +121,12 @@ class LLMNode(MessagesNode):
         elif self._max_tokens is not None:
             reply = yield from answer((yield from fit_window(request, self._max_tokens)).request)
         else:
-            reply = yield from answer(request)
+            reply = yield from (answer(request) if self._hooks or self._format else model.flow(request))
         if (agent := task.graph_call.agent) is not None and reply.name is None:
             reply = signed(task, reply, agent)
         update = self._update(state, [reply])
         update = update | more if more else update
-        return in_order([Command(update=update), *commands], task) if commands else update
+        return self._with_commands(update, commands, task) if commands else update
 
     def _answer(
         self,

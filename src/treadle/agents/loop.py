@@ -8,9 +8,9 @@ Each middleware's before and after hook is a node of its own, so it is stored, s
 Before hooks run in the order of the list, and after hooks in reverse.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypedDict
 
 from treadle.agents.llm_node import LLMNode
 from treadle.agents.nodes import last_results, messages_in, open_calls
@@ -21,9 +21,6 @@ from treadle.flows.methods import Method
 from treadle.graph import END, START, FlowNode, Send, StateGraph, Task, current_task, never_blocks
 from treadle.middleware.hooks import AS_NODES, Hooks
 from treadle.tools.graphs import AgentTool
-from treadle.tools.results import ends_turn
-
-Router = Callable[[Any], Any]
 
 
 class _HookNode(FlowNode):
@@ -63,6 +60,7 @@ class AgentLoop:
         builder, hooks = self._builder, self._hooks
         for name, node in (hooks["before_turn"] | hooks["before_model"]).items():
             builder.add_node(name, node)
+        llm.follows_members = bool(self._members)
         builder.add_node(llm)
         for runner in runners:
             member = self._members.get(runner.name)
@@ -118,17 +116,25 @@ class AgentLoop:
 
     def _link_results(self, direct: set[str]) -> None:
         """The turn ends if a tool says so, or if every call was a `return_direct` one that worked."""
-        is_plain = not direct and self._exit == END
 
         @never_blocks
-        def route(state: Any) -> str | None:
+        def route(state: Any) -> str:
             results = last_results(messages_in(state, "messages"))
             is_final = results and all(each.name in direct and each.status == "success" for each in results)
-            if is_final or any(map(ends_turn, results)):
-                return self._exit
-            return None if is_plain else self._top
+            return self._exit if _has_ended(state) or is_final else self._top
 
         for name in self._runners:
-            self._builder.add_conditional_edges(
-                name, route, {None: self._top} if is_plain else [self._top, self._exit]
-            )
+            if direct or self._exit != END:
+                self._builder.add_conditional_edges(name, route, [self._top, self._exit])
+            else:
+                self._builder.add_conditional_edges(name, _has_ended, {None: self._top})
+
+
+class _NoKeys(TypedDict):
+    """A router that takes this is spared a copy of the state."""
+
+
+@never_blocks
+def _has_ended(state: _NoKeys) -> Any:
+    task = current_task()
+    return END if task and jump_of(task) == END else None

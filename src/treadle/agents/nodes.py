@@ -3,14 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
-from itertools import takewhile
 from typing import Any, Self
 
 from treadle import flows
-from treadle.agents.updates import without_jumps
+from treadle.agents.updates import in_order, without_jumps
 from treadle.errors import ConfigError
 from treadle.flows import Flow
-from treadle.graph import START, AnyConfig, FlowNode, StateGraph, Task, current_task
+from treadle.graph import START, AnyConfig, Command, FlowNode, StateGraph, Task, current_task
 from treadle.messages import AIMessage, ToolCall, ToolMessage, to_message
 from treadle.middleware.base import hooks_of
 from treadle.middleware.hooks import AROUND_THE_GRAPH, AS_NODES, HookedNode, Hooks
@@ -48,8 +47,12 @@ class MessagesNode(HookedNode):
         return self
 
     def flow(self, state: Any, task: Task) -> Flow[Any]:
-        result = yield from self._in_graph(task)._work(state, task)
-        return without_jumps(result, task) if self._in_agent and type(result) is list else result
+        node = self._in_graph(task) if Hooks in task.graph_call.scratch else self
+        return node._work(state, task)
+
+    def _with_commands(self, update: Any, commands: Sequence[Command[Any]], task: Task) -> list[Any]:
+        parts = in_order([Command(update=update), *commands], task)
+        return without_jumps(parts, task) if self._in_agent else parts
 
     def _in_graph(self, task: Task) -> Self:
         """This node with the middleware that its graph was compiled or run with."""
@@ -114,15 +117,21 @@ def messages_in(state: Any, key: str) -> list[Any]:
 
 def last_results(messages: Sequence[Any]) -> list[ToolMessage]:
     """The tool results with which the messages end, newest first."""
-    return list(takewhile(lambda each: each.type == "tool", map(to_message, reversed(messages))))  # type: ignore[arg-type]
+    results = []
+    for message in map(to_message, reversed(messages)):
+        if not isinstance(message, ToolMessage):
+            break
+        results.append(message)
+    return results
 
 
-def open_calls(messages: Sequence[Any]) -> list[ToolCall] | None:
+def open_calls(messages: Sequence[Any]) -> Sequence[ToolCall] | None:
     """The calls of the last reply that have no result yet, or None if there is no reply."""
-    answered = set()
+    answered: set[str] = set()
     for message in map(to_message, reversed(messages)):
         if isinstance(message, AIMessage):
-            return [call for call in message.tool_calls if call.id not in answered]
+            calls = message.tool_calls
+            return [call for call in calls if call.id not in answered] if answered else calls
         if isinstance(message, ToolMessage):
             answered.add(message.tool_call_id)
     return None

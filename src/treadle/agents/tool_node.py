@@ -20,7 +20,7 @@ from treadle.middleware.hooks import IN_NODES, Hooks
 from treadle.tools import BaseTool, ToolLike, to_tools
 from treadle.tools.convert import runnable
 from treadle.tools.graphs import AgentTool
-from treadle.tools.results import ErrorPolicy, Result, commands_of, error_handler, message_of
+from treadle.tools.results import ErrorPolicy, Result, commands_of, error_handler
 from treadle.tools.runtime import digest
 
 ONE_HANDOFF = "Error: only one handoff can be made at a time, and an earlier one in this reply was taken."
@@ -64,18 +64,24 @@ class ToolNode(MessagesNode):
     def _work(self, state: Any, task: Task) -> Flow[Any]:
         state, calls = self._read(state, task)
         keyed = keyed_calls(calls)
+        if len(keyed) == 1:
+            ((key, call),) = keyed.items()
+            results = [(yield from CallRun(self._bench, call, lambda: state).once(key, task))]
+        else:
+            results = yield from self._side_by_side(keyed, state, task)
+        update, commands = self._gather(state, results, task)
+        if not commands:
+            return update
+        first, *rest = self._with_commands(update, commands, task)
+        return [first if isinstance(state, list) else first.update, *rest]
+
+    def _side_by_side(self, keyed: dict[str, ToolCall], state: Any, task: Task) -> Flow[list[Result]]:
         results: dict[str, Result] = {}
         lanes = [self._in_turn(lane, keyed, state, task, results) for lane in self._lanes(keyed)]
-        if len(lanes) == 1:
-            pauses = [(yield from lanes[0])]
-        else:
-            pauses = yield Parallel(lanes, task.config.get("max_concurrency"))
+        pauses = yield Parallel(lanes, task.config.get("max_concurrency"))
         if len(results) < len(keyed):
             raise Pause([question for pause in pauses if pause for question in pause.interrupts])
-        update, commands = self._gather(state, [results[key] for key in keyed], task)
-        if commands and isinstance(state, list):
-            update = Command(update=update)
-        return [update, *in_order(commands, task)] if commands else update
+        return [results[key] for key in keyed]
 
     def _lanes(self, keyed: dict[str, ToolCall]) -> list[list[str]]:
         """Each call runs by itself, but the calls of `sequential` tools share one lane."""
@@ -116,16 +122,15 @@ class ToolNode(MessagesNode):
         return state, calls
 
     def _gather(self, state: Any, results: Sequence[Result], task: Task) -> tuple[Any, list[Command[Any]]]:
-        messages = list(map(message_of, results))
-        commands = [command for result in results for command in commands_of(result)]
-        edits = {
-            message.tool_call_id: args
-            for message in messages
-            if message.extras and (args := message.response_metadata.get("edited_args")) is not None
-        }
-        return self._update(
-            state, [*self._as_edited(state, edits, task), *messages] if edits else messages
-        ), commands
+        messages, commands, edits = [], [], {}
+        for result in results:
+            message, *more = result if isinstance(result, list) else (result,)
+            messages.append(message)
+            commands += more
+            if message.extras and (args := message.response_metadata.get("edited_args")) is not None:
+                edits[message.tool_call_id] = args
+        reply = self._as_edited(state, edits, task) if edits else []
+        return self._update(state, [*reply, *messages]), commands
 
     def _as_edited(self, state: Any, edits: dict[str, Any], task: Task) -> list[AIMessage]:
         """The model's reply with the arguments that really ran, if the state lets it replace the old one."""

@@ -71,17 +71,18 @@ def state_after(state: Any, commands: Sequence[Command[Any]], task: Task) -> Any
 
 def without_jumps(result: list[Any], task: Task) -> list[Any]:
     """Take the jumps out of a node's result and leave them for its router, which knows the agent's hooks."""
-    parts = []
+    parts, jumps = [], []
     for part in result:
         if isinstance(part, Command) and part.graph is None and part.goto:
             targets: Any = part.goto if isinstance(part.goto, list | tuple) else [part.goto]
-            for target in filter(JUMPS.__contains__, targets):
-                task.graph_call.scratch[JUMPS, task.id] = target
+            jumps += [target for target in targets if target in JUMPS]
             part = replace(part, goto=[target for target in targets if target not in JUMPS])
         parts.append(part)
+    if jumps:
+        task.graph_call.scratch.setdefault(JUMPS, {})[task.job_id] = END if END in jumps else jumps[-1]
     return parts
 
 
 def jump_of(task: Task) -> str | None:
-    jump: str | None = task.graph_call.scratch.pop((JUMPS, task.id), None)
-    return jump
+    jumps: dict[object, str] | None = task.graph_call.scratch.get(JUMPS)
+    return jumps.pop(task.job_id, None) if jumps else None

@@ -6,7 +6,7 @@ flow. A class may also have two, such as `run` and `arun`, and each driver then 
 
 from collections.abc import Callable
 from functools import partial
-from inspect import isgeneratorfunction
+from inspect import CO_GENERATOR, isgeneratorfunction
 from types import GeneratorType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -27,8 +27,9 @@ class Method(NamedTuple):
         """Sort out a method and its async twin. It gives None if there is neither."""
         if main is None:
             return None if twin is None else cls(awaited=twin)
-        if isgeneratorfunction(main):
-            return cls(flow=main)
+        code = getattr(main, "__code__", None)  # This is asked at every model call, and `inspect` is slow.
+        if code.co_flags & CO_GENERATOR if code else isgeneratorfunction(main):
+            return cls(None, None, main)
         return cls(awaited=twin or main) if is_async(main) else cls(main, twin)
 
     @property
@@ -37,8 +38,10 @@ class Method(NamedTuple):
         return str(getattr(written, "__qualname__", written))
 
     def call(self, *args: Any) -> Flow[Any]:
-        if self.flow is not None:
-            return (yield from self.flow(*args))
+        flow: Flow[Any] = self._performed(args) if self.flow is None else self.flow(*args)
+        return flow
+
+    def _performed(self, args: tuple[Any, ...]) -> Flow[Any]:
         result = yield self.effect(args, args)
         return (yield from result) if type(result) is GeneratorType else result
 

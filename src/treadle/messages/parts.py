@@ -8,9 +8,12 @@ from typing import Any, ClassVar, TypeAlias
 
 from treadle.errors import InvalidUpdateError
 from treadle.messages.media import data_url, file_url, is_media_url, media_type_of_base64
+from treadle.messages.read_only import read_only
 from treadle.storage.codec.trees import register_type
 
 INVALID_JSON = "INVALID_JSON"
+# `dict(call)` and `{**call}` ask for the arguments with this very string, and so get a dict of their own.
+_ARGS_OF_A_COPY = "".join(("ar", "gs"))
 
 
 def new_id() -> str:
@@ -214,7 +217,7 @@ class ToolCall(ReadsAsDict):
     arguments: str
     id: str
     type: ClassVar[str] = "tool_call"
-    _keys = ("name", "args", "id", "type")
+    _keys = ("name", _ARGS_OF_A_COPY, "id", "type")
 
     def __init__(
         self,
@@ -232,7 +235,15 @@ class ToolCall(ReadsAsDict):
 
     @property
     def args(self) -> dict[str, Any]:
-        """A fresh dict. Text that is no JSON object gives `{"INVALID_JSON": text}`, which fits no tool."""
+        """Read-only. Text that is no JSON object gives `{"INVALID_JSON": text}`, which fits no tool."""
+        args: dict[str, Any] = read_only(self.parsed())
+        return args
+
+    def __getitem__(self, key: str) -> Any:
+        return self.parsed() if key is _ARGS_OF_A_COPY else ReadsAsDict.__getitem__(self, key)
+
+    def parsed(self) -> dict[str, Any]:
+        """The arguments as a fresh dict, which may be changed."""
         try:
             return self._parse()
         except ValueError:
@@ -258,7 +269,10 @@ class ToolCall(ReadsAsDict):
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, ToolCall | dict):
-            return all(self[key] == other.get(key) for key in ("id", "name", "args"))
+            return (self.id, self.name) == (
+                other.get("id"),
+                other.get("name"),
+            ) and self.parsed() == other.get("args")
         return NotImplemented
 
     def __hash__(self) -> int:

@@ -21,6 +21,7 @@ from treadle.messages.parts import (
     to_tool_call,
     to_usage,
 )
+from treadle.messages.read_only import read_only
 from treadle.storage.codec.trees import register_type
 
 _set = object.__setattr__
@@ -67,6 +68,10 @@ class BaseMessage:
     def _extra(self, key: str) -> Any:
         return json.loads(self.extras).get(key) if self.extras else None
 
+    def _read_only(self, key: str) -> dict[str, Any]:
+        data: dict[str, Any] = read_only(self._extra(key) or {})
+        return data
+
     @property
     def text(self) -> str:
         """The content without its images and files."""
@@ -82,11 +87,11 @@ class BaseMessage:
 
     @property
     def additional_kwargs(self) -> dict[str, Any]:
-        return self._extra("additional_kwargs") or {}
+        return self._read_only("additional_kwargs")
 
     @property
     def response_metadata(self) -> dict[str, Any]:
-        return self._extra("response_metadata") or {}
+        return self._read_only("response_metadata")
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed. It keeps the id, so `add_messages` swaps it in."""
@@ -275,7 +280,7 @@ class ToolMessage(BaseMessage):
 
     @property
     def artifact(self) -> Any:
-        return self._extra("artifact")
+        return read_only(self._extra("artifact"))
 
 
 def _tool_output(output: object) -> Content:

@@ -6,7 +6,7 @@ The rest wrap the whole graph, or each model and tool beneath it, and the engine
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from treadle import flows
 from treadle.errors import ConfigError
@@ -17,7 +17,7 @@ from treadle.messages import AIMessage
 from treadle.middleware.requests import ModelCallRequest, ToolCallRequest, TurnRequest
 from treadle.models import ChatModel, ModelRequest
 from treadle.models.base import AskModel, ModelWrapper, resolve_model, to_reply
-from treadle.tools import ToolLike
+from treadle.tools import BaseTool, ToolLike
 from treadle.tools.execution import Execution, Proceed, ToolWrapper
 
 AS_NODES = ("before_turn", "before_model", "after_model", "after_turn")
@@ -93,7 +93,9 @@ class _InForce(ModelWrapper, ToolWrapper):
     def wrap_tool(self, task: Task, execution: Execution, proceed: Proceed) -> Flow[Any]:
         if (method := self._methods.get("wrap_every_tool_call")) is None:
             return proceed()
-        asked = ToolCallRequest(execution.call, execution.tool, execution.runtime(), task, self._owner)
+        asked = ToolCallRequest(
+            execution.call, cast(BaseTool, execution.tool), execution.runtime(), task, self._owner
+        )
 
         def handler(passed: ToolCallRequest) -> Flow[Any]:
             if passed.tool is not asked.tool or passed.tool_call != asked.tool_call:

@@ -6,7 +6,7 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import Any, TypedDict
 
-from treadle.errors import GraphDefinitionError
+from treadle.errors import ConfigError, GraphDefinitionError
 from treadle.flows import Flow
 from treadle.graph import Command, Task
 from treadle.messages import AnyMessage, HumanMessage, SystemMessage
@@ -41,6 +41,8 @@ class Summary(Middleware):
 
     def __init__(self, max_tokens: int, model: ChatModel | str | None = None) -> None:
         """With no `model`, the agent's own writes the summary."""
+        if not (isinstance(max_tokens, int) and max_tokens > 0):
+            raise ConfigError(f"A Summary's max_tokens must be a whole number above 0, not {max_tokens!r}.")
         self._max_tokens = max_tokens
         self._model = model
 

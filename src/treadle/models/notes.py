@@ -35,13 +35,14 @@ class Fingerprint(NamedTuple):
     @classmethod
     def of(cls, request: ModelRequest) -> "Fingerprint":
         messages, output = [*request.messages], request.response_format
-        system = 0
+        system = settings = 0
         while messages and messages[0].type == "system":
             system = _add_message(system, messages.pop(0))
-        settings = [*filter(None, (request.tool_choice, output and output.schema, request.settings))]
-        return cls(
-            system, _sum_tools(request.tools), _sum_data(settings), _sum_history(messages), len(messages)
-        )
+        if request.tool_choice or output or request.settings:
+            settings = _sum_data(
+                [*filter(None, (request.tool_choice, output and output.schema, request.settings))]
+            )
+        return cls(system, _sum_tools(request.tools), settings, _sum_history(messages), len(messages))
 
     @classmethod
     def parse(cls, text: str) -> "Fingerprint":

@@ -108,7 +108,8 @@ class Playback(Middleware):
         if tool.name in self._run:
             return (yield from handler(request))
         if not notes:
-            self._check_still_asks(task, call)
+            if not _is_approved_run(task):  # One that was cut off has asked, and the recording asks again.
+                self._check_still_asks(task, call)
             self._unrecorded(task, f"it calls {tool.name}({call.arguments:.200}), which the recording lacks.")
         if note[3]:
             self._with_skipped_notes.add(task)

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from treadle.errors import ConfigError, GraphDefinitionError, did_you_mean
 from treadle.flows import Await, Call, Flow, is_async
 from treadle.graph import Interrupt, Task, interrupt
 from treadle.messages import ToolCall
 from treadle.signatures import signature
-
-if TYPE_CHECKING:
-    from treadle.tools.base import BaseTool
+from treadle.tools.executable import Executable
 
 _FORMS = (
     "answer True, False, {'type': 'approve'}, {'type': 'reject', 'reason': ...} "
@@ -41,7 +39,7 @@ def is_asked(call: ToolCall, questions: Iterable[Interrupt]) -> bool:
     )
 
 
-def must_ask(tool: "BaseTool", call: ToolCall, kwargs: dict[str, Any], task: Task | None) -> Flow[bool]:
+def must_ask(tool: Executable, call: ToolCall, kwargs: dict[str, Any], task: Task | None) -> Flow[bool]:
     # Once a question is out, its answer counts, even if the rule that asked it has changed since.
     if task is not None and (questions := task.progress.questions) and is_asked(call, questions):
         return True
@@ -80,7 +78,7 @@ def _applied(rule: Callable[..., Any], kwargs: dict[str, Any]) -> Callable[[], A
     return partial(rule, dict(kwargs))
 
 
-def asking_task(tool: "BaseTool", task: Task | None) -> Task:
+def asking_task(tool: Executable, task: Task | None) -> Task:
     """The task that can ask for approval. Where there is none, the tool must not run."""
     if task is None or task.ended:
         raise GraphDefinitionError(
@@ -96,14 +94,14 @@ def asking_task(tool: "BaseTool", task: Task | None) -> Task:
     return task
 
 
-def ask(tool: "BaseTool", call: ToolCall, task: Task, key: str | None, doubt: str) -> ToolCall | Rejection:
+def ask(tool: Executable, call: ToolCall, task: Task, key: str | None, doubt: str) -> ToolCall | Rejection:
     """Pause until there is an answer. Gives the call to run, which may have been edited."""
     from pydantic import AfterValidator, WithJsonSchema
 
     question = {
         "type": "approval",
         "tool": call.name,
-        "args": call.copy()["args"],
+        "args": call.parsed(),
         "call_id": call.id,
         "agent": task.graph_call.agent,
         **({"reason": f"{doubt} Approve it to run it again."} if doubt else {}),
@@ -143,7 +141,7 @@ def _unwrapped(answer: Any, call: ToolCall) -> Any:
     return answer
 
 
-def _read(tool: "BaseTool", call: ToolCall, answer: Any) -> ToolCall | Rejection:
+def _read(tool: Executable, call: ToolCall, answer: Any) -> ToolCall | Rejection:
     """Anything doubtful is refused, so that no slip is taken for a yes."""
     answer = _unwrapped(answer, call)
     if not isinstance(answer, Mapping):

@@ -13,7 +13,7 @@ from treadle.messages import ToolCall, ToolMessage
 from treadle.messages.parts import to_tool_call
 from treadle.models import ToolSpec
 from treadle.tools import approvals
-from treadle.tools.execution import Execution
+from treadle.tools.execution import Caller, Execution
 from treadle.tools.results import Result, as_data, failure, to_content, to_result
 from treadle.tools.runtime import ToolRuntime, digest
 
@@ -86,9 +86,16 @@ class BaseTool:
 
     def parse(self, call: ToolCall) -> dict[str, Any]:
         """The arguments for `run`, or a ValueError whose text is meant for the model."""
-        if problem := call.error:
-            raise ValueError(problem)
-        return self._checked(call.arguments)
+        text = call.arguments
+        try:
+            args = self._checked(text)
+        except ValueError:
+            if call.error is None:
+                raise
+        else:  # Reading the text twice would slow every call, and pydantic lets only these two through.
+            if ("NaN" not in text and "Infinity" not in text) or call.error is None:
+                return args
+        raise ValueError(call.error)
 
     def _checked(self, arguments: str | Mapping[str, Any]) -> dict[str, Any]:
         try:
@@ -96,7 +103,7 @@ class BaseTool:
         except ValueError:
             from treadle.tools.arguments import with_json_text_read
 
-            given = json.loads(arguments) if isinstance(arguments, str) else as_data(arguments)
+            given = ToolCall("", arguments).parsed() if isinstance(arguments, str) else as_data(arguments)
             if (mended := with_json_text_read(given, self.spec.parameters)) == given:
                 raise
         return self._arguments.parse(json.dumps(mended))
@@ -147,7 +154,8 @@ class BaseTool:
             args = self.parse(call)
         else:
             call, args = self._call_for(input, task, in_order)
-        execution = Execution(self, call, args, task, config=config, in_order=in_order)
+        caller: Caller = "task's code" if in_order else "task's own thread"
+        execution = Execution(self, call, args, task, config=config, caller=caller)
         value = yield from as_task(task, execution.flow())
         if isinstance(value, approvals.Rejection):
             return failure(call, value.text) if is_call else value.text

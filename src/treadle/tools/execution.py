@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 from types import CoroutineType, GeneratorType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from treadle.errors import ConfigError, NodeTimeoutError
 from treadle.flows import IO, Cancelled, Flow, Parallel, check_cancelled
@@ -19,14 +19,14 @@ from treadle.graph import AnyConfig, ParentCommand, Pause, Span, Task, Wrapper, 
 from treadle.messages import ToolCall
 from treadle.models.notes import noting_task
 from treadle.tools import approvals
+from treadle.tools.executable import Executable
 from treadle.tools.idempotency import CallKey, hides_the_outcome
 from treadle.tools.notes import is_storable, noted_run
 from treadle.tools.runtime import ToolRuntime, digest
 
-if TYPE_CHECKING:
-    from treadle.tools.base import BaseTool
-
 Proceed: TypeAlias = Callable[[], Flow[Any]]
+Caller: TypeAlias = Literal["tool node", "task's code", "task's own thread"]
+"""A tool node gives each call a task to itself. Calls from a task's code share one, and come in any order."""
 
 APPROVED = "approved-"
 """How the key of an approved execution's record starts. The record is `[outcome]`, or `[]`."""
@@ -44,22 +44,21 @@ class Execution:
 
     def __init__(
         self,
-        tool: "BaseTool",
+        tool: Executable,
         call: ToolCall,
         args: dict[str, Any],
         task: Task | None,
         *,
         config: AnyConfig | None = None,
-        in_order: bool = True,
+        caller: Caller = "tool node",
     ) -> None:
-        """`in_order` says that the task makes its calls in the same order each time that it runs."""
         self.tool = tool
         self.call = call
         """An answer that edits the arguments replaces it."""
         self.args = args
         self.task = task
         self._config = config
-        self._in_order = in_order
+        self._caller = caller
 
     def runtime(self, idempotency_key: str = "") -> ToolRuntime:
         if (task := current_task()) is not None:
@@ -97,15 +96,16 @@ class Execution:
         place = () if keeper is task else (*task.graph_call.path, str(task.step), str(task.job_id[1]))
         name = APPROVED + digest(*place, proposed.name, proposed.arguments)[:12]
         name, doubt = f"{name}-{task.next_number(name)}", ""
+        starts_by_order = yield from self._asks_by_order(task, keeper, name)
         for number in count():
             key = f"{name}-{number}"
-            by_order = self._in_order and not number
+            by_order = starts_by_order and not number
             decision = approvals.ask(self.tool, self.call, task, None if by_order else key, doubt)
             if isinstance(decision, approvals.Rejection):
                 return decision
             ending, earlier_doubt = keeper.recall(key), keeper.recall(key + DOUBT)
             is_new = ending is None and earlier_doubt is None
-            if by_order and is_new and not approvals.is_asked(proposed, keeper.progress.questions):
+            if by_order and is_new and _was_for_another(proposed, keeper):
                 yield IO(keeper.keep, key + DOUBT, earlier_doubt := False)
             if earlier_doubt is False:  # The answer at this place was given for another call.
                 continue
@@ -117,6 +117,21 @@ class Execution:
             if not doubt:
                 break
         return (yield from self._once(task, keeper, key))
+
+    def _asks_by_order(self, task: Task, keeper: Task, name: str) -> Flow[bool]:
+        """Calls that share a task ask by key, so that none can take another's answer.
+
+        In threads of format 1 they asked by order, and a question that is open there must still count.
+        """
+        if self._caller != "task's code":
+            return self._caller == "tool node"
+        by_order: bool | None = keeper.recall(key := f"{name}.by_order")
+        if by_order is None:
+            by_order = approvals.is_asked(self.call, keeper.progress.questions)
+            yield IO(keeper.keep, key, by_order)
+        if not by_order:
+            task.next_number("questions")  # The task's other questions keep their places.
+        return by_order
 
     def _once(self, task: Task, keeper: Task, key: str) -> Flow[Any]:
         if self.tool.only_steers:  # Its graph goes on from its own checkpoints.
@@ -131,7 +146,7 @@ class Execution:
         ending = yield from task.record(key, work)
         if keeper is not task:
             yield IO(keeper.keep, key, ending)
-        return outcomes[0]
+        return (outcomes or ending)[0]  # In a replay, only the record is there.
 
     def _marked(self, keeper: Task, key: str) -> Flow[Any]:
         def keep_if_late(value: Any) -> None:
@@ -193,6 +208,16 @@ class ToolWrapper(Wrapper):
         return proceed()
 
 
+def _was_for_another(call: ToolCall, task: Task) -> bool:
+    """Whether the answer at this place was given for other arguments than a hook now gives."""
+    progress = task.progress
+    if approvals.is_asked(call, progress.questions):
+        return False
+    marked = f"{task.key}/{APPROVED}".removeprefix("/")
+    asked = [each.value.get("call_id") for each in progress.questions if isinstance(each.value, dict)]
+    return call.id in asked or any(key.startswith(marked) for key in progress.recorded)
+
+
 def _ending(outcome: Any) -> list[Any]:
     return [outcome] if is_storable(outcome) else []
 
@@ -202,7 +227,7 @@ def _watched(task: Task, span: Span, proceed: Proceed) -> Flow[Any]:
 
 
 def _run(
-    tool: "BaseTool", args: dict[str, Any], runtime: ToolRuntime, on_return: Callable[[Any], None] | None
+    tool: Executable, args: dict[str, Any], runtime: ToolRuntime, on_return: Callable[[Any], None] | None
 ) -> Flow[Any]:
     """`on_return` is called on a blocking tool's own thread, which may outlive the flow."""
     method = tool.method()

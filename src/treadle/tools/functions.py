@@ -110,10 +110,13 @@ class Tool(BaseTool, Generic[P, R]):
         return Method(awaited=self._awaited) if self._is_async else Method(self._called)
 
     def _called(self, args: dict[str, Any], runtime: ToolRuntime) -> Any:
-        wanted = self._arguments.injected
-        kwargs = {name: injected(mark, runtime) for name, mark in wanted.items() if name not in args} | args
-        positional = [kwargs.pop(name) for name in self._positional if name in kwargs]
-        return _drained(partial(self.func, *positional, **kwargs)())
+        if wanted := self._arguments.injected:
+            args = {name: injected(mark, runtime) for name, mark in wanted.items() if name not in args} | args
+        call: Callable[..., Any] = self.func
+        if self._positional:
+            args = dict(args)
+            call = partial(call, *(args.pop(name) for name in self._positional if name in args))
+        return _drained(call(**args))
 
     async def _awaited(self, args: dict[str, Any], runtime: ToolRuntime) -> Any:
         value = await self._called(args, runtime)

@@ -54,7 +54,7 @@ def _intent(call: ToolCall, spec: ToolSpec) -> str:
     """The same for calls that differ only in the order of keys, in `5.0` for `5`, or in stated defaults."""
     properties = spec.parameters.get("properties", {})
     defaults = {k: v["default"] for k, v in properties.items() if isinstance(v, dict) and "default" in v}
-    args: Any = json.loads(json.dumps(defaults | call.args), parse_float=_number)
+    args: Any = json.loads(json.dumps(defaults | call.parsed()), parse_float=_number)
     return digest(call.name, json.dumps(args, sort_keys=True))
 
 

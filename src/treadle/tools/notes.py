@@ -6,7 +6,7 @@ A note is `["tool", name, checksum of the arguments, notes made meanwhile, endin
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zlib import crc32
 
 from treadle.errors import StorageError
@@ -15,9 +15,7 @@ from treadle.graph import Task, isolated
 from treadle.messages import ToolCall, ToolMessage
 from treadle.models.notes import noting_task
 from treadle.storage.codec.trees import encode
-
-if TYPE_CHECKING:
-    from treadle.tools.base import BaseTool
+from treadle.tools.executable import Executable
 
 TOOL = "tool"
 
@@ -34,7 +32,7 @@ def checksum(call: ToolCall) -> int:
     return crc32(call.arguments.encode(errors="surrogatepass"))
 
 
-def noted_run(tool: "BaseTool", call: ToolCall, running: Task, proceed: Callable[[], Flow[Any]]) -> Flow[Any]:
+def noted_run(tool: Executable, call: ToolCall, running: Task, proceed: Callable[[], Flow[Any]]) -> Flow[Any]:
     task = noting_task(running)
     if task is None or tool.only_steers:
         return (yield from proceed())

@@ -93,7 +93,7 @@ class _Accumulator:
             if field != "partial_json":
                 block[field] = text
             else:  # A call keeps its text, which may be broken; a server tool's input goes back as data.
-                block["input"] = text if block["type"] == "tool_use" else ToolCall("", text).args
+                block["input"] = text if block["type"] == "tool_use" else ToolCall("", text).parsed()
         return {**self._message, "content": list(self._blocks.values())}
 
 
@@ -295,7 +295,7 @@ def _assistant_content(message: AIMessage, own: bool, unpaired: set[str]) -> str
                 blocks.append(native)
         elif isinstance(value, ToolCall):
             blocks.append(
-                {"type": "tool_use", "id": value.id, "name": value.name, "input": value.args, **native}
+                {"type": "tool_use", "id": value.id, "name": value.name, "input": value.parsed(), **native}
             )
         elif value.strip():
             blocks.append({"type": "text", "text": value, **native})
