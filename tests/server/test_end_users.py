@@ -65,7 +65,12 @@ def sent(state):
     return {"private": state["key"]}
 
 
-inner = StateGraph(Inner).add_node(sent).add_node(confirm).add_edge("sent", "confirm")
+inner = (
+    StateGraph(Inner)
+    .add_node(sent)
+    .add_node(confirm, metadata={"show_end_users": True})
+    .add_edge("sent", "confirm")
+)
 inner.add_conditional_edges(START, lambda state: [Send("sent", {"key": state["key"]})], ["sent"])
 desk = StateGraph(Desk, input_schema=MessagesState, output_schema=MessagesState)
 desk.add_node(plan).add_node("inner", inner.compile()).add_edge(START, "plan").add_edge("plan", "inner")
@@ -75,9 +80,24 @@ class Thinking(MessagesState):
     scratch: Annotated[list, add_messages]
 
 
+class Guessing(MessagesState):
+    guess: str
+
+
 def think(state):
     thought, answer = (ScriptedModel([text]).invoke("Go.") for text in (SECRET, "Forty-two."))
     return {"scratch": thought, "messages": answer}
+
+
+oracle = create_agent(ScriptedModel(lambda request: SECRET), [])
+
+
+def guess(state):
+    texts = (
+        ScriptedModel([SECRET]).invoke("Go.").text,
+        oracle.invoke({"messages": "Go."})["messages"][-1].text,
+    )
+    return {"guess": "".join(texts), "messages": ScriptedModel(["Forty-two."]).invoke("Go.")}
 
 
 def fail(state):
@@ -108,6 +128,8 @@ SERVED = {
     "desk": desk.compile(),
     "open": _one(Desk, lambda state: {}),
     "thinker": _one(Thinking, think, output_schema=MessagesState),
+    "guesser": _one(Guessing, guess, output_schema=MessagesState),
+    "wrapped": _one(Guessing, chat, output_schema=MessagesState),
     "broken": _one(MessagesState, fail),
     "clumsy": create_agent(ScriptedModel(_uses_the_tool), [look_up]),
     "plain": _one(
@@ -284,9 +306,16 @@ def test_the_output_schema_holds_everywhere(server, ada):
     assert SECRET not in all_that_can_be_read(ada, thread)
 
 
-def test_tokens_wait_if_they_may_be_for_hidden_messages(ada):
+def test_an_agents_tokens_and_tool_calls_stream_in_a_graph_that_hides_keys(ada):
+    seen = streamed(ada, ada.new_thread(), "wrapped", input={"messages": "weather"})
+    assert "messages/partial|only" in seen and '"type":"token"' in seen and '"type":"tool_end"' in seen
+
+
+@pytest.mark.parametrize("graph", ["thinker", "guesser"])
+def test_tokens_wait_if_they_may_be_for_a_hidden_key(ada, graph):
     thread = ada.new_thread()
-    seen = streamed(ada, thread, "thinker", input={"messages": "hi"})
+    seen = streamed(ada, thread, graph, input={"messages": "hi"})
+    assert SECRET not in all_that_can_be_read(ada, thread)
     assert SECRET not in seen
     [data] = re.findall("event: messages\ndata: (.*)", seen)
     assert json.loads(data)[0]["content"] == "Forty-two."

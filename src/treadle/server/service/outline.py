@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from treadle.graph import GraphInfo
+from treadle.agents import LLMNode, ToolNode
+from treadle.graph import GraphInfo, NodeInfo
 from treadle.server.service.schemas import hints_of
 
 
@@ -17,46 +18,57 @@ class Outline:
     message_keys: frozenset[str] = frozenset()
     reduced_keys: frozenset[str] = frozenset()
     hides_keys: bool = True
-    shows_work: bool = False
-    """Whether tokens and tool calls may be shown as they happen, before it is known which key they go to.
-
-    They may if nothing is hidden, or if the graph keeps messages and hides none of them.
-    """
+    closed_nodes: frozenset[str] = frozenset()
+    """The nodes whose tokens, tool calls and inner graphs may be work for a hidden key."""
     inner: Mapping[str, "Outline"] = field(default_factory=dict)
     """The outlines of its subgraphs, by node. A subgraph shows nothing that the graphs around it hide."""
 
     def at(self, path: Iterable[str]) -> "Outline":
-        """The outline at a namespace or a path of nodes. A graph that is not declared gets its caller's."""
+        """The outline of the graph at a namespace, or at a path of nodes."""
         outline = self
         for step in path:
-            inner = outline.inner.get(step) or outline.inner.get(re.split("[:@]", step)[0])
-            if inner is None:
-                break
-            outline = inner
+            node = (
+                step if step in outline.inner or step in outline.closed_nodes else re.split("[:@]", step)[0]
+            )
+            if node in outline.closed_nodes or outline.readable == frozenset():
+                return _CLOSED
+            # A graph that is not declared shows the keys that its caller does.
+            outline = outline.inner.get(node) or replace(outline, closed_nodes=frozenset(), inner={})
         return outline
 
+    def shows_work_of(self, node: str | None) -> bool:
+        return self.readable != frozenset() and node not in self.closed_nodes
 
-def outline_of(graph: GraphInfo, outer: Outline | None = None) -> Outline:
-    readable = _shared(
-        [frozenset(graph.output_keys) if graph.keys else None, outer.readable if outer else None]
-    )
+
+_CLOSED = Outline(frozenset(), frozenset())
+
+
+def outline_of(graph: GraphInfo, outer_keys: frozenset[str] | None = None) -> Outline:
+    readable = _shared([frozenset(graph.output_keys) if graph.keys else None, outer_keys])
     hidden = frozenset() if readable is None else frozenset(graph.keys) - readable
     talk = _message_keys(graph)
-    shows_work = not hidden or (bool(talk) and talk.isdisjoint(hidden))
-    inner: dict[str, Outline] = {}
-    outline = Outline(
+    shows_talk = bool(talk) and talk.isdisjoint(hidden)
+    return Outline(
         writable=frozenset(graph.input_keys) if graph.keys else None,
         readable=readable,
         message_keys=talk,
         reduced_keys=frozenset(graph.reducers),
         hides_keys=bool(hidden),
-        shows_work=shows_work and (outer is None or outer.shows_work),
-        inner=inner,
+        closed_nodes=frozenset(
+            name for name, node in graph.nodes.items() if hidden and not _is_open(node, shows_talk)
+        ),
+        inner={
+            name: outline_of(node.subgraphs[0], readable)
+            for name, node in graph.nodes.items()
+            if len(node.subgraphs) == 1
+        },
     )
-    for name, node in graph.nodes.items():
-        if len(node.subgraphs) == 1:
-            inner[name] = outline_of(node.subgraphs[0], outline)
-    return outline
+
+
+def _is_open(node: NodeInfo, shows_talk: bool) -> bool:
+    """A subgraph has an outline of its own, and an agent's nodes are known to work for its messages."""
+    is_an_agents = isinstance(node.action, LLMNode | ToolNode)
+    return node.action is None or (is_an_agents and shows_talk) or bool(node.metadata.get("show_end_users"))
 
 
 def strictest(outlines: Iterable[Outline]) -> Outline:

@@ -114,7 +114,8 @@ class _Chunks(_Encoder):
         namespace, mode, data = chunk.namespace, chunk.mode, view.chunk(chunk.mode, chunk.data)
         if mode == "messages":
             is_token = isinstance(data[0], AIMessageChunk) or type(data[0]).__name__.endswith("Chunk")
-            if view.is_whole or (view.outline.shows_work and (is_token or not view.outline.hides_keys)):
+            is_open = view.outline.shows_work_of(data[1].get("langgraph_node"))
+            if view.is_whole or (is_open and (is_token or not view.outline.hides_keys)):
                 self._message(namespace, *data)
             else:
                 self._held[data[0].id] = data[1]

@@ -167,7 +167,7 @@ class View:
             return replace(event, update=here.values(event.update), error=self.error(event.error))
         if isinstance(event, DoneEvent):
             return replace(event, values=here.values(event.values))
-        if not here.outline.shows_work:
+        if not here.outline.shows_work_of(event.node):
             return None
         if isinstance(event, ToolEndEvent):
             return replace(event, result=without_tool_errors(event.result))
