@@ -112,10 +112,8 @@ class LLMNode(MessagesNode):
         more: dict[str, Any] = {}
         answer = partial(self._answer, model, state, task, commands, more)
         if self._summary:
-            asked, own = (
-                ModelCallRequest.of(request, model, state, task, task.graph_call),
-                list[Command[Any]](),
-            )
+            asked = ModelCallRequest.of(request, model, state, task, task.graph_call)
+            own: list[Command[Any]] = []
             reply = yield from through_model_hooks(self._summary, asked, lambda fit: answer(fit.plain()), own)
             more.update(*(command.update for command in own))
         elif self._max_tokens is not None:
@@ -170,7 +168,7 @@ class LLMNode(MessagesNode):
 
     def _choose_model(self, task: Task) -> ChatModel:
         chosen, agent = task.config["configurable"].get("model"), task.graph_call.agent
-        if isinstance(chosen, Mapping):
+        if chosen is not None and isinstance(chosen, Mapping):
             if agent not in chosen:
                 _warn_of_misspelling(chosen, task)
             chosen = chosen.get(agent) or chosen.get("default")

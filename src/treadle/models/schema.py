@@ -76,17 +76,17 @@ class FunctionSchema:
         """Keyword arguments from JSON text or a dict, or ArgumentsError."""
         try:
             if isinstance(arguments, str):
-                valid = self.model.model_validate_json(arguments)
+                valid = self.model.__pydantic_validator__.validate_json(arguments)
             else:
                 valid = self.model.model_validate(arguments)
         except ValidationError as error:
             raise ArgumentsError(_describe(error)) from None
-        kwargs = dict(valid.model_extra or ())
-        for name in kwargs.keys() & self._reserved:
+        kwargs = dict(valid.__pydantic_extra__ or ())
+        for name in kwargs.keys() & self._reserved if kwargs else ():
             raise ArgumentsError(f"{name}: Extra inputs are not permitted")
         for key, name in self._names.items():
             # pydantic copies a mutable default, where a plain call would share it.
-            defaulted = key in self._defaults and key not in valid.model_fields_set
+            defaulted = key in self._defaults and key not in valid.__pydantic_fields_set__
             kwargs[name] = self._defaults[key] if defaulted else getattr(valid, key)
         return kwargs
 

@@ -81,8 +81,8 @@ def failure(call: ToolCall, content: Any) -> ToolMessage:
 
 def to_result(call: ToolCall, value: Any, messages_key: str = "messages") -> Result:
     """Whatever a tool or a hook gave, with exactly one message that answers the call."""
-    if type(value) is str:
-        return ToolMessage(value, call.id, id=new_id(), name=call.name)
+    if type(value) in (str, int):
+        return ToolMessage(str(value), call.id, id=new_id(), name=call.name)
     given = value if isinstance(value, list | tuple) else [value]
     if not any(isinstance(part, Command) for part in given):
         return _answer(call, value)
