@@ -110,12 +110,13 @@ class _Chunks(_Encoder):
         """The metadata of messages that are held back until an update shows them under a readable key."""
 
     def on_chunk(self, chunk: Chunk) -> None:
-        view = self._view.at(chunk.namespace)
-        namespace, mode, data = chunk.namespace, chunk.mode, view.chunk(chunk.mode, chunk.data)
+        namespace, mode, data = chunk
+        view = self._view
+        if view.caller.owner:  # The operator's chunks need no change.
+            view = view.at(namespace)
+            data = view.chunk(mode, data)
         if mode == "messages":
-            is_token = isinstance(data[0], AIMessageChunk) or type(data[0]).__name__.endswith("Chunk")
-            is_open = view.outline.shows_work_of(data[1].get("langgraph_node"))
-            if view.is_whole or (is_open and (is_token or not view.outline.hides_keys)):
+            if view.is_whole or _may_show_now(view.outline, *data):
                 self._message(namespace, *data)
             else:
                 self._held[data[0].id] = data[1]
@@ -142,6 +143,12 @@ class _Chunks(_Encoder):
             self._send("messages", "messages/partial", namespace, [{**wire.message(whole), "type": "ai"}])
         else:
             self._send("messages", "messages/complete", namespace, [message])
+
+
+def _may_show_now(outline: Outline, message: Any, metadata: Any) -> bool:
+    """A whole message may have been written to any key, so in a graph that hides some it waits."""
+    is_token = type(message).__name__.endswith("Chunk")
+    return outline.shows_work_of(metadata.get("langgraph_node")) and (is_token or not outline.hides_keys)
 
 
 def _messages_in(updates: Any) -> Iterator[Any]:

@@ -100,12 +100,14 @@ class Service:
 
     async def admit(self, thread_id: str | None, caller: Caller, request: RunRequest, run_id: str) -> Run:
         """Accept a run whose request has been checked, on a thread of its own if none is named."""
-        thread = None if thread_id is None else await off_loop(self._thread_for, thread_id, caller, request)
-        async with self.turn(thread.thread_id if thread else run_id):
-            if thread is None:
+        key = thread_id or run_id
+        if thread_id is not None and caller.owner:  # The operator's ids are keys already.
+            key = (await off_loop(self._thread_for, thread_id, caller, request)).thread_id
+        async with self.turn(key):
+            if thread_id is None:
                 run = await off_loop(self._accept_stateless, caller, request, run_id)
             else:
-                run = await off_loop(self._accept, thread, caller, request, run_id)
+                run = await off_loop(self._accept, thread_id, caller, request, run_id)
             await self.runner.submit(run)
             if request.multitask_strategy == "interrupt":
                 queue = await off_loop(self.runs.unfinished, run.thread_id)
@@ -121,8 +123,8 @@ class Service:
             self.threads.create(caller, thread_id, {})
         return self.threads.find(caller, thread_id)
 
-    def _accept(self, thread: Thread, caller: Caller, request: RunRequest, run_id: str) -> Run:
-        thread = self.threads.again(caller, thread)
+    def _accept(self, thread_id: str, caller: Caller, request: RunRequest, run_id: str) -> Run:
+        thread = self._thread_for(thread_id, caller, request)
         request = check_against_thread(self.threads, self.catalog, caller, thread, request)
         return self.runs.add(run_id, thread.thread_id, Caller(thread.owner, caller.grants), request)
 
