@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from benchmarks.reliability import crashes, growth, mishaps, outages, rivals
+from benchmarks.reliability import crashes, growth, guards, mishaps, outages, rivals
 from tests.support.pgbouncer import pgbouncer
 from tests.support.postgres import PostgresServer
 
@@ -41,6 +41,8 @@ def scenarios(new_db, folder, server):
         "appends": lambda: crashes.failing_appends(new_db(), folder, ("refusal", "lost reply", "kill")),
         "turns": lambda: rivals.one_thread(new_db(), 8, 100),
         "approval": lambda: rivals.one_approval(new_db(), folder, 8, 25),
+        "cut-off": lambda: guards.killed_after_approval(new_db(), folder, 5),
+        "budget": lambda: guards.killed_on_a_budget(new_db(), folder),
         "frozen": lambda: rivals.frozen_holder(new_db()),
         "killed": lambda: rivals.killed_holder(new_db()),
         "disk": lambda: outages.full_disk(new_db(), server),

@@ -1,13 +1,8 @@
 """A budget covers a whole turn or thread, across visits, pauses and restarts."""
 
-import os
-import signal
-from pathlib import Path
-
 import pytest
 
-from tests.support.agents import THREAD, calling, scripted, short_lived_saver
-from tests.support.forking import forking_with
+from tests.support.agents import THREAD, calling, scripted
 from treadle import (
     START,
     AIMessage,
@@ -24,12 +19,10 @@ from treadle import (
     create_agent,
     current_task,
     interrupt,
-    open_saver,
     tool,
 )
 from treadle.testing import ScriptedModel
 
-PROCESSES = forking_with(__name__, "treadle.models.schema", "psycopg")
 GO = {"messages": "go"}
 
 
@@ -95,28 +88,6 @@ def test_each_agent_has_its_own_budget_within_the_graphs(drive):
     with pytest.raises(BudgetExceededError, match="model_calls=2"):
         drive(builder.add_edge(START, "a").compile(middleware=[Budget(model_calls=2)])).invoke(GO)
     assert len(model.requests) == 2
-
-
-def dying(db, ledger):
-    def reply(request):
-        with Path(ledger).open("a") as file:
-            file.write("x")
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    agent = create_agent(
-        ScriptedModel(reply), budget=Budget(model_calls=2), checkpointer=short_lived_saver(db)
-    )
-    agent.invoke(None if Path(ledger).exists() else GO, THREAD)
-
-
-def test_a_call_that_a_kill_cut_off_is_counted(db, tmp_path):
-    for _ in range(2):
-        (child := PROCESSES.Process(target=dying, args=(db, tmp_path / "ledger"))).start()
-        child.join()
-        assert child.exitcode == -signal.SIGKILL
-    with open_saver(db) as saver, pytest.raises(BudgetExceededError):
-        scripted(["ok"], budget=Budget(model_calls=2), checkpointer=saver)[0].invoke(None, THREAD)
-    assert (tmp_path / "ledger").read_text() == "xx"
 
 
 def test_a_thread_cap_outlasts_turns_forks_and_pruning_until_it_is_raised(saver):

@@ -1,6 +1,6 @@
 """The scenarios of docs/reliability.md at a small size. Each asserts its own outcome."""
 
-from benchmarks.reliability import crashes, growth, mishaps, outages, rivals
+from benchmarks.reliability import crashes, growth, guards, mishaps, outages, rivals
 from tests.support.backends import private_postgres
 
 SHORT_LEASE = 0.5
@@ -20,6 +20,11 @@ def test_processes_share_one_thread(db):
 
 def test_simultaneous_answers_act_once(db, tmp_path):
     rivals.one_approval(db, tmp_path, processes=4, rounds=2)
+
+
+def test_a_kill_lifts_neither_an_approval_nor_a_budget(db, tmp_path):
+    guards.killed_after_approval(db, tmp_path, 2, SHORT_LEASE)
+    guards.killed_on_a_budget(db, tmp_path, SHORT_LEASE)
 
 
 def test_a_frozen_holder_cannot_write(db):
