@@ -1,13 +1,13 @@
 """The event loop on which blocking callers' async code runs. It is shared, as clients bind to a loop."""
 
 import asyncio
-import os
 from contextvars import ContextVar, copy_context
 from threading import Lock, Thread
 from typing import Any
 
-from treadle.flows import looped
 from treadle.flows.effects import Await, Flow
+from treadle.flows.looped import start
+from treadle.flows.process import after_fork
 from treadle.flows.promise import Promise
 from treadle.flows.scope import block_on
 
@@ -16,8 +16,14 @@ _lock = Lock()
 # Async code that makes a blocking call stalls its own loop, so what that call awaits needs the next one.
 _depth: ContextVar[int] = ContextVar("treadle_loop_depth", default=0)
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_loops.clear)
+
+def _forget_loops() -> None:
+    global _lock
+    _lock = Lock()
+    _loops.clear()
+
+
+after_fork(_forget_loops)
 
 
 def background_loop(depth: int = 0) -> asyncio.AbstractEventLoop:
@@ -37,7 +43,7 @@ def await_in_background(effect: Await) -> Any:
     context.run(_depth.set, depth + 1)
     outcome: Promise[Any] = Promise()
     started: list[asyncio.Task[None]] = []
-    loop.call_soon_threadsafe(lambda: started.append(looped.start(flow(), outcome)), context=context)
+    loop.call_soon_threadsafe(lambda: started.append(start(flow(), outcome)), context=context)
     try:
         block_on(outcome)
     except BaseException:

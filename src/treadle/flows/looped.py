@@ -1,7 +1,11 @@
-"""The driver for asyncio callers. Nothing that blocks runs on the loop."""
+"""The driver for asyncio callers.
+
+Nothing that blocks runs on the loop: sync code and database calls go to threads. A cancellation is thrown
+into the flow, which cleans up with ordinary effects, but never in the middle of a write.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
@@ -9,14 +13,18 @@ from types import CoroutineType, coroutine
 from typing import Any, TypeVar
 
 from treadle.flows.effects import IO, Await, Call, Either, Flow, Flush, Parallel, Sleep, Wait
-from treadle.flows.outbox import Outbox, on_loop, open_outboxes
+from treadle.flows.lanes import Lane, current_lane, waiting_for
+from treadle.flows.outbox import Outbox, current_outbox, on_loop, open_outboxes, unpark
 from treadle.flows.pool import THREADS_PER_GROUP, io_workers, workers
+from treadle.flows.process import after_fork
 from treadle.flows.promise import Promise
 from treadle.flows.scope import Scope, current_scope
 
 T = TypeVar("T")
 
 _thread_slots: ContextVar[asyncio.Semaphore | None] = ContextVar("treadle_thread_slots", default=None)
+
+after_fork(lambda: _thread_slots.set(None))
 
 
 async def run(flow: Flow[T]) -> T:
@@ -27,15 +35,13 @@ async def run(flow: Flow[T]) -> T:
     while True:
         try:
             effect = resume(value)
-        except StopIteration as stop:
+        except Exception as ending:
             if held_back is not None:
-                raise held_back from None
-            result: T = stop.value
+                raise held_back from None if isinstance(ending, StopIteration) else ending
+            if not isinstance(ending, StopIteration):
+                raise
+            result: T = ending.value
             return result
-        except Exception as error:
-            if held_back is not None:
-                raise held_back from error
-            raise
         try:
             if type(effect) is IO:
                 # The flow must learn how its write ended, so a cancellation waits for the next effect.
@@ -70,15 +76,17 @@ async def _settle(flow: Flow[T], outcome: Promise[T]) -> None:
 
 async def stream(flow: Flow[Any], outbox: Outbox) -> AsyncGenerator[Any, None]:
     """Perform a flow, yielding what it puts in the outbox. Closing the generator cancels the flow."""
-    context = copy_context()
-    context.run(open_outboxes.set, (*open_outboxes.get(), outbox))
     outcome: Promise[Any] = Promise()
     outcome.then(outbox.wake_reader)
-    task = context.run(start, flow, outcome)
+    task = outbox.open().run(start, flow, outcome)
     try:
         while outbox.items or not outcome.done:
             if outbox.items:
-                yield outbox.items.popleft()
+                yield outbox.take()
+                continue
+            outbox.away_since = None
+            if outbox.parked:
+                await run(unpark(outbox))
             else:
                 await settled(outbox.arrival())
         outcome.result()
@@ -152,7 +160,12 @@ def _await(fn: Callable[..., Awaitable[Any]], args: tuple[Any, ...] = ()) -> Gen
 async def _room(outboxes: tuple[Outbox, ...]) -> None:
     for outbox in outboxes:
         if outbox.full:
-            await settled(outbox.emptied())
+            await _emptied(outbox)
+
+
+async def _emptied(outbox: Outbox) -> None:
+    with waiting_for(outbox, outbox.emptied()) as room:
+        await settled(room)
 
 
 async def _call(effect: Call) -> Any:
@@ -180,59 +193,76 @@ async def _on_thread(effect: Call) -> Any:
     return outcome.result()
 
 
-async def _parallel(effect: Parallel) -> list[Any] | None:
-    flows = effect.flows
-    results: list[Any] = [None] * len(flows)
-    errors: dict[int, BaseException] = {}
-    waiting = iter(range(len(flows)))
-    lanes: set[asyncio.Task[None]] = set()
-    finished: Promise[None] = Promise()
-    room, stopped = min(len(flows), effect.limit or len(flows)), False
-    context = copy_context()
-    context.run(_thread_slots.set, asyncio.Semaphore(effect.limit or THREADS_PER_GROUP))
+class _Group:
+    """The flows of one `Parallel`.
 
-    def open_lanes(wanted: int) -> None:
-        nonlocal room
-        for _ in range(min(wanted, room)):
-            room -= 1
-            task = asyncio.create_task(lane(waiting), context=context.copy())
-            lanes.add(task)
-            task.add_done_callback(close_lane)
+    Its tasks double only while flows are left, so flows that never suspend share a few tasks.
+    """
 
-    def close_lane(task: "asyncio.Task[None]") -> None:
-        lanes.discard(task)
-        if not lanes:
-            finished.settle()
+    def __init__(self, effect: Parallel) -> None:
+        self.finished: Promise[None] = Promise()
+        self.results: list[Any] = [None] * len(effect.flows)
+        self.errors: dict[int, BaseException] = {}
+        self.stopped = False
+        self._flows = effect.flows
+        self._waiting = iter(range(len(effect.flows)))
+        self._tasks: dict[asyncio.Task[None], Lane | None] = {}
+        self._room = min(len(effect.flows), effect.limit or len(effect.flows))
+        self._lane = current_lane.get()
+        self._context = copy_context()
+        self._context.run(_thread_slots.set, asyncio.Semaphore(effect.limit or THREADS_PER_GROUP))
 
-    async def lane(indexes: Iterator[int]) -> None:
-        # Lanes double only while flows are left, so flows that never suspend share a few tasks.
-        for position, index in enumerate(indexes):
-            if stopped:
+    def add_tasks(self, wanted: int) -> None:
+        for _ in range(min(wanted, self._room)):
+            self._room -= 1
+            context, lane = self._context.copy(), self._lane and Lane(self._lane)
+            if lane is not None:
+                context.run(current_lane.set, lane)
+            task = asyncio.create_task(self._work(), context=context)
+            self._tasks[task] = lane
+            task.add_done_callback(self._remove)
+
+    def stop(self) -> None:
+        self.stopped = not self.finished.done
+        for task in self._tasks:
+            task.cancel()
+
+    def _remove(self, task: "asyncio.Task[None]") -> None:
+        if lane := self._tasks.pop(task):
+            lane.end()
+        if not self._tasks:
+            self.finished.settle()
+
+    async def _work(self) -> None:
+        for position, index in enumerate(self._waiting):
+            if self.stopped:
                 return
             if position == 0:
-                open_lanes(2)
+                self.add_tasks(2)
             try:
-                results[index] = await run(flows[index])
+                self.results[index] = await run(self._flows[index])
             except BaseException as error:
-                errors[index] = error
+                self.errors[index] = error
 
-    if not flows:
-        return results
-    open_lanes(1)
+
+async def _parallel(effect: Parallel) -> list[Any] | None:
+    if not effect.flows:
+        return []
+    group = _Group(effect)
+    group.add_tasks(1)
     try:
-        await _wait(finished, effect.timeout)
+        await _wait(group.finished, effect.timeout)
     finally:
-        stopped = not finished.done
-        for task in lanes:
-            task.cancel()
-        cancellation = await _despite_cancellation(finished)
+        group.stop()
+        cancellation = await _despite_cancellation(group.finished)
     if cancellation is not None:
         raise cancellation
-    if stopped:
+    if group.stopped:  # A timeout moves a stalled flow on without its reader.
+        await run(unpark(*open_outboxes.get()))
         return None
-    if errors:
-        raise errors[min(errors)]
-    return results
+    if group.errors:
+        raise group.errors[min(group.errors)]
+    return group.results
 
 
 async def _wait(promise: Promise[Any], timeout: float | None) -> None:
@@ -248,5 +278,5 @@ _PERFORM: dict[type, Callable[[Any], Awaitable[Any]]] = {
     Sleep: lambda effect: asyncio.sleep(effect.seconds),
     Wait: lambda effect: _wait(effect.promise, effect.timeout),
     Parallel: _parallel,
-    Flush: lambda effect: settled(open_outboxes.get()[-1].emptied()),
+    Flush: lambda effect: _emptied(current_outbox()),
 }

@@ -4,10 +4,11 @@ The standard executor will not do: it joins its threads at exit, so one stuck to
 and it never lets idle threads go.
 """
 
-import os
 from collections import deque
 from collections.abc import Callable
 from threading import Lock, Thread
+
+from treadle.flows.process import after_fork
 
 _IDLE_SECONDS = 30
 
@@ -16,8 +17,7 @@ class Pool:
     def __init__(self, limit: float) -> None:
         self._limit = limit
         self._reset()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset)
+        after_fork(self._reset)
 
     def _reset(self) -> None:
         self._lock = Lock()

@@ -1,10 +1,17 @@
-"""Cancellation for threads, which cannot be killed: they stop at their next effect."""
+"""Cancellation for threads.
 
+A thread cannot be killed, so cancelled work stops at its next effect. Until then it is a straggler: nobody
+wants its result, but it still runs, and may still act on the world.
+"""
+
+from collections.abc import Iterator
 from contextvars import ContextVar
+from functools import partial
 from threading import Event
 from time import monotonic
 from typing import Any
 
+from treadle.flows.process import after_fork
 from treadle.flows.promise import Promise
 
 
@@ -22,14 +29,22 @@ class Scope:
         self._cancelled = False
         # One set for the whole tree: a cancellation wakes every sleeper, and each checks its own scope.
         self._sleepers: set[Event] = self._parent._sleepers if self._parent else set()
-        self.stragglers: set[Promise[Any]] = self._parent.stragglers if self._parent else set()
-        """The whole tree's threads that were cancelled and still run."""
+        self.stragglers: set[Promise[Any]] = set()
+        """The outcomes of the work, in this scope or under it, that was cancelled and still runs."""
 
     def abandon(self, outcome: Promise[Any]) -> None:
         """Cancel, and count the work as a straggler until its outcome is settled."""
         self.cancel()
-        self.stragglers.add(outcome)
-        outcome.then(lambda: self.stragglers.discard(outcome))
+        for scope in self.outward():
+            scope.stragglers.add(outcome)
+            outcome.then(partial(scope.stragglers.discard, outcome))
+
+    def outward(self) -> "Iterator[Scope]":
+        """This scope, then those around it."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope._parent
 
     @property
     def cancelled(self) -> bool:
@@ -44,6 +59,8 @@ class Scope:
 current_scope: ContextVar[Scope | None] = ContextVar("treadle_scope", default=None)
 blocked_thread: ContextVar[int | None] = ContextVar("treadle_blocked_thread", default=None)
 """The thread that the blocking driver runs on. An event loop on that thread is stalled."""
+
+after_fork(lambda: (current_scope.set(None), blocked_thread.set(None)))
 
 
 def check_cancelled() -> None:

@@ -1,17 +1,17 @@
 """The driver for blocking callers. A lone flow runs on the caller's own thread."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from functools import partial
-from itertools import count
+from itertools import count, repeat
 from threading import get_ident
 from time import monotonic
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from treadle.flows.effects import FLUSH, IO, Await, Call, Either, Flow, Flush, Parallel, Sleep, Wait
-from treadle.flows.outbox import Outbox, open_outboxes
+from treadle.flows.effects import IO, Await, Call, Either, Flow, Flush, Parallel, Sleep, Wait
+from treadle.flows.lanes import Lane, current_lane
+from treadle.flows.outbox import open_outboxes, unpark
 from treadle.flows.pool import THREADS_PER_GROUP, workers
 from treadle.flows.promise import Promise
 from treadle.flows.scope import Cancelled, Scope, block_on, blocked_thread, check_cancelled, current_scope
@@ -36,7 +36,7 @@ def _run(flow: Flow[T]) -> T:
         try:
             effect = resume(value)
             try:
-                resume, value = flow.send, _PERFORM[type(effect)](effect)
+                resume, value = flow.send, PERFORM[type(effect)](effect)
             except BaseException as error:
                 resume, value = flow.throw, error
         except StopIteration as stop:
@@ -44,75 +44,7 @@ def _run(flow: Flow[T]) -> T:
             return result
 
 
-def stream(flow: Flow[Any], outbox: Outbox) -> Generator[Any, None, None]:
-    """Perform a flow, yielding what it puts in the outbox. Closing the generator cancels the flow."""
-    context = copy_context()
-    context.run(open_outboxes.set, (*open_outboxes.get(), outbox))
-    pauses = _run_with_pauses(flow, outbox)
-    try:
-        running, failure = True, None
-        while running:
-            outbox.reader_thread = get_ident()
-            context.run(blocked_thread.set, get_ident())
-            try:
-                running = context.run(next, pauses, False)
-            except Exception as error:
-                running, failure = False, error
-            while outbox.items:
-                yield outbox.items.popleft()
-        if failure is not None:
-            raise failure
-    finally:
-        outbox.close()
-        context.run(pauses.close)
-
-
-def _run_with_pauses(flow: Flow[Any], outbox: Outbox) -> Generator[bool, None, None]:
-    """Like `run`, but pause whenever the reader may have something to take."""
-    resume: Callable[[Any], Any] = flow.send
-    value: Any = None
-    while True:
-        try:
-            effect = resume(value)
-        except StopIteration:
-            return
-        try:
-            resume, value = flow.send, None
-            if effect is FLUSH:
-                yield True
-            elif type(effect) is Parallel:
-                with _Group(effect) as group:
-                    group.finished.then(outbox.wake_reader)
-                    while not group.finished.done and group.time_left() != 0:
-                        arrival = outbox.arrival()
-                        if not group.finished.done:
-                            block_on(arrival, group.time_left())
-                        yield True
-                    value = group.results()
-            else:
-                value = _PERFORM[type(effect)](effect)
-        except GeneratorExit:
-            with suppress(Cancelled):
-                _run(_unwind(flow))
-            raise
-        except BaseException as error:
-            resume, value = flow.throw, error
-
-
-def _unwind(flow: Flow[Any]) -> Flow[None]:
-    """Cancel a suspended flow, and pass on the effects of its clean-up."""
-    with suppress(StopIteration):
-        effect = flow.throw(Cancelled())
-        while True:
-            try:
-                value = yield effect
-            except BaseException as error:
-                effect = flow.throw(error)
-            else:
-                effect = flow.send(value)
-
-
-class _Group:
+class Group:
     """The flows of one `Parallel`, on threads of their own so that nested groups cannot starve."""
 
     def __init__(self, effect: Parallel) -> None:
@@ -124,29 +56,38 @@ class _Group:
         self._context = copy_context()
         self._context.run(current_scope.set, self._scope)
         self._ended = count(1)
+        self._lanes: list[Lane] = []
 
-    def __enter__(self) -> "_Group":
-        check_cancelled()
+    def start(self) -> None:
         total = len(self._outcomes)
-        waiting = iter(range(total))
-        for _ in range(min(total, self._effect.limit or THREADS_PER_GROUP)):
-            workers.submit(partial(self._work, waiting))
+        waiting, width = iter(range(total)), min(total, self._effect.limit or THREADS_PER_GROUP)
+        if (parent := current_lane.get()) is not None:
+            self._lanes = [Lane(parent) for _ in range(width)]
+        for lane in self._lanes or repeat(None, width):
+            workers.submit(partial(self._work, waiting, lane))
         if not total:
             self.finished.settle()
-        return self
 
-    def __exit__(self, *exc_info: object) -> None:
+    def stop(self) -> None:
+        """Cancel whatever still runs."""
+        for lane in self._lanes:
+            lane.end()
         if not self.finished.done:
             self._scope.abandon(self.finished)
 
-    def _work(self, waiting: Iterator[int]) -> None:
+    def _work(self, waiting: Iterator[int], lane: Lane | None) -> None:
         for index in waiting:
             if self._scope.cancelled:
                 self._outcomes[index].settle(error=Cancelled())
             else:
-                self._outcomes[index].settle_by(self._context.copy().run, run, self._effect.flows[index])
+                context = self._context.copy()
+                if lane is not None:
+                    context.run(current_lane.set, lane)
+                self._outcomes[index].settle_by(context.run, run, self._effect.flows[index])
             if next(self._ended) == len(self._outcomes):
                 self.finished.settle()
+        if lane is not None:
+            lane.end()
 
     def time_left(self) -> float | None:
         return None if self._deadline is None else max(0, self._deadline - monotonic())
@@ -156,9 +97,17 @@ class _Group:
 
 
 def _parallel(effect: Parallel) -> list[Any] | None:
-    with _Group(effect) as group:
+    check_cancelled()
+    group = Group(effect)
+    try:
+        group.start()
         block_on(group.finished, effect.timeout)
-        return group.results()
+        results = group.results()
+    finally:
+        group.stop()
+    if results is None:  # A timeout moves a stalled flow on without its reader.
+        run(unpark(*open_outboxes.get()))
+    return results
 
 
 def _call(effect: Call) -> Any:
@@ -177,7 +126,7 @@ def _await(effect: Await) -> Any:
     return await_in_background(effect)
 
 
-_PERFORM: dict[type, Callable[[Any], Any]] = {
+PERFORM: dict[type, Callable[[Any], Any]] = {
     Call: _call,
     Await: _await,
     IO: lambda effect: effect.fn(*effect.args),

@@ -1,6 +1,7 @@
 """Holding a thread for a run or an edit: take its lease, load it, and commit and free it at the end."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from treadle.engine.interface.config import one_of
@@ -9,12 +10,13 @@ from treadle.engine.run.context import Frame
 from treadle.engine.thread.addresses import locate, namespace_of, reader_at, thread_id_of
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.errors import RunDrainedError
-from treadle.flows import Flow
+from treadle.flows import Cancelled, Flow, current_outbox
 from treadle.storage.codec.trees import Decoder
 from treadle.storage.log.appender import Appender
 from treadle.storage.log.cache import Recent
+from treadle.storage.log.hold import Hold
 from treadle.storage.log.saver import Saver, ThreadStatus
-from treadle.storage.log.turns import PATIENCE_SECONDS, Turn
+from treadle.storage.log.turns import PATIENCE_SECONDS
 
 T = TypeVar("T")
 
@@ -27,42 +29,46 @@ def on_thread(
     thread_id = thread_id_of(frame.config)
     on_busy = one_of("choice for on_busy", configurable.get("on_busy", "wait"), ("wait", "enqueue", "reject"))
     patience = 0 if on_busy == "reject" else configurable.get("busy_timeout", PATIENCE_SECONDS)
-    with Turn(saver, thread_id) as turn:
-        lease = turn.unreleased = yield from turn.acquire(frame.program.name, patience, before_waiting)
-        log = frame.log = frame.run.log = Appender(saver, lease)
+    with Hold(saver, thread_id) as hold:
+        lease = yield from hold.acquire(frame.program.name, patience, before_waiting)
+        log = frame.log = frame.run.log = Appender(saver, lease, hold)
+        outbox = current_outbox() if frame.paced else None
+        hold.begin(log, outbox, partial(_status, frame, log, Cancelled()), frame.run.lazy)
         try:
             if frame.run.control is not None:
                 yield from saver._perform(frame.run.control.on_hold)
             result = yield from work
         except GeneratorExit:  # The driver is gone, so nobody would perform an effect.
-            _close(frame, turn, log, None)
+            _close(frame, log, None)
             raise
         except BaseException as error:
-            if not (yield from saver._perform(_close, frame, turn, log, error)):
+            hold.cut_short = not isinstance(error, Pause)
+            if not (yield from saver._perform(_close, frame, log, error)):
                 frame.retract()
             raise
-        yield from saver._perform(_close, frame, turn, log, None)
+        yield from saver._perform(_close, frame, log, None)
         return result
 
 
-def _close(frame: Frame, turn: Turn, log: Appender, error: BaseException | None) -> bool:
+def _status(frame: Frame, log: Appender, error: BaseException | None) -> ThreadStatus | None:
+    """The status to leave the thread with, or None to keep the one that it had."""
     checkpoint: Checkpoint | None = getattr(frame, "checkpoint", None)
-    status: ThreadStatus | None
     if checkpoint is None or (log.head == log.lease.head and not isinstance(error, Pause)):
-        status = None
-    elif isinstance(error, Exception) and not isinstance(error, RunDrainedError):
-        status = "error"
-    elif checkpoint.open_questions or (checkpoint.jobs and (error is None or isinstance(error, Pause))):
-        status = "interrupted"
-    else:
-        status = "idle"
+        return None
+    if isinstance(error, Exception) and not isinstance(error, RunDrainedError):
+        return "error"
+    if checkpoint.open_questions or (checkpoint.jobs and (error is None or isinstance(error, Pause))):
+        return "interrupted"
+    return "idle"
+
+
+def _close(frame: Frame, log: Appender, error: BaseException | None) -> bool:
+    checkpoint: Checkpoint | None = getattr(frame, "checkpoint", None)
     try:
-        intact = log.close(status, last_only=frame.run.lazy)
+        intact = log.close(_status(frame, log, error), last_only=frame.run.lazy)
     except Exception:
-        turn.unreleased = None  # The saver has given the lease up as well as it could.
         frame.retract()
         raise
-    turn.unreleased = None
     if intact and checkpoint and not checkpoint.namespace and checkpoint.seq > log.lease.head:
         details = None
         # After an error or a cancellation, a later checkpoint than the frame's may have been added.

@@ -1,11 +1,18 @@
-"""Writing a thread's log. One appender serves a whole run: its parallel tasks and its subgraphs."""
+"""Writing a thread's log.
+
+One appender serves a whole run, with its parallel tasks and its subgraphs. It numbers their records and
+commits them in that order, so that what is stored is always a prefix of what happened. It belongs to the
+process that made it: a forked child has a copy of the lease, which the saver's fence would accept.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from threading import Lock
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from threading import Lock, RLock
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from treadle.errors import StorageError
+from treadle.flows import this_process
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.trees import FrozenTree, Memo, Tree
 from treadle.storage.log.baseline import Baseline
@@ -26,12 +33,34 @@ NEW_CHAIN = (0, _SMALLEST_CHAIN)
 """The bytes of deltas since the last full state, and the bytes at which to weigh the state again."""
 
 
+class Writer(Protocol):
+    """Commits an appender's records, under whichever lease the run has by then."""
+
+    def append(self, records: Sequence[Record], sync: bool) -> None: ...
+
+    def finish(self, status: ThreadStatus | None, records: Sequence[Record]) -> bool:
+        """Commit the last records and free the thread. False if the run had already let go of it."""
+
+
+class _OneLease(NamedTuple):
+    saver: Saver
+    lease: Lease
+
+    def append(self, records: Sequence[Record], sync: bool) -> None:
+        self.saver.append(self.lease, records, sync=sync)
+
+    def finish(self, status: ThreadStatus | None, records: Sequence[Record]) -> bool:
+        self.saver.release(self.lease, status, records)
+        return True
+
+
 class Appender(Log):
     """Records wait in a buffer, in order, until `flush` or `close` commits them together."""
 
-    def __init__(self, saver: Saver, lease: Lease) -> None:
+    def __init__(self, saver: Saver, lease: Lease, writer: Writer | None = None) -> None:
         super().__init__(saver, lease.thread_id, lease.salt)
         self.lease = lease
+        """The one that the run began with. Only the writer knows whether it is still the one in force."""
         self.head = lease.head
         self.stored = lease.head
         self.namespaces: set[str] = set()
@@ -39,7 +68,9 @@ class Appender(Log):
         self.memo = Memo()
         self._buffer: list[Record] = []
         self._buffer_lock = Lock()
-        self._commit_lock = Lock()
+        self.commit_lock = RLock()
+        self._writer = writer or _OneLease(saver, lease)
+        self._process = this_process()
         self._closed = False
         self._failure: BaseException | None = None
         self._references: dict[str | int, tuple[Tree, Tree]] = {}
@@ -47,6 +78,8 @@ class Appender(Log):
 
     def add(self, scope: str, entry: Entry) -> tuple[int, int]:
         """Buffer a record. Returns its seq and its size."""
+        if self._process is not this_process():
+            raise self._forked()
         with self._buffer_lock:
             try:
                 body = jsonlib.dumps(entry, self._share, jsonlib.OPT_PASSTHROUGH_SUBCLASS)
@@ -95,41 +128,51 @@ class Appender(Log):
         seq, size = self.add(namespace, entry)
         return seq, (0 if "values" in entry else weight + size, limit)
 
-    def flush(self, sync: bool = False) -> None:
-        """Commit all that is buffered. Once one commit fails, so do all later ones: the log has no holes."""
-        with self._commit_lock:
+    def flush(self, sync: bool = False, *, last_only: bool = False) -> None:
+        """Commit all that is buffered. Once one commit fails, so do all later ones: the log has no holes.
+
+        With `last_only`, history shows only each namespace's last buffered checkpoint.
+        """
+        if self._process is not this_process():
+            raise self._forked()
+        with self.commit_lock:
             if self._failure is not None:
                 raise self._failure
             # Work that a node left running in the background may outlive the run. It is not stored.
-            if (records := self._take()) and not self._closed:
+            if self._buffer and not self._closed:
                 try:
-                    self.saver.append(self.lease, records, sync=sync)
+                    records = self._take(last_only)
+                    self._writer.append(records, sync)
                 except BaseException as error:
                     self._failure = error
                     raise
                 self.stored = records[-1].seq
 
     def close(self, status: ThreadStatus | None, *, last_only: bool = False) -> bool:
-        """Commit the rest and free the thread. Says whether all that was added is now stored.
-
-        With `last_only`, history shows only each namespace's last buffered checkpoint.
-        """
-        with self._commit_lock:
+        """Commit the rest and free the thread. Says whether the log now ends with all that was added."""
+        if self._process is not this_process():
+            return False
+        with self.commit_lock:
+            if self._closed:
+                return False
             intact, self._closed = self._failure is None, True
-            records = self._take() if intact else []
-            if last_only:
-                records = list(_hide_all_but_last(records))
             try:
-                self.saver.release(self.lease, status, records)
+                return self._writer.finish(status, self._take(last_only) if intact else []) and intact
             except Exception:
                 if intact:  # Otherwise the first failure is already on its way to the caller.
                     raise
-            return intact
+            return False
 
-    def _take(self) -> list[Record]:
+    def _take(self, last_only: bool) -> list[Record]:
         with self._buffer_lock:
             records, self._buffer = self._buffer, []
-            return records
+        return list(_hide_all_but_last(records)) if last_only else records
+
+    def _forked(self) -> StorageError:
+        return StorageError(
+            f"A forked process cannot write to its parent's run on thread {self.thread_id!r}. "
+            "Return the result to the parent, or start a run of its own in the child."
+        )
 
     def _share(self, tree: Tree) -> Tree:
         """The reference for a FrozenTree or a LongText. orjson asks, as they are subclasses."""

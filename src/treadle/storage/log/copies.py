@@ -33,9 +33,9 @@ def fork_thread(saver: Saver, thread_id: str, new_id: str, checkpoint_id: str | 
             with log.parsing():
                 records = [_resalted(log, entry, lease.salt) for entry in entries]
         except BaseException:
-            saver.release(lease, None)
+            turn.end()
             raise
-        yield from saver._perform(saver.release, lease, "interrupted" if "next" in last else "idle", records)
+        yield from saver._perform(turn.release, "interrupted" if "next" in last else "idle", records)
     return Log(saver, new_id, lease.salt).checkpoint_id(last["seq"])
 
 

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
     from treadle.storage.log.cache import ThreadCache
     from treadle.storage.log.thread_info import Lease, ThreadInfo
-    from treadle.storage.log.turns import Turns
 
 ThreadStatus: TypeAlias = Literal["idle", "busy", "interrupted", "error"]
 
@@ -77,6 +76,10 @@ class Saver(ABC):
         self, *, status: ThreadStatus | None = None, limit: int | None = None, offset: int = 0
     ) -> list[ThreadInfo]:
         """Threads, the most recently updated first."""
+
+    def held(self, thread_id: str) -> Lease | None:
+        """The lease that this object holds on the thread. It is asked when Ctrl-C cut `acquire` short."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Give up connections and background threads."""
@@ -165,12 +168,6 @@ class Saver(ABC):
         from treadle.storage.log.cache import ThreadCache
 
         return ThreadCache()
-
-    @cached_property
-    def _turns(self) -> Turns:
-        from treadle.storage.log.turns import Turns
-
-        return Turns()
 
 
 class _Ready:

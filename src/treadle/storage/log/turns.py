@@ -1,23 +1,32 @@
-"""Waiting for a thread's lease. Runs in one process go in the order they came; processes poll."""
+"""Taking a thread's lease, and being sure to give it back.
+
+Callers in one process queue for a thread in the order they came. The one at the front holds the lease, or
+polls for it while another process has it.
+
+A saver renews a lease for as long as its process lives, so one that is never released is a thread stuck for
+good. Ctrl-C can strike between any two lines, the clean-up's included. So a turn ends twice, in `release`
+and again as its `with` block is left, and whichever comes second does what the first did not get to.
+"""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from threading import RLock
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from treadle.errors import ConfigError, StorageError, ThreadBusyError
-from treadle.flows import Flow, Promise, Sleep, Wait
-from treadle.storage.log.saver import Saver
+from treadle.flows import Flow, Promise, Sleep, Wait, after_fork, this_process
 
 if TYPE_CHECKING:
+    from treadle.storage.log.saver import Record, Saver, ThreadStatus
     from treadle.storage.log.thread_info import Lease
 
 PATIENCE_SECONDS = 60.0
 _LONGEST_ID = 512
+_LONGEST_PAUSE = 0.05
 
 
 def check_thread_id(thread_id: object) -> str:
@@ -27,56 +36,60 @@ def check_thread_id(thread_id: object) -> str:
     return text
 
 
-class Turns:
-    """One saver's queues. The run at the front of a thread's queue holds its lease or polls for it."""
+class _Queues:
+    """The turns of this process, by saver and thread."""
 
     def __init__(self) -> None:
-        self._queues: dict[str, deque[Promise[None]]] = {}
+        self.reset()
+
+    def reset(self) -> None:
+        self._queues: dict[tuple[int, str], deque[Turn]] = {}
         self._lock = RLock()  # The garbage collector may end an abandoned run in the middle of a call.
 
-    def join(self, thread_id: str, ticket: Promise[None]) -> None:
+    def join(self, turn: Turn) -> None:
         with self._lock:
-            queue = self._queues.setdefault(thread_id, deque())
-            queue.append(ticket)
-            queue[0].settle()
+            queue = self._queues.setdefault(turn.key, deque())
+            queue.append(turn)
+            queue[0].called.settle()
 
-    def leave(self, thread_id: str, ticket: Promise[None]) -> None:
+    def leave(self, turn: Turn) -> None:
         with self._lock:
-            queue = self._queues.setdefault(thread_id, deque())
-            if ticket in queue:
-                queue.remove(ticket)
+            queue = self._queues.setdefault(turn.key, deque())
+            if turn in queue:
+                queue.remove(turn)
             if queue:
-                queue[0].settle()
+                queue[0].called.settle()
             else:
-                del self._queues[thread_id]
+                del self._queues[turn.key]
+
+    def front(self, turn: Turn) -> Turn:
+        with self._lock:
+            return self._queues[turn.key][0]
+
+
+_queues = _Queues()
+after_fork(_queues.reset)
 
 
 class Turn:
-    """A place in a thread's queue, for the length of a `with` block. Its user releases the lease."""
-
-    unreleased: Lease | None = None
-    """Set this, and clear it after releasing, to have the lease released if Ctrl-C gets in between."""
+    """A place in a thread's queue, and then its lease, until the end of a `with` block at the latest."""
 
     def __init__(self, saver: Saver, thread_id: str) -> None:
-        self._saver = saver
-        self._thread_id = thread_id
-        self._ticket: Promise[None] = Promise()
+        self.saver = saver
+        self.thread_id = thread_id
+        self.key = id(saver), thread_id
+        self.called: Promise[None] = Promise()
+        """Settled once the turn is at the front of its queue."""
+        self.lease: Lease | None = None
+        self.process = this_process()
+        self._in_queue = False
+        self._lock = RLock()
 
-    def __enter__(self) -> Turn:
-        try:
-            self._saver._turns.join(self._thread_id, self._ticket)
-        except BaseException:
-            self.__exit__()
-            raise
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        try:
-            if self.unreleased is not None:
-                with suppress(StorageError, ThreadBusyError):
-                    self._saver.release(self.unreleased, None)
-        finally:
-            self._saver._turns.leave(self._thread_id, self._ticket)
+        self.end()
 
     def acquire(
         self,
@@ -84,29 +97,101 @@ class Turn:
         patience: float = PATIENCE_SECONDS,
         before_waiting: Callable[[], object] | None = None,
     ) -> Flow[Lease]:
-        saver, deadline, pause = self._saver, monotonic() + patience, 0.002
+        saver, deadline, pause = self.saver, monotonic() + patience, 0.002
+        self._join()
         while True:
-            if self._ticket.done:
-                lease: Lease | None = yield from saver._perform(saver.acquire, self._thread_id, graph)
+            front = self if self.called.done else _queues.front(self)
+            if front.owes_way_to_caller():
+                yield from saver._perform(front.give_way)
+            if self.called.done:
+                lease: Lease | None = yield from saver._perform(self._take, graph)
                 if lease is not None:
                     return lease
-            if monotonic() >= deadline:
-                waited = f" after {patience:g} s" if patience else ""
-                raise ThreadBusyError(
-                    f"Thread {self._thread_id!r} is busy with another run{waited}. Try again when that "
-                    "ends, or wait for it with on_busy='wait' and a longer busy_timeout in `configurable`. "
-                    "A stream that was left unfinished holds its thread until it is closed."
-                )
+            if monotonic() >= deadline and not front.is_ending():
+                raise self._busy(patience)
             if before_waiting is not None:
                 yield from saver._perform(before_waiting)
                 before_waiting = None
-            if self._ticket.done:
+            if self.called.done:
                 from random import uniform
 
                 yield Sleep(uniform(0, pause))
-                pause = min(0.05, pause * 2)
+            elif front.is_ending() or front.owes_way_to_caller():
+                yield Wait(self.called, pause)
             else:
-                yield Wait(self._ticket, deadline - monotonic())
+                yield Wait(self.called, deadline - monotonic())
+            pause = min(_LONGEST_PAUSE, pause * 2)
+
+    def acquire_now(self) -> Lease | None:
+        """Take the lease again after `release`, unless that would mean waiting."""
+        self.called = Promise()
+        self._join()
+        if not self.called.done or self._take(None) is None:
+            self.end()
+        return self.lease
+
+    def release(self, status: ThreadStatus | None, records: Sequence[Record] = ()) -> None:
+        """Commit the records and free the thread, as `Saver.release` does."""
+        with self._lock:
+            assert self.lease is not None
+            try:
+                self.saver.release(self.lease, status, records)
+            except Exception:
+                self.lease = None  # The saver has given the lease up as well as it could.
+                raise
+            else:
+                self.lease = None
+            finally:
+                self.end()
+
+    def end(self) -> None:
+        """Give up the lease and the place in the queue, if it still has them."""
+        if not self._in_queue or self.process is not this_process():
+            return
+        with self._lock:
+            try:
+                if self.lease is not None:
+                    with suppress(StorageError, ThreadBusyError):
+                        self.saver.release(self.lease, None)
+                    self.lease = None
+            finally:
+                _queues.leave(self)
+            self._in_queue = False
+
+    def owes_way_to_caller(self) -> bool:
+        """Whether this turn waits for the very code that now wants its thread."""
+        return False
+
+    def give_way(self) -> None:
+        """Free the thread for that code, if that is possible yet."""
+
+    def is_ending(self) -> bool:
+        """Whether its work is over, so that even a caller with no patience should wait for it."""
+        return False
+
+    def _join(self) -> None:
+        self._in_queue = True
+        _queues.join(self)
+
+    def _take(self, graph: str | None) -> Lease | None:
+        with self._lock:
+            if not self._in_queue:  # It was ended while this call waited for a thread to run on.
+                return None
+            try:
+                self.lease = self.saver.acquire(self.thread_id, graph)
+            except Exception:
+                raise
+            except BaseException:  # Ctrl-C may have struck between the taking and the return.
+                self.lease = self.saver.held(self.thread_id)
+                raise
+            return self.lease
+
+    def _busy(self, patience: float) -> ThreadBusyError:
+        waited = f" after {patience:g} s" if patience else ""
+        return ThreadBusyError(
+            f"Thread {self.thread_id!r} is busy with another run{waited}. Try again when that "
+            "ends, or wait for it with on_busy='wait' and a longer busy_timeout in `configurable`."
+        )
 
 
 def holding(saver: Saver, thread_id: str, work: Callable[[Lease], int], patience: float) -> Flow[int]:
@@ -115,9 +200,8 @@ def holding(saver: Saver, thread_id: str, work: Callable[[Lease], int], patience
         lease = yield from turn.acquire(patience=patience)
         try:
             result: int = yield from saver._perform(work, lease)
-        except BaseException:
-            with suppress(StorageError):
-                yield from saver._perform(saver.release, lease, None)
+        except Exception:
+            yield from saver._perform(turn.end)
             raise
-        yield from saver._perform(saver.release, lease, None)
+        yield from saver._perform(turn.release, None)
         return result

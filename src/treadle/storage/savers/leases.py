@@ -86,6 +86,9 @@ class LeasingSaver(Saver, ForkAware):
                 self._give_up(lease.thread_id)
             raise
 
+    def held(self, thread_id: str) -> Lease | None:
+        return self._held.get(thread_id)
+
     def close(self) -> None:
         self._closing.set()
 

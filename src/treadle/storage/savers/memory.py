@@ -86,6 +86,10 @@ class InMemorySaver(Saver, ForkAware):
             thread.held = True
             return lease
 
+    def held(self, thread_id: str) -> Lease | None:
+        thread = self._threads.get(thread_id)
+        return Lease(thread_id, thread.epoch, thread.salt, thread.head) if thread and thread.held else None
+
     def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
         with self._lock:
             self._held_by(lease).extend(records)
