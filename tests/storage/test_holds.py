@@ -333,7 +333,7 @@ def test_ctrl_c_at_any_point_leaves_the_thread_free(saver, method):
         nonlocal countdown
         files = frame.f_code.co_filename, frame.f_back.f_code.co_filename
         if event == "return" and frame.f_code.co_flags & inspect.CO_GENERATOR:
-            return  # An error from this hook at a `yield` would skip the generator's handlers, unlike a signal.
+            return  # Unlike a signal, an error raised here would skip the generator's handlers.
         if event in ("call", "return", "c_return") and any(file.endswith(watched) for file in files):
             countdown -= 1
             if countdown == 0:
