@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from treadle.cli import chat, draw, replay, serve, threads, worker
+from treadle.cli import chat, draw, port, replay, serve, threads, worker
 
 app = typer.Typer(
     help="LLM agents on a small, durable graph engine.",
@@ -19,6 +19,7 @@ app.command()(draw.draw)
 app.command()(serve.serve)
 app.command()(worker.worker)
 app.command()(replay.replay)
+app.command()(port.port)
 app.add_typer(threads.app, name="threads")
 
 

@@ -1,0 +1,190 @@
+"""Treadle for programs that are written on LangChain's messages, models, tools and runnables.
+
+`treadle port` points LangGraph's imports here. Importing it also teaches Treadle's own graphs, agents and
+savers about LangChain's objects. The rest of Treadle never imports it.
+"""
+
+from treadle.errors import import_extra
+
+import_extra("langchain_core", "langchain")
+
+from treadle.adapters import register_adapter
+from treadle.errors import GraphRecursionError, InvalidUpdateError, NodeTimeoutError
+from treadle.errors import RunDrainedError as GraphDrained
+from treadle.graph import (
+    END,
+    INTERRUPT,
+    START,
+    CachePolicy,
+    GraphInterrupt,
+    InMemoryCache,
+    Interrupt,
+    Overwrite,
+    ParentCommand,
+    RetryPolicy,
+    RunControl,
+    Runtime,
+    Send,
+    StateSnapshot,
+    StreamMode,
+    StreamWriter,
+    get_config,
+    get_runtime,
+    get_store,
+    get_stream_writer,
+    interrupt,
+    task,
+)
+from treadle.graph import TaskSnapshot as PregelTask
+from treadle.langchain.adapter import adapt, to_langchain
+from treadle.langchain.command import Command, register_command
+from treadle.langchain.graphs import CompiledGraph, StateGraph
+from treadle.langchain.hints import (
+    ActionRequest,
+    All,
+    Checkpointer,
+    CheckpointMetadata,
+    ContextT,
+    DeprecatedKwargs,
+    Durability,
+    HumanInterrupt,
+    HumanInterruptConfig,
+    HumanResponse,
+    IndexConfig,
+    InputT,
+    Messages,
+    OutputT,
+    RunnableLike,
+    StateT,
+)
+from treadle.langchain.injection import InjectedState, InjectedStore, ToolRuntime
+from treadle.langchain.model_calls import TAG_HIDDEN, TAG_NOSTREAM, watch_model_calls
+from treadle.langchain.providers import init_chat_model, init_embeddings
+from treadle.langchain.reducer import MessagesState, add_messages
+from treadle.langchain.runnables import RunnableCallable, patch_configurable
+from treadle.langchain.storing import register_messages
+from treadle.langchain.tool_node import (
+    AsyncToolCallWrapper,
+    ToolCallRequest,
+    ToolCallWithContext,
+    ToolCallWrapper,
+    ToolNode,
+    tools_condition,
+)
+from treadle.langchain.tools import ToolInvocationError
+from treadle.messages import REMOVE_ALL_MESSAGES
+from treadle.storage.savers import (
+    AsyncPostgresSaver,
+    AsyncSqliteSaver,
+    InMemorySaver,
+    MemorySaver,
+    PostgresSaver,
+    SqliteSaver,
+)
+from treadle.storage.savers import Saver as BaseCheckpointSaver
+from treadle.storage.stores import (
+    AsyncPostgresStore,
+    AsyncSqliteStore,
+    BaseStore,
+    InMemoryStore,
+    Item,
+    PostgresStore,
+    SearchItem,
+    SqliteStore,
+)
+
+CompiledStateGraph = Pregel = CompiledGraph
+CONF = "configurable"
+
+# `treadle port` reads this list, as text, to know which names it can port.
+__all__ = [
+    "CONF",
+    "END",
+    "INTERRUPT",
+    "REMOVE_ALL_MESSAGES",
+    "START",
+    "TAG_HIDDEN",
+    "TAG_NOSTREAM",
+    "ActionRequest",
+    "All",
+    "AsyncPostgresSaver",
+    "AsyncPostgresStore",
+    "AsyncSqliteSaver",
+    "AsyncSqliteStore",
+    "AsyncToolCallWrapper",
+    "BaseCheckpointSaver",
+    "BaseStore",
+    "CachePolicy",
+    "CheckpointMetadata",
+    "Checkpointer",
+    "Command",
+    "CompiledGraph",
+    "CompiledStateGraph",
+    "ContextT",
+    "DeprecatedKwargs",
+    "Durability",
+    "GraphDrained",
+    "GraphInterrupt",
+    "GraphRecursionError",
+    "HumanInterrupt",
+    "HumanInterruptConfig",
+    "HumanResponse",
+    "InMemoryCache",
+    "InMemorySaver",
+    "InMemoryStore",
+    "IndexConfig",
+    "InjectedState",
+    "InjectedStore",
+    "InputT",
+    "Interrupt",
+    "InvalidUpdateError",
+    "Item",
+    "MemorySaver",
+    "Messages",
+    "MessagesState",
+    "NodeTimeoutError",
+    "OutputT",
+    "Overwrite",
+    "ParentCommand",
+    "PostgresSaver",
+    "PostgresStore",
+    "Pregel",
+    "PregelTask",
+    "RetryPolicy",
+    "RunControl",
+    "RunnableCallable",
+    "RunnableLike",
+    "Runtime",
+    "SearchItem",
+    "Send",
+    "SqliteSaver",
+    "SqliteStore",
+    "StateGraph",
+    "StateSnapshot",
+    "StateT",
+    "StreamMode",
+    "StreamWriter",
+    "ToolCallRequest",
+    "ToolCallWithContext",
+    "ToolCallWrapper",
+    "ToolInvocationError",
+    "ToolNode",
+    "ToolRuntime",
+    "add_messages",
+    "get_config",
+    "get_runtime",
+    "get_store",
+    "get_stream_writer",
+    "init_chat_model",
+    "init_embeddings",
+    "interrupt",
+    "patch_configurable",
+    "task",
+    "to_langchain",
+    "tools_condition",
+]
+
+register_messages()
+register_command()
+watch_model_calls()
+register_adapter("langchain_core", adapt)

@@ -1,0 +1,116 @@
+"""The StateGraph of ported code. What it compiles is a Treadle graph, and a LangChain runnable too."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Mapping
+from contextlib import aclosing
+from typing import Any, Self, cast
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+
+from treadle import flows, graph
+from treadle.graph import RECURSION_LIMIT, current_task, merge_configs
+from treadle.langchain.callbacks import UNNAMED, HeldEnding, LangChainContext
+from treadle.langchain.runnables import invoking
+
+_CONTEXT = LangChainContext()
+
+
+class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[misc]
+    """It can stand in a `|` chain, and has `astream_events`, `with_retry` and the rest."""
+
+    def get_name(self, suffix: str | None = None, *, name: str | None = None) -> str:
+        return Runnable.get_name(self, suffix, name=name or self.describe().name or UNNAMED)
+
+    @property
+    def InputType(self) -> Any:
+        return self.describe().input_schema
+
+    @property
+    def OutputType(self) -> Any:
+        return self.describe().output_schema
+
+    as_tool = Runnable.as_tool  # type: ignore[assignment]
+
+    def invoke(self, input: Any, config: Any = None, **options: Any) -> Any:
+        return super().invoke(input, _in_context(config), **options)
+
+    async def ainvoke(self, input: Any, config: Any = None, **options: Any) -> Any:
+        return await super().ainvoke(input, _in_context(config), **options)
+
+    def stream(self, input: Any, config: Any = None, **options: Any) -> Generator[Any, None, None]:
+        return super().stream(input, _in_context(config), **options)
+
+    def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncGenerator[Any, None]:
+        config = _in_context(config)
+        if not (isinstance(config, Mapping) and config.get("callbacks")):
+            return super().astream(input, config, **options)
+        held = HeldEnding()
+        options["middleware"] = [*options.get("middleware", ()), held]
+        return _then_ending(super().astream(input, config, **options), held)
+
+    def astream_events(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:  # type: ignore[override]
+        """LangChain's events for the graph, its nodes, and the models, tools and chains that they call."""
+        # Where there is no limit, LangChain would put in its own of 25.
+        config = merge_configs(
+            {"recursion_limit": self.config.get("recursion_limit", RECURSION_LIMIT)}, _in_context(config)
+        )
+        return cast(
+            AsyncIterator[Any], Runnable.astream_events(self, input, cast(RunnableConfig, config), **options)
+        )
+
+
+async def _then_ending(chunks: AsyncGenerator[Any, None], held: HeldEnding) -> AsyncGenerator[Any, None]:
+    """`astream_events` drops the chunks of a run that has ended, and the last come after the last step."""
+    try:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+    finally:
+        if held.end is not None:
+            await flows.arun(held.end)
+
+
+def _in_context(config: Any) -> Any:
+    """A graph that is called inside a chain or a tool takes that one's config, as any runnable does."""
+    around = var_child_runnable_config.get()
+    if around is None or current_task() is not None:  # The engine hands a task's config down by itself.
+        return config
+    return merge_configs({k: v for k, v in around.items() if k not in ("run_id", "run_name")}, config)
+
+
+def with_context(compiled: graph.CompiledGraph) -> CompiledGraph:
+    """Any Treadle graph as a runnable, whose nodes LangChain's callbacks see."""
+    middleware = cast(tuple[graph.Wrapper, ...], compiled.describe().middleware)
+    if _CONTEXT not in middleware:
+        compiled = compiled.with_settings(middleware=(_CONTEXT, *middleware))
+    return compiled if isinstance(compiled, CompiledGraph) else CompiledGraph.of(compiled)
+
+
+class StateGraph(graph.StateGraph):
+    """It also takes the keywords that older releases of LangGraph had."""
+
+    compiled_class = CompiledGraph
+
+    def __init__(self, state_schema: Any = None, context_schema: Any = None, **schemas: Any) -> None:
+        context_schema = schemas.pop("config_schema", None) or context_schema
+        schemas = _renamed(schemas, input="input_schema", output="output_schema")
+        super().__init__(state_schema or schemas.get("input_schema"), context_schema, **schemas)
+
+    def add_node(self, node: Any, action: Any = None, **options: Any) -> Self:
+        return super().add_node(node, action, **_renamed(options, input="input_schema", retry="retry_policy"))
+
+    def add_conditional_edges(self, source: str, path: Any, path_map: Any = None) -> Self:
+        return super().add_conditional_edges(
+            source, _router(path) if isinstance(path, Runnable) else path, path_map
+        )
+
+    def compile(self, *args: Any, **options: Any) -> CompiledGraph:
+        return with_context(super().compile(*args, **options))
+
+
+def _renamed(options: dict[str, Any], **new_names: str) -> dict[str, Any]:
+    return {new_names.get(name, name): value for name, value in options.items() if value is not None}
+
+
+def _router(runnable: Runnable[Any, Any]) -> Callable[[Any], Any]:
+    return lambda state: flows.run(invoking(runnable, state))

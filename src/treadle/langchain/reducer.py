@@ -1,0 +1,118 @@
+"""`add_messages` for a state that holds LangChain's messages."""
+
+from operator import attrgetter
+from typing import Annotated, Any, Literal
+from uuid import uuid4
+
+from langchain_core.messages import (
+    AnyMessage,
+    BaseMessage,
+    RemoveMessage,
+    convert_to_messages,
+    convert_to_openai_messages,
+)
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic refuses the standard library's.
+
+from treadle.errors import ConfigError, InvalidUpdateError
+from treadle.graph import ABSENT, Reducer
+from treadle.langchain.messages import as_langchain_message, as_langchain_messages
+from treadle.messages import REMOVE_ALL_MESSAGES
+from treadle.messages.convert import is_many
+
+_id_of = attrgetter("id")
+
+
+class AddMessages(Reducer):
+    """Append messages. One with a known id replaces the old one, and a `RemoveMessage` deletes it."""
+
+    pure = idempotent = True
+    __name__ = "add_messages"
+
+    def __init__(self, format: Literal["langchain-openai"] | None = None) -> None:
+        if format not in (None, "langchain-openai"):
+            raise ConfigError(
+                f"The only format that add_messages knows is 'langchain-openai', not {format!r}."
+            )
+        self._format = format
+
+    def __call__(
+        self, left: Any = ABSENT, right: Any = ABSENT, *, format: Literal["langchain-openai"] | None = None
+    ) -> Any:
+        """With only a `format`, it gives a reducer that keeps content in that form."""
+        if left is ABSENT and right is ABSENT:
+            return AddMessages(format)
+        old, new = _identified(left), _identified(right)
+        if format or self._format:
+            return _in_openai_format(_merged(old, new))
+        ids = {*map(_id_of, new)}
+        if len(ids) == len(new) and RemoveMessage not in map(type, new) and ids.isdisjoint(map(_id_of, old)):
+            return old + new
+        return _merged(old, new)
+
+    def first(self, write: Any) -> Any:
+        return self([], write)
+
+    def prepare(self, write: Any) -> Any:
+        return (
+            _identified(write) if write is None or is_many(write) else _with_id(as_langchain_message(write))
+        )
+
+    def adapt(self, current: Any, writes: list[Any]) -> list[Any]:
+        """A subgraph's writes, less its removals of messages that the parent never had."""
+        batches = [*map(_identified, writes)]
+        if not any(RemoveMessage in map(type, batch) for batch in batches):
+            return writes
+        known = {REMOVE_ALL_MESSAGES, *map(_id_of, _identified(current))}
+        known |= {message.id for batch in batches for message in batch if type(message) is not RemoveMessage}
+        return [[message for message in batch if message.id in known] for batch in batches]
+
+
+def _identified(given: Any) -> list[BaseMessage]:
+    if given is None or given is ABSENT:
+        return []
+    if isinstance(given, list) and all(map(_is_whole, {*map(type, given)})) and all(map(_id_of, given)):
+        return [*given]  # The usual case, found at C speed, as a history may be long.
+    return [*map(_with_id, as_langchain_messages(given))]
+
+
+def _is_whole(cls: type) -> bool:
+    return BaseMessage in cls.__mro__ and not cls.__name__.endswith("Chunk")
+
+
+def _with_id(message: BaseMessage) -> BaseMessage:
+    if not message.id:
+        message.id = str(uuid4())
+    return message
+
+
+def _merged(old: list[BaseMessage], new: list[BaseMessage]) -> list[BaseMessage]:
+    merged = {message.id: message for message in old}
+    removed = set()
+    for message in new:
+        if not isinstance(message, RemoveMessage):
+            merged[message.id] = message
+            removed.discard(message.id)
+        elif message.id == REMOVE_ALL_MESSAGES:
+            merged.clear()
+        elif message.id in merged:
+            removed.add(message.id)
+        else:
+            raise InvalidUpdateError(f"RemoveMessage names the id {message.id!r}, which no message has.")
+    return [message for id, message in merged.items() if id not in removed]
+
+
+def _in_openai_format(messages: list[BaseMessage]) -> list[BaseMessage]:
+    converted = []
+    for message in messages:
+        # One message may become several, as when it holds Anthropic's tool results.
+        for place, part in enumerate(convert_to_messages(convert_to_openai_messages([message]))):
+            part.id = f"{message.id}-{place}" if place else message.id
+            converted.append(part)
+    return converted
+
+
+add_messages = AddMessages()
+
+
+class MessagesState(TypedDict):
+    messages: Annotated[list[AnyMessage], add_messages]
