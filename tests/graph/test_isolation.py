@@ -61,6 +61,7 @@ SHAPES = {
     "model": (lambda: [Model(cart=[])], lambda user: user[0].cart),
     "registered": (lambda: Box([]), lambda user: user.cart),
     "long list": (lambda: [{"cart": []} for _ in range(520)], lambda user: user[70]["cart"]),
+    "big model": (lambda: Model(cart=[[] for _ in range(150)]), lambda user: user.cart[70]),
     "wide dict": (lambda: {str(n): [[]] for n in range(150)}, lambda user: user.get("70")[0]),
 }
 

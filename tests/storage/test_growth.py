@@ -180,3 +180,16 @@ def test_sends_that_read_one_item_and_wait_do_not_each_hold_the_list():
         return peak_of(lambda: asyncio.run(builder.compile().ainvoke(given)))
 
     assert peak(3000) - peak(600) < 600 * 2400 * 8 / 4
+
+
+def test_a_node_pays_only_for_what_it_reads_of_a_big_object():
+    def cost(length):
+        def step(state):
+            return {"n": state["n"] + state["items"].rows[-1]["add"]}
+
+        graphs = [loop(typed(Record), step, steps, InMemorySaver()) for steps in (1, 1, 11)]
+        given = {"n": 0, "items": Record(1, [{"add": 1} for _ in range(length)])}
+        _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
+        return long - short
+
+    assert cost(700) < 1.2 * cost(70)

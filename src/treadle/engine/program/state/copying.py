@@ -11,6 +11,7 @@ from dataclasses import fields
 from enum import Enum
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
+from weakref import WeakSet
 
 from treadle.storage.codec import classes
 from treadle.storage.codec.standard_types import TUPLES
@@ -25,6 +26,9 @@ HOLDS_OBJECT = -(2**62)
 
 Copies: TypeAlias = dict[int, tuple[Any, Any]]
 """Values with their copies, by id. Each value is held, so that its id is not used again."""
+
+tangled: WeakSet[type] = WeakSet()
+"""The classes of values that were found to hold something that contains itself."""
 
 _set = object.__setattr__
 
@@ -91,13 +95,14 @@ class Copier:
     large one is copied once, and so is one that contains itself.
     """
 
-    __slots__ = ("copies", "for_engine", "has_shared", "parts")
+    __slots__ = ("copies", "for_engine", "has_shared", "parts", "unfinished")
 
     def __init__(self, copies: Copies | None = None, *, for_engine: bool = False) -> None:
         self.copies = {} if copies is None else copies
         self.for_engine = for_engine
         self.parts = 0
         self.has_shared = False
+        self.unfinished: dict[int, type] = {}
 
     def copy(self, value: Any) -> Any:
         cls: type = type(value)
@@ -109,9 +114,13 @@ class Copier:
         key = id(value)
         if key in self.copies:
             self.has_shared = True
+            if key in self.unfinished:
+                tangled.update(self.unfinished.values())
             return self.copies[key][1]
         start = self.parts
+        self.unfinished[key] = cls
         twin = way(self, value)
+        del self.unfinished[key]
         if self.has_shared or self.parts - start >= SMALL:
             self.copies[key] = value, twin
         else:
@@ -197,7 +206,7 @@ def _by_function(function: Callable[[Any], Any], copier: Copier, value: Any) -> 
 
 def _by_codec(registration: Any, copier: Copier, value: Any) -> Any:
     """What a thread that was read back would hold."""
-    stored = copier.copy(registration.encode(value))
+    stored = isolated(registration.encode(value))
     return copier.begin(value, registration.decode(stored), 1)
 
 

@@ -27,6 +27,7 @@ from treadle.engine.program.state.copying import (
     is_flat,
     isolated,
     small_copy,
+    tangled,
     way_to_copy,
 )
 from treadle.storage.codec.classes import registrations
@@ -53,11 +54,24 @@ class _SmallCopier(Copier):
         return Copier.copy(self, value)
 
 
+class _Lender(Copier):
+    """Copies an object, and lends its parts."""
+
+    __slots__ = ()
+
+    def copy(self, value: Any) -> Any:
+        return lent(value)
+
+
 def lent(value: Any) -> Any:
     """A value that its user may change freely. The original must never change."""
-    cls = type(value)
+    cls: type = type(value)
     if cls is not list and cls is not dict:
-        return isolated(value)
+        way = way_to_copy(cls)
+        if way is None:
+            return value
+        # An object that leads back to itself keeps its shape only if it is copied all at once.
+        return isolated(value) if cls in tangled else way(_Lender(), value)
     if len(value) < SMALL:
         twin, left = small_copy(value, _MOST_PARTS)
         if left >= 0:
