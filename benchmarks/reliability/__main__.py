@@ -49,6 +49,8 @@ def scenarios(new_db, folder, server):
         "clock": lambda: mishaps.clock_steps(new_db(), [60, -60, 8 * 3600, -8 * 3600] * 5),
         "forks": lambda: mishaps.forks(new_db(), 50),
         "streams": lambda: mishaps.abandoned_streams(new_db(), 20),
+        "ctrl-c": lambda: mishaps.interrupts(new_db(), 100),
+        "prunes": lambda: mishaps.pruned_resends(new_db(), 20),
         "restores": lambda: mishaps.restored_backups(new_db(), 20),
         **(for_postgres if server else for_sqlite),
         "storage": lambda: storage(new_db),

@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import os
+import random
 import shutil
+import signal
 import sqlite3
 import threading
 import time
@@ -14,7 +16,7 @@ from pathlib import Path
 import psycopg
 
 from benchmarks.reliability.processes import Rule, Worker, chat, crowd, on, outcome_of, saver_on, turns_of
-from treadle import AIMessage, ThreadBusyError, create_agent
+from treadle import START, AIMessage, MessagesState, StateGraph, ThreadBusyError, create_agent
 from treadle.storage.sql.database import is_postgres
 
 
@@ -187,6 +189,62 @@ def abandoned_streams(db, rounds):
             chat(saver).invoke({"messages": sent[-1]}, on("left"))
     assert _said(db, "left") == sent
     return f"After each of {len(sent) // 2} abandoned streams the next turn ran, and no turn is missing."
+
+
+def _chat_until_interrupted(pipe, db):
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    graph, chance = chat(saver_on(db)), random.Random(4)
+    graph.invoke({"messages": "to load all the code"}, on("other"))
+    while True:
+        name, acknowledged = pipe.recv(), []
+        with suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, chance.uniform(0.0001, 0.01))
+            # Python drops an interrupt that strikes in a finalizer, so the loop must also end without one.
+            for text in (f"{name}.{turn}" for turn in range(1000)):
+                graph.invoke({"messages": text}, on("ctrl-c"))
+                acknowledged.append(text)
+        pipe.send(acknowledged)
+
+
+def interrupts(db, rounds):
+    """KeyboardInterrupt strikes at a random moment in a process that lives on, and another takes a turn."""
+    acknowledged = []
+    with Worker(_chat_until_interrupted, db) as worker, saver_on(db) as saver:
+        graph = chat(saver)
+        for number in range(rounds):
+            worker.pipe.send(number)
+            acknowledged += [*worker.hear(), f"next {number}"]
+            messages = graph.invoke({"messages": acknowledged[-1]}, on("ctrl-c"))["messages"]
+    assert [
+        message.text for message in messages if message.type == "human" and message.text in acknowledged
+    ] == acknowledged
+    return f"After each of {rounds} interrupts the next turn ran, and no acknowledged turn is missing."
+
+
+def pruned_resends(db, rounds):
+    """A turn fails after its first step, its thread is pruned, and it is sent again under its key."""
+    effects, failures = [], []
+
+    def act(state):
+        effects.append(state["messages"][-1].text)
+
+    def reply(state):
+        if failures:
+            raise failures.pop()
+        return {"messages": AIMessage(state["messages"][-1].text[::-1])}
+
+    sent = [f"turn {number}" for number in range(rounds)]
+    with saver_on(db) as saver:
+        graph = StateGraph(MessagesState).add_sequence([act, reply]).add_edge(START, "act").compile(saver)
+        for text in sent:
+            config = {"configurable": {"thread_id": "pruned", "idempotency_key": text}}
+            failures.append(ConnectionError())
+            with suppress(ConnectionError):
+                graph.invoke({"messages": text}, config)
+            assert saver.prune("pruned", keep_last=1)
+            graph.invoke({"messages": text}, config)
+    assert effects == _said(db, "pruned") == sent
+    return f"In each of {rounds} turns the finished step ran once."
 
 
 def _tell_what_the_model_saw(pipe, db):

@@ -40,6 +40,18 @@ def test_a_step_of_the_clock_evicts_nobody(db):
     mishaps.clock_steps(db, [-60, 3600])
 
 
+def test_a_child_forked_during_a_turn_takes_the_next(db):
+    mishaps.forks(db, rounds=2)
+
+
+def test_an_abandoned_stream_frees_its_thread(db):
+    mishaps.abandoned_streams(db, rounds=1)
+
+
+def test_ctrl_c_leaves_no_thread_held(db):
+    mishaps.interrupts(db, rounds=3)
+
+
 def test_a_full_disk_under_sqlite(tmp_path):
     assert "full.db" in outages.full_disk(str(tmp_path / "full.db"))
 

@@ -109,6 +109,9 @@ class PostgresDatabase(ForkAware):
                     return work(connection)
                 finally:
                     pool.putconn(connection)
+            except KeyboardInterrupt:
+                self.disconnect()  # It may have struck inside the pool, which would then be one place short.
+                raise
             except psycopg.Error as error:
                 state = error.sqlstate or ("08" if isinstance(error, psycopg.OperationalError) else "")
                 if state == READ_ONLY and pool is self._pool:
