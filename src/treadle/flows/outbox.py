@@ -10,7 +10,6 @@ from contextvars import Context, ContextVar, copy_context
 from threading import Lock, get_ident
 from time import monotonic
 from typing import Any, Protocol
-from weakref import ref
 
 from treadle.flows.effects import IO, Flow
 from treadle.flows.lanes import Lane, current_lane, waiting_for
@@ -23,8 +22,8 @@ CAPACITY = 256
 # Code on an event loop cannot block in `put`. Its driver holds it at its next `await` instead.
 on_loop: ContextVar[bool] = ContextVar("treadle_on_loop", default=False)
 open_outboxes: "ContextVar[tuple[Outbox, ...]]" = ContextVar("treadle_outboxes", default=())
-# It is set in the reader's own context, so only the code that was handed an item sees it.
-_last_taken: "ContextVar[tuple[ref[Outbox], int] | None]" = ContextVar("treadle_last_taken", default=None)
+# An outbox's `away_since`, the very object. Only the code that was handed the item has it in its context.
+_last_taken: ContextVar[float | None] = ContextVar("treadle_last_taken", default=None)
 
 after_fork(lambda: (on_loop.set(False), open_outboxes.set(()), _last_taken.set(None)))
 
@@ -50,7 +49,6 @@ class Outbox:
         self.away_since: float | None = None
         """When the reader took its last item, until it asks for another."""
         self.process = this_process()
-        self._taken = 0
         self._lock = Lock()
         self._arrival: Promise[None] | None = None
         self._emptied: Promise[None] | None = None
@@ -76,7 +74,7 @@ class Outbox:
     @property
     def is_read_by_caller(self) -> bool:
         """Whether the calling code is what keeps the reader away, as the body of its `for` loop does."""
-        return _last_taken.get() == (ref(self), self._taken)
+        return self.away_since is not None and _last_taken.get() is self.away_since
 
     @property
     def parked(self) -> bool:
@@ -94,9 +92,8 @@ class Outbox:
 
     def take(self) -> Any:
         """For the reader, which is away from now on."""
-        self._taken += 1
-        _last_taken.set((ref(self), self._taken))
-        self.away_since = monotonic()
+        self.away_since = now = monotonic()
+        _last_taken.set(now)
         return self.items.popleft()
 
     def wake_reader(self) -> None:

@@ -101,7 +101,7 @@ class Turn:
         self._join()
         while True:
             front = self if self.called.done else _queues.front(self)
-            if front.owes_way_to_caller():
+            if front is not self and front.owes_way_to_caller():
                 yield from saver._perform(front.give_way)
             if self.called.done:
                 lease: Lease | None = yield from saver._perform(self._take, graph)
