@@ -1,7 +1,19 @@
 """OpenAI's chat API, through the real openai client."""
 
+import asyncio
+import json
+import socket
+
 import openai
 import pytest
+
+from tests.support.server import eventually, serving
+from treadle import START, MessagesState, StateGraph, SystemMessage, create_agent
+from treadle.errors import StorageError
+from treadle.server.service.access.runs import RunAccess
+from treadle.testing import ScriptedModel
+
+MINE = {"type": "function", "function": {"name": "mine"}}
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +63,80 @@ def test_errors_are_openais_and_a_failed_run_is_not_repeated(client):
     with pytest.raises(openai.UnprocessableEntityError, match="cannot chat"):
         ask(client, "job", "hi")
     with pytest.raises(openai.UnprocessableEntityError, match="own tools"):
-        ask(client, "chat", "hi", tools=[{"type": "function", "function": {"name": "mine"}}])
+        ask(client, "chat", "hi", tools=[MINE], tool_choice="required")
     with pytest.raises(openai.InternalServerError, match="the model is down") as failure:
         ask(client, "chat", "fail")
     assert failure.value.request.headers["x-stainless-retry-count"] == "0"
     with pytest.raises(openai.APIError, match="the model is down"):
         list(ask(client, "chat", "fail", stream=True))
+
+
+def test_a_request_with_the_front_ends_own_tools_is_answered(client):
+    reply = ask(client, "chat", "weather", tools=[MINE], tool_choice="auto").choices[0]
+    assert (reply.message.content, reply.message.tool_calls) == ("The tool said rain in Oslo", None)
+
+
+def roles(request):
+    return json.dumps([[message.type, message.text] for message in request.messages])
+
+
+def by_hand(state):
+    return {"messages": ScriptedModel(roles).invoke([SystemMessage("Be kind."), *state["messages"]])}
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    """A client of graphs that note in `client.trace` what they do."""
+    trace = []
+
+    async def act(state):
+        trace.append("began")
+        if state["messages"][-1].text == "fail":
+            raise RuntimeError("it broke")
+        try:
+            await asyncio.sleep(60 if state["messages"][-1].text == "wait" else 0)
+        except asyncio.CancelledError:
+            trace.append("stopped")
+            raise
+
+    graphs = {
+        node.__name__: StateGraph(MessagesState).add_node(node).add_edge(START, node.__name__).compile()
+        for node in (act, by_hand)
+    }
+    graphs["agent"] = create_agent(ScriptedModel(roles), [], system_prompt="Be kind.")
+    with (
+        serving(graphs, db=tmp_path_factory.mktemp("own") / "treadle.db") as server,
+        openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as made,
+    ):
+        made.trace = trace
+        yield made
+
+
+@pytest.mark.parametrize("model", ["agent", "by_hand"])
+def test_the_clients_system_message_joins_the_agents(own, model):
+    seen = json.loads(ask(own, model, "hi").choices[0].message.content)
+    assert seen == [["system", "Be kind.\n\nBe brief."], ["human", "hi"]]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_run_stops_when_its_client_hangs_up(own, stream):
+    own.trace.clear()
+    body = json.dumps({"model": "act", "stream": stream, "messages": [{"role": "user", "content": "wait"}]})
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
+    with socket.create_connection((own.base_url.host, own.base_url.port)) as connection:
+        connection.sendall(f"{head}\r\n\r\n{body}".encode())
+        eventually(lambda: own.trace)
+    eventually(lambda: own.trace == ["began", "stopped"])
+
+
+@pytest.mark.parametrize("trouble", [None, StorageError("the disk is full"), RuntimeError("a bug")])
+def test_no_failure_makes_the_client_repeat_a_run(own, monkeypatch, trouble):
+    async def broken(self, run):
+        raise trouble
+
+    if trouble:
+        monkeypatch.setattr(RunAccess, "result", broken)
+    own.trace.clear()
+    with pytest.raises(openai.InternalServerError):
+        ask(own, "act", "hi" if trouble else "fail")
+    assert own.trace == ["began"]

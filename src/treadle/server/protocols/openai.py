@@ -1,30 +1,43 @@
 """OpenAI's chat API, with a graph in place of the model. Each request is one stateless run."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 
-from treadle import AIMessage, Event, TokenEvent, ToolStartEvent, UsageEvent
-from treadle.server.service import Gap, InvalidRequestError, Result, Run, Session, StoppingError, dumps
+from treadle import AIMessage, Event, TokenEvent, UsageEvent
+from treadle.server.service import Gap, InvalidRequestError, Result, Run, Session, Tools, dumps
 from treadle.server.service.requests import Name
-from treadle.server.web import EVENT_STREAM, HEARTBEAT, CurrentSession, Json, Protocol, Trickle, read
+from treadle.server.web import (
+    EVENT_STREAM,
+    HEARTBEAT,
+    CurrentSession,
+    Json,
+    Protocol,
+    Trickle,
+    read,
+    server_event,
+    while_connected,
+)
 
 router = APIRouter(prefix="/v1")
 
-_NO_RETRY = {"x-should-retry": "false"}  # The client would repeat the run, and the tools that it called.
+# OpenAI's clients send a failed request again, which would repeat the run and all its effects.
+_NO_RETRY = {"x-should-retry": "false"}
+_CANCELLED = "The run was cancelled."
 
 
 class ChatRequest(BaseModel):
-    """Sampling settings are the graph's business, and are ignored."""
+    """Sampling settings and tools are the graph's business, and are ignored."""
 
     model: Name
     messages: Annotated[list[dict[str, Any]], Field(min_length=1)]
     stream: bool | None = False
     stream_options: dict[str, Any] | None = None
     n: Literal[1] | None = None
-    tools: list[Any] | None = None
+    tool_choice: Any = None
     response_format: dict[str, Any] | None = None
 
 
@@ -33,7 +46,7 @@ def _error_body(status: int, message: str) -> Any:
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
-PROTOCOL = Protocol(router, _error_body)
+PROTOCOL = Protocol(router, _error_body, exposed_headers=tuple(_NO_RETRY))
 
 
 @router.get("/models")
@@ -52,14 +65,20 @@ async def get_model(session: CurrentSession, name: str) -> Response:
 async def complete(session: CurrentSession, request: Request) -> Response:
     body = await read(request, ChatRequest)
     session.graphs.check_chats(body.model)
-    if body.tools or (body.response_format or {}).get("type", "text") != "text":
-        raise InvalidRequestError(
-            "A graph has its own tools and format. Leave out `tools` and `response_format`."
-        )
-    reply = _Reply(session, await session.runs.chat(body.model, body.messages))
+    if body.tool_choice not in (None, "auto", "none"):
+        raise InvalidRequestError("A graph calls only its own tools. Leave out `tool_choice`.")
+    if (body.response_format or {}).get("type", "text") != "text":
+        raise InvalidRequestError("A graph has its own format. Leave out `response_format`.")
+    has_system = any(message.get("role") in ("system", "developer") for message in body.messages)
+    options = {"front_end": {"joins_system_messages": True}} if has_system else {}
+    run = await session.runs.chat(body.model, body.messages, None, **options)
+    # Nobody can join this run again, so it must not go on spending for a client that has left.
+    reply, stop = _Reply(session, run), partial(session.runs.cancel, run, "its client hung up")
     if body.stream:
-        return Trickle(reply.chunks(bool((body.stream_options or {}).get("include_usage"))), EVENT_STREAM)
-    return await reply.whole()
+        chunks = reply.chunks(bool((body.stream_options or {}).get("include_usage")))
+        return Trickle(chunks, EVENT_STREAM, on_disconnect=stop)
+    request.state.failure_headers = _NO_RETRY
+    return await while_connected(request, reply.whole(), stop)
 
 
 def _model(session: Session, name: str) -> dict[str, Any]:
@@ -73,18 +92,15 @@ class _Reply:
         self._usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
         self._speaking: str | None = None
         """The id of the message whose tokens came last."""
-        self._tool_nodes: set[tuple[str, ...]] = set()
+        self._tools = Tools()
         self._has_gap = False
 
     async def whole(self) -> Response:
-        try:
-            async for _ in self._texts():
-                pass
-        except StoppingError as error:
-            raise HTTPException(503, str(error), _NO_RETRY) from None
+        async for _ in self._texts():
+            pass
         result = await self._runs.result(self._run)
-        if result.failure:
-            raise HTTPException(500, str(result.failure), _NO_RETRY)
+        if result.status != "success" or result.failure:
+            raise HTTPException(500, str(result.failure or _CANCELLED))
         last = self._last_word(result)
         choice = {
             "message": {"role": "assistant", "content": last.text},
@@ -97,16 +113,17 @@ class _Reply:
         async for texts in self._texts():
             yield b"".join(self._delta({"content": text}) for text in texts) or HEARTBEAT
         result = await self._runs.result(self._run)
-        if result.failure or self._has_gap:
-            problem = str(result.failure or "The reply was read too slowly, and has gaps.")
-            yield _event({"error": {"message": problem, "type": "server_error"}})
+        if result.status != "success" or result.failure or self._has_gap:
+            gaps = "The reply was read too slowly, and has gaps."
+            problem = str(result.failure or (gaps if result.status == "success" else _CANCELLED))
+            yield server_event({"error": {"message": problem, "type": "server_error"}})
             return
         last = self._last_word(result)
         if last.text and (last.id is None or last.id != self._speaking):  # No model streamed it.
             yield self._delta({"content": ("\n\n" if self._speaking else "") + last.text})
         yield self._delta({}, _finish_reason(last))
         if with_usage:
-            yield _event(self._envelope("chat.completion.chunk", None, usage=self._usage))
+            yield server_event(self._envelope("chat.completion.chunk", None, usage=self._usage))
         yield b"data: [DONE]\n\n"
 
     async def _texts(self) -> AsyncIterator[list[str]]:
@@ -117,20 +134,16 @@ class _Reply:
 
     def _hear(self, event: Event) -> str:
         """The text that an event adds to the stream. What is said inside a tool is not for the user."""
+        is_in_tool = self._tools.enclose(event)
         match event:
-            case ToolStartEvent():
-                self._tool_nodes.add(event.path)
             case UsageEvent(usage=usage):
                 asked, answered = usage.input_tokens, usage.output_tokens
                 for key, count in zip(self._usage, (asked, answered, asked + answered), strict=True):
                     self._usage[key] += count
-            case TokenEvent(reasoning=False) if not self._is_in_tool(event.path):
+            case TokenEvent(reasoning=False) if not is_in_tool:
                 before, self._speaking = self._speaking, event.message_id
                 return ("" if before in (None, self._speaking) else "\n\n") + event.text
         return ""
-
-    def _is_in_tool(self, path: tuple[str, ...]) -> bool:
-        return any(path[: len(node)] == node for node in self._tool_nodes)
 
     def _last_word(self, result: Result) -> AIMessage:
         if not result.paused:
@@ -139,7 +152,7 @@ class _Reply:
         return AIMessage(f"This waits for an answer on thread {self._run.thread_id}.{questions}")
 
     def _delta(self, delta: dict[str, str], finish_reason: str | None = None) -> bytes:
-        return _event(
+        return server_event(
             self._envelope("chat.completion.chunk", {"delta": delta, "finish_reason": finish_reason})
         )
 
@@ -147,10 +160,6 @@ class _Reply:
         run, choices = self._run, [{"index": 0, **choice}] if choice else []
         identity = {"id": f"chatcmpl-{run.run_id}", "created": int(run.created_at), "model": run.graph}
         return {**identity, "object": kind, "choices": choices, **more}
-
-
-def _event(data: dict[str, Any]) -> bytes:
-    return b"data: %b\n\n" % dumps(data)
 
 
 def _finish_reason(message: AIMessage) -> str:

@@ -17,7 +17,7 @@ from treadle.server.service.errors import (
     TooLargeError,
     TooManyError,
 )
-from treadle.server.service.events import Chunk, Ended, Failure, Gap, Result
+from treadle.server.service.events import Chunk, Ended, Failure, Gap, Result, Tools
 from treadle.server.service.limits import Limits
 from treadle.server.service.requests import RunRequest, validated
 from treadle.server.service.tables.runs import Run, RunStatus
@@ -49,6 +49,7 @@ __all__ = [
     "Thread",
     "TooLargeError",
     "TooManyError",
+    "Tools",
     "dumps",
     "off_loop",
     "validated",

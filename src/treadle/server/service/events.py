@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from treadle import TokenEvent, ToolEndEvent, ToolStartEvent
 from treadle.errors import InvalidUpdateError
-from treadle.graph import Interrupt
+from treadle.graph import Event, Interrupt
 from treadle.messages import AIMessage, to_message
 from treadle.server.service.tables.runs import RunStatus
 
@@ -55,6 +56,24 @@ class Ended:
 
     status: RunStatus
     failure: Failure | None = None
+
+
+class Tools:
+    """Tells what happens inside a run's tools, which is not part of the conversation, from all else."""
+
+    def __init__(self) -> None:
+        self._under_way: dict[tuple[str | None, str], tuple[str, ...]] = {}
+        """The path of each call that has begun and not ended, by its task and its id."""
+
+    def enclose(self, event: Event) -> bool:
+        """Whether the event comes from inside a tool. Ask this of every event, in order."""
+        if isinstance(event, ToolStartEvent):
+            self._under_way[event.task_id, event.call.id] = event.path
+        elif isinstance(event, ToolEndEvent):
+            self._under_way.pop((event.task_id, event.call.id), None)
+        # A token at a call's own path is the tool's. Any other event there is its node's.
+        path = event.path if isinstance(event, TokenEvent) else event.path[:-1]
+        return any(path[: len(node)] == node for node in self._under_way.values())
 
 
 @dataclass(frozen=True, slots=True)

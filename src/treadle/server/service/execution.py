@@ -14,6 +14,7 @@ from treadle.server.service.callers import NOBODY
 from treadle.server.service.catalog import Catalog
 from treadle.server.service.confinement import confined
 from treadle.server.service.errors import DATABASE_FAILED
+from treadle.server.service.front_end import lent_by
 from treadle.server.service.limits import Limits
 from treadle.server.service.log import logger
 from treadle.server.service.requests import RunRequest
@@ -121,6 +122,7 @@ class Executor:
             options["control"] = handle
             options["observers"] = [*parts.observers(run, self.catalog.outline(run.graph), emit)]
             options["middleware"] = [*handle.middleware, *confined(run.owner, run.thread_id)]
+            options["middleware"] = [*lent_by(run.request.front_end), *options["middleware"]]
             prepared = graph.prepare(run.request.given, self._config(run), **options)
             output = await flows.arun(prepared.flow())
         except (Exception, SystemExit) as error:  # A node that calls sys.exit() must not end the server.
@@ -151,6 +153,8 @@ class Executor:
             config["metadata"]["model"] = model
         if run.owner != NOBODY:
             configurable["owner"] = run.owner
+        if request.front_end:
+            configurable["front_end"] = request.front_end.model_dump(include={"tools", "context", "props"})
         configurable |= request.address
         configurable |= {"thread_id": run.thread_id, "idempotency_key": run.run_id}
         configurable |= {"on_busy": "wait", "busy_timeout": _FOR_EVER}
@@ -177,7 +181,8 @@ class Executor:
     def _purge_after(self, run: Run) -> None:
         """A purge waits for the disk. A busy server leaves it to the service's regular one."""
         self.runs.database.needs_purge = True
-        may_hold_keys = run.request.context or run.request.config.configurable.keys() - {"model"}
+        props = run.request.front_end and run.request.front_end.props
+        may_hold_keys = props or run.request.context or run.request.config.configurable.keys() - {"model"}
         if may_hold_keys and not self._under_way:
             self.runs.database.purge()
 

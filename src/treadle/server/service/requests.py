@@ -140,6 +140,27 @@ class ConfigBody(Body):
     tags: list[str] = []
 
 
+class FrontEndTool(Body):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+
+
+class FrontEndFact(Body):
+    description: str
+    value: str
+
+
+class FrontEnd(Body):
+    """What a front end lends to one run. Nodes find it in `configurable["front_end"]`."""
+
+    tools: Annotated[list[FrontEndTool], Field(max_length=128)] = []
+    context: list[FrontEndFact] = []
+    props: Any = None
+    joins_system_messages: bool = False
+    """Whether a model gets the conversation's system messages and its agent's as one."""
+
+
 class RunRequest(AtCheckpoint):
     ignored = ("stream_resumable", "strict_resume", "checkpoint_during")
 
@@ -148,6 +169,7 @@ class RunRequest(AtCheckpoint):
     command: CommandBody | None = None
     config: ConfigBody = ConfigBody()
     context: Any = None
+    front_end: FrontEnd | None = None
     metadata: Metadata = {}
     stream_mode: Annotated[list[Mode], BeforeValidator(_listed)] = ["values"]
     stream_subgraphs: bool = False

@@ -3,6 +3,25 @@
 from treadle.server.web.auth import CurrentSession
 from treadle.server.web.bodies import read
 from treadle.server.web.protocol import Protocol
-from treadle.server.web.responses import EVENT_STREAM, HEARTBEAT, Json, Trickle, large_json
+from treadle.server.web.responses import (
+    EVENT_STREAM,
+    HEARTBEAT,
+    Json,
+    Trickle,
+    large_json,
+    server_event,
+    while_connected,
+)
 
-__all__ = ["EVENT_STREAM", "HEARTBEAT", "CurrentSession", "Json", "Protocol", "Trickle", "large_json", "read"]
+__all__ = [
+    "EVENT_STREAM",
+    "HEARTBEAT",
+    "CurrentSession",
+    "Json",
+    "Protocol",
+    "Trickle",
+    "large_json",
+    "read",
+    "server_event",
+    "while_connected",
+]

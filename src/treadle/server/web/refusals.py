@@ -31,7 +31,10 @@ HANDLED = (HTTPException, RequestValidationError, ClientDisconnect, StorageError
 
 
 class Refusals:
-    """Words each refusal as the protocol whose path was asked for does."""
+    """Words each refusal as the protocol whose path was asked for does.
+
+    A route may set `request.state.failure_headers`, which then go with whatever error ends its request.
+    """
 
     def __init__(self, protocols: Iterable[Protocol]) -> None:
         self._protocols = sorted(protocols, key=lambda protocol: -len(protocol.router.prefix))
@@ -41,6 +44,7 @@ class Refusals:
     ) -> Json:
         path = scope["path"].removeprefix(scope.get("root_path", "")) + "/"
         bodies = (each.error_body for each in self._protocols if path.startswith(f"{each.router.prefix}/"))
+        headers = {**scope.get("state", {}).get("failure_headers", {}), **(headers or {})}
         return Json(next(bodies, detail)(status, message), status, headers)
 
     async def handle(self, request: Request, error: Exception) -> Json:

@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
-from typing import Any
+from typing import Any, TypeVar
 
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from treadle.server.service import StoppingError, dumps, off_loop
+
+T = TypeVar("T")
 
 EVENT_STREAM = "text/event-stream"
 HEARTBEAT = b": heartbeat\n\n"
@@ -24,6 +27,27 @@ class Json(Response):
 async def large_json(content: Any) -> Json:
     """Encode on a worker thread, as a long conversation would hold up every other request."""
     return await off_loop(Json, content)
+
+
+def server_event(data: Any) -> bytes:
+    """One event of an `EVENT_STREAM`, with this as its JSON."""
+    return b"data: %b\n\n" % dumps(data)
+
+
+async def while_connected(
+    request: Request, work: Awaitable[T], on_disconnect: Callable[[], Awaitable[None]]
+) -> T:
+    """Wait for a response that comes in one piece, unless its client leaves first. Read the body before."""
+    working, leaving = asyncio.ensure_future(work), asyncio.create_task(_disconnect(request.receive))
+    try:
+        done, _ = await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        working.cancel()
+        leaving.cancel()
+    if working in done:
+        return working.result()
+    await on_disconnect()
+    raise ClientDisconnect
 
 
 class Trickle(Response):

@@ -1,6 +1,6 @@
 """What a caller may know of the served graphs and models."""
 
-from typing import Any
+from typing import Any, Literal
 
 from treadle.graph import GraphInfo
 from treadle.server.service.callers import Caller
@@ -38,6 +38,13 @@ class GraphAccess:
 
     def description(self, name: str) -> str | None:
         return self._info(name).description
+
+    def keys(self, name: str, part: Literal["input", "output"]) -> list[str]:
+        """The keys of its input or its output. A state that is one bare value has none."""
+        return list(getattr(self._info(name), f"{part}_keys"))
+
+    def has_reducer(self, name: str, key: str) -> bool:
+        return key in self._info(name).reducers
 
     def chats(self, name: str) -> bool:
         """Whether the graph's input has `messages`."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 from typing import Any
-from uuid import uuid4
+from uuid import NAMESPACE_OID, uuid4, uuid5
 
 import orjson
 
@@ -39,19 +39,40 @@ class RunAccess:
         self._service = service
         self._caller = caller
 
-    async def start(self, thread_id: str | None, request: RunRequest) -> Run:
-        """Accept a run, which goes on whether or not anyone follows it. With no thread it is stateless."""
+    async def start(self, thread_id: str | None, request: RunRequest, *, key: str | None = None) -> Run:
+        """Accept a run, which goes on whether or not anyone follows it. With no thread it is stateless.
+
+        `by_key` finds it by its `key`, on any server of a fleet. A key stays with its first run.
+        """
         check_request(self._service.catalog, self._service.limits, request, thread_id)
+        if key is None:
+            return await self._admit(thread_id, request, str(uuid4()))
+        async with self._service.turn(f"/{self._id_for(key)}"):  # No thread's id holds a slash.
+            run_id = str(uuid4()) if await self.by_key(key) else self._id_for(key)
+            return await self._admit(thread_id, request, run_id)
+
+    async def by_key(self, key: str) -> Run | None:
+        run = await off_loop(self._service.runs.get, self._id_for(key))
+        return run and self._shown(run)
+
+    def _id_for(self, key: str) -> str:
+        return str(uuid5(NAMESPACE_OID, ascii((self._caller.owner, key))))
+
+    async def _admit(self, thread_id: str | None, request: RunRequest, run_id: str) -> Run:
         # A run that reaches the table must reach the runner too, even if its request is cancelled.
-        admitting = self._service.admit(thread_id, self._caller, request, str(uuid4()))
+        admitting = self._service.admit(thread_id, self._caller, request, run_id)
         return self._shown(await asyncio.shield(admitting))
 
-    async def chat(self, graph: str, messages: list[Any], thread_id: str | None = None) -> Run:
+    async def chat(
+        self, graph: str, messages: list[Any], thread_id: str | None = None, **options: Any
+    ) -> Run:
         """Start a run on some messages, for `events` to follow. A thread that is named is made if need be."""
         if thread_id is None and not self._caller.may("write"):
             messages = as_hearsay(messages)
         request = {"assistant_id": graph, "input": {"messages": messages}, "stream_mode": EVENTS}
-        return await self.start(thread_id, validated(RunRequest, {**request, "if_not_exists": "create"}))
+        return await self.start(
+            thread_id, validated(RunRequest, {**request, "if_not_exists": "create", **options})
+        )
 
     async def get(self, thread_id: str, run_id: str) -> Run:
         def find() -> Run:
@@ -91,10 +112,13 @@ class RunAccess:
         self._check_modes(run, modes)
         return self._chunks(run, after, modes or run.request.stream_mode)
 
-    def events(self, run: Run) -> AsyncIterator[list[Event | Gap | Ended]]:
-        """Like `stream`, with the events of `graph.events()`. The state in them has been through JSON."""
-        self._check_modes(run, [EVENTS])
-        return self._events(run)
+    def events(self, run: Run, *modes: str) -> AsyncIterator[list[Event | Chunk | Gap | Ended]]:
+        """Like `stream`, with the events of `graph.events()`, and among them the chunks of any `modes`.
+
+        The state in them has been through JSON.
+        """
+        self._check_modes(run, [EVENTS, *modes])
+        return self._events(run, modes)
 
     async def pulses(self, run: Run) -> AsyncIterator[None]:
         """Yields every few quiet seconds, until the run has ended."""
@@ -137,10 +161,11 @@ class RunAccess:
                 yield [Chunk("values", (), await off_loop(wire.dumps, result.output))]
         yield [ended]
 
-    async def _events(self, run: Run) -> AsyncIterator[list[Event | Gap | Ended]]:
-        async for batch in self._parts(run, 0, [EVENTS]):
-            items: list[Event | Gap | None] = [event_in(part) if part.mode else _gap(part) for part in batch]
-            yield [item for item in items if item]
+    async def _events(
+        self, run: Run, modes: Collection[str]
+    ) -> AsyncIterator[list[Event | Chunk | Gap | Ended]]:
+        async for batch in self._parts(run, 0, [EVENTS, *modes]):
+            yield [item for item in map(_event, batch) if item]
         yield [self._last_item(await self._ended(run))]
 
     async def _ended(self, run: Run) -> Run | None:
@@ -189,6 +214,12 @@ class RunAccess:
         ending = {"error": error} if (error := self._error(run)) else {}
         thread_id = self._caller.id_of(run.thread_id)
         return replace(run, thread_id=thread_id, ending=ending, request=without_secrets(run.request))
+
+
+def _event(part: Part) -> Event | Chunk | Gap | None:
+    if not part.mode:
+        return _gap(part)
+    return event_in(part) if part.event == EVENTS else _chunk(part)
 
 
 def _chunk(part: Part) -> Chunk:
