@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from treadle.errors import ConfigError
 from treadle.server import inspector
-from treadle.server.protocols import langgraph, openai
+from treadle.server.protocols import ag_ui, langgraph, mcp, openai
 from treadle.server.runners.local import LocalRunner
 from treadle.server.service import Limits
 from treadle.server.service.catalog import Catalog, Graphs, Models
@@ -27,6 +27,8 @@ from treadle.server.web.refusals import HANDLED, Refusals
 _BUILT_IN = (
     langgraph.PROTOCOL,
     openai.PROTOCOL,
+    ag_ui.PROTOCOL,
+    mcp.PROTOCOL,
     inspector.PROTOCOL,
 )
 
