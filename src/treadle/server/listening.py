@@ -7,6 +7,10 @@ from fastapi import FastAPI
 
 from treadle.errors import ConfigError
 
+IDLE_SECONDS = 620
+"""How long an idle connection stays open. The other end must close it first, or a request that it sends as
+the server closes is lost. Load balancers and clients' pools keep one for up to ten minutes."""
+
 
 def listen(host: str, port: int) -> socket.socket:
     """Port 0 takes a free one."""
@@ -26,7 +30,12 @@ class Server(uvicorn.Server):
     def __init__(self, app: FastAPI) -> None:
         super().__init__(
             uvicorn.Config(
-                app, log_level="warning", server_header=False, ws="none", timeout_graceful_shutdown=3
+                app,
+                log_level="warning",
+                server_header=False,
+                ws="none",
+                timeout_keep_alive=IDLE_SECONDS,
+                timeout_graceful_shutdown=3,
             )
         )
         self._service = app.state.service

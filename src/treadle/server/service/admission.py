@@ -14,6 +14,7 @@ from treadle.server.service.errors import ConflictError
 from treadle.server.service.execution import options_of
 from treadle.server.service.limits import Limits
 from treadle.server.service.requests import CheckpointRef, RunRequest, check_depth, describe, validated
+from treadle.server.service.sizes import check_update
 from treadle.server.service.tables.runs import thread_is_busy
 from treadle.server.service.tables.threads import Thread
 from treadle.server.service.threads import Threads
@@ -26,6 +27,8 @@ def check_request(catalog: Catalog, limits: Limits, request: RunRequest, thread_
     """Refuse what is wrong whatever the thread holds. A checkpoint named in the config moves out of it."""
     graph = catalog.graph(request.assistant_id)
     check_depth(limits.json_depth, [request.input, request.context, request.config.configurable])
+    update = request.command.update if request.command else request.input
+    check_update(limits, catalog.outline(request.assistant_id), update)
     _check_config(catalog, request, thread_id)
     if request.command is not None and request.input is not None:
         raise ConfigError("Give a run either `input` or `command`, not both.")

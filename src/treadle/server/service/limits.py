@@ -10,7 +10,11 @@ _MEGABYTE = 2**20
 @dataclass(frozen=True, kw_only=True)
 class Limits:
     body_bytes: int = 10 * _MEGABYTE
+    body_items: int = 100_000
+    """The items of all the arrays and objects in one body."""
     json_depth: int = 64
+    messages: int = 5000
+    """Those in one request. A thread may hold any number."""
     queued_runs: int = 10_000
     """Unfinished runs of one owner."""
     queued_runs_per_thread: int = 100

@@ -16,6 +16,7 @@ from treadle.server.service.end_users import Rules
 from treadle.server.service.errors import ServiceError
 from treadle.server.service.execution import Executor
 from treadle.server.service.limits import Limits
+from treadle.server.service.listing import Listing
 from treadle.server.service.log import logger
 from treadle.server.service.requests import RunRequest, ThreadCreate, validated
 from treadle.server.service.runner import Runner
@@ -38,6 +39,7 @@ class Service:
         self._database = Database(db, SCHEMA, SHARED_POOL_SIZE) if catalog.shared else Database(db, SCHEMA)
         Database(db, PRIVACY).close()
         self.threads = Threads(ThreadTable(self._database), catalog)
+        self.listing = Listing(self.threads, catalog, self.turn)
         self.runs = RunTable(self._database, limits)
         self.executor = Executor(catalog, self.threads, self.runs, limits)
         self.runner = runner(self.executor)

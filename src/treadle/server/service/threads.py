@@ -6,9 +6,7 @@ row because its log is missing. The row is hidden, and comes back with its log. 
 """
 
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
 from functools import cache
-from threading import Lock
 from time import time
 from typing import Any
 
@@ -27,8 +25,6 @@ from treadle.storage.savers import Saver, ThreadInfo
 
 _TITLE_LENGTH, _PREVIEW_LENGTH = 80, 160
 _PAGE = 256
-# A write may become visible after a later one did.
-_OVERLAP = timedelta(seconds=5)
 _TEMPORARY_SECONDS = 600
 
 
@@ -36,8 +32,6 @@ class Threads:
     def __init__(self, table: ThreadTable, catalog: Catalog) -> None:
         self.table = table
         self._catalog = catalog
-        self._seen_until: dict[Saver, datetime] = {}
-        self._catching_up = Lock()
 
     def find(self, caller: Caller, thread_id: str, *, temporary: bool = False) -> Thread:
         """The thread that the caller knows by this id. Another owner's looks the same as none."""
@@ -80,14 +74,13 @@ class Threads:
         return self.table.get(thread_id) or self._adopt(thread_id)
 
     def search(self, caller: Caller, search: ThreadSearch, text: str = "") -> list[Thread]:
-        self._catch_up()
+        """`Listing.catch_up` comes first, here and for `count`."""
         while True:
             page = [self.refresh(thread) for thread in self.table.search(caller, search, text)]
             if None not in page:  # Otherwise some were deleted elsewhere, and others move up.
                 return [thread for thread in page if thread and search.status in (None, thread.status)]
 
     def count(self, caller: Caller, search: ThreadSearch) -> int:
-        self._catch_up()
         return self.table.count(caller, search)
 
     def drop_log(self, thread: Thread) -> None:
@@ -157,7 +150,7 @@ class Threads:
             self.table.delete_if_gone(thread.thread_id)  # Another program has made a thread with the same id.
             self._adopt(thread.thread_id)
             return None
-        if _stamp(info) == thread.stamp and info.status != "busy":
+        if stamp_of(info) == thread.stamp and info.status != "busy":
             return thread
         self.table.summarize(thread, self._summary(thread, info))
         return self.table.get(thread.thread_id)
@@ -181,7 +174,7 @@ class Threads:
             state = view.state(self.reader(thread).state())
         except StorageError as error:  # One unreadable thread must not hide the others.
             preview = _shortened(str(error), _PREVIEW_LENGTH) if view.is_whole else DATABASE_FAILED
-            return Summary(_stamp(info), info.status, info.updated_at.timestamp(), "", preview, ())
+            return Summary(stamp_of(info), info.status, info.updated_at.timestamp(), "", preview, ())
         messages = state.values.get("messages") if isinstance(state.values, dict) else None
         if isinstance(messages, list | tuple):
             first = next(filter(None, (_said(item, HumanMessage) for item in messages)), "")
@@ -192,7 +185,7 @@ class Threads:
             first, last = "", wire.dumps(state.values).decode() if state.values else ""
         title, preview = _shortened(first, _TITLE_LENGTH), _shortened(last, _PREVIEW_LENGTH)
         return Summary(
-            _stamp(info), info.status, info.updated_at.timestamp(), title, preview, state.interrupts
+            stamp_of(info), info.status, info.updated_at.timestamp(), title, preview, state.interrupts
         )
 
     def _adopt(self, thread_id: str) -> Thread | None:
@@ -205,40 +198,13 @@ class Threads:
         self.table.add(thread_id, NOBODY, graph, {}, created_at=info.created_at.timestamp())
         return self.table.get(thread_id)
 
-    def _catch_up(self) -> None:
-        """Summarize what has changed since the last listing, which for most threads is nothing."""
-        with self._catching_up:
-            for saver in self._catalog.savers:
-                changed = self._changed_in(saver)
-                for start in range(0, len(changed), _PAGE):
-                    self._take_in(changed[start : start + _PAGE])
-                if changed:
-                    self._seen_until[saver] = changed[0].updated_at
-            for thread in self.table.busy_elsewhere():  # A holder's death changes no timestamp.
-                self.refresh(thread)
-
-    def _changed_in(self, saver: Saver) -> list[ThreadInfo]:
-        if saver not in self._seen_until:
-            return saver.list_threads()
-        since, limit = self._seen_until[saver] - _OVERLAP, 16
-        while len(newest := saver.list_threads(limit=limit)) == limit and newest[-1].updated_at >= since:
-            limit *= 8
-        return [info for info in newest if info.updated_at >= since]
-
-    def _take_in(self, infos: list[ThreadInfo]) -> None:
-        stamps = self.table.stamps([info.thread_id for info in infos])
-        for info in infos:
-            if stamps.get(info.thread_id) != _stamp(info):
-                thread = self.table.get(info.thread_id) or self._adopt(info.thread_id)
-                if thread and not thread.temporary:
-                    self.refresh(thread)
-
 
 def _no_thread(thread_id: str) -> NotFoundError:
     return NotFoundError(f"There is no thread {thread_id!r:.80}. Create it first.")
 
 
-def _stamp(info: ThreadInfo) -> str:
+def stamp_of(info: ThreadInfo) -> str:
+    """It changes whenever the thread's log does."""
     return f"{info.salt} {info.updated_at.timestamp()} {info.status}"
 
 

@@ -9,10 +9,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from treadle.server.service import InvalidRequestError
+from treadle.server.service import InvalidRequestError, Limits, off_loop
 from treadle.server.service.requests import check_depth, validated
+from treadle.server.service.sizes import check_items, check_message_count
 
 B = TypeVar("B", bound=BaseModel)
+
+_QUICK_BYTES = 2**14
 
 
 class BodyLimit:
@@ -42,9 +45,19 @@ class BodyLimit:
 
 async def read(request: Request, model: type[B]) -> B:
     """The body as a pydantic model. An empty body counts as an empty object."""
+    body, limits = await request.body(), request.app.state.service.limits
+    if len(body) < _QUICK_BYTES:
+        return _parsed(body, model, limits)
+    return await off_loop(_parsed, body, model, limits)
+
+
+def _parsed(body: bytes, model: type[B], limits: Limits) -> B:
+    check_items(limits.body_items, body)
     try:
-        data = orjson.loads((await request.body()).removeprefix(b"\xef\xbb\xbf") or b"{}")
+        data = orjson.loads(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
     except orjson.JSONDecodeError as error:
         raise InvalidRequestError(f"The body is not valid JSON: {error}.") from None
-    check_depth(request.app.state.service.limits.json_depth, data)
+    check_depth(limits.json_depth, data)
+    if isinstance(data, dict) and isinstance(messages := data.get("messages"), list):
+        check_message_count(limits.messages, len(messages))  # Before a chat protocol translates them.
     return validated(model, data)

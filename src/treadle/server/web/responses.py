@@ -1,7 +1,7 @@
 """Responses: JSON for any value, and those that take as long as a run."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar
 
@@ -16,6 +16,8 @@ T = TypeVar("T")
 EVENT_STREAM = "text/event-stream"
 HEARTBEAT = b": heartbeat\n\n"
 
+_PIECE_BYTES = 2**18
+
 
 class Json(Response):
     media_type = "application/json"
@@ -27,6 +29,35 @@ class Json(Response):
 async def large_json(content: Any) -> Json:
     """Encode on a worker thread, as a long conversation would hold up every other request."""
     return await off_loop(Json, content)
+
+
+async def json_array(items: AsyncIterator[Any]) -> Response:
+    """A long array is sent as its items come, so that only one of them is in memory at a time."""
+    pieces = _pieces(items)
+    first, is_all = await anext(pieces)
+    if is_all:
+        await pieces.aclose()
+        return Response(first, media_type=Json.media_type)
+
+    async def chunks() -> AsyncGenerator[bytes, None]:
+        async with aclosing(pieces):
+            yield first
+            async for piece, _ in pieces:
+                yield piece
+
+    return Trickle(chunks(), Json.media_type)
+
+
+async def _pieces(items: AsyncIterator[Any]) -> AsyncGenerator[tuple[bytes, bool], None]:
+    """The array's text in pieces, and whether each is the last."""
+    piece, separator = bytearray(b"["), b""
+    async for item in items:
+        piece += separator + await off_loop(dumps, item)
+        separator = b","
+        if len(piece) >= _PIECE_BYTES:
+            yield bytes(piece), False
+            piece.clear()
+    yield bytes(piece + b"]"), True
 
 
 def server_event(data: Any) -> bytes:

@@ -14,7 +14,7 @@ from treadle.server.service.requests import (
     ThreadPatch,
     ThreadSearch,
 )
-from treadle.server.web import CurrentSession, Json, large_json, read
+from treadle.server.web import CurrentSession, Json, json_array, large_json, read
 
 router = APIRouter(prefix="/threads")
 
@@ -27,9 +27,11 @@ async def create(session: CurrentSession, request: Request) -> Response:
 @router.post("/search")
 async def search(session: CurrentSession, request: Request) -> Response:
     body = await read(request, ThreadSearch)
-    with_state = not body.select or any(name.startswith(("values", "interrupts")) for name in body.select)
-    found = await session.threads.search(body, with_state=with_state)
-    return await large_json([shapes.selected(shapes.thread(thread), body.select) for thread in found])
+    found = await session.threads.search(body)
+    if body.select and not any(name.startswith(("values", "interrupts")) for name in body.select):
+        return await large_json([shapes.selected(shapes.thread(thread), body.select) for thread in found])
+    threads = session.threads.with_states(found)
+    return await json_array(shapes.selected(shapes.thread(thread), body.select) async for thread in threads)
 
 
 @router.post("/count")
@@ -97,5 +99,5 @@ async def _state(session: Session, thread_id: str, query: StateQuery) -> Respons
 
 
 async def _history(session: Session, thread_id: str, query: HistoryQuery) -> Response:
-    states = await session.threads.history(thread_id, query)
-    return await large_json([shapes.selected(shapes.state(state), query.select) for state in states])
+    states = session.threads.history(thread_id, query)
+    return await json_array(shapes.selected(shapes.state(state), query.select) async for state in states)

@@ -44,7 +44,7 @@ class RunAccess:
 
         `by_key` finds it by its `key`, on any server of a fleet. A key stays with its first run.
         """
-        check_request(self._service.catalog, self._service.limits, request, thread_id)
+        await off_loop(check_request, self._service.catalog, self._service.limits, request, thread_id)
         if key is None:
             return await self._admit(thread_id, request, str(uuid4()))
         async with self._service.turn(f"/{self._id_for(key)}"):  # No thread's id holds a slash.

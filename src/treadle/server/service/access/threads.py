@@ -1,5 +1,6 @@
 """One caller's threads."""
 
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -15,7 +16,7 @@ from treadle.server.service import timeline
 from treadle.server.service.callers import NOBODY, Caller
 from treadle.server.service.confinement import confined
 from treadle.server.service.end_users import Rules
-from treadle.server.service.errors import ConflictError, InvalidRequestError
+from treadle.server.service.errors import ConflictError, InvalidRequestError, NotFoundError
 from treadle.server.service.log import report
 from treadle.server.service.requests import (
     HistoryQuery,
@@ -28,8 +29,9 @@ from treadle.server.service.requests import (
     validated,
 )
 from treadle.server.service.service import Service
+from treadle.server.service.sizes import check_update
 from treadle.server.service.tables.runs import thread_is_busy
-from treadle.server.service.tables.sql import off_loop
+from treadle.server.service.tables.sql import each_off_loop, off_loop
 from treadle.server.service.tables.threads import Thread
 from treadle.server.service.views import View
 
@@ -55,12 +57,22 @@ class ThreadAccess:
         """The thread, with its present state."""
         return await off_loop(lambda: self._shown(self._threads.current(self._caller, thread_id), True))
 
-    async def search(self, search: ThreadSearch, *, text: str = "", with_state: bool = False) -> list[Thread]:
+    async def search(self, search: ThreadSearch, *, text: str = "") -> list[Thread]:
         """`text` is looked for in their ids, titles and previews."""
+        await self._service.listing.catch_up()
+        if text:
+            await self._service.listing.summarize(self._caller.owner)
         found = await off_loop(self._threads.search, self._caller, search, text)
-        return await off_loop(lambda: [self._shown(thread, with_state) for thread in found])
+        return await off_loop(lambda: [self._shown(thread, False) for thread in found])
+
+    async def with_states(self, threads: Iterable[Thread]) -> AsyncIterator[Thread]:
+        """Threads that `search` gave, each with its state. Together, those may not fit in memory."""
+        for thread in threads:
+            with suppress(NotFoundError):
+                yield await self.get(thread.thread_id)
 
     async def count(self, search: ThreadSearch) -> int:
+        await self._service.listing.catch_up()
         return await off_loop(self._threads.count, self._caller, search)
 
     async def add_metadata(self, thread_id: str, metadata: dict[str, Any]) -> None:
@@ -82,17 +94,20 @@ class ThreadAccess:
 
         return await off_loop(read)
 
-    async def history(self, thread_id: str, query: HistoryQuery | None = None) -> list[StateSnapshot]:
-        """Newest first."""
+    async def history(
+        self, thread_id: str, query: HistoryQuery | None = None
+    ) -> AsyncIterator[StateSnapshot]:
+        """Newest first, each read when it is asked for. Each holds the whole state, so keep few."""
         asked = query or HistoryQuery()
 
-        def read() -> list[StateSnapshot]:
+        def read() -> Iterator[StateSnapshot]:
             thread = self._threads.find(self._caller, thread_id)
             reader = self._threads.reader(thread)
             states = reader.history(asked.address, before=asked.before.checkpoint_id, filter=asked.metadata)
-            return [*map(self._view(thread).state, islice(states, asked.limit))]
+            yield from map(self._view(thread).state, islice(states, asked.limit))
 
-        return await off_loop(read)
+        async for state in each_off_loop(read()):
+            yield state
 
     async def timeline(self, thread_id: str, namespace: str, limit: int, before: str) -> list[dict[str, Any]]:
         """What each step changed, took and cost, newest first."""
@@ -138,6 +153,7 @@ class ThreadAccess:
 
     def _allowed(self, thread: Thread, name: str, edit: StateUpdate) -> StateUpdate:
         outline = self._service.catalog.outline(name)
+        check_update(self._service.limits, outline, edit.values)
         return Rules(self._caller, outline, self._threads.state_at(thread, edit.address)).edit(edit)
 
     async def _apply(self, graph: CompiledGraph, thread: Thread, edit: StateUpdate) -> Config:

@@ -1,8 +1,9 @@
 """One way to run SQL with `:name` parameters on SQLite and on PostgreSQL, and to wait for it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import lru_cache, partial
+from itertools import islice
 from os import PathLike
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -30,6 +31,12 @@ async def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) 
         return result
 
     return await flows.arun(flow())
+
+
+async def each_off_loop(items: Iterator[T]) -> AsyncIterator[T]:
+    """The items of an iterator that blocks. Each is made on a worker thread, once it is asked for."""
+    while taken := await off_loop(list, islice(items, 1)):
+        yield taken.pop()
 
 
 class Database:

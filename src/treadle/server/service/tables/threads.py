@@ -22,6 +22,9 @@ from treadle.server.service.tables.sql import Database, Query
 GONE = "gone"
 """The status of a thread whose log is not where its graph keeps threads. No caller sees it."""
 
+STALE = " stale"
+"""How a stamp ends if the thread's summary is not yet of that version of its log."""
+
 _HAS_RUNS = f"""EXISTS (
     SELECT 1 FROM treadle_runs WHERE thread_id = treadle_served_threads.thread_id AND {UNFINISHED})"""
 _STATUS = f"CASE WHEN {_HAS_RUNS} THEN 'busy' ELSE status END"
@@ -65,6 +68,17 @@ class Summary(NamedTuple):
     title: str
     preview: str
     interrupts: Sequence[Any]
+
+
+class Sighting(NamedTuple):
+    """What is known of a thread without reading its log."""
+
+    thread_id: str
+    graph: str | None
+    status: str
+    stamp: str
+    created_at: float
+    updated_at: float
 
 
 class ThreadTable:
@@ -160,11 +174,31 @@ class ThreadTable:
         where, values = _conditions(caller, search, "")
         return int(self._db.query(f"SELECT count(*) FROM treadle_served_threads WHERE {where}", values)[0][0])
 
-    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str]:
-        among, values = _among(thread_ids)
-        return dict(
-            self._db.query(f"SELECT thread_id, stamp FROM treadle_served_threads WHERE {among}", values)
-        )
+    def among(self, thread_ids: Sequence[str]) -> list[Thread]:
+        return self._where(*_among(thread_ids))
+
+    def note(self, sightings: Sequence[Sighting]) -> None:
+        """A thread that has no row becomes the operator's."""
+        rows, values = [], dict[str, Any]()
+        # In one order, so that two servers which note the same threads do not deadlock.
+        for number, seen in enumerate(sorted(sightings, key=lambda seen: seen.thread_id)):
+            row = seen._asdict() | {"words": _words(seen.thread_id, NOBODY)}
+            values |= {f"{name}{number}": value for name, value in row.items()}
+            rows.append(f"({', '.join(f':{name}{number}' for name in row)}, '', '{{}}', 0, '', '', '[]', '')")
+        sql = f"""INSERT INTO treadle_served_threads AS known ({", ".join(Sighting._fields)}, words,
+                owner, metadata, temporary, title, preview, interrupts, labels)
+            VALUES {", ".join(rows)} ON CONFLICT (thread_id) DO UPDATE
+            SET status = excluded.status, stamp = excluded.stamp, updated_at = CASE
+                WHEN known.updated_at > excluded.updated_at THEN known.updated_at ELSE excluded.updated_at END
+            WHERE known.status != '{GONE}'"""
+        if rows:
+            self._db.query(sql, values)
+
+    def stale(self, owner: str, after: str, limit: int) -> list[Thread]:
+        """The next threads of an owner whose summaries are stale, by id. The operator's are everyone's."""
+        where = "thread_id > :after AND stamp LIKE :stale" + (" AND owner = :owner" if owner else "")
+        values = {"after": after, "stale": f"%{STALE}", "owner": owner, "limit": limit}
+        return self._where(f"{where} ORDER BY thread_id LIMIT :limit", values)
 
     def summarized(self) -> list[str]:
         """The keys of all threads that have been seen with a log."""
