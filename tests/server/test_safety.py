@@ -159,7 +159,7 @@ def test_limits(serve, jobs):
 
 def test_what_is_not_covered_is_a_clear_404(api):
     with pytest.raises(NotFoundError, match="has no route POST"):
-        api.client.assistants.create("chat")
+        api.client.http.post("/ui/chat", json={})
     assert api.http.get("/%2e%2e/app.py").status_code == 404
 
 

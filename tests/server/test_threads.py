@@ -56,8 +56,6 @@ def test_search(api, jobs):
     assert threads.count(metadata={**mine, "graph_id": "chat"}) == 2
     assert threads.count(metadata={**mine, "about": {"n": "1"}}) == 0
     assert threads.search(ids=[made["idle"]], select=["status"]) == [{"status": "idle"}]
-    with pytest.raises(UnprocessableEntityError, match="'values' is not supported"):
-        threads.search(values={"name": "a"})
 
 
 def test_history_and_edits(api):

@@ -20,6 +20,7 @@ from treadle.server.service.errors import (
 from treadle.server.service.events import Chunk, Ended, Failure, Gap, Result, Tools
 from treadle.server.service.limits import Limits
 from treadle.server.service.requests import RunRequest, validated
+from treadle.server.service.tables.assistants import Assistant
 from treadle.server.service.tables.runs import Run, RunStatus
 from treadle.server.service.tables.sql import off_loop
 from treadle.server.service.tables.threads import Thread
@@ -27,6 +28,7 @@ from treadle.server.service.wire import dumps
 
 __all__ = [
     "OPERATOR",
+    "Assistant",
     "Caller",
     "Chunk",
     "ConflictError",

@@ -29,7 +29,7 @@ def check_request(catalog: Catalog, limits: Limits, request: RunRequest, thread_
     check_depth(limits.json_depth, [request.input, request.context, request.config.configurable])
     update = request.command.update if request.command else request.input
     check_update(limits, catalog.outline(request.assistant_id), update)
-    _check_config(catalog, request, thread_id)
+    check_config(catalog, request, thread_id)
     if request.command is not None and request.input is not None:
         raise ConfigError("Give a run either `input` or `command`, not both.")
     if thread_id is None and ((request.input is None and request.command is None) or request.address):
@@ -46,7 +46,7 @@ def check_request(catalog: Catalog, limits: Limits, request: RunRequest, thread_
         raise InvalidUpdateError(str(error)) from None
 
 
-def _check_config(catalog: Catalog, request: RunRequest, thread_id: str | None) -> None:
+def check_config(catalog: Catalog, request: RunRequest, thread_id: str | None) -> None:
     configurable = request.config.configurable
     if thread_id is not None and configurable.get("thread_id") == thread_id:
         del configurable["thread_id"]

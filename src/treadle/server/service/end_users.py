@@ -23,8 +23,6 @@ from treadle.server.service.views import without_tool_errors
 
 _NOT_A_PERSON = re.compile("(ai|assistant|system|developer|tool|function|remove)(message(chunk)?)?", re.I)
 _FORGING = "write a model's, a tool's or a system message that the thread does not have"
-# LangGraph's chat UI makes up a result for each unanswered call. Models get such calls closed anyway.
-_PLACEHOLDER = "do-not-render-"
 
 
 class Rules:
@@ -128,7 +126,7 @@ class _History:
                 yield item
             elif replies and place <= replies[-1] and _likeness(message) in self._by_likeness:
                 yield from self._again(message, is_last=place == len(items) - 1)
-            elif not (message.type == "tool" and (message.id or "").startswith(_PLACEHOLDER)):
+            elif not is_placeholder(item):
                 self._check_new(item, message)
                 yield item
 
@@ -149,6 +147,12 @@ class _History:
             _refuse("replace a message that is not a person's")
         else:
             _check_data(item)
+
+
+def is_placeholder(item: Any) -> bool:
+    """LangGraph's chat UI makes up a success for each unanswered call. The thread closes those truthfully."""
+    is_result = isinstance(item, dict) and "tool" in (item.get("type"), item.get("role"))
+    return is_result and str(item.get("id")).startswith("do-not-render-")
 
 
 def as_hearsay(messages: list[Any]) -> list[Any]:

@@ -18,9 +18,10 @@ from treadle.server.service.front_end import lent_by
 from treadle.server.service.limits import Limits
 from treadle.server.service.log import logger
 from treadle.server.service.requests import RunRequest
-from treadle.server.service.tables.runs import Run, RunStatus, RunTable
+from treadle.server.service.tables.runs import ROLLED_BACK, Run, RunStatus, RunTable
 from treadle.server.service.tables.sql import off_loop
 from treadle.server.service.threads import Threads
+from treadle.storage.log.rollback import roll_back
 
 Outcome: TypeAlias = dict[str, Any] | BaseException
 """How an attempt ended: with the run's ending, or with what stopped it."""
@@ -106,13 +107,24 @@ class Executor:
         if isinstance(outcome, dict):
             return await off_loop(self._finish, run, "success", outcome, handle.epoch)
         if handle.cancelled:
-            return await off_loop(self._finish, run, "interrupted", {}, handle.epoch)
+            return await self._end_cancelled(run, handle)
         if handle._aborted or (handle.draining and isinstance(outcome, RunDrainedError)):
             await off_loop(self.runs.hand_back, run.run_id, handle.epoch)
             return False
         trace = None if isinstance(outcome, TreadleError) else outcome
         logger.error("A run failed (error id %s): %.2000r", run.run_id, outcome, exc_info=trace)
         return await off_loop(self._finish, run, "error", {"error": _described(outcome)}, handle.epoch)
+
+    async def _end_cancelled(self, run: Run, handle: Handle) -> bool:
+        marked = await off_loop(self.runs.get, run.run_id)
+        is_undone = marked is not None and marked.cancel_reason == ROLLED_BACK
+        if is_undone and (thread := await off_loop(self.threads.table.get, run.thread_id)):
+            saver = await off_loop(self.threads.saver, thread)
+            await flows.arun(roll_back(saver, run.thread_id, run.run_id))
+        has_ended = await off_loop(self._finish, run, "interrupted", {}, handle.epoch)
+        if has_ended and is_undone:
+            await off_loop(self.runs.delete, run.run_id)
+        return has_ended
 
     async def _attempt(self, run: Run, emit: parts.Emit, handle: Handle) -> Outcome:
         current_scope.set(handle._scope)

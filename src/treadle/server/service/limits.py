@@ -20,6 +20,8 @@ class Limits:
     queued_runs_per_thread: int = 100
     crons: int = 1000
     """Those of one owner."""
+    assistants: int = 1000
+    """Those that one owner has saved, and the versions of each."""
     concurrent_runs: int = 1000
     attempts: int = 10
     """How often a run may be cut off by its process's death before it counts as the cause."""

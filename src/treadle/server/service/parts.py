@@ -28,7 +28,7 @@ from treadle.errors import TreadleError
 from treadle.flows import check_cancelled
 from treadle.graph import Chunk, Event, Interrupt, Observer, StreamMode
 from treadle.messages import AIMessageChunk, ToolCall, Usage, to_message
-from treadle.server.service import wire
+from treadle.server.service import activity, wire
 from treadle.server.service.callers import Caller
 from treadle.server.service.outline import Outline
 from treadle.server.service.tables.runs import Run
@@ -68,8 +68,10 @@ def observers(run: Run, outline: Outline, emit: Emit) -> Iterator[Observer]:
     readers = [run.author, *([Caller(run.owner)] if run.owner and run.author.may("read") else [])]
     for reader in readers:
         view = View(reader, outline, lambda state: run.run_id)
-        if set(run.request.stream_mode) - {EVENTS}:
+        if set(run.request.stream_mode) - {EVENTS, *activity.MODES}:
             yield _Chunks(run, view, emit)
+        if activity.MODES.intersection(run.request.stream_mode):
+            yield activity.Activity(run, view, _Encoder(run, view, emit)._send)
         if EVENTS in run.request.stream_mode:
             yield _Events(run, view, emit)
 
@@ -100,7 +102,7 @@ class _Chunks(_Encoder):
     def __init__(self, run: Run, view: View, emit: Emit) -> None:
         super().__init__(run, view, emit)
         self._modes = run.request.stream_mode
-        modes = {mode.removesuffix("-tuple") for mode in self._modes if mode != EVENTS}
+        modes = {mode.removesuffix("-tuple") for mode in self._modes if mode != EVENTS} - activity.MODES
         if "messages" in modes and not view.is_whole:
             modes.add("updates")
         self.stream_modes = cast(set[StreamMode], modes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import orjson
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
@@ -20,7 +20,7 @@ _LONGEST_DELAY = 10 * 365 * 86400
 
 def _usable_id(thread_id: str) -> str:
     if not thread_id.isprintable() or "/" in thread_id or not thread_id.strip("."):
-        raise ValueError("a thread id must be printable, hold no slash, and be more than dots")
+        raise ValueError("an id must be printable, hold no slash, and be more than dots")
     return thread_id
 
 
@@ -58,7 +58,18 @@ PageSize: TypeAlias = Annotated[int, Field(ge=1, le=1000)]
 Offset: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
 ThreadStatus: TypeAlias = Literal["idle", "busy", "interrupted", "error"]
 Mode: TypeAlias = Literal[
-    "values", "updates", "messages", "messages-tuple", "custom", "tasks", "checkpoints", "debug", "treadle"
+    "values",
+    "updates",
+    "messages",
+    "messages-tuple",
+    "custom",
+    "tasks",
+    "checkpoints",
+    "debug",
+    "treadle",
+    "tools",
+    "lifecycle",
+    "events",
 ]
 
 
@@ -162,7 +173,7 @@ class FrontEnd(Body):
 
 
 class RunRequest(AtCheckpoint):
-    ignored = ("stream_resumable", "strict_resume", "checkpoint_during")
+    ignored: ClassVar[tuple[str, ...]] = ("stream_resumable", "strict_resume", "checkpoint_during")
 
     assistant_id: Name
     input: Any = None
@@ -176,11 +187,18 @@ class RunRequest(AtCheckpoint):
     interrupt_before: Literal["*"] | list[str] | None = None
     interrupt_after: Literal["*"] | list[str] | None = None
     durability: Literal["sync", "async", "exit"] | None = None
-    multitask_strategy: Literal["enqueue", "reject", "interrupt"] = "enqueue"
+    multitask_strategy: Literal["enqueue", "reject", "interrupt", "rollback"] = "enqueue"
     if_not_exists: Literal["reject", "create"] = "reject"
     on_disconnect: Literal["continue", "cancel"] = "continue"
     on_completion: Literal["delete", "keep"] | None = None
     after_seconds: Annotated[float, Field(ge=0, le=_LONGEST_DELAY)] = 0
+
+    @model_validator(mode="after")
+    def _no_empty_input(self) -> Self:
+        """Chat front ends send `{}` beside a command, to mean no input."""
+        if self.command is not None and self.input == {}:
+            self.input = None
+        return self
 
     @property
     def given(self) -> Any:
@@ -224,7 +242,46 @@ class CronSearch(CronFilter):
     select: list[str] = []
 
 
+class AssistantVersion(Body):
+    graph_id: Name
+    name: Name = "Untitled"
+    description: str | None = None
+    metadata: Metadata = {}
+    config: ConfigBody = ConfigBody()
+    context: dict[str, Any] = {}
+
+
+class AssistantCreate(AssistantVersion):
+    assistant_id: ThreadId | None = None
+    if_exists: Literal["raise", "do_nothing"] = "raise"
+
+
+class AssistantPatch(AssistantVersion):
+    graph_id: Name = ""
+
+
+class VersionSearch(Body):
+    metadata: Filter = {}
+    limit: PageSize = 10
+    offset: Offset = 0
+
+
+class AssistantSearch(VersionSearch):
+    graph_id: str | None = None
+    name: str = ""
+    sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "created_at"
+    sort_order: Literal["asc", "desc"] = "asc"
+    select: list[str] = []
+
+
+class Ttl(Body):
+    ttl: Annotated[float, Field(gt=0, le=_LONGEST_DELAY / 60)]
+    """The minutes for which the thread may lie unused."""
+    strategy: Literal["delete", "keep_latest"] = "delete"
+
+
 class ThreadCreate(Body):
+    ttl: Ttl | None = None
     thread_id: ThreadId | None = None
     metadata: Metadata = {}
     if_exists: Literal["raise", "do_nothing"] = "raise"
@@ -232,10 +289,12 @@ class ThreadCreate(Body):
 
 class ThreadPatch(Body):
     metadata: Metadata = {}
+    ttl: Ttl | None = None
 
 
 class ThreadSearch(Body):
     metadata: Filter = {}
+    values: Filter = {}
     status: ThreadStatus | None = None
     ids: Annotated[list[Name], Field(max_length=1000)] | None = None
     limit: PageSize = 10
@@ -284,6 +343,13 @@ def describe(problems: "list[Any]") -> str:
         return f"{place}{place and ': '}{problem['msg'].removeprefix('Value error, ')}"
 
     return "; ".join(map(one, problems[:5]))
+
+
+def contains(whole: Any, part: Any) -> bool:
+    """Whether some JSON passes a filter."""
+    if isinstance(whole, dict) and isinstance(part, dict):
+        return all(key in whole and contains(whole[key], value) for key, value in part.items())
+    return bool(whole == part)
 
 
 def check_depth(limit: int, data: Any) -> None:

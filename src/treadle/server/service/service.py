@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable
 from contextvars import Context
 from os import PathLike
-from time import monotonic
+from time import monotonic, time
 from uuid import UUID, uuid5
 from weakref import WeakValueDictionary
 
 from treadle.errors import AnswerError, StorageError
 from treadle.server.service.admission import check_against_thread
+from treadle.server.service.assistants import R, applied
 from treadle.server.service.callers import Caller
 from treadle.server.service.catalog import Catalog
 from treadle.server.service.end_users import Rules
@@ -20,14 +21,17 @@ from treadle.server.service.listing import Listing
 from treadle.server.service.log import logger
 from treadle.server.service.requests import RunRequest, ThreadCreate, validated
 from treadle.server.service.runner import Runner
-from treadle.server.service.tables.runs import Run, RunTable
-from treadle.server.service.tables.schema import PRIVACY, SCHEMA
+from treadle.server.service.tables.assistants import AssistantTable
+from treadle.server.service.tables.lifetimes import Lifetime, LifetimeTable
+from treadle.server.service.tables.runs import ROLLED_BACK, Run, RunTable
+from treadle.server.service.tables.schema import ASSISTANTS, LIFETIMES, PRIVACY, SCHEMA
 from treadle.server.service.tables.sql import SHARED_POOL_SIZE, Database, off_loop
 from treadle.server.service.tables.threads import Thread, ThreadTable
 from treadle.server.service.threads import Threads
 
 _PURGE_SECONDS = 2
 _SWEEP_SECONDS = 60
+_SUPERSEDING = {"interrupt": "interrupted by a later run", "rollback": ROLLED_BACK}
 
 
 class Service:
@@ -37,7 +41,10 @@ class Service:
         self.catalog = catalog
         self.limits = limits
         self._database = Database(db, SCHEMA, SHARED_POOL_SIZE) if catalog.shared else Database(db, SCHEMA)
-        Database(db, PRIVACY).close()
+        for part in (PRIVACY, ASSISTANTS, LIFETIMES):
+            Database(db, part).close()
+        self.assistants = AssistantTable(self._database, limits.assistants)
+        self.lifetimes = LifetimeTable(self._database)
         self.threads = Threads(ThreadTable(self._database), catalog)
         self.listing = Listing(self.threads, catalog, self.turn)
         self.runs = RunTable(self._database, limits)
@@ -46,6 +53,8 @@ class Service:
         self._starting: asyncio.Task[None] | None = None
         self._tidying: asyncio.Task[None] | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._news: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        self.is_stopping = False
 
     async def start(self) -> None:
         """Start once for an event loop. Every request calls this, as a mount has no lifespan."""
@@ -56,6 +65,7 @@ class Service:
         await asyncio.shield(task)
 
     async def _start(self) -> None:
+        self.is_stopping = False
         await off_loop(self._clean_up_after_earlier_versions)
         await off_loop(self._sweep)
         await self.runner.start()
@@ -63,6 +73,9 @@ class Service:
 
     async def stop(self) -> None:
         """Leave unfinished runs for a later process, and drop their readers."""
+        self.is_stopping = True
+        for news in list(self._news.values()):
+            news.set()
         if self._tidying and self._tidying.get_loop() is asyncio.get_running_loop():
             self._tidying.cancel()
         await self.runner.stop()
@@ -80,6 +93,8 @@ class Service:
                 if monotonic() - swept_at > _SWEEP_SECONDS:
                     swept_at = monotonic()
                     await off_loop(self._sweep)
+                for lifetime in await off_loop(self.lifetimes.due):
+                    await self._expire(lifetime)
                 if self._database.needs_purge:
                     await off_loop(self._database.purge)
             except Exception as error:
@@ -96,6 +111,36 @@ class Service:
             self.threads.hide_deleted()
             self._database.purge(rebuild=True)
 
+    async def _expire(self, lifetime: Lifetime) -> None:
+        """Delete or prune a thread if it has lain unused for its lifetime, and otherwise look again later."""
+        async with self.turn(lifetime.thread_id):
+            thread = await off_loop(self.threads.table.get, lifetime.thread_id)
+            if thread is None or thread.created_at != lifetime.created_at:
+                await off_loop(self.lifetimes.forget, lifetime)
+                return
+            thread = await off_loop(self.threads.refresh, thread) or thread
+            ends_at, now = thread.updated_at + lifetime.seconds, time()
+            is_out_of_reach = thread.graph is not None and thread.graph not in self.catalog.graphs
+            if ends_at > now or thread.status == "busy" or is_out_of_reach:
+                soon = now + min(lifetime.seconds, _SWEEP_SECONDS)
+                await off_loop(self.lifetimes.claim, lifetime, ends_at if ends_at > now else soon)
+            elif lifetime.strategy == "keep_latest":
+                if await off_loop(self.lifetimes.claim, lifetime, now + lifetime.seconds):
+                    await self.prune(thread)
+            elif await off_loop(self.lifetimes.claim, lifetime, now + _SWEEP_SECONDS):
+                await self._delete(thread)
+
+    def news_of(self, key: str) -> asyncio.Event:
+        """It is set when this server next accepts a run on the thread, or stops."""
+        return self._news.setdefault(key, asyncio.Event())
+
+    def for_graph(self, caller: Caller, request: R) -> R:
+        """The request, with a saved assistant's graph and settings in place of its id. It blocks."""
+        if request.assistant_id in self.catalog.graphs:
+            return request
+        assistant = self.assistants.find(caller, request.assistant_id)
+        return request if assistant is None else applied(assistant, request)
+
     def turn(self, key: str) -> asyncio.Lock:
         """Held while a thread's queue is changed, so that the runner's order is the table's."""
         return self._locks.setdefault(key, asyncio.Lock())
@@ -111,12 +156,14 @@ class Service:
             else:
                 run = await off_loop(self._accept, thread_id, caller, request, run_id)
             await self.runner.submit(run)
-            if request.multitask_strategy == "interrupt":
+            if news := self._news.pop(run.thread_id, None):
+                news.set()
+            if reason := _SUPERSEDING.get(request.multitask_strategy):
                 queue = await off_loop(self.runs.unfinished, run.thread_id)
                 ids = [queued.run_id for queued in queue]
                 # Newest first, so that none of them starts because the one before it has stopped.
                 for earlier in reversed(queue[: ids.index(run.run_id)] if run.run_id in ids else []):
-                    await self.cancel(earlier, "interrupted by a later run")
+                    await self.cancel(earlier, reason)
         return run
 
     def _thread_for(self, thread_id: str, caller: Caller, request: RunRequest) -> Thread:
@@ -128,7 +175,11 @@ class Service:
     def _accept(self, thread_id: str, caller: Caller, request: RunRequest, run_id: str) -> Run:
         thread = self._thread_for(thread_id, caller, request)
         request = check_against_thread(self.threads, self.catalog, caller, thread, request)
-        return self.runs.add(run_id, thread.thread_id, Caller(thread.owner, caller.grants), request)
+        run = self.runs.add(run_id, thread.thread_id, Caller(thread.owner, caller.grants), request)
+        assistant_id = request.metadata.get("assistant_id", run.graph)
+        if assistant_id != thread.own_metadata.get("assistant_id", run.graph):
+            self.threads.table.add_metadata(thread.thread_id, {"assistant_id": assistant_id})
+        return run
 
     def _accept_stateless(self, caller: Caller, request: RunRequest, run_id: str) -> Run:
         if request.command and request.command.is_answer:
@@ -146,19 +197,29 @@ class Service:
         if marked := await off_loop(self.runs.cancel, run, reason):
             await self.runner.cancel(marked)
             if marked.has_ended:
+                if marked.cancel_reason == ROLLED_BACK:
+                    await off_loop(self.runs.delete, run.run_id)
                 await off_loop(self._database.purge)
 
     async def delete_thread(self, thread: Thread) -> None:
         async with self.turn(thread.thread_id):
-            queue = await off_loop(self.runs.unfinished, thread.thread_id)
-            for run in reversed(queue):
-                await self.cancel(run, "its thread was deleted")
-            for run in queue:
-                await self.wait(run)
-            saver = await off_loop(self.threads.saver, thread)
-            await saver.adelete_thread(thread.thread_id)
-            await off_loop(self.threads.table.delete, thread.thread_id)
-            await off_loop(self._database.purge)
+            await self._delete(thread)
+
+    async def _delete(self, thread: Thread) -> None:
+        queue = await off_loop(self.runs.unfinished, thread.thread_id)
+        for run in reversed(queue):
+            await self.cancel(run, "its thread was deleted")
+        for run in queue:
+            await self.wait(run)
+        saver = await off_loop(self.threads.saver, thread)
+        await saver.adelete_thread(thread.thread_id)
+        await off_loop(self.threads.table.delete, thread.thread_id)
+        await off_loop(self._database.purge)
+
+    async def prune(self, thread: Thread) -> None:
+        """Drop all of a thread's checkpoints but the latest."""
+        saver = await off_loop(self.threads.saver, thread)
+        await saver.aprune(thread.thread_id, keep_last=1)
 
     async def wait(self, run: Run) -> None:
         async for _ in self.runner.follow(run, 0):

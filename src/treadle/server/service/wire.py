@@ -31,6 +31,20 @@ def dumps(value: Any) -> bytes:
         return valid_text(text).encode()
 
 
+def plain(value: Any) -> Any:
+    """The value as a client will have it."""
+    return json.loads(dumps(value))
+
+
+def ends_reply(chunk: Mapping[str, Any]) -> bool:
+    """Whether a chunk on the wire is known to be its message's last. Otherwise only its node's end tells."""
+    if "chunk_position" in chunk:  # LangChain's chunks say so. Our last one has no text.
+        return bool(chunk["chunk_position"] == "last")
+    return not (chunk["content"] or chunk.get("reasoning")) and bool(
+        chunk["usage_metadata"] or chunk["tool_calls"]
+    )
+
+
 def valid_text(text: str) -> str:
     return _SURROGATES.sub("\ufffd", text)
 

@@ -3,15 +3,15 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from functools import partial
 from typing import Annotated, Any, Literal
-from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
+from pydantic import Field, RootModel
 
-from treadle.server.protocols.langgraph import shapes
+from treadle.errors import TreadleError
+from treadle.server.protocols.langgraph import approvals, shapes, streams
+from treadle.server.protocols.langgraph.starting import start
 from treadle.server.service import (
-    Chunk,
-    Ended,
-    Gap,
+    InvalidRequestError,
     Result,
     Run,
     RunRequest,
@@ -19,20 +19,39 @@ from treadle.server.service import (
     Session,
     dumps,
     off_loop,
+    validated,
 )
-from treadle.server.service.requests import Offset, PageSize
+from treadle.server.service.requests import Body, Name, Offset, PageSize
 from treadle.server.web import EVENT_STREAM, HEARTBEAT, CurrentSession, Json, Trickle, read
 
 router = APIRouter()
 
 _RUN = "/threads/{thread_id}/runs/{run_id}"
 
+Action = Literal["interrupt", "rollback"]
+
+
+class BatchedRun(RunRequest):
+    ignored = (*RunRequest.ignored, "assistantId")
+
+    thread_id: Name | None = None
+
+
+class Batch(RootModel[list[BatchedRun]]):
+    root: Annotated[list[BatchedRun], Field(max_length=1000)]
+
+
+class RunChoice(Body):
+    thread_id: Name | None = None
+    run_ids: Annotated[list[Name], Field(max_length=1000)] = Field(default_factory=list)
+    status: Literal["pending", "running", "all"] | None = None
+
 
 @router.post("/threads/{thread_id}/runs/stream")
 @router.post("/runs/stream")
 async def stream(session: CurrentSession, request: Request) -> Response:
     body = await read(request, RunRequest)
-    run = await session.runs.start(request.path_params.get("thread_id"), body)
+    run = await start(session, request.path_params.get("thread_id"), body)
     return _streamed(session, run, None, (), body.on_disconnect == "cancel")
 
 
@@ -42,15 +61,35 @@ async def wait(session: CurrentSession, request: Request) -> Response:
     body = await read(request, RunRequest)
     if "stream_mode" not in body.model_fields_set:
         body.stream_mode = []
-    run = await session.runs.start(request.path_params.get("thread_id"), body)
+    run = await start(session, request.path_params.get("thread_id"), body)
     return _awaited(session, run, body.on_disconnect == "cancel")
 
 
 @router.post("/threads/{thread_id}/runs")
 @router.post("/runs")
 async def create(session: CurrentSession, request: Request) -> Response:
-    run = await session.runs.start(request.path_params.get("thread_id"), await read(request, RunRequest))
+    run = await start(session, request.path_params.get("thread_id"), await read(request, RunRequest))
     return Json(shapes.run(run), headers={"Content-Location": _path(run)})
+
+
+@router.post("/runs/batch")
+async def create_batch(session: CurrentSession, request: Request) -> Response:
+    """No run starts unless all pass the checks that need no thread. A later refusal cancels the others."""
+    bodies = (await read(request, Batch)).root
+    requests = [
+        validated(RunRequest, body.model_dump(exclude={"thread_id"}, exclude_unset=True)) for body in bodies
+    ]
+    for body, each in zip(bodies, requests, strict=True):
+        await session.runs.check(body.thread_id, each)
+    runs: list[Run] = []
+    try:
+        for body, each in zip(bodies, requests, strict=True):
+            runs.append(await start(session, body.thread_id, each))
+    except TreadleError:
+        for run in reversed(runs):
+            await session.runs.cancel(run, "another run of its batch was refused")
+        raise
+    return Json([*map(shapes.run, runs)])
 
 
 @router.get("/threads/{thread_id}/runs")
@@ -85,20 +124,18 @@ async def join(
 
 
 @router.get(_RUN + "/stream")
+@router.get("/runs/{run_id}/stream")
 async def rejoin(
     session: CurrentSession,
     request: Request,
-    thread_id: str,
     run_id: str,
     cancel_on_disconnect: bool = False,
     stream_mode: Annotated[list[str] | None, Query()] = None,
 ) -> Response:
-    run = await session.runs.get(thread_id, run_id)
-    # JavaScript clients send several modes as one JSON array.
-    modes = {mode.strip('[]" ') for given in stream_mode or () for mode in given.split(",")} - {""}
+    run = await session.runs.get(request.path_params.get("thread_id"), run_id)
     last = request.headers.get("last-event-id", "")
-    after = None if last in ("", "-", "-1") else int(last) if last.isdecimal() and len(last) < 20 else -1
-    return _streamed(session, run, after, modes, cancel_on_disconnect)
+    after = None if last in ("", "-", "-1") else streams.number_in(last)
+    return _streamed(session, run, after, streams.names_in(stream_mode), cancel_on_disconnect)
 
 
 @router.post(_RUN + "/cancel")
@@ -107,15 +144,38 @@ async def cancel(
     thread_id: str,
     run_id: str,
     wait: bool = False,
-    action: Literal["interrupt"] = "interrupt",
+    action: Action = "interrupt",
+    reason: Annotated[str, Query(max_length=500)] = "",
 ) -> Response:
-    await session.runs.cancel(await session.runs.get(thread_id, run_id), wait=wait)
+    await _cancel(session, await session.runs.get(thread_id, run_id), action, reason, wait)
     return Response(status_code=204 if wait else 202)
 
 
+@router.post("/runs/cancel")
+async def cancel_many(session: CurrentSession, request: Request, action: Action = "interrupt") -> Response:
+    body = await read(request, RunChoice)
+    if not (body.status or body.run_ids):
+        raise InvalidRequestError("Say which runs to cancel: give a status, or a thread_id and run_ids.")
+    named = [await session.runs.get(body.thread_id, run_id) for run_id in body.run_ids]
+    runs = [
+        run for run in named or await session.runs.unfinished() if body.thread_id in (None, run.thread_id)
+    ]
+    # Newest first, so that none of them starts because the one before it has stopped.
+    for run in sorted(runs, key=lambda run: -run.created_at):
+        if body.status in (None, "all", run.status):
+            await _cancel(session, run, action)
+    return Response(status_code=204)
+
+
+async def _cancel(session: Session, run: Run, action: Action, reason: str = "", wait: bool = False) -> None:
+    if action == "rollback":
+        await session.runs.roll_back(run, wait=wait)
+    else:
+        await session.runs.cancel(run, f"cancelled by a client{reason and ': '}{reason}", wait=wait)
+
+
 def _path(run: Run) -> str:
-    """Clients put their base URL before it, so it leaves out the prefix of a mount."""
-    return _RUN.format(thread_id=quote(run.thread_id, safe=""), run_id=run.run_id)
+    return f"{shapes.thread_path(run.thread_id)}/runs/{run.run_id}"
 
 
 def _streamed(
@@ -125,28 +185,12 @@ def _streamed(
 
     async def chunks() -> AsyncGenerator[bytes, None]:
         if after is None:
-            opening = {"run_id": run.run_id, "thread_id": run.thread_id, "attempt": max(run.attempts, 1)}
-            yield _event("metadata", dumps(opening), 0)
+            yield streams.opening(run, 0)
         async for batch in batches:
-            yield b"".join(map(_encoded, batch)) or HEARTBEAT
+            yield b"".join(map(streams.encoded, batch)) or HEARTBEAT
 
     headers = {"Content-Location": _path(run), "Location": f"{_path(run)}/stream"}
     return Trickle(chunks(), EVENT_STREAM, headers, _canceller(session, run) if cancel else None)
-
-
-def _encoded(item: Chunk | Gap | Ended) -> bytes:
-    if isinstance(item, Chunk):
-        return _event("|".join((item.name, *item.namespace)), item.json, item.id)
-    if isinstance(item, Gap):
-        return _event("gap", dumps({"reason": item.reason}), item.id)
-    if item.failure:
-        return _event("error", dumps(item.failure))
-    return _event("end", dumps({"status": item.status}))
-
-
-def _event(name: str, json: bytes, id: int | None = None) -> bytes:
-    numbered = b"" if id is None else b"id: %d\n" % id
-    return b"event: %b\ndata: %b\n%b\n" % (name.encode(), json, numbered)
 
 
 def _awaited(session: Session, run: Run, cancel: bool) -> Response:
@@ -160,7 +204,7 @@ def _awaited(session: Session, run: Run, cancel: bool) -> Response:
 
 
 def _output(result: Result) -> Any:
-    return {"__error__": result.failure} if result.failure else result.output
+    return {"__error__": result.failure} if result.failure else approvals.in_output(result.output)
 
 
 def _canceller(session: Session, run: Run) -> Callable[[], Awaitable[None]]:

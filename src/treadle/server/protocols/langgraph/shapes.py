@@ -1,11 +1,15 @@
 """The service's records in the shapes that LangGraph's clients expect."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import quote
 
 from treadle.graph import StateSnapshot, TaskSnapshot
-from treadle.server.service import Cron, Run, Thread
-from treadle.server.service.wire import timestamp
+from treadle.messages import BaseMessage
+from treadle.server.protocols.langgraph import approvals
+from treadle.server.service import Assistant, Cron, Run, Thread
+from treadle.server.service.wire import fields_of, plain, timestamp
 
 
 def checkpoint(config: Mapping[str, Any] | None) -> dict[str, Any] | None:
@@ -23,21 +27,21 @@ def state(snapshot: StateSnapshot) -> dict[str, Any]:
         "created_at": snapshot.created_at,
         "parent_checkpoint": checkpoint(snapshot.parent_config),
         "tasks": [_task(task) for task in snapshot.tasks],
-        "interrupts": snapshot.interrupts,
+        "interrupts": approvals.listed(snapshot.interrupts),
     }
 
 
 def _task(task: TaskSnapshot) -> dict[str, Any]:
-    inner = task.state
+    inner, fields = task.state, {**task._asdict(), "interrupts": approvals.gathered(task.interrupts)}
     if isinstance(inner, StateSnapshot):
-        return {**task._asdict(), "checkpoint": checkpoint(inner.config), "state": state(inner)}
-    return {**task._asdict(), "checkpoint": checkpoint(inner), "state": None}
+        return {**fields, "checkpoint": checkpoint(inner.config), "state": state(inner)}
+    return {**fields, "checkpoint": checkpoint(inner), "state": None}
 
 
 def thread(given: Thread) -> dict[str, Any]:
     present = given.state
     questions = {
-        task.id: waiting
+        task.id: approvals.listed(waiting)
         for task in (present.tasks if present else ())
         if present and (waiting := [asked for asked in task.interrupts if asked in present.interrupts])
     }
@@ -57,7 +61,7 @@ def run(given: Run) -> dict[str, Any]:
     return {
         "run_id": given.run_id,
         "thread_id": given.thread_id,
-        "assistant_id": given.graph,
+        "assistant_id": given.request.metadata.get("assistant_id", given.graph),
         "created_at": timestamp(given.created_at),
         "updated_at": timestamp(given.updated_at),
         "status": given.status,
@@ -67,6 +71,22 @@ def run(given: Run) -> dict[str, Any]:
         "error": given.ending.get("error"),
         "kwargs": {"stream_mode": given.request.stream_mode},
     }
+
+
+def assistant(given: Assistant) -> dict[str, Any]:
+    return {
+        "assistant_id": given.assistant_id,
+        "version": given.version,
+        "created_at": timestamp(given.created_at),
+        "updated_at": timestamp(given.updated_at),
+        **given.saved.model_dump(exclude={"config"}),
+        "config": given.saved.config.model_dump(exclude_unset=True),
+    }
+
+
+def thread_path(thread_id: str) -> str:
+    """Clients put their base URL before it, so it leaves out the prefix of a mount."""
+    return f"/threads/{quote(thread_id, safe='')}"
 
 
 def cron(given: Cron) -> dict[str, Any]:
@@ -94,3 +114,15 @@ def selected(data: dict[str, Any], names: Iterable[str] | None) -> dict[str, Any
     if keys and isinstance(values := data.get("values"), dict):
         chosen.setdefault("values", {key: values[key] for key in keys if key in values})
     return chosen
+
+
+def extracted(data: Any, path: str) -> Any:
+    """What a path such as `values.messages[-1].content` leads to, or None."""
+    for key, index in re.findall(r"([^.\[\]]+)|\[(-?\d{1,9})\]", path):
+        if key:
+            data = (fields_of(plain(data) if isinstance(data, BaseMessage) else data) or {}).get(key)
+        elif isinstance(data, list | tuple) and -len(data) <= int(index) < len(data):
+            data = data[int(index)]
+        else:
+            return None
+    return data

@@ -16,7 +16,7 @@ from treadle.server.service.callers import NOBODY, Caller
 from treadle.server.service.crons import Cron
 from treadle.server.service.errors import NotFoundError, TooManyError
 from treadle.server.service.limits import Limits
-from treadle.server.service.requests import CronFilter, CronRequest
+from treadle.server.service.requests import CronFilter, CronRequest, contains
 from treadle.server.service.tables.runs import restored, stored
 from treadle.server.service.tables.sql import Database, Query
 
@@ -71,7 +71,7 @@ class CronTable:
             if wanted.thread_id in (None, cron.thread_id and caller.id_of(cron.thread_id))
             and wanted.assistant_id in (None, cron.request.assistant_id)
             and wanted.enabled in (None, cron.request.enabled)
-            and _contains(cron.request.metadata, wanted.metadata)
+            and contains(cron.request.metadata, wanted.metadata)
         ]
 
     def _change(self, cron_id: str, change: Callable[[Cron | None], Cron | None]) -> Cron | None:
@@ -108,12 +108,6 @@ def _next_time(request: CronRequest) -> datetime:
             "Give minute, hour, day, month and weekday, as in '30 9 * * 1-5'."
         ) from None
     return moment
-
-
-def _contains(whole: Any, part: Any) -> bool:
-    if isinstance(whole, dict) and isinstance(part, dict):
-        return all(key in whole and _contains(whole[key], value) for key, value in part.items())
-    return bool(whole == part)
 
 
 def _owned(cron: Cron | None, cron_id: str, caller: Caller) -> Cron:

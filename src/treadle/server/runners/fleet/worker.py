@@ -123,6 +123,7 @@ class Worker:
         try:
             if await off_loop(self._service.runs.get, run_id) is None:
                 thread_id = cron.thread_id and cron.author.id_of(cron.thread_id)
+                request = await off_loop(self._service.for_graph, cron.author, request)
                 await self._service.admit(thread_id, cron.author, request, run_id)
         except StorageError:
             raise

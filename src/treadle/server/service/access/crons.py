@@ -17,9 +17,13 @@ class CronAccess:
         self._service = service
         self._caller = caller
 
+    @property
+    def are_offered(self) -> bool:
+        return self._service.runner.crons is not None
+
     async def create(self, thread_id: str | None, request: CronRequest) -> Cron:
         crons, author, key = self._crons, self._caller, None
-        self._check(request, thread_id)
+        await off_loop(self._check, request, thread_id)
         if thread_id is not None:
             thread = await off_loop(self._service.threads.find, self._caller, thread_id)
             author, key = Caller(thread.owner, author.grants), thread.thread_id
@@ -54,8 +58,13 @@ class CronAccess:
     def _check(self, request: CronRequest, thread_id: str | None) -> None:
         """Each tick is checked again, against its thread as it is then."""
         catalog = self._service.catalog
-        check_request(catalog, self._service.limits, request, thread_id)
-        Rules(self._caller, catalog.outline(request.assistant_id)).run(request)
+        run = self._service.for_graph(self._caller, request)
+        has_model = run.config.configurable.get("model")
+        check_request(catalog, self._service.limits, run, thread_id)
+        Rules(self._caller, catalog.outline(run.assistant_id)).run(run)
+        if not has_model and (default := run.config.configurable.get("model")):  # Workers do not know it.
+            configurable = {**request.config.configurable, "model": default}
+            request.config = request.config.model_copy(update={"configurable": configurable})
 
     def _shown(self, cron: Cron) -> Cron:
         """What a caller with more grants put into a cron is not for this one to read."""

@@ -1,5 +1,6 @@
 """What a caller may know of the served graphs and models."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from treadle.graph import GraphInfo
@@ -61,9 +62,19 @@ class GraphAccess:
 
         End users get the output's for the state.
         """
+        return self._schema(self._info(name), part)
+
+    def subgraphs(self, name: str, *, recurse: bool = False) -> dict[str, dict[str, Any]]:
+        """The schemas of the graphs that its nodes are or call, by their paths of nodes, joined by `|`."""
+        return {
+            path: {part: self._schema(info, part) for part in ("input", "output", "state", "context")}
+            for path, info in _subgraphs(self._info(name), recurse)
+        }
+
+    def _schema(self, info: GraphInfo, part: str) -> dict[str, Any] | None:
         if part == "state" and not self._caller.may("read"):
             part = "output"
-        return json_schema(getattr(self._info(name), f"{part}_schema"))
+        return json_schema(getattr(info, f"{part}_schema"))
 
     def drawing(self, name: str, xray: bool | int = False) -> dict[str, Any]:
         """Its nodes and edges. `xray` opens subgraphs: all of them, or so many levels."""
@@ -71,3 +82,12 @@ class GraphAccess:
 
     def _info(self, name: str) -> GraphInfo:
         return self._catalog.info(name)
+
+
+def _subgraphs(graph: GraphInfo, recurse: bool) -> Iterator[tuple[str, GraphInfo]]:
+    for name, node in graph.nodes.items():
+        for place, inner in enumerate(node.subgraphs):
+            path = name if len(node.subgraphs) == 1 else f"{name}@{inner.name or place}"
+            yield path, inner
+            if recurse:
+                yield from ((f"{path}|{below}", info) for below, info in _subgraphs(inner, recurse))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from uuid import NAMESPACE_OID, uuid4, uuid5
@@ -13,17 +14,20 @@ from treadle.graph import INTERRUPT, Event, Interrupt
 from treadle.server.service import wire
 from treadle.server.service.admission import check_request
 from treadle.server.service.callers import Caller
-from treadle.server.service.end_users import as_hearsay
+from treadle.server.service.end_users import Rules, as_hearsay
 from treadle.server.service.errors import ConflictError, InvalidRequestError, NotFoundError, StoppingError
 from treadle.server.service.events import Chunk, Ended, Failure, Gap, Result
 from treadle.server.service.parts import EVENTS, Part, audience_of, event_in
 from treadle.server.service.requests import RunRequest, validated
 from treadle.server.service.service import Service
-from treadle.server.service.tables.runs import Run, RunStatus, without_secrets
+from treadle.server.service.tables.runs import ROLLED_BACK, Run, RunStatus, without_secrets
 from treadle.server.service.tables.sql import off_loop
+from treadle.server.service.tables.threads import Thread
 from treadle.server.service.views import View, shown_error
 
-_DELETED = Failure("NotFound", "The run was deleted.")
+_POLL_SECONDS = {True: 0.5, False: 2.0}
+"""By whether the server is one of a fleet."""
+_DELETED = Failure("NotFound", "The run was rolled back, or deleted.")
 _PRUNED = Failure(
     "NotFound", "The run's last checkpoint was pruned, or cannot be read. Ask for the thread's state."
 )
@@ -44,7 +48,7 @@ class RunAccess:
 
         `by_key` finds it by its `key`, on any server of a fleet. A key stays with its first run.
         """
-        await off_loop(check_request, self._service.catalog, self._service.limits, request, thread_id)
+        request = await off_loop(self._checked, thread_id, request)
         if key is None:
             return await self._admit(thread_id, request, str(uuid4()))
         async with self._service.turn(f"/{self._id_for(key)}"):  # No thread's id holds a slash.
@@ -63,6 +67,17 @@ class RunAccess:
         admitting = self._service.admit(thread_id, self._caller, request, run_id)
         return self._shown(await asyncio.shield(admitting))
 
+    async def check(self, thread_id: str | None, request: RunRequest) -> None:
+        """Raise what `start` would raise whatever the thread holds, and store nothing."""
+        request = await off_loop(self._checked, thread_id, request.model_copy(deep=True))
+        if thread_id is None:
+            Rules(self._caller, self._service.catalog.outline(request.assistant_id)).run(request)
+
+    def _checked(self, thread_id: str | None, request: RunRequest) -> RunRequest:
+        request = self._service.for_graph(self._caller, request)
+        check_request(self._service.catalog, self._service.limits, request, thread_id)
+        return request
+
     async def chat(
         self, graph: str, messages: list[Any], thread_id: str | None = None, **options: Any
     ) -> Run:
@@ -74,8 +89,15 @@ class RunAccess:
             thread_id, validated(RunRequest, {**request, "if_not_exists": "create", **options})
         )
 
-    async def get(self, thread_id: str, run_id: str) -> Run:
+    async def get(self, thread_id: str | None, run_id: str) -> Run:
+        """With no thread's id, it may be a run of any of the caller's threads."""
+
         def find() -> Run:
+            if thread_id is None:
+                run = self._service.runs.get(run_id)
+                if run is None or not self._caller.owns(run.owner):
+                    raise NotFoundError(f"There is no run {run_id!r:.80}.")
+                return self._shown(run)
             thread = self._service.threads.find(self._caller, thread_id, temporary=True)
             run = self._service.runs.get(run_id)
             if run is None or run.thread_id != thread.thread_id:
@@ -91,6 +113,49 @@ class RunAccess:
         thread = await off_loop(self._service.threads.find, self._caller, thread_id)
         runs = await off_loop(self._service.runs.of_thread, thread.thread_id, status, limit, offset)
         return [*map(self._shown, runs)]
+
+    async def unfinished(self) -> list[Run]:
+        """Those of all the caller's threads, oldest first."""
+        return [*map(self._shown, await off_loop(self._service.runs.unfinished_of, self._caller))]
+
+    async def watch(self, thread_id: str, *, since: str = "") -> AsyncIterator[Run | None]:
+        """A thread's runs as they come, from the one named `since`, or under way, or latest.
+
+        None comes every few quiet seconds. It ends when the thread is deleted.
+        """
+        thread = await off_loop(self._service.threads.find, self._caller, thread_id)
+        line = await off_loop(self._service.runs.line, thread.thread_id, thread.owner)
+        places = (
+            place for place, (run_id, is_unfinished) in enumerate(line) if is_unfinished or run_id == since
+        )
+        return self._watch(thread, {run_id for run_id, _ in line[max(places, default=0) + 1 :]})
+
+    async def _watch(self, thread: Thread, seen: set[str]) -> AsyncIterator[Run | None]:
+        service, key = self._service, thread.thread_id
+        while not service.is_stopping:
+            news = service.news_of(key)
+            ids = [run_id for run_id, _ in await off_loop(service.runs.line, key, thread.owner)]
+            fresh = ids[: next((place for place, run_id in enumerate(ids) if run_id in seen), len(ids))]
+            seen = set(ids)
+            for run_id in reversed(fresh):
+                if run := await off_loop(service.runs.get, run_id):
+                    yield self._shown(run)
+            if not ids and await off_loop(service.threads.table.get, key) is None:
+                return
+            if not fresh:
+                yield None
+                with suppress(TimeoutError):  # Runs that another server accepts bring no news here.
+                    await asyncio.wait_for(news.wait(), _POLL_SECONDS[service.catalog.shared])
+        raise StoppingError("The server is stopping. Connect again.")
+
+    async def is_paused(self, run: Run) -> bool:
+        """Whether a run has ended by pausing its thread."""
+        found = await off_loop(self._service.runs.get, run.run_id)
+        return found is not None and bool(found.ending.get("paused"))
+
+    async def roll_back(self, run: Run, *, wait: bool = False) -> None:
+        """Cancel a run, and remove it with all that it wrote. One that has ended stays as it is."""
+        await self.cancel(run, ROLLED_BACK, wait=wait)
 
     async def cancel(self, run: Run, reason: str = "cancelled by a client", *, wait: bool = False) -> None:
         await self._service.cancel(run, reason)
@@ -177,7 +242,7 @@ class RunAccess:
 
     def _last_item(self, run: Run | None) -> Ended:
         if run is None:
-            return Ended("error", _DELETED)
+            return Ended("interrupted", _DELETED)
         error = self._error(run)
         return Ended(run.status, Failure(error["error"], error["message"]) if error else None)
 

@@ -1,5 +1,6 @@
 """All that a protocol needs of the service."""
 
+from treadle.server.service.access.assistants import AssistantAccess
 from treadle.server.service.access.crons import CronAccess
 from treadle.server.service.access.graphs import GraphAccess
 from treadle.server.service.access.runs import RunAccess
@@ -15,6 +16,7 @@ class Session:
     def __init__(self, service: Service, caller: Caller) -> None:
         self.caller = caller
         self.graphs = GraphAccess(service.catalog, caller)
+        self.assistants = AssistantAccess(service, caller)
         self.threads = ThreadAccess(service, caller)
         self.runs = RunAccess(service, caller)
         self.crons = CronAccess(service, caller)

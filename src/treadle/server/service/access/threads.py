@@ -10,9 +10,10 @@ from uuid import uuid4
 
 from pydantic import ValidationError
 
+from treadle import flows
 from treadle.errors import AnswerError, ConfigError, InvalidUpdateError, StorageError, ThreadBusyError
 from treadle.graph import CompiledGraph, Config, StateSnapshot
-from treadle.server.service import timeline
+from treadle.server.service import timeline, wire
 from treadle.server.service.callers import NOBODY, Caller
 from treadle.server.service.confinement import confined
 from treadle.server.service.end_users import Rules
@@ -25,6 +26,8 @@ from treadle.server.service.requests import (
     ThreadCreate,
     ThreadPatch,
     ThreadSearch,
+    Ttl,
+    contains,
     describe,
     validated,
 )
@@ -34,6 +37,9 @@ from treadle.server.service.tables.runs import thread_is_busy
 from treadle.server.service.tables.sql import each_off_loop, off_loop
 from treadle.server.service.tables.threads import Thread
 from treadle.server.service.views import View
+from treadle.storage.log.copies import fork_thread
+
+_PAGE = 200
 
 
 class ThreadAccess:
@@ -51,7 +57,49 @@ class ThreadAccess:
         is_new = await off_loop(self._threads.create, self._caller, thread_id, request.metadata, is_chosen)
         if not is_new and request.if_exists == "raise":
             raise ConflictError(f"The thread id {thread_id!r} is taken. Choose another, or leave it out.")
+        if is_new and request.ttl:
+            await self.set_ttl(thread_id, request.ttl)
         return thread_id
+
+    async def copy(self, thread_id: str) -> str:
+        """Make a thread with the same owner, metadata, ttl, history and open questions. Gives its id."""
+        thread, new_id = await self._find(thread_id), str(uuid4())
+        saver = await off_loop(self._threads.saver, thread)
+        has_history = (await off_loop(lambda: self._threads.reader(thread).state())).created_at
+        # The row comes first, or a listing could take the new log for one of the operator's.
+        await off_loop(self._threads.table.add, new_id, thread.owner, thread.graph, thread.own_metadata)
+        try:
+            if has_history:
+                await flows.arun(fork_thread(saver, thread.thread_id, new_id))
+        except Exception:
+            await off_loop(self._threads.table.delete, new_id)
+            raise
+        if ttl := await off_loop(self._service.lifetimes.of, thread):
+            await self.set_ttl(new_id, ttl)
+        return new_id
+
+    async def assistant_id(self, thread_id: str) -> str | None:
+        """The assistant that last ran on it, or its graph if that assistant is gone."""
+        thread = await self._find(thread_id)
+        saved = thread.own_metadata.get("assistant_id")
+        if isinstance(saved, str) and saved.isprintable():
+            assistant = await off_loop(self._service.assistants.find, self._caller, saved)
+            if assistant and assistant.saved.graph_id == thread.graph:
+                return saved
+        return await off_loop(self._threads.graph_name, thread)
+
+    async def set_ttl(self, thread_id: str, ttl: Ttl) -> None:
+        await off_loop(self._service.lifetimes.set, await self._find(thread_id), ttl)
+
+    async def ttl(self, thread_id: str) -> Ttl | None:
+        return await off_loop(self._service.lifetimes.of, await self._find(thread_id))
+
+    async def prune(self, thread_id: str) -> None:
+        """Drop all of its checkpoints but the latest."""
+        thread = await self._find(thread_id)
+        if thread.has_runs:
+            raise thread_is_busy(thread_id)
+        await self._service.prune(thread)
 
     async def get(self, thread_id: str) -> Thread:
         """The thread, with its present state."""
@@ -62,6 +110,9 @@ class ThreadAccess:
         await self._service.listing.catch_up()
         if text:
             await self._service.listing.summarize(self._caller.owner)
+        if search.values:
+            page = islice(self._with_values(search, text), search.offset, search.offset + search.limit)
+            return await off_loop(list, page)
         found = await off_loop(self._threads.search, self._caller, search, text)
         return await off_loop(lambda: [self._shown(thread, False) for thread in found])
 
@@ -73,7 +124,20 @@ class ThreadAccess:
 
     async def count(self, search: ThreadSearch) -> int:
         await self._service.listing.catch_up()
+        if search.values:
+            return await off_loop(sum, (1 for _ in self._with_values(search, "")))
         return await off_loop(self._threads.count, self._caller, search)
+
+    def _with_values(self, search: ThreadSearch, text: str) -> Iterator[Thread]:
+        """States have no index, so each is read. Only the keys that the caller may see can match."""
+        for offset in range(0, self._threads.count(self._caller, search), _PAGE):
+            page = search.model_copy(update={"offset": offset, "limit": _PAGE})
+            for found in self._threads.search(self._caller, page, text):
+                thread = self._shown(found, True)
+                values = wire.fields_of(thread.state.values if thread.state else None) or {}
+                named = {key: values[key] for key in search.values if key in values}
+                if contains(wire.plain(named), search.values):
+                    yield replace(thread, state=None)
 
     async def add_metadata(self, thread_id: str, metadata: dict[str, Any]) -> None:
         thread = await self._find(thread_id)

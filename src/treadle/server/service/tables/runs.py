@@ -22,6 +22,9 @@ from treadle.server.service.tables.sql import Database, Query
 R = TypeVar("R", bound=RunRequest)
 RunStatus: TypeAlias = Literal["pending", "running", "success", "error", "interrupted", "timeout"]
 
+ROLLED_BACK = "rolled back"
+"""The reason for a cancellation after which the run and all that it wrote are removed."""
+
 _COLUMNS = """run_id, thread_id, owner, graph, created_at, updated_at, status, attempts, epoch, due_at,
     cancel_reason, ending, request"""
 _SELECT = f"SELECT {_COLUMNS} FROM treadle_runs"
@@ -144,6 +147,19 @@ class RunTable:
         rows = self._db.query(f"{_SELECT} WHERE {where} ORDER BY place", {"thread_id": thread_id})
         return list(map(_run, rows))
 
+    def unfinished_of(self, caller: Caller) -> list[Run]:
+        where = UNFINISHED + ("" if caller.owner == NOBODY else " AND owner = :owner")
+        rows = self._db.query(f"{_SELECT} WHERE {where} ORDER BY place", {"owner": caller.owner})
+        return list(map(_run, rows))
+
+    def line(self, thread_id: str, owner: str) -> list[tuple[str, bool]]:
+        """The ids of the newest runs in a thread's line, newest first, and whether each is unfinished."""
+        sql = f"""SELECT run_id, {UNFINISHED} FROM treadle_runs
+            WHERE thread_id = :thread_id AND owner = :owner AND due_at IS NULL
+            ORDER BY place DESC LIMIT :most"""
+        values = {"thread_id": thread_id, "owner": owner, "most": self._limits.queued_runs_per_thread + 1}
+        return [(run_id, bool(is_unfinished)) for run_id, is_unfinished in self._db.query(sql, values)]
+
     def start(self, run_id: str) -> Run | None:
         """Count an attempt at a run. None if it has ended."""
         return self._change(run_id, "status = 'running', attempts = attempts + 1, epoch = epoch + 1")
@@ -154,9 +170,12 @@ class RunTable:
 
     def cancel(self, run: Run, reason: str) -> Run | None:
         """End a run that waits, or mark a running one for its executor to end. None if it had ended."""
-        changes = """cancel_reason = :reason,
-            status = CASE status WHEN 'pending' THEN 'interrupted' ELSE status END,
-            request = CASE status WHEN 'pending' THEN :request ELSE request END"""
+        # A run that waits for a later attempt has written things, which only an executor can take back.
+        is_undone = f"(:reason = '{ROLLED_BACK}' OR coalesce(cancel_reason, '') = '{ROLLED_BACK}')"
+        ends = f"status = 'pending' AND (epoch = 0 OR NOT {is_undone})"
+        changes = f"""cancel_reason = CASE WHEN {is_undone} THEN '{ROLLED_BACK}' ELSE :reason END,
+            status = CASE WHEN {ends} THEN 'interrupted' ELSE status END,
+            request = CASE WHEN {ends} THEN :request ELSE request END"""
         return self._change(run.run_id, changes, reason=reason, request=_erased(run))
 
     def finish(self, run: Run, status: RunStatus, ending: dict[str, Any], epoch: int | None = None) -> bool:

@@ -46,3 +46,27 @@ PRIVACY = Schema(
             WHERE owner != '' AND stamp != ''""",
     ],
 )
+
+# So are these, which came later.
+ASSISTANTS = Schema(
+    "server_assistants",
+    1,
+    [
+        """CREATE TABLE treadle_assistants (
+            assistant_id TEXT NOT NULL, version INTEGER NOT NULL, owner TEXT NOT NULL,
+            is_current INTEGER NOT NULL, created_at DOUBLE PRECISION NOT NULL,
+            updated_at DOUBLE PRECISION NOT NULL, about TEXT NOT NULL, settings TEXT NOT NULL,
+            PRIMARY KEY (assistant_id, version))""",
+        "CREATE INDEX treadle_assistants_by_owner ON treadle_assistants (owner) WHERE is_current = 1",
+    ],
+)
+LIFETIMES = Schema(
+    "server_lifetimes",
+    1,
+    [
+        """CREATE TABLE treadle_lifetimes (
+            thread_id TEXT PRIMARY KEY, created_at DOUBLE PRECISION NOT NULL,
+            seconds DOUBLE PRECISION NOT NULL, strategy TEXT NOT NULL, due_at DOUBLE PRECISION NOT NULL)""",
+        "CREATE INDEX treadle_lifetimes_by_due ON treadle_lifetimes (due_at)",
+    ],
+)

@@ -58,7 +58,9 @@ class Thread:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return self.own_metadata | (dict.fromkeys(_GRAPH_KEYS, self.graph) if self.graph else {})
+        if not self.graph:
+            return self.own_metadata
+        return {"assistant_id": self.graph, **self.own_metadata, "graph_id": self.graph}
 
 
 class Summary(NamedTuple):
@@ -267,7 +269,10 @@ def _conditions(caller: Caller, search: ThreadSearch, text: str) -> tuple[str, d
     metadata = dict(search.metadata)
     for key in _GRAPH_KEYS:
         if isinstance(metadata.get(key), str) and metadata[key].isprintable():
-            require("graph = {}", metadata.pop(key))
+            name = metadata.pop(key)  # A thread of a saved assistant has the assistant's id in its metadata.
+            saved = f" OR labels LIKE :{key}" if key == "assistant_id" else ""
+            values[key] = f"%{next(_labels({key: name}))}%"
+            require(f"(graph = {{}}{saved})", name)
     for label in _labels(metadata):
         require("labels LIKE {}", f"%{label}%")
     if search.ids is not None:
