@@ -8,10 +8,22 @@ from typing import Annotated, TypedDict
 from uuid import uuid4
 
 import pytest
+from langchain_core import messages as langchain
 
 from tests.server.graphs import GRAPHS, MODELS, refund, reply, weather
 from tests.support.server import Endpoint, eventually, serving
-from treadle import START, AIMessage, MessagesState, StateGraph, create_agent, get_stream_writer, tool
+from treadle import (
+    START,
+    AIMessage,
+    MessagesState,
+    StateGraph,
+    ToolNode,
+    create_agent,
+    get_stream_writer,
+    tool,
+    tools_condition,
+)
+from treadle import langchain as ported
 from treadle.server import OPERATOR
 from treadle.testing import ScriptedModel
 
@@ -80,10 +92,32 @@ def line(schema, **nodes):
     return StateGraph(schema).add_sequence(list(nodes.items())).add_edge(START, next(iter(nodes)))
 
 
+def ask_by_hand(state, config):
+    tools = [weather, *config["configurable"]["front_end"]["tools"]]
+    return {"messages": ScriptedModel(calling).bind_tools(tools).invoke(state["messages"])}
+
+
+def ported_reply(state):
+    assert isinstance(state["messages"][-1], langchain.HumanMessage)
+    call = {"name": "weather", "args": {}, "id": "the same each time"}
+    blocks = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Look."}]
+    replies = [
+        langchain.AIMessage(blocks, tool_calls=[call]),
+        langchain.ToolMessage("rain", tool_call_id=call["id"]),
+    ]
+    return {"messages": replies}
+
+
+by_hand = line(MessagesState, model=ask_by_hand).add_node(ToolNode([weather])).add_edge("tools", "model")
 agent = create_agent(ScriptedModel(calling), [weather, refund, slow, consult], system_prompt="Be kind.")
 SERVED = {
     **GRAPHS,
     "agent": agent,
+    "by_hand": by_hand.add_conditional_edges("model", tools_condition).compile(),
+    "ported": ported.StateGraph(ported.MessagesState)
+    .add_node(ported_reply)
+    .add_edge(START, "ported_reply")
+    .compile(),
     "outer": line(MessagesState, inner=agent).compile(),
     "board": line(Board, draft=draft, publish=publish).compile(),
     "gated": line(Board, draft=draft, publish=publish).compile(interrupt_before=["publish"]),
@@ -323,7 +357,7 @@ def test_the_front_end_carries_out_its_own_tools(page, graph):
     assert seen.texts[2:] == ["rain in Oslo"]
     seen = chat.run(add=[{"id": "mine", "role": "tool", "toolCallId": call, "content": "painted"}])
     assert chat.stored[2:] == ["painted", "rain in Oslo", "The tool said rain in Oslo"]
-    assert sorted(seen.texts) == sorted(chat.stored) and len(REQUESTS) == 2
+    assert seen.texts == chat.stored and len(REQUESTS) == 2
 
 
 def test_a_front_ends_result_may_be_an_error_and_come_with_the_next_message(page):
@@ -353,6 +387,23 @@ def test_context_reaches_the_model_as_the_users_and_no_agent_inside_a_tool(page)
     assert first.messages[1].text.endswith("Open file:\nplan.txt")
     assert ([each.text for each in inner.messages], len(inner.tools)) == (["psst"], 1)
     assert "plan.txt" not in json.dumps(chat.state)
+
+
+def test_a_graph_of_your_own_binds_the_front_ends_tools(page):
+    chat = page("by_hand")
+    [call] = chat.say("use paint", tools=[PAINT]).last["outcome"]["pendingToolCallIds"]
+    assert [tool.name for tool in REQUESTS[0].tools] == ["weather", "paint"]
+    seen = chat.run(add=[{"id": "mine", "role": "tool", "toolCallId": call, "content": "painted"}])
+    assert seen.texts[-1] == "The tool said painted"
+
+
+def test_a_ported_graph_with_langchains_messages(page):
+    chat = page("ported")
+    assert chat.say("hi").texts == ["hi", "Look.", "rain"]
+    seen = chat.say("again")
+    assert [each["toolCallName"] for each in seen.of("TOOL_CALL_START")] == ["weather"]
+    assert seen.texts == ["hi", "Look.", "rain", "again", "Look.", "rain"] and len(chat.stored) == 6
+    assert chat.run(messages=[*seen.messages[:3], user("other")]).texts[3:] == ["other", "Look.", "rain"]
 
 
 def test_forwarded_props_choose_an_allowed_model(page):

@@ -66,12 +66,15 @@ def to_ui(message: BaseMessage) -> ui.Message:
         ]
         return ui.AssistantMessage(id=id, content=message.text, tool_calls=calls or None, name=message.name)
     if isinstance(message, ToolMessage):
-        error = message.text if message.status == "error" else None
-        content = content_to_ui(message)
-        return ui.ToolMessage(id=id, content=content, tool_call_id=message.tool_call_id, error=error)
+        return result_to_ui(message, id)
     if message.type == "system":
         return ui.SystemMessage(id=id, content=message.text)
     return ui.UserMessage(id=id, content=content_to_ui(message), name=message.name)
+
+
+def result_to_ui(result: ToolMessage, id: str) -> ui.ToolMessage:
+    error = result.text if result.status == "error" else None
+    return ui.ToolMessage(id=id, content=content_to_ui(result), tool_call_id=result.tool_call_id, error=error)
 
 
 def content_to_ui(message: BaseMessage) -> str | list[ui.ContentPart]:

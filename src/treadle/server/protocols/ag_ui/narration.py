@@ -1,7 +1,7 @@
 """A run's events as AG-UI's. A client refuses a stream in which anything ends unbegun, or never ends."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ag_ui import core as ui
@@ -17,7 +17,7 @@ from treadle import (
     UsageEvent,
 )
 from treadle.messages import AIMessage, BaseMessage, ToolMessage, Usage
-from treadle.server.protocols.ag_ui.messages import content_to_ui, items_in, read_all
+from treadle.server.protocols.ag_ui.messages import items_in, read_all, result_to_ui
 from treadle.server.service import Tools
 
 Events = Iterator[ui.BaseEvent]
@@ -25,17 +25,19 @@ Events = Iterator[ui.BaseEvent]
 
 class Narrator:
     def __init__(
-        self, sent: Iterable[ui.Message], stored: Iterable[BaseMessage], shows_messages: bool
+        self, sent: Sequence[ui.Message], stored: Iterable[BaseMessage], shows_messages: bool
     ) -> None:
         self.shown = dict.fromkeys(each.id for each in sent)
         """The ids of the messages that the client has, in its order."""
-        self.results: list[ToolMessage] = []
+        self.results: dict[str, ui.ToolMessage] = {}
+        """The results that the client has, by the ids of their calls."""
         self._old = {*self.shown, *(message.id for message in stored)}
-        self._unanswered: set[str] = set()
-        """The ids of the calls that the client has, and has no result for."""
+        self._calls: set[str] = set()
+        """The ids of the calls that the client has."""
         for each in sent:
-            self._unanswered.update(call.id for call in getattr(each, "tool_calls", None) or ())
-            self._unanswered.discard(getattr(each, "tool_call_id", ""))
+            self._called(call.id for call in getattr(each, "tool_calls", None) or ())
+            if isinstance(each, ui.ToolMessage):
+                self.results[each.tool_call_id] = each
         self._shows_messages = shows_messages
         self._tools = Tools()
         self._steps = Counter[str]()
@@ -134,21 +136,25 @@ class Narrator:
             yield ui.TextMessageEndEvent(message_id=id)
         if message.text or message.tool_calls:
             self.shown[id] = None
+        self._called(call.id for call in message.tool_calls)
         for call in message.tool_calls:
-            self._unanswered.add(call.id)
             yield ui.ToolCallStartEvent(tool_call_id=call.id, tool_call_name=call.name, parent_message_id=id)
             yield ui.ToolCallArgsEvent(tool_call_id=call.id, delta=call.arguments)
             yield ui.ToolCallEndEvent(tool_call_id=call.id)
 
+    def _called(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            self._calls.add(id)
+            self.results.pop(id, None)  # Some models use an id again in a later reply.
+
     def _result(self, result: ToolMessage) -> Events:
-        call_id = result.tool_call_id
-        if call_id in self._unanswered and result.id not in self._old:
-            self._unanswered.remove(call_id)
-            id = result.id or f"result-{call_id}"
+        call_id, id = result.tool_call_id, result.id or f"result-{result.tool_call_id}"
+        if call_id in self._calls and call_id not in self.results and id not in self._old:
             self._old.add(id)
-            self.results.append(result.replace(id=id))
+            self.shown[id] = None
+            told = self.results[call_id] = result_to_ui(result, id)
             yield ui.ToolCallResultEvent(
-                message_id=id, tool_call_id=call_id, content=content_to_ui(result), role="tool"
+                message_id=id, tool_call_id=call_id, content=told.content, role="tool"
             )
 
 

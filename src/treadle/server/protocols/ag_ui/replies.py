@@ -9,7 +9,6 @@ from ag_ui import core as ui
 
 from treadle import Event
 from treadle.graph import StateSnapshot
-from treadle.messages import ToolMessage
 from treadle.server.protocols.ag_ui.messages import WITH_SUBGRAPHS, conversation, to_ui
 from treadle.server.protocols.ag_ui.narration import Events, Narrator
 from treadle.server.protocols.ag_ui.questions import outcome_of
@@ -97,29 +96,19 @@ class Reply:
         yield ui.RunFinishedEvent.model_validate({**self._ids, "outcome": outcome, "usage": usage})
 
     def _messages(self, state: StateSnapshot) -> Events:
-        stored = conversation(state)
-        messages = [*map(to_ui, stored)]
-        if state.interrupts and stored:
+        messages = [*map(to_ui, conversation(state))]
+        if state.interrupts and messages:
             # While one call waits, the results of the others in its reply are not yet in the state.
-            waiting = {call.id for call in getattr(stored[-1], "tool_calls", ())}
-            heard = [*self._results_sent(), *map(to_ui, self._narrator.results)]
-            messages += {
-                each.tool_call_id: each
-                for each in heard
-                if isinstance(each, ui.ToolMessage) and each.tool_call_id in waiting
-            }.values()
-        ids = [message.id for message in stored if not isinstance(message, ToolMessage)]
-        known = set(ids)
-        shown = [id for id in self._narrator.shown if id in known]
-        if shown != ids[: len(shown)]:  # A client keeps its own order, and puts what it lacks at the end.
-            yield ui.MessagesSnapshotEvent(messages=[])
+            results, calls = self._narrator.results, getattr(messages[-1], "tool_calls", None) or ()
+            messages += [results[call.id] for call in calls if call.id in results]
+        # A client keeps its own order, and adds what it lacks at the end. So it first drops the misplaced.
+        ids = dict.fromkeys(message.id for message in messages)
+        shown = [id for id in self._narrator.shown if id in ids]
+        for place, (theirs, ours) in enumerate(zip(shown, ids, strict=False)):
+            if theirs != ours:
+                yield ui.MessagesSnapshotEvent(messages=messages[:place])
+                break
         yield ui.MessagesSnapshotEvent(messages=messages)
-
-    def _results_sent(self) -> Iterable[ui.Message]:
-        """The results with which the client's messages end, if it has been sent no reply since."""
-        sent = self._turn.given.messages
-        last = max((place for place, each in enumerate(sent) if each.role == "assistant"), default=-1)
-        return sent[last + 1 :] if len(self._narrator.shown) == len({each.id for each in sent}) else ()
 
 
 def _encoded(events: Iterable[ui.BaseEvent]) -> bytes:
