@@ -399,9 +399,10 @@ def test_a_graph_of_your_own_binds_the_front_ends_tools(page):
 
 def test_a_ported_graph_with_langchains_messages(page):
     chat = page("ported")
-    assert chat.say("hi").texts == ["hi", "Look.", "rain"]
-    seen = chat.say("again")
+    seen = chat.say("hi")
+    assert seen.texts == ["hi", "Look.", "rain"]
     assert [each["toolCallName"] for each in seen.of("TOOL_CALL_START")] == ["weather"]
+    seen = chat.say("again")
     assert seen.texts == ["hi", "Look.", "rain", "again", "Look.", "rain"] and len(chat.stored) == 6
     assert chat.run(messages=[*seen.messages[:3], user("other")]).texts[3:] == ["other", "Look.", "rain"]
 

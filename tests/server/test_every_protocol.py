@@ -199,12 +199,15 @@ def test_only_its_owner_cancels_an_mcp_call(served, jobs):
     for id, who, ending in [(1, "bob", "1 done"), (2, "ada", "The run was cancelled.")]:
         body["id"] = cancel["params"]["requestId"] = id
         body["params"]["arguments"] = jobs.input(str(id))
-        with served.of("ada") as ada, served.of(who) as canceller:
-            with ada.stream("POST", path, json=body, headers=headers) as stream:
-                jobs.held(id)
-                assert canceller.post(path, json=cancel, headers=headers).status_code == 202
-                jobs.release("1")
-                assert ending in stream.read().decode()
+        with (
+            served.of("ada") as ada,
+            served.of(who) as canceller,
+            ada.stream("POST", path, json=body, headers=headers) as stream,
+        ):
+            jobs.held(id)
+            assert canceller.post(path, json=cancel, headers=headers).status_code == 202
+            jobs.release("1")
+            assert ending in stream.read().decode()
 
 
 def test_any_server_takes_an_mcp_answer_but_only_from_its_owner(tmp_path):

@@ -32,8 +32,8 @@ class Narrator:
         self.results: dict[str, ui.ToolMessage] = {}
         """The results that the client has, by the ids of their calls."""
         self._old = {*self.shown, *(message.id for message in stored)}
-        self._calls: set[str] = set()
-        """The ids of the calls that the client has."""
+        self._calls = Counter[str]()
+        """How many calls the client has, or is about to get, under each id."""
         for each in sent:
             self._called(call.id for call in getattr(each, "tool_calls", None) or ())
             if isinstance(each, ui.ToolMessage):
@@ -134,22 +134,24 @@ class Narrator:
             yield ui.TextMessageStartEvent(message_id=id, role="assistant")
             yield ui.TextMessageContentEvent(message_id=id, delta=message.text)
             yield ui.TextMessageEndEvent(message_id=id)
-        if message.text or message.tool_calls:
-            self.shown[id] = None
+        # Some models use an id again, and a client would change the old call. Those wait for the snapshot.
+        calls = [call for call in message.tool_calls if call.id not in self._calls]
         self._called(call.id for call in message.tool_calls)
-        for call in message.tool_calls:
+        if message.text or calls:
+            self.shown[id] = None
+        for call in calls:
             yield ui.ToolCallStartEvent(tool_call_id=call.id, tool_call_name=call.name, parent_message_id=id)
             yield ui.ToolCallArgsEvent(tool_call_id=call.id, delta=call.arguments)
             yield ui.ToolCallEndEvent(tool_call_id=call.id)
 
     def _called(self, ids: Iterable[str]) -> None:
         for id in ids:
-            self._calls.add(id)
-            self.results.pop(id, None)  # Some models use an id again in a later reply.
+            self._calls[id] += 1
+            self.results.pop(id, None)
 
     def _result(self, result: ToolMessage) -> Events:
         call_id, id = result.tool_call_id, result.id or f"result-{result.tool_call_id}"
-        if call_id in self._calls and call_id not in self.results and id not in self._old:
+        if self._calls[call_id] == 1 and call_id not in self.results and id not in self._old:
             self._old.add(id)
             self.shown[id] = None
             told = self.results[call_id] = result_to_ui(result, id)

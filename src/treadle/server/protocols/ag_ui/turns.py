@@ -26,7 +26,7 @@ from treadle.server.service.requests import HistoryQuery
 from treadle.server.service.wire import fields_of
 
 _RUN_ID = "ag_ui_run_id"
-_PAGE = 8
+_MOST_TURNS_BACK = 1000
 
 
 def shared_state(values: Any) -> Any:
@@ -97,16 +97,14 @@ class Turn:
         if (place := self._difference.edited) is None:
             return
         kept = {message.id for message in self.stored[:place]}
-        query = HistoryQuery(limit=_PAGE, metadata={"source": "input"})
-        while page := await self._session.threads.history(self.given.thread_id, query):
-            for state in page:
-                before = messages_in(state.values)
-                if not before or before[-1].id in kept:
-                    # Messages that came in along with it are sent again, which only a person's can be.
-                    lacking = _after(before, self.stored[:place])
-                    self._fork = state if all(each.type in ("human", "system") for each in lacking) else None
-                    return
-            query.before = type(query.before)(checkpoint_id=page[-1].config["configurable"]["checkpoint_id"])
+        query = HistoryQuery(limit=_MOST_TURNS_BACK, metadata={"source": "input"})
+        async for state in self._session.threads.history(self.given.thread_id, query):
+            before = messages_in(state.values)
+            if not before or before[-1].id in kept:
+                # Messages that came in along with it are sent again, which only a person's can be.
+                lacking = _after(before, self.stored[:place])
+                self._fork = state if all(each.type in ("human", "system") for each in lacking) else None
+                return
 
     def request(self) -> dict[str, Any] | None:
         """The run to start, or None if the client has nothing new."""
