@@ -100,5 +100,17 @@ class LangGraph(Library):
         return Scripted()
 
 
+class Ported(LangGraph):
+    """Treadle, as a ported program uses it: with LangChain's messages and models."""
+
+    name = "Treadle"
+    sqlite_saver = Treadle.sqlite_saver
+
+    def module_of(self, attribute):
+        module = super().module_of(attribute)
+        return module if module.startswith("langchain_core") else "treadle.langchain"
+
+
+PORTED = Ported()
 TREADLE, LANGGRAPH = Treadle(), LangGraph()
 LIBRARIES = {library.name: library for library in (TREADLE, LANGGRAPH)}

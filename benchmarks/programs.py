@@ -11,7 +11,7 @@ from functools import partial
 from itertools import count
 from typing import Annotated, TypedDict
 
-from benchmarks.libraries import LANGGRAPH
+from benchmarks.libraries import LANGGRAPH, PORTED, TREADLE
 
 MESSAGE_BYTES = 500
 
@@ -187,6 +187,17 @@ def turns(lib, graph, history):
 def chat(lib, history, folder, schema=None):
     with lib.sqlite_saver(folder / "threads.db") as saver:
         yield from turns(lib, chat_graph(lib, saver, schema), history)
+
+
+def langchain_chat(lib, history, folder):
+    """The chat with LangChain's messages on both sides, and a LangChain model that reads them all."""
+    lib = PORTED if lib is TREADLE else lib
+    model = lib.scripted_model(lambda messages: lib.AIMessage(text(len(messages))))
+    builder = lib.StateGraph(lib.MessagesState)
+    builder.add_node("reply", lambda state: {"messages": [model.invoke(state["messages"])]})
+    builder.add_edge(lib.START, "reply")
+    with lib.sqlite_saver(folder / "threads.db") as saver:
+        yield from turns(lib, builder.compile(checkpointer=saver), history)
 
 
 def chat_on_delta_channel(history, folder):

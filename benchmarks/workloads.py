@@ -123,4 +123,22 @@ WORKLOADS = {
         rival=Rival("DeltaChannel", programs.chat_on_delta_channel, "The same turn, against `DeltaChannel`"),
         per_unit=False,
     ),
+    "ported-chat": Workload(
+        programs.langchain_chat,
+        size=20,
+        unit="message held",
+        target=5,
+        label="Ported chat, 20 messages",
+        title="A ported chat's turn on SQLite, with a LangChain model and 20 LangChain messages",
+        per_unit=False,
+    ),
+    "long-ported-chat": Workload(
+        programs.langchain_chat,
+        size=2000,
+        unit="message held",
+        target=5,
+        label="Ported chat, 2,000 messages",
+        title="A ported chat's turn on SQLite, with a LangChain model and 2,000 LangChain messages",
+        per_unit=False,
+    ),
 }

@@ -9,9 +9,13 @@ import typer
 if TYPE_CHECKING:
     from treadle.graph import CompiledGraph
 
-TARGET_HELP = "A ready-made agent's name, module:attribute or file.py:attribute."
+TARGET_HELP = "A ready-made agent's name, a name in langgraph.json, module:attribute or file.py:attribute."
 
 Target = Annotated[str, typer.Argument(metavar="TARGET", help=TARGET_HELP)]
+Targets = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[TARGET]...", help=f"{TARGET_HELP} By default, all in langgraph.json."),
+]
 Db = Annotated[
     str | None,
     typer.Option(
@@ -33,6 +37,7 @@ def resolve_db(db: str | None) -> str:
 @contextmanager
 def stored(graph: "CompiledGraph", db: str | None) -> Iterator["CompiledGraph"]:
     """The graph with a saver and a store. Whichever it lacks is opened on `db`, and closed afterwards."""
+    from treadle.cli.targets import store_options
     from treadle.storage.savers import Saver, open_saver
     from treadle.storage.stores import open_store
 
@@ -40,5 +45,7 @@ def stored(graph: "CompiledGraph", db: str | None) -> Iterator["CompiledGraph"]:
         if not isinstance(graph.checkpointer, Saver):
             graph = graph.with_storage(checkpointer=opened.enter_context(open_saver(resolve_db(db))))
         if graph.store is None:
-            graph = graph.with_storage(store=opened.enter_context(open_store(resolve_db(db))))
+            graph = graph.with_storage(
+                store=opened.enter_context(open_store(resolve_db(db), **store_options()))
+            )
         yield graph

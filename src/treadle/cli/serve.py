@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from treadle.cli.options import TARGET_HELP, Db, resolve_db
+from treadle.cli.options import Db, Targets, resolve_db
 from treadle.errors import ConfigError
 
 
 def serve(
-    targets: Annotated[list[str], typer.Argument(metavar="TARGET...", help=TARGET_HELP)],
+    targets: Targets = None,
     host: Annotated[
         str, typer.Option(help="Any address but this machine's own needs a token.")
     ] = "127.0.0.1",
@@ -46,7 +46,7 @@ def serve(
             f"Other machines could reach {host or 'every address'}, so the server needs a bearer token. "
             "Set TREADLE_TOKEN, or pass --token."
         )
-    graphs = load_targets(targets)
+    graphs = load_targets(targets, resolve_db(db))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     with listen(host, port) as listener:
         app = create_app(

@@ -247,7 +247,8 @@ def _is_message(value: Any) -> bool:
 def _message_text(message: dict[str, Any]) -> str:
     content = message.get("content", "")
     parts = [content] if isinstance(content, str) else [p.get("text", f"[{p.get('type')}]") for p in content]
-    parts += [f"-> {call.get('name')}({call.get('arguments')})" for call in message.get("tool_calls", ())]
+    for call in message.get("tool_calls", ()):
+        parts.append(f"-> {call.get('name')}({call.get('arguments') or _compact(call.get('args', {}))})")
     name = f" ({one_line(message['name'])})" if message.get("name") else ""
     return f"{_SPEAKERS[message['type']]}{name}: " + "\n".join(map(str, filter(None, parts)))
 

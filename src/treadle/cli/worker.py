@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from treadle.cli.options import TARGET_HELP
+from treadle.cli.options import Targets
 
 
 def worker(
-    targets: Annotated[list[str], typer.Argument(metavar="TARGET...", help=TARGET_HELP)],
     db: Annotated[
         str, typer.Option(envvar="TREADLE_DB", metavar="URL", help="The servers' postgresql:// URL.")
     ],
+    targets: Targets = None,
     concurrency: Annotated[int, typer.Option(min=1, max=10_000, help="The most runs at once.")] = 32,
     drain_seconds: Annotated[
         float, typer.Option(min=0.01, max=86_400, help="How long steps may take to finish after SIGTERM.")
@@ -31,7 +31,7 @@ def worker(
     from treadle.server import Limits
     from treadle.server.runners.fleet.worker import Worker
 
-    graphs = load_targets(targets)
+    graphs = load_targets(targets, db)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # In an outage, it warns at every retry.
     limits = Limits(attempts=attempts, drain_seconds=drain_seconds)

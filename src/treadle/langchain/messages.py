@@ -2,6 +2,7 @@
 
 import json
 from typing import Any
+from zlib import crc32
 
 from langchain_core import messages as lc
 from pydantic_core import to_jsonable_python
@@ -11,6 +12,7 @@ from treadle.messages.convert import is_many
 
 _KEPT = "langchain"
 """The key, in a reply's `provider_data`, of what its LangChain model must be sent back."""
+_ONLY_IN_LANGCHAIN = ("additional_kwargs", "response_metadata", "usage_metadata", "invalid_tool_calls")
 _STOP_REASONS = {
     "end_turn": "stop",
     "tool_use": "tool_calls",
@@ -39,15 +41,18 @@ def _from_own(message: own.BaseMessage) -> lc.BaseMessage:
         "content": content if isinstance(content, str) else [*map(_block, content)],
         "id": message.id,
         "name": message.name,
-        "additional_kwargs": message.additional_kwargs,
-        "response_metadata": message.response_metadata,
+        "additional_kwargs": as_data(message.additional_kwargs),
+        "response_metadata": as_data(message.response_metadata),
     }
     match message:
         case own.AIMessage():
             return _reply_from_own(message, fields)
         case own.ToolMessage():
             return lc.ToolMessage(
-                tool_call_id=message.tool_call_id, status=message.status, artifact=message.artifact, **fields
+                tool_call_id=message.tool_call_id,
+                status=message.status,
+                artifact=as_data(message.artifact),
+                **fields,
             )
         case own.RemoveMessage():
             return lc.RemoveMessage(id=str(message.id))
@@ -55,21 +60,23 @@ def _from_own(message: own.BaseMessage) -> lc.BaseMessage:
 
 
 def _reply_from_own(reply: own.AIMessage, fields: dict[str, Any]) -> lc.AIMessage:
+    fields["usage_metadata"] = reply.usage_metadata
+    fields["tool_calls"] = [
+        {"name": c.name, "args": c.parsed(), "id": c.id} for c in reply.tool_calls if not c.error
+    ]
+    fields["invalid_tool_calls"] = [
+        {"name": c.name, "args": c.arguments, "id": c.id, "error": c.error} for c in reply.invalid_tool_calls
+    ]
     data = json.loads(reply.provider_data or "{}")
     kept = data.get(_KEPT) if isinstance(data, dict) else None
     if kept and kept.pop("for") == _said(reply):  # An edit, or a repair of the history, makes it stale.
         fields |= kept
-    calls = [{"name": c.name, "args": c.args, "id": c.id} for c in reply.tool_calls if not c.error]
-    invalid = [
-        {"name": c.name, "args": c.arguments, "id": c.id, "error": c.error} for c in reply.invalid_tool_calls
-    ]
-    return lc.AIMessage(
-        tool_calls=calls, invalid_tool_calls=invalid, usage_metadata=reply.usage_metadata, **fields
-    )
+    return lc.AIMessage(**fields)
 
 
-def _said(reply: own.AIMessage) -> list[Any]:
-    return [reply.text, *([call.id, call.arguments] for call in reply.tool_calls)]
+def _said(reply: own.AIMessage) -> int:
+    words = [reply.text, *(f"{call.id}{call.arguments}" for call in reply.tool_calls)]
+    return crc32("\0".join(words).encode(errors="surrogatepass"))
 
 
 def _block(part: Any) -> dict[str, Any]:
@@ -89,28 +96,27 @@ def as_own_reply(reply: lc.BaseMessage, model: str) -> own.AIMessage:
     about = reply.response_metadata
     stop = about.get("finish_reason") or about.get("stop_reason") or about.get("stopReason")
     stop = stop and str(stop).lower()
-    is_plain = isinstance(reply.content, str) and not any(reply.additional_kwargs.values())
+    is_text = isinstance(reply.content, str)
     converted = own.AIMessage(
-        reply.content if isinstance(reply.content, str) else str(reply.text),
+        text_of(reply),
         id=reply.id,
         name=reply.name,
         tool_calls=[*map(as_own_call, calls_of(reply))],
         usage_metadata=getattr(reply, "usage_metadata", None),
         stop_reason=_STOP_REASONS.get(stop, stop) if stop else None,
         model=model,
-        reasoning="" if is_plain else reasoning_in(reply),
+        reasoning="" if is_text and not reply.additional_kwargs else reasoning_in(reply),
     )
-    if is_plain:
+    kept = {name: value for name in _ONLY_IN_LANGCHAIN if (value := getattr(reply, name, None))}
+    if not is_text:
+        kept["content"] = reply.content
+    if not kept:
         return converted
-    kept = {
-        "for": _said(converted),
-        "content": reply.content,
-        "additional_kwargs": reply.additional_kwargs,
-        "response_metadata": {
-            key: about[key] for key in ("model_provider", "output_version", "id") if key in about
-        },
-    }
-    return converted.replace(provider_data=json.dumps({_KEPT: as_data(kept)}))
+    return converted.replace(provider_data=json.dumps({_KEPT: as_data(kept | {"for": _said(converted)})}))
+
+
+def text_of(message: lc.BaseMessage) -> str:
+    return message.content if isinstance(message.content, str) else str(message.text)
 
 
 def calls_of(reply: lc.BaseMessage) -> list[Any]:

@@ -59,7 +59,7 @@ class LangChainTool(own.BaseTool):
     def parse(self, call: own_messages.ToolCall) -> dict[str, Any]:
         if call.error:
             raise ValueError(call.error)
-        return dict(call.args)
+        return call.parsed()
 
     def run(self, args: dict[str, Any], runtime: own.ToolRuntime) -> Flow[Any]:
         result = yield from self.call_with(args, offered(runtime))

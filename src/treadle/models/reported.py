@@ -15,29 +15,29 @@ from treadle.flows.scope import block_on
 from treadle.graph import Task, as_task
 from treadle.messages import AIMessage
 from treadle.models.base import ChatModel, model_wrappers
-from treadle.models.events import TokenSink
+from treadle.models.events import TokenSink, UsageEvent
+from treadle.models.notes import note_call, noting_task
 from treadle.models.request import ModelRequest
 
 
 class ReportedCall:
     """Create it just before the call, which it may refuse by raising. Then call `end` or `fail`.
 
-    `request` is called only if the task has middleware or observers that may read it.
+    `request` is called only if the task is stored, or has middleware or observers that may read it.
     """
 
     answer: AIMessage | None = None
     """Set if middleware, such as a replay, has answered. The call must then not be made."""
 
     def __init__(self, task: Task, name: str, request: Callable[[], ModelRequest]) -> None:
-        self._model = _StandIn(name)
-        self._done: Promise[AIMessage] = Promise()
-        is_wrapped = self.blocks(task)
-        attempt = _attempt(self._model, request() if is_wrapped else ModelRequest())
-        self._run = partial(self._done.settle_by, copy_context().run, flows.run, as_task(task, attempt))
-        self._has_started = is_wrapped
-        if is_wrapped:
+        self._task, self._name = task, name
+        self._model = _StandIn(name) if self.blocks(task) else None
+        self._request = request() if self._model or noting_task(task) else ModelRequest()
+        if self._model is not None:
+            self._done: Promise[AIMessage] = Promise()
             self._done.then(self._model.reached.settle)
-            workers.submit(self._run)
+            attempt = as_task(task, _attempt(self._model, self._request))
+            workers.submit(partial(self._done.settle_by, copy_context().run, flows.run, attempt))
             block_on(self._model.reached)
             if self._done.done:
                 self.answer = self._done.result()
@@ -49,19 +49,21 @@ class ReportedCall:
 
     def end(self, reply: AIMessage) -> None:
         """Count the reply. This raises whatever middleware raises on seeing it."""
-        self._model.outcome.settle(reply)
-        self._finish()
-        self._done.result()
+        if self._model is None:
+            note_call(self._task, self._request, reply)
+            if reply.usage is not None:
+                self._task.emit(UsageEvent, model=reply.model or self._name, usage=reply.usage)
+        else:
+            self._model.outcome.settle(reply)
+            block_on(self._done)
+            self._done.result()
 
     def fail(self, error: BaseException) -> None:
-        self._model.outcome.settle(error=error)
-        self._finish()
-
-    def _finish(self) -> None:
-        if not self._has_started:
-            self._has_started = True
-            self._run()
-        block_on(self._done)
+        if self._model is not None:
+            self._model.outcome.settle(error=error)
+            block_on(self._done)
+        elif isinstance(error, Exception):
+            note_call(self._task, self._request, type(error).__name__)
 
 
 class _StandIn(ChatModel):

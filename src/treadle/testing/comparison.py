@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection
-from itertools import compress, count
+from collections.abc import Collection, Iterable
+from itertools import compress, count, zip_longest
 from operator import ne
 
 from treadle.agents.tool_node import keyed_calls
@@ -12,7 +12,8 @@ from treadle.storage.codec.plain import plain
 from treadle.storage.codec.trees import Tree, decode
 
 _HAVE_IDS = frozenset(("human", "ai", "ai_chunk", "system", "tool", "remove", "call", "Interrupt"))
-_IDS = ("id", "tool_call_id")
+_IDS = ("id", "tool_call_id", "usage_metadata")
+"""The last is no id, but another library marks in it that a reply was not paid for."""
 _SHOWN = 200
 
 
@@ -41,27 +42,41 @@ class Comparison:
         if isinstance(today, str) and self._recorded_ids.get(today, today) == recorded:
             return None
         if isinstance(recorded, list) and isinstance(today, list):
-            for index in range(max(len(recorded), len(today))):
-                old, new = (items[index] if index < len(items) else ABSENT for items in (recorded, today))
-                if old is not new and (found := self.of(old, new, f"{path}[{index}]")):
-                    return found
-            return None
+            pairs = enumerate(zip_longest(recorded, today, fillvalue=ABSENT))
+            return _first(
+                self.of(old, new, f"{path}[{place}]") for place, (old, new) in pairs if old is not new
+            )
         if isinstance(recorded, dict) and isinstance(today, dict) and _kind(recorded) == _kind(today):
             if "$" not in today:
-                for key in recorded | today:
-                    if found := self.of(recorded.get(key, ABSENT), today.get(key, ABSENT), f"{path}.{key}"):
-                        return found
-                return None
-            if today.get("class") in _HAVE_IDS:
-                if "id" in today["v"]:
-                    self._recorded_ids[today["v"]["id"]] = recorded["v"].get("id")
-                if today["class"] == "call":
-                    (new_key,), (old_key,) = keyed_calls([decode(today)]), keyed_calls([decode(recorded)])
-                    self._recorded_ids[new_key] = old_key
-                return self.of(_without_ids(recorded["v"]), _without_ids(today["v"]), path)
+                keys = recorded | today
+                return _first(
+                    self.of(recorded.get(k, ABSENT), today.get(k, ABSENT), f"{path}.{k}") for k in keys
+                )
             if today["$"] in ("object", "tuple", "dict"):
-                return self.of(recorded["v"], today["v"], path)
+                return self.of(*self._contents(recorded, today), path)
         return contrast(path, _show(recorded), _show(today))
+
+    def _contents(self, recorded: Tree, today: Tree) -> tuple[Tree, Tree]:
+        """What to compare of two objects of one class. Their ids are noted, and left out."""
+        old, new = recorded["v"], today["v"]
+        is_foreign = isinstance(new, dict) and isinstance(old, dict) and _is_foreign_message(new)
+        if not (is_foreign or today.get("class") in _HAVE_IDS):
+            return old, new
+        if "id" in new:
+            self._recorded_ids[new["id"]] = old.get("id")
+        if today["class"] == "call":
+            (new_key,), (old_key,) = keyed_calls([decode(today)]), keyed_calls([decode(recorded)])
+            self._recorded_ids[new_key] = old_key
+        return _without_ids(old), _without_ids(new)
+
+
+def _first(differences: Iterable[str | None]) -> str | None:
+    return next(filter(None, differences), None)
+
+
+def _is_foreign_message(fields: dict[str, Tree]) -> bool:
+    """Another library's message is stored with its type among its fields."""
+    return fields.keys() >= {"type", "content", "id"} and str(fields["type"]) in _HAVE_IDS
 
 
 def contrast(what: str, recorded: str, today: str) -> str:

@@ -131,8 +131,6 @@ class Playback(Middleware):
 
     def _changes(self, note: Tree, today: Fingerprint) -> list[str]:
         recorded = Fingerprint.parse(note[1])
-        if not any(recorded):  # Another library made the call, and did not say what it asked.
-            return []
         return [part for part in self._parts if getattr(recorded, part) != getattr(today, part)]
 
     def _check_all_used(self, task: Task) -> None:

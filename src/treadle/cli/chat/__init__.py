@@ -10,7 +10,10 @@ from treadle.cli.options import TARGET_HELP, Db
 
 def chat(
     target: Annotated[
-        str | None, typer.Argument(metavar="[TARGET]", help=f"{TARGET_HELP} By default, assistant.")
+        str | None,
+        typer.Argument(
+            metavar="[TARGET]", help=f"{TARGET_HELP} By default, the first in langgraph.json, or assistant."
+        ),
     ] = None,
     model: Annotated[
         str | None,

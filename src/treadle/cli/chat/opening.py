@@ -10,7 +10,7 @@ from pathlib import Path
 from treadle.agents import LLMNode
 from treadle.cli.chat.conversation import Conversation, new_thread_id
 from treadle.cli.options import resolve_db, stored
-from treadle.cli.targets import load_target, ready_made
+from treadle.cli.targets import load_target, project_targets, ready_made
 from treadle.engine.program.nodes import Program
 from treadle.errors import ConfigError, MissingExtraError
 from treadle.mcp.tools import mcp_tools
@@ -45,7 +45,7 @@ def _check_chats(target: str, program: Program) -> None:
 
 
 def _command(target: str, db: str | None, mcp: Path | None) -> str:
-    command = ["treadle", "chat", *([target] if target != "assistant" else [])]
+    command = ["treadle", "chat", *([target] if target != "assistant" or project_targets() else [])]
     if db and db != os.environ.get("TREADLE_DB"):
         command += ["--db", "URL" if is_postgres(db) else db]  # A URL may hold a password.
     if mcp:
@@ -54,18 +54,22 @@ def _command(target: str, db: str | None, mcp: Path | None) -> str:
 
 
 def _agent_of(thread_id: str | None, db: str | None) -> str:
-    """With no TARGET, a thread goes on with the agent that it had."""
+    """With no TARGET, a thread goes on with the agent that it had, and a new one gets the project's first."""
+    in_project = list(project_targets())
     if thread_id:
         with open_saver(resolve_db(db)) as saver:
             thread = saver.get_thread(thread_id)
-        if thread and thread.graph in ready_made().NAMES:
+        if thread and thread.graph in (*in_project, *ready_made().NAMES):
             return str(thread.graph)
+        for name in in_project if thread else ():
+            if thread and load_target(name)[1].name == thread.graph:
+                return name
         if thread and thread.graph:
             raise ConfigError(
                 f"Thread {thread_id!r} belongs to the graph {thread.graph!r}. "
                 "Name it, as in: treadle chat file.py:attribute --thread ID"
             )
-    return "assistant"
+    return next(iter(in_project), "assistant")
 
 
 def _lacks_model(program: Program) -> bool:

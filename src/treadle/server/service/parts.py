@@ -140,16 +140,22 @@ class _Chunks(_Encoder):
         before = self._growing.get(message.id)
         if before is None:
             self._send("messages", "messages/metadata", namespace, {message.id: {"metadata": metadata}})
-        if isinstance(message, AIMessageChunk):
+        if _is_token(message):
             whole = self._growing[message.id] = before + message if before else message
-            self._send("messages", "messages/partial", namespace, [{**wire.message(whole), "type": "ai"}])
+            data = wire.message(whole) if isinstance(whole, AIMessageChunk) else wire.fields_of(whole) or {}
+            self._send("messages", "messages/partial", namespace, [{**data, "type": "ai"}])
         else:
             self._send("messages", "messages/complete", namespace, [message])
 
 
+def _is_token(message: Any) -> bool:
+    """Another library's chunks count too, so they are known by name."""
+    return type(message).__name__.endswith("Chunk")
+
+
 def _may_show_now(outline: Outline, message: Any, metadata: Any) -> bool:
     """A whole message may have been written to any key, so in a graph that hides some it waits."""
-    is_token = type(message).__name__.endswith("Chunk")
+    is_token = _is_token(message)
     return outline.shows_work_of(metadata.get("langgraph_node")) and (is_token or not outline.hides_keys)
 
 
