@@ -75,7 +75,11 @@ def echo():
 
 
 def test_every_page_with_client_code_has_a_test_below():
-    assert [page.name for page in PAGES if code_in(page, "py")] == ["deploy.md", "server.md"]
+    assert [page.name for page in PAGES if code_in(page, "py")] == [
+        "deploy.md",
+        "mcp-clients.md",
+        "server.md",
+    ]
 
 
 def test_the_clients_on_the_server_page_get_their_replies(run_client, tmp_path, capsys):
@@ -86,6 +90,12 @@ def test_the_clients_on_the_server_page_get_their_replies(run_client, tmp_path, 
     *parts, reply = capsys.readouterr().out.splitlines()
     assert list(dict.fromkeys(part.split()[0] for part in parts)) == ["metadata", "messages", "end"]
     assert reply == "Echo: Hello"
+
+
+def test_the_mcp_client_gets_its_reply(run_client, tmp_path, capsys):
+    with serving(echo(), db=tmp_path / "db") as server:
+        run_client("mcp-clients.md", server)
+    assert capsys.readouterr().out == "Echo: Hello\n"
 
 
 def test_the_client_on_the_deploy_page_leaves_a_delayed_run_and_a_paused_cron(run_client, postgres_url):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 
+import httpx
 import openai
 import pytest
 
@@ -127,6 +128,10 @@ def test_a_run_stops_when_its_client_hangs_up(own, stream):
         connection.sendall(f"{head}\r\n\r\n{body}".encode())
         eventually(lambda: own.trace)
     eventually(lambda: own.trace == ["began", "stopped"])
+    if not stream:  # The SDK numbers its retries, and sends one after a timeout.
+        headers = {"x-stainless-retry-count": "1"}
+        again = httpx.post(f"{own.base_url}chat/completions", content=body, headers=headers, trust_env=False)
+        assert (again.status_code, again.headers["x-should-retry"]) == (409, "false")
 
 
 @pytest.mark.parametrize("trouble", [None, StorageError("the disk is full"), RuntimeError("a bug")])

@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
+from hashlib import sha256
+from time import monotonic
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -27,6 +29,10 @@ router = APIRouter(prefix="/v1")
 # OpenAI's clients send a failed request again, which would repeat the run and all its effects.
 _NO_RETRY = {"x-should-retry": "false"}
 _CANCELLED = "The run was cancelled."
+
+_RETRY_SECONDS = 120
+_given_up: dict[bytes, float] = {}
+"""When each request's client last hung up, oldest first. One that has timed out sends the request again."""
 
 
 class ChatRequest(BaseModel):
@@ -69,6 +75,8 @@ async def complete(session: CurrentSession, request: Request) -> Response:
         raise InvalidRequestError("A graph calls only its own tools. Leave out `tool_choice`.")
     if (body.response_format or {}).get("type", "text") != "text":
         raise InvalidRequestError("A graph has its own format. Leave out `response_format`.")
+    digest = sha256(dumps(session.caller.owner) + await request.body()).digest()
+    _refuse_retry(request, digest)
     has_system = any(message.get("role") in ("system", "developer") for message in body.messages)
     options = {"front_end": {"joins_system_messages": True}} if has_system else {}
     run = await session.runs.chat(body.model, body.messages, None, **options)
@@ -78,7 +86,24 @@ async def complete(session: CurrentSession, request: Request) -> Response:
         chunks = reply.chunks(bool((body.stream_options or {}).get("include_usage")))
         return Trickle(chunks, EVENT_STREAM, on_disconnect=stop)
     request.state.failure_headers = _NO_RETRY
-    return await while_connected(request, reply.whole(), stop)
+
+    async def give_up() -> None:
+        _given_up.pop(digest, None)
+        _given_up[digest] = monotonic()
+        await stop()
+
+    return await while_connected(request, reply.whole(), give_up)
+
+
+def _refuse_retry(request: Request, digest: bytes) -> None:
+    while _given_up and next(iter(_given_up.values())) < monotonic() - _RETRY_SECONDS:
+        del _given_up[next(iter(_given_up))]
+    if digest in _given_up and request.headers.get("x-stainless-retry-count", "0") != "0":
+        problem = (
+            "The client gave up waiting for this request, so its run was cancelled, and may have had "
+            "effects. Raise the client's timeout, or stream the reply."
+        )
+        raise HTTPException(409, problem, _NO_RETRY)
 
 
 def _model(session: Session, name: str) -> dict[str, Any]:

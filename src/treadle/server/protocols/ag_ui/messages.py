@@ -123,4 +123,5 @@ def _part_from_ui(part: ui.ContentPart) -> dict[str, Any]:
             "Send text, or images and documents as data or by URL."
         )
     place = "base64" if isinstance(source, ui.DataSource) else "url"
-    return {"type": part.type, place: source.value, "mime_type": source.mime_type}
+    media_type = {"mime_type": source.mime_type} if source.mime_type else {}
+    return {"type": "image" if part.type == "image" else "file", place: source.value, **media_type}

@@ -18,7 +18,7 @@ from treadle.server.protocols.ag_ui.messages import (
     to_ui,
 )
 from treadle.server.protocols.ag_ui.questions import answers_in, results_in
-from treadle.server.service import InvalidRequestError, Run, Session, dumps
+from treadle.server.service import ConflictError, InvalidRequestError, Run, Session, dumps
 from treadle.server.service.front_end import front_end_call
 from treadle.server.service.parts import EVENTS
 from treadle.server.service.questions import gate_id
@@ -209,6 +209,8 @@ class Turn:
             lacking = _after(messages_in(self._fork.values), self.stored[:place])
             return [*(from_ui(to_ui(each)) for each in lacking), *added]
         # There is no such checkpoint, as after a prune, so the later messages are removed instead.
+        if not all(each.id for _, each in read_all(items_in(self._values))):
+            raise ConflictError("The thread can no longer go back to this message. Send it as a new one.")
         later = messages_in(self._values)[place:]
         return [*({"type": "remove", "id": each.id} for each in later if each.type != "system"), *added]
 
