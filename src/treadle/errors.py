@@ -17,6 +17,7 @@ __all__ = [
     "RunDrainedError",
     "StorageError",
     "ThreadBusyError",
+    "ThreadVersionError",
     "TreadleError",
 ]
 
@@ -59,6 +60,10 @@ class ThreadBusyError(TreadleError):
 
 class StorageError(TreadleError):
     """A value could not be stored, or a database could not be read or written."""
+
+
+class ThreadVersionError(StorageError):
+    """A thread has had more migrations than this graph knows."""
 
 
 class ModelError(TreadleError):

@@ -203,7 +203,7 @@ def test_an_export_holds_every_record(threads, tmp_path, encoding):
     path.write_text(path.read_text("utf-8"), encoding)
     copied, stored = (
         [(record.seq, record.scope, json.loads(record.body)) for record in saver.read("t")]
-        for saver in (read_export(path).saver, threads.saver)
+        for saver in (read_export(path).source, threads.saver)
     )
     assert copied == stored
 
@@ -213,7 +213,7 @@ def test_a_bad_export_is_refused(threads, tmp_path):
     exported = threads("export", "t")
     (tmp_path / "short.json").write_text(json.dumps(exported)[:-20])
     for source, message in [
-        ({**exported, "version": 2}, "Upgrade"),
+        ({**exported, "version": 3}, "Upgrade"),
         ({**exported, "records": [{}]}, "damaged"),
         ({"messages": []}, "not an exported thread"),
         (tmp_path / "short.json", "cut short"),

@@ -129,7 +129,7 @@ class Side:
 def difference(ours, move, number):
     """The deliberate difference that this move would meet, if any."""
     log = Log(ours.saver, "t", ours.saver.get_thread("t").salt)
-    history = list(log.history(""))
+    history = [{"seq": entry.seq, **entry.body} for entry in log.history("")]
     entry = history[number % len(history) if move in ("replay", "fork") else 0]
     if move == "turn" and ("joins" in entry or "deferred" in entry):
         return "what a turn left half done does not carry into the next"
@@ -145,6 +145,9 @@ def difference(ours, move, number):
     released = any(job in deferred for job in entry.get("next", ()))
     if move in ("edit", "fork") and (released or (deferred and "joins" in entry)):
         return "after an edit, a deferred node waits again"
+    has_goto = any(type(job) is dict and "jumped" in job for job in entry.get("next", ()))
+    if move in ("edit", "fork") and has_goto and ours.as_node(number) in entry.get("ran", ()):
+        return "an edit as the node that ran keeps its goto"
     if move in ("edit", "fork") and ours.as_node(number) is None:
         if any(type(job) is dict for earlier in history for job in earlier.get("next", ())):
             return "with no as_node, a Send's node counts as having run, and a goto stands"

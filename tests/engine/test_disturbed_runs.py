@@ -12,7 +12,7 @@ import treadle
 from tests.support.drivers import AsyncDriver, SyncDriver
 from tests.support.random_graphs import build, graph_specs
 from treadle import Command, InMemorySaver, StorageError
-from treadle.engine.run.context import Frame
+from treadle.engine.run.frame import Frame
 from treadle.storage.codec.trees import encode
 from treadle.storage.log.reader import Log
 
@@ -90,7 +90,7 @@ def test_pruning_and_forgetting_at_every_pause(spec, drive):
 
     def prune():
         saver.prune(keep_last=1)
-        saver._cache.forget("t")
+        saver.thread_cache.forget("t")
 
     expected = finish(build(treadle, spec, InMemorySaver()))
     assert finish(drive(build(treadle, spec, saver)), prune) == expected

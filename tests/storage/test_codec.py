@@ -94,7 +94,7 @@ def test_values_come_back_as_they_went_in(saver):
     for value in VALUES:
         graph = boxed(saver, lambda state, value=value: {"value": value})
         graph.invoke({}, THREAD)
-        saver._cache.forget("t")
+        saver.thread_cache.forget("t")
         back = graph.get_state(THREAD).values["value"]
         assert type(back) is type(value)
         assert back == value if isinstance(value, set) else repr(back) == repr(value)

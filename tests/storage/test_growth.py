@@ -193,3 +193,17 @@ def test_a_node_pays_only_for_what_it_reads_of_a_big_object():
         return long - short
 
     assert cost(700) < 1.2 * cost(70)
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: Frozen(text)])
+def test_a_loop_that_replaces_a_big_string_lets_the_old_ones_go(tmp_path, wrap):
+    def step(state):
+        return {"n": state["n"] + 1, "items": wrap(f"{state['n']:04}" * 2**18)}
+
+    with SqliteSaver(tmp_path / "db") as saver:
+        assert peak_of(lambda: loop(typed(object), step, 50, saver).invoke({"n": 0}, THREAD)) < 25 * 2**20
+
+
+@dataclass(frozen=True)
+class Frozen:
+    text: str

@@ -27,8 +27,8 @@ from treadle import (
 )
 from treadle.storage.codec import trees as codec
 from treadle.storage.log.appender import Appender
+from treadle.storage.log.backend import Record
 from treadle.storage.log.reader import Log
-from treadle.storage.log.saver import Record
 
 THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -71,7 +71,7 @@ def test_any_series_of_writes_reads_back_exactly(script):
     graph = StateGraph(Pair).add_node(change).add_edge(START, "change").compile(saver)
     for _ in script:
         graph.invoke({}, THREAD)
-    saver._cache.forget("t")
+    saver.thread_cache.forget("t")
     history = list(graph.get_state_history(THREAD))[::-1]
     assert repr([sorted(s.values.items()) for s in history[2::3]]) == repr(
         [sorted(s.items()) for s in states]
@@ -204,7 +204,7 @@ def test_a_small_change_to_a_large_value_adds_few_bytes(make):
     before = size(saver)
     graph.invoke({}, THREAD)
     assert size(saver) - before < 700
-    saver._cache.forget("t")
+    saver.thread_cache.forget("t")
     assert graph.get_state(THREAD).values == {"a": make(1)}
 
 
@@ -251,7 +251,7 @@ def test_a_small_state_with_a_long_past_loads_from_a_recent_snapshot():
     ).compile(saver)
     graph.invoke({"a": 0}, THREAD)
     log = Log(saver, "t", "")
-    assert log.state(log.latest("")["seq"]) == {"a": 3000}
+    assert log.state(log.latest("").seq) == {"a": 3000}
     assert len(log._entries) < 300
 
 
@@ -270,7 +270,7 @@ def test_a_damaged_thread_says_so_and_others_are_not_affected(saver, body):
     lease = saver.acquire("t")
     saver.rewrite(lease, damaged)
     saver.release(lease, None)
-    saver._cache.forget("t")
+    saver.thread_cache.forget("t")
     for read in (lambda: graph.get_state(THREAD), lambda: graph.invoke({"messages": "hi"}, THREAD)):
         with pytest.raises(StorageError, match="'t' is damaged"):
             read()
@@ -281,7 +281,8 @@ def test_a_damaged_thread_says_so_and_others_are_not_affected(saver, body):
 
 def test_prune_keeps_the_present_state_and_a_nested_question(saver, drive):
     def ask(state):
-        return {"messages": AIMessage(interrupt("ok?"))} if state["messages"][-1].text == "ask" else None
+        is_asked = any(message.text == "ask" for message in state["messages"])
+        return {"messages": AIMessage(interrupt("ok?"))} if is_asked else None
 
     child = chat().add_node(ask).add_edge(START, "ask").compile()
     graph = around(child).compile(saver)
@@ -291,7 +292,7 @@ def test_prune_keeps_the_present_state_and_a_nested_question(saver, drive):
     before, bytes_before = graph.get_state(THREAD, subgraphs=True), size(saver)
     assert drive(saver).prune(older_than=timedelta(days=1)) == 0
     assert drive(saver).prune(keep_last=1) == 8
-    saver._cache.forget("t")
+    saver.thread_cache.forget("t")
     assert size(saver) < bytes_before / 1.5
     assert len(list(graph.get_state_history(THREAD))) == 1
     after = graph.get_state(THREAD, subgraphs=True)

@@ -14,7 +14,7 @@ from treadle.middleware import Budget, Summary
 from treadle.middleware.base import hooks_of
 from treadle.middleware.hooks import AROUND_THE_GRAPH, Hooks
 from treadle.models.request import provider_tool
-from treadle.storage.log.saver import Saver
+from treadle.storage.saver import Saver
 from treadle.storage.stores import BaseStore
 from treadle.tools import Tool, ToolLike
 from treadle.tools.convert import listed, to_tool

@@ -10,7 +10,7 @@ from treadle.agents.states import agent_state
 from treadle.errors import GraphDefinitionError, did_you_mean
 from treadle.graph import END, START, CompiledGraph, GraphInfo, StateGraph, never_blocks
 from treadle.middleware import Budget, Middleware
-from treadle.storage.log.saver import Saver
+from treadle.storage.saver import Saver
 from treadle.storage.stores import BaseStore
 from treadle.tools import ToolLike
 from treadle.tools.graphs import AgentTool

@@ -55,7 +55,7 @@ def replay(
 def _stored(graph: "CompiledGraph", thread_id: str, db: str | None) -> "Log":
     """From `--db` if it is given, or else from the graph's own saver, or else from the default file."""
     from treadle.storage.log.export import frozen_log, require_thread
-    from treadle.storage.log.saver import Saver
+    from treadle.storage.saver import Saver
 
     own = graph.checkpointer
     with nullcontext(own) if isinstance(own, Saver) and not db else open_existing(db) as saver:

@@ -16,7 +16,7 @@ from treadle.cli.text import one_line, safe
 from treadle.errors import ConfigError
 
 if TYPE_CHECKING:
-    from treadle.storage.log.saver import Saver
+    from treadle.storage.saver import Saver
 
 app = typer.Typer(help="List, show, fork, export, prune and delete threads.", no_args_is_help=True)
 
@@ -63,14 +63,16 @@ def show(
         describe_thread,
         require_thread,
     )
-    from treadle.storage.log.reader import Log
+    from treadle.storage.log.reader import Log, steadily
+
+    def describe(log: Log) -> dict[str, Any]:
+        state = describe_state(log, find_checkpoint(log, checkpoint), present=not checkpoint)
+        listed = [describe_checkpoint(log, entry) for entry in log.history("")] if history else None
+        return state | ({"history": listed} if history else {})
 
     with open_existing(db) as saver:
         thread = require_thread(saver, thread_id)
-        log = Log(saver, thread.thread_id, thread.salt)
-        shown = describe_thread(thread) | describe_state(log, find_checkpoint(log, checkpoint))
-        if history:
-            shown["history"] = [describe_checkpoint(log, entry) for entry in log.history("")]
+        shown = describe_thread(thread) | steadily(saver, thread.thread_id, describe)
     _report(as_json, shown, "\n".join(_thread_lines(shown)))
 
 

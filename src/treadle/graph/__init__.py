@@ -1,5 +1,8 @@
 """Building graphs, running them, and reading their threads."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from treadle.engine.interface.config import RECURSION_LIMIT, Config, StreamMode
 from treadle.engine.interface.config import merge as merge_configs
 from treadle.engine.interface.control import (
@@ -8,6 +11,7 @@ from treadle.engine.interface.control import (
     INTERRUPT,
     START,
     Command,
+    GraphBubbleUp,
     Interrupt,
     Overwrite,
     ParentCommand,
@@ -48,14 +52,15 @@ from treadle.engine.interface.task import (
 from treadle.engine.program.messages import register_message
 from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy
 from treadle.engine.program.state import Reducer, isolated
-from treadle.engine.run.attempts import within
 from treadle.engine.run.interrupts import interrupt
-from treadle.engine.run.recorded import task
+from treadle.engine.run.retries import within
+from treadle.engine.thread.reading import Step
 from treadle.engine.thread.snapshots import StateSnapshot, TaskSnapshot
 from treadle.graph.builder import StateGraph
-from treadle.graph.compiled import AnyConfig, CompiledGraph, Ending, GraphTool, RunHandle, RunOptions
+from treadle.graph.compiled import CompiledGraph, GraphTool
 from treadle.graph.functions import never_blocks, read_function
-from treadle.graph.threads import Step, ThreadReader
+from treadle.graph.running import AnyConfig, Ending, RunHandle, RunOptions
+from treadle.graph.threads import ThreadReader
 from treadle.storage.codec.classes import register_immutable
 from treadle.storage.codec.trees import register_type
 
@@ -82,6 +87,7 @@ __all__ = [
     "Event",
     "FlowNode",
     "Function",
+    "GraphBubbleUp",
     "GraphCall",
     "GraphInfo",
     "GraphInterrupt",
@@ -136,3 +142,13 @@ __all__ = [
     "task",
     "within",
 ]
+
+if TYPE_CHECKING:
+    from treadle.engine.run.recorded import task
+else:
+
+    def __getattr__(name):
+        """`task` needs asyncio, which takes longer to import than all of Treadle."""
+        if name != "task":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module("treadle.engine.run.recorded").task

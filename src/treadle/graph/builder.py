@@ -4,19 +4,21 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias
 
+from treadle.adapters import adapted
 from treadle.engine.interface.control import END, START
 from treadle.engine.interface.observer import Observer
-from treadle.engine.interface.task import FlowNode, Function, Wrapper
-from treadle.engine.program.nodes import Node, Program, Router
+from treadle.engine.interface.task import FlowNode, Wrapper
+from treadle.engine.program.nodes import MOST_NESTING, Node, Program, Router
 from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy, as_policies
 from treadle.engine.program.state import Channels
 from treadle.engine.run.subgraph_node import SubgraphNode
+from treadle.engine.run.subgraphs import too_deep
 from treadle.errors import GraphDefinitionError
 from treadle.graph import functions
 from treadle.graph.compiled import CompiledGraph
 from treadle.graph.schemas import add_schema, classes_in, validate_by
-from treadle.graph.wiring import check_gates, check_renamed, wire
-from treadle.storage.log.saver import Saver
+from treadle.graph.wiring import check_gates, check_migrations, check_renamed, wire
+from treadle.storage.saver import Saver
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -90,42 +92,22 @@ class StateGraph(Generic[S]):
         """Add a node, as `add_node(name, action)` or as `add_node(action)` under the action's own name."""
         if not isinstance(node, str):
             action = node
-        name = _plain(node) if isinstance(node, str) else _name_of(node)
-        if (
-            name in self._nodes
-            or name == END
-            or not name
-            or any(mark in name for mark in "|:@")
-            or name[0] in "#!~"
-        ):
-            problem = (
-                "is already taken"
-                if name in (*self._nodes, END)
-                else "is empty, has one of |:@, or starts with one of #!~"
-            )
-            raise GraphDefinitionError(f"The node name {name!r} {problem}. Choose another.")
-        seconds: Any = timeout
-        if hasattr(seconds, "total_seconds"):
-            seconds = seconds.total_seconds()
-        if seconds is not None and not seconds > 0:
-            raise GraphDefinitionError(f"The timeout of node {name!r} must be more than 0 seconds.")
-        added = Node(
-            name, None, self._state, retry=as_policies(retry_policy), cache=cache_policy, timeout=seconds
-        )
-        added.defer, added.metadata = defer, dict(metadata or {})
-        if isinstance(action, CompiledGraph):
-            added.action, added.subgraph = SubgraphNode(action._program), action._program
-        elif isinstance(action, FlowNode):
-            added.action = action
-            added.delegates = {
-                k: g._program for k, g in action.graphs.items() if isinstance(g, CompiledGraph)
-            }
+        name = self._new_name(_plain(node) if isinstance(node, str) else _name_of(node))
+        added = Node(name, None, self._state, retry=as_policies(retry_policy), cache=cache_policy)
+        added.timeout, added.defer, added.metadata = _seconds(name, timeout), defer, dict(metadata or {})
+        added.calls = tuple(_program_of(graph, name) for graph in subgraphs)
+        runnable = action if isinstance(action, CompiledGraph | FlowNode) else adapted(action, "node")
+        if isinstance(runnable, CompiledGraph):
+            added.action, added.graph = SubgraphNode(runnable._program), runnable._program
+        elif isinstance(runnable, FlowNode):
+            added.action = runnable
+            added.delegates = {label: _program_of(graph, name) for label, graph in runnable.graphs.items()}
         else:
-            added.action = functions.read_function(action, f"Node {name!r}")  # type: ignore[arg-type]
-            input_schema = input_schema or self._annotated_schema(action)
-            destinations = destinations or functions.jumps_of(action)
-        if subgraphs:
-            added.subgraph, added.calls_several = subgraphs[0]._program, len(subgraphs) > 1
+            added.action = functions.read_function(runnable, f"Node {name!r}")
+            input_schema = input_schema or self._annotated_schema(runnable)
+            destinations = destinations or functions.jumps_of(runnable)
+        if any(graph.depth >= MOST_NESTING for graph in added.subgraphs):
+            raise too_deep(name)
         if input_schema is not None:
             added.view = add_schema(self._channels, input_schema)
         added.destinations = (
@@ -168,6 +150,7 @@ class StateGraph(Generic[S]):
 
     def add_conditional_edges(self, source: str, path: Callable[..., Any], path_map: PathMap = None) -> Self:
         """After `source`, go where `path` says: a name, END, a Send, a list of those, or a key of the map."""
+        path = adapted(path, "node")
         function = functions.read_function(path, f"The router after {source!r}")
         schema = self._annotated_schema(path)
         view = add_schema(self._channels, schema) if schema else None
@@ -207,6 +190,7 @@ class StateGraph(Generic[S]):
         interrupt_after: Iterable[str] | None = None,
         name: str | None = None,
         renamed: Mapping[str, str] | None = None,
+        migrations: Sequence[Callable[[Any], Any]] = (),
         description: str | None = None,
         middleware: Sequence[Wrapper] = (),
         observers: Sequence[Observer] = (),
@@ -218,9 +202,6 @@ class StateGraph(Generic[S]):
                 f"checkpointer must be a Treadle saver, such as SqliteSaver(path), not {checkpointer!r}."
             )
         nodes, joins = wire(self._nodes, self._edges, self._routers)
-        for node in nodes.values():
-            if isinstance(node.action, Function) and (named := functions.graphs_named_by(node.action.fn)):
-                node.subgraph, node.calls_several = named[0], len(named) > 1
         views = [self._input, self._output, *(node.view for node in nodes.values())]
         program = Program(
             name=name,
@@ -241,6 +222,7 @@ class StateGraph(Generic[S]):
             renamed=check_renamed(nodes, renamed or {}),
             config={},
             builder=self,
+            migrations=check_migrations(migrations),
             debug=debug,
             description=description,
             middleware=tuple(middleware),
@@ -248,8 +230,32 @@ class StateGraph(Generic[S]):
         )
         return self.compiled_class(program)
 
+    def _new_name(self, name: str) -> str:
+        if name in self._nodes or name == END:
+            raise GraphDefinitionError(f"The node name {name!r} is already taken. Choose another.")
+        if not name or any(mark in name for mark in "|:@") or name[0] in "#!~":
+            raise GraphDefinitionError(
+                f"The node name {name!r} is empty, has one of |:@, or starts with one of #!~. Choose another."
+            )
+        return name
+
     def _annotated_schema(self, fn: Any) -> Any:
         return None if self._state.kind == "whole" else functions.state_schema_of(fn)
+
+
+def _seconds(node: str, timeout: Any) -> float | None:
+    seconds: float | None = timeout.total_seconds() if hasattr(timeout, "total_seconds") else timeout
+    if seconds is not None and not seconds > 0:
+        raise GraphDefinitionError(f"The timeout of node {node!r} must be more than 0 seconds.")
+    return seconds
+
+
+def _program_of(graph: object, node: str) -> Program:
+    if not isinstance(graph, CompiledGraph):
+        raise GraphDefinitionError(
+            f"The subgraphs of node {node!r} must be compiled graphs, not {graph!r:.60}."
+        )
+    return graph._program
 
 
 def _plain(name: Any) -> str:

@@ -2,76 +2,37 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
+from functools import partial
 from itertools import islice
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Generic,
-    Literal,
-    NamedTuple,
-    Self,
-    TypeAlias,
-    TypedDict,
-    TypeVar,
-    Unpack,
-    cast,
-)
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypedDict, TypeVar, Unpack, cast
 
 from treadle import flows
-from treadle.engine.interface.config import OF_ONE_CALL, Config, StreamMode, merge, one_of
-from treadle.engine.interface.control import (
-    ABSENT,
-    INTERRUPT,
-    START,
-    Command,
-    Interrupt,
-    ParentCommand,
-    RunControl,
-)
+from treadle.engine.interface.config import Config, merge
+from treadle.engine.interface.current import current_task
 from treadle.engine.interface.description import GraphInfo
-from treadle.engine.interface.observer import Observer, everywhere
+from treadle.engine.interface.events import Event
+from treadle.engine.interface.observer import Observer
 from treadle.engine.interface.task import Task, Wrapper
-from treadle.engine.observe.listeners import equip
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.policies import InMemoryCache
-from treadle.engine.program.state import WHOLE
-from treadle.engine.run import context as running
-from treadle.engine.run.context import Frame, Run
-from treadle.engine.run.edits import edit
+from treadle.engine.run.attempt import Attempt
+from treadle.engine.run.frame import Frame, Run
 from treadle.engine.run.holding import on_thread
-from treadle.engine.run.inputs import salvage
-from treadle.engine.run.outcomes import interpret
-from treadle.engine.run.runs import run_root
-from treadle.engine.run.subgraphs import calling_task, load_call, nested_frame, run_nested
-from treadle.engine.thread import snapshots
-from treadle.engine.thread.snapshots import StateSnapshot, require_saver
-from treadle.errors import ConfigError, InvalidUpdateError
+from treadle.engine.run.subgraphs import nested_frame, salvage_call
+from treadle.engine.thread import reading
+from treadle.engine.thread.places import Role, thread_id_of
+from treadle.engine.thread.snapshots import StateSnapshot, describe
+from treadle.errors import ConfigError
 from treadle.flows import Flow, Outbox, Parallel
-from treadle.graph.wiring import check_gates
-from treadle.storage.codec.classes import is_pydantic
-from treadle.storage.log.saver import Saver
+from treadle.graph.running import AnyConfig, ChunkReader, EventReader, Modes, RunHandle, RunOptions, confined
+from treadle.storage.log.reader import steadily
+from treadle.storage.saver import Saver
 
 if TYPE_CHECKING:
-    from treadle.engine.interface.events import Event
     from treadle.graph.drawing import Drawing
 
 T = TypeVar("T")
-AnyConfig: TypeAlias = Config | Mapping[str, Any]
-Modes: TypeAlias = StreamMode | Sequence[StreamMode]
-
-
-class RunOptions(TypedDict, total=False):
-    context: Any
-    interrupt_before: Iterable[str] | None
-    interrupt_after: Iterable[str] | None
-    durability: Literal["sync", "async", "exit"] | None
-    control: RunControl | None
-    observers: Sequence[Observer]
-    middleware: Sequence[Wrapper]
-    """For this graph and all that it calls."""
-    debug: bool | None
-    """Print each update and state."""
 
 
 class Settings(TypedDict, total=False):
@@ -90,55 +51,6 @@ class GraphTool(NamedTuple):
     graph: "CompiledGraph"
     name: str | None
     options: dict[str, Any]
-
-
-class Ending(NamedTuple):
-    """Where a run stopped."""
-
-    checkpoint_id: str | None
-    next: tuple[str, ...]
-    """The nodes that wait. It is empty if the run went to its end."""
-    interrupts: tuple[Interrupt, ...]
-
-
-class RunHandle:
-    """One run of a graph. Perform its flow once, with `flows.run`, `flows.arun` or `yield from`."""
-
-    def __init__(self, graph: "CompiledGraph", frame: Frame, given: Any) -> None:
-        self._graph = graph
-        self._frame = frame
-        self._given = given
-
-    def check(self) -> None:
-        """Refuse an input or a Command that does not fit the graph, without reading the thread."""
-        program, given = self._frame.program, self._given
-        channels = program.channels
-        if isinstance(given, Command):
-            interpret(program, START, replace(given, resume=ABSENT), has_parent=False)
-        elif given is not None:
-            if WHOLE not in channels.keys:
-                if not isinstance(given, dict):
-                    raise InvalidUpdateError(
-                        f"The input is an object with some of the keys {list(program.input.keys)}."
-                    )
-                given = {key: value for key, value in given.items() if key in program.input.keys}
-            update = channels.as_update(given, START)
-            unreduced = {key: value for key, value in update.items() if key not in channels.reducers}
-            channels.validate(unreduced, [(START, [unreduced])], fields_only=True)
-
-    def flow(self) -> Flow[Any]:
-        """Run, and give what `invoke` would."""
-        return self._graph._run(self._frame, self._given)
-
-    @property
-    def ending(self) -> Ending:
-        """Once the flow has returned."""
-        log, checkpoint = self._frame.log, self._frame.checkpoint
-        return Ending(
-            log.checkpoint_id(checkpoint.seq) if log else None,
-            tuple(job.node for job in checkpoint.jobs if job.outcome is None),
-            tuple(checkpoint.open_questions),
-        )
 
 
 class _Setting(Generic[T]):
@@ -186,9 +98,9 @@ class CompiledGraph:
 
     def prepare(
         self, input: Any, config: AnyConfig | None = None, **options: Unpack[RunOptions]
-    ) -> "RunHandle":
+    ) -> RunHandle:
         """A run that has not begun. Nothing is stored until its flow is performed."""
-        return RunHandle(self, self._frame(config, options), input)
+        return RunHandle(self._program, input, config, options)
 
     def with_settings(self, **changes: Unpack[Settings]) -> Self:
         """This graph as if it had been compiled with these. Here None takes a setting away."""
@@ -206,14 +118,8 @@ class CompiledGraph:
 
     def left_unfinished(self, task: Task, key: str) -> Mapping[str, Any] | None:
         """This graph's salvaged state, if the task's recorded call `key` had begun to run it. It blocks."""
-        assert isinstance(task, running.Task)
-        frame = nested_frame(running.Task(task.frame, task.job, task.node, key), self._program)
-        if frame.log is None or (checkpoint := load_call(frame)) is None or checkpoint.caller != frame.up:
-            return None
-        values = checkpoint.values
-        for updates in salvage(frame):
-            values = self._program.channels.apply(values, [(START, updates)])
-        return values
+        assert isinstance(task, Attempt)
+        return salvage_call(nested_frame(task.inner(key), self._program, Role.CALLED))
 
     def clear_cache(self) -> None:
         if self.cache is not None:
@@ -282,13 +188,13 @@ class CompiledGraph:
 
     def events(
         self, input: Any, config: AnyConfig | None = None, **options: Unpack[RunOptions]
-    ) -> Generator["Event", None, None]:
+    ) -> Generator[Event, None, None]:
         """Run, yielding typed events from every depth."""
         return flows.stream(*self._stream(input, config, None, True, options))
 
     def aevents(
         self, input: Any, config: AnyConfig | None = None, **options: Unpack[RunOptions]
-    ) -> AsyncGenerator["Event", None]:
+    ) -> AsyncGenerator[Event, None]:
         return flows.astream(*self._stream(input, config, None, True, options))
 
     def batch(
@@ -336,8 +242,10 @@ class CompiledGraph:
         filter: Mapping[str, Any] | None = None,
     ) -> Iterator[StateSnapshot]:
         """The thread's checkpoints, newest first, each read when it is asked for."""
-        saver, merged = require_saver(self._program, "get_state_history"), merge(self._program.config, config)
-        return islice(snapshots.get_history(self._program, saver, merged, merge(before), filter or {}), limit)
+        saver, merged = self._thread(config, "get_state_history")
+        listing = partial(reading.history_at, self._program, merged, filter or {})
+        bound = merge(before)["configurable"].get("checkpoint_id")
+        return islice(reading.listed(saver, thread_id_of(merged), listing, bound), limit)
 
     async def aget_state_history(
         self,
@@ -348,8 +256,8 @@ class CompiledGraph:
         filter: Mapping[str, Any] | None = None,
     ) -> AsyncIterator[StateSnapshot]:
         history = self.get_state_history(config, limit=limit, before=before, filter=filter)
-        saver = require_saver(self._program, "aget_state_history")
-        while snapshot := await flows.arun(saver._perform(next, history, None)):
+        saver, _ = self._thread(config, "aget_state_history")
+        while snapshot := await flows.arun(saver.perform(next, history, None)):
             yield snapshot
 
     def update_state(self, config: AnyConfig, values: Any, as_node: str | None = None) -> Config:
@@ -374,67 +282,17 @@ class CompiledGraph:
     def __repr__(self) -> str:
         return f"<CompiledGraph {self.name!r}: {', '.join(list(self._program.nodes)[1:])}>"
 
-    def _frame(self, config: AnyConfig | None, options: RunOptions) -> Frame:
-        program, task = self._program, calling_task(config)
-        if unknown := options.keys() - RunOptions.__optional_keys__:
-            raise TypeError(f"Unexpected argument {unknown.pop()!r}.")
-        if task is not None and not _has_own_thread(program, config, task.frame):
-            frame = nested_frame(task, program, merge(program.config, task.frame.config, config))
-        else:
-            frame = Frame(
-                Run(), program, merge(program.config, _inherited(task.frame if task else None), config)
-            )
-            frame.store, frame.cache = program.store, program.cache
-            durability = one_of("durability", options.get("durability") or "sync", ("sync", "async", "exit"))
-            frame.run.lazy, frame.run.control = durability == "exit", options.get("control")
-        if (context := options.get("context")) is not None:
-            schema = program.context_schema
-            is_raw = isinstance(context, dict) and (is_pydantic(schema) or is_dataclass(schema))
-            frame.context = schema(**context) if is_raw else context
-        if (before := options.get("interrupt_before")) is not None:
-            frame.interrupt_before = check_gates(program.nodes, "interrupt_before", before)
-        if (after := options.get("interrupt_after")) is not None:
-            frame.interrupt_after = check_gates(program.nodes, "interrupt_after", after)
-        if frame.parent is None and task is not None:
-            frame.middleware = frame.inherited = task.frame.inherited
-        outer = everywhere if frame.parent is None else ()
-        equip(frame, (*outer, *options.get("observers", ())), options.get("middleware", ()), of_run=True)
-        if options.get("debug", program.debug):
-            from treadle.engine.observe.listeners import ModeListener
-
-            frame.listeners += (ModeListener(lambda chunk: print(*chunk), ["updates", "values"], False),)
-        return frame
-
-    def _run(self, frame: Frame, given: Any) -> Flow[Any]:
-        if frame.parent is None:
-            values, interrupts = yield from run_root(frame, given)
-        else:
-            yield from run_nested(frame, given)
-            if frame.upward:
-                raise ParentCommand(frame.upward)
-            values, interrupts = frame.checkpoint.values, ()
-            frame.announce("ended", values, ())
-            frame.deliver()
-        output = self._program.output.pick(values)
-        return (
-            {**(output if isinstance(output, dict) else {}), INTERRUPT: list(interrupts)}
-            if interrupts
-            else output
-        )
-
     def _invoke(
         self, given: Any, config: AnyConfig | None, modes: Modes, subgraphs: bool, options: RunOptions
     ) -> Flow[Any]:
-        frame = self._frame(config, options)
         if modes == "values":
-            return self._run(frame, given)
-        from treadle.engine.observe.listeners import ModeListener
-
+            return RunHandle(self._program, given, config, options).flow()
         chunks: list[Any] = []
-        frame.listeners += (ModeListener(chunks.append, modes, subgraphs),)
+        observers = [*options.get("observers", ()), ChunkReader(chunks.append, modes, subgraphs)]
+        handle = RunHandle(self._program, given, config, {**options, "observers": observers})
 
         def collect() -> Flow[list[Any]]:
-            yield from self._run(frame, given)
+            yield from handle.flow()
             return chunks
 
         return collect()
@@ -442,15 +300,9 @@ class CompiledGraph:
     def _stream(
         self, given: Any, config: AnyConfig | None, modes: Modes | None, subgraphs: bool, options: RunOptions
     ) -> tuple[Flow[Any], Outbox]:
-        from treadle.engine.observe.listeners import EventListener, ModeListener
-
-        frame, outbox = self._frame(config, options), Outbox()
-        listener = (
-            EventListener(outbox.put, frame) if modes is None else ModeListener(outbox.put, modes, subgraphs)
-        )
-        frame.listeners += (listener,)
-        frame.paced, frame.live = True, listener.is_live
-        return self._run(frame, given), outbox
+        outbox = Outbox()
+        reader = EventReader(outbox.put) if modes is None else ChunkReader(outbox.put, modes, subgraphs)
+        return RunHandle(self._program, given, config, options, reader).flow(), outbox
 
     def _batch(
         self,
@@ -481,36 +333,23 @@ class CompiledGraph:
         results: list[Any] = yield Parallel([*map(guarded, runs)] if return_exceptions else runs, limit)
         return results
 
+    def _thread(self, config: AnyConfig, method: str) -> tuple[Saver, Config]:
+        saver = self._program.checkpointer
+        if not isinstance(saver, Saver):
+            raise ConfigError(f"{method} needs a checkpointer. Use compile(checkpointer=InMemorySaver()).")
+        return saver, confined(merge(self._program.config, config), current_task(config))
+
     def _get_state(self, config: AnyConfig, subgraphs: bool) -> Flow[StateSnapshot]:
-        saver, merged = require_saver(self._program, "get_state"), merge(self._program.config, config)
-        return saver._perform(snapshots.get_state, self._program, saver, merged, subgraphs)
+        saver, merged = self._thread(config, "get_state")
+        read = partial(reading.state_at, self._program, merged, subgraphs)
+        return saver.perform(steadily, saver, thread_id_of(merged), read)
 
     def _update_state(self, config: AnyConfig, values: Any, as_node: str | None) -> Flow[Config]:
-        program = self._program
-        frame = Frame(Run(), program, merge(program.config, config))
-        frame.store = program.store
-        yield from on_thread(frame, require_saver(program, "update_state"), edit(frame, values, as_node))
+        from treadle.engine.run.edits import edit
+
+        saver, merged = self._thread(config, "update_state")
+        frame = Frame.outermost(Run(), self._program, merged)
+        frame.equip((), self._program.middleware, of_run=False)
+        checkpoint = yield from on_thread(frame, saver, edit(frame, values, as_node))
         assert frame.log is not None
-        return snapshots.describe(frame.log, frame.checkpoint, {})[0]
-
-
-def _has_own_thread(program: Program, config: AnyConfig | None, outer: Frame) -> bool:
-    """A graph with its own saver, called in a node, is a subgraph unless it is given a thread of its own."""
-    given = merge(program.config, config)
-    thread_id = given["configurable"].get("thread_id")
-    if thread_id is None or not isinstance(program.checkpointer, Saver):
-        return False
-    if str(thread_id) != str(outer.config["configurable"].get("thread_id")):
-        return True
-    is_passed_on = "langgraph_node" in given.get("metadata", {})
-    return not is_passed_on and not (outer.run.log and outer.run.log.saver is program.checkpointer)
-
-
-def _inherited(outer: Frame | None) -> Config | None:
-    if outer is None:
-        return None
-    dropped = ("thread_id", *OF_ONE_CALL)
-    return {
-        **outer.config,
-        "configurable": {k: v for k, v in outer.config["configurable"].items() if k not in dropped},
-    }
+        return describe(frame.log, checkpoint, {})[0]

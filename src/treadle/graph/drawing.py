@@ -14,6 +14,8 @@ class DrawnNode(NamedTuple):
     """Inside an opened subgraph, "outer:inner"."""
     name: str
     metadata: dict[str, Any] | None = None
+    data: object = None
+    """The function or FlowNode that it runs."""
 
 
 class DrawnEdge(NamedTuple):
@@ -89,22 +91,22 @@ def _label(text: str) -> str:
     return '"' + re.sub(r"[^\w .,:-]|(?<=_)_|_(?=_)", lambda found: f"#{ord(found[0])};", text) + '"'
 
 
-def draw(program: Program, depth: float, above: tuple[Program, ...] = ()) -> Drawing:
-    above = (*above, program)
+def draw(program: Program, depth: float) -> Drawing:
     program = _with_delegates(program)
     nodes: dict[str, DrawnNode] = {}
     edges = list(
         dict.fromkeys(edge for node in program.nodes.values() for edge in _edges_from(program, node))
     )
     for name, node in program.nodes.items():
-        if node.subgraph is None or depth < 1 or node.subgraph in above:
+        graph = _drawn_graph(node)
+        if graph is None or depth < 1:
             gates = {"before": program.interrupt_before, "after": program.interrupt_after}
             stops = ",".join(when for when, names in gates.items() if name in names)
             nodes[name] = DrawnNode(
-                name, name, {**node.metadata, **({"__interrupt": stops} if stops else {})} or None
+                name, name, {**node.metadata, **({"__interrupt": stops} if stops else {})} or None, node.code
             )
             continue
-        inner = draw(node.subgraph, depth - 1, above)
+        inner = draw(graph, depth - 1)
         nodes |= {f"{name}:{key}": drawn._replace(id=f"{name}:{key}") for key, drawn in inner.nodes.items()}
         edges = [
             edge._replace(
@@ -121,13 +123,18 @@ def draw(program: Program, depth: float, above: tuple[Program, ...] = ()) -> Dra
     return Drawing(nodes, edges)
 
 
+def _drawn_graph(node: Node) -> Program | None:
+    """The graph to draw in a node's place: the one that it is, or the only one it is declared to call."""
+    return node.graph or (node.calls[0] if len(node.calls) == 1 else None)
+
+
 def _with_delegates(program: Program) -> Program:
     """The graphs that a node calls as tools are drawn as nodes that it goes to and comes back from."""
     nodes = dict(program.nodes)
     for node in program.nodes.values():
         for label, graph in node.delegates.items():
-            if graph is not node.subgraph and label not in nodes:
-                nodes[label] = Node(label, None, node.view, subgraph=graph, destinations={node.name: None})
+            if graph is not _drawn_graph(node) and label not in nodes:
+                nodes[label] = Node(label, None, node.view, graph=graph, destinations={node.name: None})
                 nodes[node.name] = replace(node, destinations={**nodes[node.name].destinations, label: None})
     return replace(program, nodes=nodes)
 

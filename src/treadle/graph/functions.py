@@ -1,16 +1,15 @@
 """Reading a node's or router's signature: what it takes, and where its annotations say it goes."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import CodeType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from treadle.engine.interface.control import Command
 from treadle.engine.interface.task import Function
-from treadle.engine.program.nodes import Program
-from treadle.engine.run.context import INJECTABLE
+from treadle.engine.run.attempt import INJECTABLE
 from treadle.errors import GraphDefinitionError
 from treadle.flows import Await, Call, is_async
 from treadle.graph.schemas import has_keys
@@ -93,31 +92,12 @@ def routes_of(router: Any) -> tuple[str, ...] | None:
 def jumps_of(node: Any) -> list[str]:
     """The names in a return annotation such as `Command[Literal["a", "b"]]`."""
     hint = _hint(node, "return")
-    commands = [part for part in (hint, *get_args(hint)) if get_origin(part) is Command]
+    commands = [part for part in (hint, *get_args(hint)) if _is_command(get_origin(part))]
     return [name for command in commands for name in get_args(get_args(command)[0]) if isinstance(name, str)]
 
 
-def graphs_named_by(fn: Any) -> list[Program]:
-    """The compiled graphs that a function's code names, so that their state can be shown and edited."""
-    code = _code_of(fn)
-    if not hasattr(code, "__code__"):
-        return []
-    names = list(_names_in(code.__code__))
-    places = (_closure(code), code.__globals__, getattr(getattr(fn, "__self__", fn), "__dict__", {}))
-    found = (
-        inspect.getattr_static(place[name], "_program", None)
-        for place in places
-        for name in names
-        if name in place
-    )
-    return list(dict.fromkeys(program for program in found if isinstance(program, Program)))
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from (*code.co_freevars, *code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+def _is_command(origin: object) -> bool:
+    return isinstance(origin, type) and issubclass(origin, Command)
 
 
 def never_blocks(router: F) -> F:

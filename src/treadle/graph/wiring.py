@@ -1,19 +1,34 @@
 """Checking that every name in a graph is a node, and attaching edges to their sources."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from treadle.engine.interface.control import END, START
 from treadle.engine.interface.task import FlowNode
-from treadle.engine.program.nodes import Join, Node, Router
-from treadle.engine.thread.journal import join_key
+from treadle.engine.program.nodes import Join, Node, Router, join_key
 from treadle.errors import GraphDefinitionError, did_you_mean
+from treadle.flows import is_async
 
 
 def wire(
     added: dict[str, Node], edges: list[tuple[tuple[str, ...], str]], routers: list[tuple[str, Router]]
 ) -> tuple[dict[str, Node], dict[str, Join]]:
     nodes = {name: replace(node, edges=[], routers=[], joins=[]) for name, node in added.items()}
+    joins = _add_edges(nodes, edges)
+    _add_routers(nodes, routers)
+    for node in nodes.values():
+        for name in node.destinations:
+            _check(nodes, name, f"Node {node.name!r}")
+        if isinstance(node.action, FlowNode):
+            node.destinations = {n: None for n in node.action.destinations if n in nodes} | node.destinations
+    if not (nodes[START].edges or nodes[START].routers or nodes[START].ends):
+        first = next((name for name in nodes if name != START), "first")
+        raise GraphDefinitionError(f"The graph has no entry. Add one, as in add_edge(START, {first!r}).")
+    return nodes, joins
+
+
+def _add_edges(nodes: dict[str, Node], edges: list[tuple[tuple[str, ...], str]]) -> dict[str, Join]:
     joins: dict[str, Join] = {}
     for sources, target in dict.fromkeys(edges):
         for name in (*sources, target):
@@ -27,6 +42,10 @@ def wire(
             joins[key] = Join(key, frozenset(sources), target)
             for source in joins[key].sources:
                 nodes[source].joins.append(joins[key])
+    return joins
+
+
+def _add_routers(nodes: dict[str, Node], routers: list[tuple[str, Router]]) -> None:
     for source, router in routers:
         if source == END:
             raise GraphDefinitionError("No edge can leave END.")
@@ -34,16 +53,6 @@ def wire(
         for name in (router.hinted or ()) if router.path_map is None else router.path_map.values():
             _check(nodes, name, f"The router after {source!r}")
         nodes[source].routers.append(router)
-    for node in nodes.values():
-        for name in node.destinations:
-            if name not in nodes:
-                _check(nodes, name, f"Node {node.name!r}")
-        if isinstance(node.action, FlowNode):
-            node.destinations = {n: None for n in node.action.destinations if n in nodes} | node.destinations
-    if not (nodes[START].edges or nodes[START].routers or nodes[START].ends):
-        first = next((name for name in nodes if name != START), "first")
-        raise GraphDefinitionError(f"The graph has no entry. Add one, as in add_edge(START, {first!r}).")
-    return nodes, joins
 
 
 def _check(nodes: dict[str, Node], name: str, what: str) -> None:
@@ -68,3 +77,13 @@ def check_renamed(nodes: dict[str, Node], renamed: Mapping[str, str]) -> dict[st
         if old in nodes:
             raise GraphDefinitionError(f"renamed= lists {old!r} as an old name, but it is still a node.")
     return dict(renamed)
+
+
+def check_migrations(migrations: Sequence[Callable[[Any], Any]]) -> tuple[Callable[[Any], Any], ...]:
+    if not isinstance(migrations, list | tuple) or not all(
+        callable(f) and not is_async(f) for f in migrations
+    ):
+        raise GraphDefinitionError(
+            "migrations is a list of plain functions, oldest first, each from the old values to the new."
+        )
+    return tuple(migrations)

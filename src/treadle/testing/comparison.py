@@ -7,7 +7,7 @@ from itertools import compress, count, zip_longest
 from operator import ne
 
 from treadle.agents.tool_node import keyed_calls
-from treadle.engine.interface.control import ABSENT
+from treadle.graph import ABSENT
 from treadle.storage.codec.plain import plain
 from treadle.storage.codec.trees import Tree, decode
 

@@ -2,19 +2,18 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import takewhile
 from threading import RLock
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias
 
-from treadle.engine.interface.control import START
-from treadle.engine.thread.addresses import namespace_of, node_path
-from treadle.graph import GraphInfo
+from treadle.graph import START, GraphInfo
 from treadle.storage.codec.plain import plain
 from treadle.storage.codec.trees import Tree
-from treadle.storage.log.appender import Appender
-from treadle.storage.log.export import jobs_of
-from treadle.storage.log.reader import Entry, Log, data_base_of, is_checkpoint
+from treadle.storage.log.entries import PRESENT, Caller, CheckpointEntry, JobId, TaskEntry, node_path
+from treadle.storage.log.reader import Log, open_log
 from treadle.testing.comparison import Comparison, contrast
-from treadle.testing.stretches import JobId, Stretch, ending_of, job_of
+from treadle.testing.scratch import ScratchSaver
+from treadle.testing.stretches import ENDINGS, Stretch
 
 Kind: TypeAlias = Literal["request", "routing", "state", "question", "error"]
 
@@ -50,7 +49,7 @@ class _Planned(NamedTuple):
 
 
 class Follower:
-    def __init__(self, recorded: Log, stretch: Stretch, writer: Appender, ignore: Collection[str]) -> None:
+    def __init__(self, recorded: Log, stretch: Stretch, saver: ScratchSaver, ignore: Collection[str]) -> None:
         self.recorded = recorded
         self.stretch = stretch
         self.difference: Difference | None = None
@@ -58,19 +57,18 @@ class Follower:
         self.programs: dict[str, GraphInfo] = {}
         """Today's graph in each namespace."""
         self.lock = RLock()
-        self._writer = writer
-        self._today = Log(writer.saver, writer.thread_id, writer.salt)
-        self._today.remember(stretch.start["seq"], recorded.state(stretch.start["seq"]))
+        self._saver = saver
+        self.today = open_log(saver, recorded.thread_id)
         self._ignore = ignore
         self._comparison = Comparison()
         self._seen = stretch.after
         self._checkpoints: dict[int, int] = {}
         self._jobs: dict[JobId, JobId] = {}
-        self._endings: dict[JobId, Entry] = {}
+        self._endings: dict[JobId, TaskEntry] = {}
         """Of the jobs whose step is not over."""
         self._tries: dict[JobId, list[str]] = {}
-        self._results: dict[JobId, list[Entry]] = {}
-        self._last_root = stretch.start["seq"]
+        self._results: dict[JobId, list[TaskEntry]] = {}
+        self._last_root = stretch.start.seq
 
     def twin(self, job: JobId) -> JobId | None:
         """The recorded job that one of today's stands for."""
@@ -88,23 +86,25 @@ class Follower:
         raise Stop
 
     def catch_up(self) -> None:
-        """Compare all that was written since the last time. Raises Stop once anything has differed."""
+        """Compare all that was committed since the last time. Raises Stop once anything has differed."""
         with self.lock:
-            self._writer.flush()
-            while self.difference is None and self._seen < self._writer.stored:
-                self._seen += 1
-                entry = self._today.entry(self._seen)
-                if entry["scope"].startswith("!"):  # A memo, such as a budget's.
-                    continue
-                if is_checkpoint(entry):
+            new = [*takewhile(lambda entry: entry.seq > self._seen, self.today.scan())]
+            while new and self.difference is None:
+                entry = new.pop()
+                self._seen = entry.seq
+                if isinstance(entry, CheckpointEntry):
                     self._follow(entry)
-                elif "result" in entry["data"]:
-                    self._results.setdefault(job_of(entry), []).append(entry)
-                elif ending := ending_of(entry):
-                    self._tries.setdefault(job_of(entry), []).append(ending)
-                    self._endings[job_of(entry)] = entry
+                elif isinstance(entry, TaskEntry) and entry.move == "result" and entry.key != PRESENT:
+                    self._results.setdefault(entry.job, []).append(entry)
+                elif isinstance(entry, TaskEntry) and entry.move in ENDINGS:
+                    self._tries.setdefault(entry.job, []).append(entry.move)
+                    self._endings[entry.job] = entry
             if self.difference is not None:
                 raise Stop
+
+    def last_move(self, job: JobId) -> str | None:
+        """How one of today's jobs last ended."""
+        return self._tries[job][-1] if job in self._tries else None
 
     def was_continued(self, job: JobId) -> bool:
         """Whether the recorded job went on from where today's has stopped, as at a gate or a budget."""
@@ -118,41 +118,30 @@ class Follower:
         self.catch_up()
         for job, entry in self._endings.items():
             self._compare_ending(job, entry, with_writes=True)
-            if "writes" not in entry["data"]:  # The next stretch starts from the recorded results.
+            if entry.move != "writes":  # The next stretch starts from the recorded results.
                 for result in self._results.get(job, ()):
                     self._compare_result(job, result)
 
-    def _compare_result(self, job: JobId, entry: Entry) -> None:
+    def _compare_result(self, job: JobId, entry: TaskEntry) -> None:
         twin = self.twin(job)
-        if twin and (old := self.stretch.records.get((twin, self.recorded_key(entry["key"])))):
-            was, now = self.recorded.data(old)["result"], self._today.data(entry)["result"]
+        if twin and (old := self.stretch.records.get((twin, self.recorded_key(entry.key)))):
+            was, now = self.recorded.data(old)["result"], self.today.data(entry)["result"]
             if found := self._comparison.of(was, now, "a call's result"):
                 self.differ("state", self._node_of(entry), found)
 
-    def _node_of(self, entry: Entry) -> str:
-        checkpoint, job = self._today.entry(data_base_of(entry)), job_of(entry)
-        return self._where(checkpoint, next(name for name, each in jobs_of(checkpoint) if each == job))
+    def _node_of(self, entry: TaskEntry) -> str:
+        checkpoint = self.today.checkpoint(entry.data_base)
+        return self._where(checkpoint, next(job.node for job in checkpoint.jobs if job.id == entry.job))
 
-    def _follow(self, entry: Entry) -> None:
-        ran = self._where(entry, ", ".join(entry.get("ran", ())) or START)
-        if entry["source"] == "input":
-            caller = self.twin((entry["up"][0], entry["up"][1]))
-            old = self.stretch.subgraphs.get((*caller, self.recorded_key(entry["up"][2]))) if caller else None
-            if old is None and caller and (caller, "") in self.stretch.records:
-                self.differ("routing", ran, "it calls a graph that the recorded node did not call.")
-        else:
-            parent = entry["parent"]
-            for _, job in jobs_of(self._today.entry(parent)):
-                if job in self._endings:
-                    self._compare_ending(job, self._endings.pop(job), with_writes=False)
-            old = self.stretch.successors.get(self._recorded_seq(parent))
+    def _follow(self, entry: CheckpointEntry) -> None:
+        ran = self._where(entry, ", ".join(entry.body.get("ran", ())) or START)
+        old = self._recorded_twin(entry, ran)
         if old is None:
             return
-        states = self.recorded.state(old["seq"]), self._today.state(entry["seq"])
-        if found := self._comparison.of_keys(*states, self._ignore):
+        states = self.recorded.state(old.seq), self.today.state(entry.seq)
+        if "restated" not in entry.body and (found := self._comparison.of_keys(*states, self._ignore)):
             self.differ("state", ran, found)
-        renamed = self._renamed(entry)
-        before, now = _planned(self.recorded, old, renamed), _planned(self._today, entry, {})
+        before, now = _planned(self.recorded, old, self._renamed(entry)), _planned(self.today, entry, {})
         if [each.node for each in before] != [each.node for each in now]:
             names = (", ".join(each.node for each in jobs) or "END" for jobs in (before, now))
             self.differ("routing", ran, contrast("what runs next", *names))
@@ -160,22 +149,41 @@ class Follower:
             if found := self._compare_values(was.arg, new.arg, f"the input of {new.node}"):
                 self.differ("state" if new.node == START else "routing", ran, found)
             self._jobs[new.job] = was.job
-        self._checkpoints[entry["seq"]] = old["seq"]
-        self.steps += entry.get("ran", [START]) != [START]
-        if "up" not in entry:
-            self._last_root = old["seq"]
+        self._checkpoints[entry.seq] = old.seq
+        self.steps += entry.body.get("ran", [START]) != [START]
+        if entry.caller is None:
+            self._last_root = old.seq
 
-    def _compare_ending(self, job: JobId, entry: Entry, *, with_writes: bool) -> None:
-        twin, planner = self.twin(job), data_base_of(entry)
+    def _recorded_twin(self, entry: CheckpointEntry, ran: str) -> CheckpointEntry | None:
+        """The recorded checkpoint that one of today's stands for."""
+        if "restated" in entry.body:  # Today's graph has migrated it.
+            return self.recorded.get(entry.body["replaces"])
+        if entry.caller and entry.source == "input":
+            job = self.twin(entry.caller[:2])
+            old = (
+                self.stretch.subgraphs.get(Caller(*job, self.recorded_key(entry.caller.call)))
+                if job
+                else None
+            )
+            if old is None and job and (job, "") in self.stretch.records:
+                self.differ("routing", ran, "it calls a graph that the recorded node did not call.")
+            return old
+        for planned in self.today.checkpoint(entry.parent).jobs:
+            if planned.id in self._endings:
+                self._compare_ending(planned.id, self._endings.pop(planned.id), with_writes=False)
+        return self.stretch.successors.get(self._recorded_seq(entry.parent))
+
+    def _compare_ending(self, job: JobId, entry: TaskEntry, *, with_writes: bool) -> None:
+        twin, planner = self.twin(job), entry.data_base
         old = self.stretch.records.get((twin, "")) if twin else None
         if old is None:
             # The input step leaves no record when it goes well. Any other job with none was cut short.
-            if "error" in entry["data"] and self._recorded_seq(planner) in self.stretch.successors:
-                now = _ending(self._today.data(entry))
+            if entry.move == "error" and self._recorded_seq(planner) in self.stretch.successors:
+                now = _ending(self.today.data(entry))
                 self.differ("error", self._node_of(entry), contrast("how it ends", "finishes", now))
-        elif with_writes or "writes" not in old["data"] or "writes" not in entry["data"]:
-            was, renamed = self.recorded.data(old), self._renamed(self._today.entry(planner))
-            self._compare_data(was, self._today.data(entry), self._node_of(entry), renamed)
+        elif with_writes or old.move != "writes" or entry.move != "writes":
+            was, renamed = self.recorded.data(old), self._renamed(self.today.checkpoint(planner))
+            self._compare_data(was, self.today.data(entry), self._node_of(entry), renamed)
 
     def _compare_data(
         self, was: dict[str, Tree], now: dict[str, Tree], node: str, renamed: dict[str, str]
@@ -209,19 +217,20 @@ class Follower:
         found = self._comparison.of_keys(was, now, self._ignore)
         return found and f"{what}, at {found}"
 
-    def _renamed(self, checkpoint: Entry) -> dict[str, str]:
-        program = self.programs.get(namespace_of(checkpoint))
+    def _renamed(self, checkpoint: CheckpointEntry) -> dict[str, str]:
+        program = self.programs.get(checkpoint.namespace)
         return dict(program.renamed) if program else {}
 
-    def _where(self, checkpoint: Entry, node: str) -> str:
-        return "/".join([*node_path(namespace_of(checkpoint)), node])
+    def _where(self, checkpoint: CheckpointEntry, node: str) -> str:
+        return "/".join([*node_path(checkpoint.namespace), node])
 
 
-def _planned(log: Log, entry: Entry, renamed: dict[str, str]) -> list[_Planned]:
-    args, jobs = iter(log.data(entry).get("args", ())), []
-    for marks, (node, job) in zip(entry.get("next", ()), jobs_of(entry), strict=True):
-        arg = next(args) if isinstance(marks, dict) and "arg" in marks else None
-        jobs.append(_Planned(renamed.get(node, node), job, arg))
+def _planned(log: Log, entry: CheckpointEntry, renamed: dict[str, str]) -> list[_Planned]:
+    args = iter(log.data(entry).get("args", ()))
+    jobs = [
+        _Planned(renamed.get(job.node, job.node), job.id, next(args) if "arg" in job.marks else None)
+        for job in entry.jobs
+    ]
     return sorted(jobs, key=lambda each: each.node)
 
 

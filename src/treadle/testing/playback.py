@@ -2,20 +2,19 @@
 
 import builtins
 from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn
 
 from treadle.errors import ConfigError, ModelError
 from treadle.flows import Flow
-from treadle.graph import GraphCall, Observer, Pause, Span, Task, Wrapper, current_task
+from treadle.graph import GraphCall, Pause, Task, Wrapper
 from treadle.messages import AIMessage, ToolCall, ToolMessage
 from treadle.middleware import Middleware, ModelCallRequest, ToolCallRequest
 from treadle.middleware.base import Handler
 from treadle.models import ModelRequest
 from treadle.models.notes import MODEL, Fingerprint, noting_task
 from treadle.storage.codec.trees import Decoder, Tree
+from treadle.storage.log.entries import JobId
 from treadle.testing.follower import Follower, Stop
-from treadle.testing.stretches import JobId
 from treadle.tools.execution import APPROVED
 from treadle.tools.notes import TOOL, checksum, task_name
 
@@ -40,6 +39,7 @@ class Playback(Middleware):
 
     def attempt(self, task: Task, work: Flow[Any]) -> Flow[Any]:
         follower = self._follower
+        yield from task.graph_call.commit()
         follower.catch_up()
         if task.graph_call.is_stored and self._twin(task) not in follower.stretch.begun:
             raise Stop  # The recorded graph never ran this node.
@@ -187,7 +187,7 @@ class Playback(Middleware):
         raise Stop
 
 
-class Following(Wrapper, Observer):
+class Following(Wrapper):
     """Leads a playback through the graphs and tasks of a run."""
 
     def __init__(self, playback: Playback, follower: Follower) -> None:
@@ -201,15 +201,11 @@ class Following(Wrapper, Observer):
     def wrap_task(self, task: Task, work: Flow[Any]) -> Flow[Any]:
         return self._playback.attempt(task, work)
 
-    def watch(self, span: Span) -> AbstractContextManager[object]:
-        """Only an observer hears of another run before that has taken its thread."""
-        task = current_task()
-        if span.kind == "graph" and span.subject.caller is None and task and self in task.middleware:
-            self._playback.refuse(
-                f"a node runs the graph {span.name!r} on a thread of its own, which "
-                "this would change. Call it from a @task or a tool, whose result is recorded."
-            )
-        return nullcontext()
+    def enter_run(self, call: GraphCall) -> None:
+        self._playback.refuse(
+            f"a node runs the graph {call.graph.name or 'graph'!r} on a thread of its own, which "
+            "this would change. Call it from a @task or a tool, whose result is recorded."
+        )
 
 
 def _is_approved_run(task: Task) -> bool:

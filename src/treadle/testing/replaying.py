@@ -1,29 +1,23 @@
 """Running today's graph against a recorded thread."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 from treadle import flows
-from treadle.engine.interface.control import Pause
-from treadle.engine.interface.current import running_task
-from treadle.engine.observe.listeners import equip
-from treadle.engine.run.context import Frame
-from treadle.engine.run.loop import advance, check_nodes_exist
-from treadle.engine.thread.journal import Reader
 from treadle.errors import ConfigError, GraphDefinitionError, GraphRecursionError
-from treadle.graph import Wrapper, add_observer, remove_observer
-from treadle.graph.compiled import AnyConfig, CompiledGraph
-from treadle.storage.log.appender import Appender
-from treadle.storage.log.baseline import EMPTY
-from treadle.storage.log.export import jobs_of, read_export
-from treadle.storage.log.reader import Entry, Log
-from treadle.storage.savers import InMemorySaver
+from treadle.flows import Flow
+from treadle.graph import ABSENT, AnyConfig, CompiledGraph, Wrapper, as_task, merge_configs
+from treadle.storage.codec.trees import Decoder
+from treadle.storage.log.entries import CheckpointEntry
+from treadle.storage.log.export import read_export
+from treadle.storage.log.reader import Log
 from treadle.storage.stores import InMemoryStore
 from treadle.testing.follower import Difference, Follower, Stop
 from treadle.testing.playback import Following, Playback
+from treadle.testing.scratch import ScratchSaver
 from treadle.testing.stretches import Stretch, stretches
 
 Exported: TypeAlias = str | PathLike[str] | Mapping[str, Any]
@@ -90,7 +84,7 @@ def replay_log(
     if unknown := options.keys() - ReplayOptions.__optional_keys__:
         raise TypeError(f"Unexpected argument {unknown.pop()!r}.")
     with recorded.parsing():
-        all_stretches = list(stretches(recorded, list(recorded.scan(None))[::-1]))
+        all_stretches = list(stretches(recorded))
     if not all_stretches:
         raise ConfigError(
             f"No node ran in what is left of thread {recorded.thread_id!r}, so nothing can replay."
@@ -109,34 +103,23 @@ class _Stage:
     def __init__(
         self, graph: CompiledGraph, recorded: Log, config: AnyConfig | None, options: ReplayOptions
     ) -> None:
-        self._saver = InMemorySaver()
-        self._lease = self._saver.acquire(recorded.thread_id)
+        self._saver = ScratchSaver(recorded, Decoder(graph.describe().classes, lenient=True))
         store = InMemoryStore() if options.get("store") is None else options["store"]
-        self._graph = CompiledGraph(
-            replace(graph._program, checkpointer=self._saver, store=store, cache=None)
-        )
+        self._graph = graph.with_settings(checkpointer=self._saver, store=store, cache=None)
         self._recorded = recorded
         self._config = config
-        self._context = options.get("context")
+        self._context = ABSENT if options.get("context") is None else options["context"]
         self._ignore, self._run = _names(options.get("ignore", ())), _names(options.get("run", ()))
-        self._known = EMPTY
 
     def play(self, stretch: Stretch, result: Replay) -> None:
-        recorded, lease = self._recorded, self._lease
-        assert lease is not None
-        self._saver.rewrite(lease, recorded.saver.read(recorded.thread_id, before=stretch.after + 1)[::-1])
-        log = Appender(self._saver, replace(lease, head=stretch.after))
-        log.salt = recorded.salt  # The ids of paused subgraphs and of answered questions hold it.
-        log.remember(stretch.start["seq"], recorded.state(stretch.start["seq"]))
-        follower = Follower(recorded, stretch, log, self._ignore)
+        self._saver.wind_back(stretch.start, stretch.after)
+        follower = Follower(self._recorded, stretch, self._saver, self._ignore)
         follower.programs[""] = self._graph.describe()
         playback = Playback(follower, self._ignore, self._run)
-        following = Following(playback, follower)
-        with _standing_in(following), suppress(Stop):
-            start: Entry | None = stretch.start
+        with suppress(Stop):
             with suppress(Stop):
-                while start is not None:
-                    start = self._go_on(start, log, follower, [following, playback])
+                while self._go_on(follower, [Following(playback, follower), playback]):
+                    pass
             follower.finish()
         if playback.refusal is not None:
             raise playback.refusal
@@ -145,55 +128,37 @@ class _Stage:
         result.model_calls += playback.model_calls
         result.tool_calls += playback.tool_calls
 
-    def _go_on(
-        self, start: Entry, log: Appender, follower: Follower, middleware: list[Wrapper]
-    ) -> Entry | None:
-        """Make one run. Gives where to start another, if the recorded one too was stopped and continued."""
-        frame, head = self._frame(start, log, middleware), log.head
+    def _go_on(self, follower: Follower, middleware: list[Wrapper]) -> bool:
+        """Make one run. Says whether to make another, as the recorded one too was stopped and continued."""
+        head, failure = self._saver.head, None
         try:
-            check_nodes_exist(frame)
-        except GraphDefinitionError as error:
-            follower.differ("routing", ", ".join(node for node, _ in jobs_of(start)), str(error))
-        try:
-            flows.run(advance(frame, resumed=True))
-            return None
-        except (Pause, GraphRecursionError):
+            flows.run(as_task(None, self._one_run(_latest(follower), follower.today, middleware)))
+        except GraphRecursionError:
             pass
         except Exception as error:
-            if not any(job.error for job in frame.checkpoint.jobs):
-                follower.catch_up()
-                follower.differ("error", ", ".join(job.node for job in frame.checkpoint.jobs), repr(error))
+            failure = error
         follower.catch_up()
-        left = [(job.origin, job.index) for job in frame.checkpoint.jobs if job.outcome is None]
-        goes_on = log.head > head and any(map(follower.was_continued, left))
-        return log.entry(frame.checkpoint.seq) if goes_on else None
+        jobs = _latest(follower).jobs
+        if failure is not None and not any(follower.last_move(job.id) == "error" for job in jobs):
+            nodes = ", ".join(job.node for job in jobs)
+            if isinstance(failure, GraphDefinitionError) and self._saver.head == head:
+                follower.differ("routing", nodes, str(failure))
+            follower.differ("error", nodes, repr(failure))
+        left = [job.id for job in jobs if follower.last_move(job.id) != "writes"]
+        return self._saver.head > head and any(map(follower.was_continued, left))
 
-    def _frame(self, start: Entry, log: Appender, middleware: list[Wrapper]) -> Frame:
-        checkpoint = Reader(log, self._graph._program, self._known).checkpoint(start)
-        self._known = checkpoint.baseline
-        metadata = dict(checkpoint.metadata)
-        recorded = {"model": metadata.pop("model", None), "metadata": metadata, "thread_id": log.thread_id}
-        frame = self._graph.with_config(recorded)._frame(
-            self._config, {"context": self._context, "middleware": middleware}
-        )
-        frame.log = frame.run.log = log
-        frame.checkpoint = checkpoint
-        equip(frame, (), frame.program.middleware)
-        for job in checkpoint.jobs:
-            frame.run.answers.update(job.answers)
-        return frame
+    def _one_run(self, start: CheckpointEntry, log: Log, middleware: list[Wrapper]) -> Flow[None]:
+        metadata = Decoder().decode(log.data(start).get("metadata", {}))
+        recorded = {"model": metadata.pop("model", None), "metadata": metadata}
+        own = {"thread_id": log.thread_id, "checkpoint_id": "", "checkpoint_ns": ""}
+        config = merge_configs(recorded, self._config, own)
+        config["configurable"].pop("idempotency_key", None)
+        yield from self._graph.prepare(None, config, context=self._context, middleware=middleware).flow()
+
+
+def _latest(follower: Follower) -> CheckpointEntry:
+    return follower.today.latest() or follower.stretch.start
 
 
 def _names(given: Collection[str]) -> frozenset[str]:
     return frozenset([given] if isinstance(given, str) else given)
-
-
-@contextmanager
-def _standing_in(following: Following) -> Iterator[None]:
-    token = running_task.set(None)
-    add_observer(following)
-    try:
-        yield
-    finally:
-        remove_observer(following)
-        running_task.reset(token)

@@ -35,7 +35,11 @@ def test_a_silent_holder_loses_its_thread(db, seconds):
         assert rival.acquire("t") if seconds > 0 else eventually(lambda: rival.acquire("t"))
 
 
-@pytest.mark.parametrize("holder", [new_holder_name(4), new_holder_name(float("inf")), "0123456789abcdef"])
+@pytest.mark.parametrize(
+    "holder",
+    [new_holder_name(4), new_holder_name(float("inf")), "0123456789abcdef"],
+    ids=["renewed", "slow", "released"],
+)
 def test_time_in_which_nobody_could_renew_counts_for_little(monkeypatch, holder):
     now, claim = 0, Claim(holder, 1.0, is_overdue=True)
     monkeypatch.setattr(claims, "monotonic", lambda: now)

@@ -6,8 +6,7 @@ from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.engine.interface.events import Event
-from treadle.graph import CompiledGraph, Config, Interrupt, StateSnapshot
+from treadle.graph import CompiledGraph, Config, Event, Interrupt, StateSnapshot
 from treadle.messages import AnyMessage, to_messages
 
 

@@ -7,9 +7,8 @@ from typing import Any
 from treadle.cli.chat.conversation import Conversation, is_approval, messages_of
 from treadle.cli.chat.wording import as_json, call_line, question_line, read_answer
 from treadle.cli.text import safe
-from treadle.engine.interface.events import DoneEvent
 from treadle.errors import ConfigError
-from treadle.graph import Command
+from treadle.graph import Command, DoneEvent
 from treadle.messages import HumanMessage
 from treadle.tools import ToolStartEvent
 

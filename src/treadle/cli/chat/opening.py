@@ -11,8 +11,8 @@ from treadle.agents import LLMNode
 from treadle.cli.chat.conversation import Conversation, new_thread_id
 from treadle.cli.options import resolve_db, stored
 from treadle.cli.targets import load_target, project_targets, ready_made
-from treadle.engine.program.nodes import Program
 from treadle.errors import ConfigError, MissingExtraError
+from treadle.graph import GraphInfo
 from treadle.mcp.tools import mcp_tools
 from treadle.models import init_chat_model
 from treadle.storage.savers import open_saver
@@ -28,16 +28,16 @@ def open_conversation(
     target = target or _agent_of(thread, db)
     with mcp_tools(mcp) if mcp else nullcontext(()) as tools:
         name, graph = load_target(target, tools, model)
-        _check_chats(target, graph._program)
+        _check_chats(target, graph.describe())
         why = None
-        if model is None and (target in ready_made().NAMES or _lacks_model(graph._program)):
+        if model is None and (target in ready_made().NAMES or _lacks_model(graph.describe())):
             model, why = _default_model()
-        with stored(graph if graph._program.name else graph.with_storage(name=name), db) as graph:
+        with stored(graph if graph.describe().name else graph.with_storage(name=name), db) as graph:
             yield Conversation(graph, thread or new_thread_id(), model, why, _command(target, db, mcp))
 
 
-def _check_chats(target: str, program: Program) -> None:
-    if program.input.keys and program.input.kind != "whole" and "messages" not in program.input.keys:
+def _check_chats(target: str, graph: GraphInfo) -> None:
+    if graph.input_keys and "messages" not in graph.input_keys:
         raise ConfigError(
             f"{target} has no 'messages' in its input, so it cannot chat. Build it on MessagesState, "
             "or give it JSON in the inspector of `treadle serve`."
@@ -72,18 +72,11 @@ def _agent_of(thread_id: str | None, db: str | None) -> str:
     return next(iter(in_project), "assistant")
 
 
-def _lacks_model(program: Program) -> bool:
+def _lacks_model(graph: GraphInfo) -> bool:
     """Whether the graph calls models and leaves it to each run to name one."""
-    models = [node.model for node in _model_nodes(program)]
-    return bool(models) and not any(models) and "model" not in program.config.get("configurable", {})
-
-
-def _model_nodes(program: Program) -> Iterator[LLMNode]:
-    for node in program.nodes.values():
-        if isinstance(node.action, LLMNode):
-            yield node.action
-        elif node.subgraph is not None:
-            yield from _model_nodes(node.subgraph)
+    actions = (node.action for inner in graph.walk() for node in inner.nodes.values())
+    models = [action.model for action in actions if isinstance(action, LLMNode)]
+    return bool(models) and not any(models) and "model" not in graph.config.get("configurable", {})
 
 
 def _default_model() -> tuple[str, str]:

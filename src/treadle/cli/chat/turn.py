@@ -17,7 +17,7 @@ from treadle.cli.chat.markdown import split_finished
 from treadle.cli.chat.screen import Screen
 from treadle.cli.chat.wording import call_line
 from treadle.cli.text import one_line
-from treadle.engine.interface.events import DoneEvent, Event, NodeEndEvent
+from treadle.graph import DoneEvent, Event, NodeEndEvent
 from treadle.messages import AIMessage, AnyMessage, ToolCall, Usage
 from treadle.models import StreamRestartEvent, TokenEvent, UsageEvent, price_of
 from treadle.tools import ToolEndEvent, ToolStartEvent

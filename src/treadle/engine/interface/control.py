@@ -64,14 +64,18 @@ class Interrupt:
     response_schema: dict[str, Any] | None = None
 
 
-class Pause(BaseException):
-    """Unwinds a task that waits for an answer. It is no Exception, so `except Exception` lets it pass."""
+class GraphBubbleUp(BaseException):
+    """Unwinds a task without being a failure. It is no Exception, so `except Exception` lets it pass."""
+
+
+class Pause(GraphBubbleUp):
+    """Unwinds a task that waits for an answer."""
 
     def __init__(self, interrupts: Sequence[Interrupt] = ()) -> None:
         self.interrupts = tuple(interrupts)
 
 
-class ParentCommand(BaseException):
+class ParentCommand(GraphBubbleUp):
     """Carries Commands from a graph that was called inside a node to that node's own graph."""
 
     def __init__(self, commands: Sequence[Command[Any]]) -> None:

@@ -240,7 +240,10 @@ class Task(ABC):
 
     @abstractmethod
     def next_number(self, counter: str) -> int:
-        """0, then 1, and so on: to name calls by their order. Each attempt counts from 0."""
+        """0, then 1, and so on: to name calls by their order. Each attempt counts from 0.
+
+        `interrupt` counts its questions as "questions".
+        """
 
     @abstractmethod
     def record(self, key: str, work: "Callable[[Task], Flow[T]]") -> Flow[T]:
@@ -310,3 +313,14 @@ class Wrapper:
     def wrap_router(self, task: Task, work: Flow[T]) -> Flow[T]:
         """Around the routers that follow a node."""
         return work
+
+    def enter_run(self, call: GraphCall) -> None:
+        """A node is about to run a graph on a thread of its own, where this applies too. Raise to refuse."""
+
+    def confine_thread(self, thread_id: str) -> str:
+        """The id to use when a node runs, reads or edits a thread by id. It must accept its own result."""
+        return thread_id
+
+    def confine_store(self, store: Any) -> Any:
+        """The store to use when a node runs a graph that has one, on a thread of its own."""
+        return store

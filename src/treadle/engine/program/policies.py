@@ -44,7 +44,7 @@ class RetryPolicy(NamedTuple):
     jitter: bool = True
     retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = may_pass
 
-    def _covers(self, error: Exception) -> bool:
+    def covers(self, error: Exception) -> bool:
         if isinstance(self.retry_on, Sequence):
             return isinstance(error, tuple(self.retry_on))
         if isinstance(self.retry_on, type):
@@ -60,7 +60,7 @@ def retry_delay(policies: Sequence[RetryPolicy], error: Exception, attempts: int
     """The seconds to wait before another attempt, or None to give up."""
     from random import uniform
 
-    policy = next((policy for policy in policies if policy._covers(error)), None)
+    policy = next((policy for policy in policies if policy.covers(error)), None)
     if policy is None or attempts >= policy.max_attempts:
         return None
     delay = min(
@@ -89,14 +89,14 @@ class InMemoryCache:
         with self._lock:
             self._entries.clear()
 
-    def _get(self, key: Hashable, default: Any) -> Any:
+    def get(self, key: Hashable, default: Any) -> Any:
         with self._lock:
             if key not in self._entries or self._entries[key][0] <= monotonic():
                 return default
             self._entries.move_to_end(key)
             return self._entries[key][1]
 
-    def _put(self, key: Hashable, value: Any, ttl: float | None) -> None:
+    def put(self, key: Hashable, value: Any, ttl: float | None) -> None:
         with self._lock:
             self._entries[key] = (float("inf") if ttl is None else monotonic() + ttl, value)
             if len(self._entries) > self._max_entries:

@@ -10,10 +10,18 @@ from typing import Any, TypeVar
 
 from treadle import flows
 from treadle.errors import ConfigError
-from treadle.flows import Flow, Promise, Wait, looped
-from treadle.flows.outbox import on_loop
-from treadle.flows.pool import workers
-from treadle.flows.scope import Scope, block_on, blocked_thread, current_scope
+from treadle.flows import (
+    Flow,
+    Promise,
+    Scope,
+    Wait,
+    block_on,
+    blocked_thread,
+    current_scope,
+    looped,
+    on_loop,
+    workers,
+)
 
 T = TypeVar("T")
 
@@ -21,50 +29,50 @@ T = TypeVar("T")
 class TaskFuture(Future[T]):
     """Take its value with `.result()` or `await`."""
 
-    def __init__(self, flow: Flow[T], after: "TaskFuture[Any] | None") -> None:
+    def __init__(self, flow: Flow[T], after: Promise[Any] | None) -> None:
         super().__init__()
         self.set_running_or_notify_cancel()
-        self._promise: Promise[T] = Promise()
-        self._promise.then(self._publish)
-        self._collected = False
+        self.promise: Promise[T] = Promise()
+        self.promise.then(self._publish)
+        self.collected = False
         self._loop = None if blocked_thread.get() == get_ident() else asyncio._get_running_loop()
         if after is not None:
-            flow = _after(after._promise, flow)
+            flow = _after(after, flow)
         if self._loop is not None:
-            started = looped.start(flow, self._promise)
-            self._cancel: Callable[[], object] = partial(self._loop.call_soon_threadsafe, started.cancel)
+            started = looped.start(flow, self.promise)
+            self.stop: Callable[[], object] = partial(self._loop.call_soon_threadsafe, started.cancel)
         else:
             scope, context = Scope(), copy_context()
             context.run(current_scope.set, scope)
             context.run(on_loop.set, False)
-            workers.submit(partial(self._promise.settle_by, context.run, flows.run, flow))
-            self._cancel = partial(scope.abandon, self._promise)
+            workers.submit(partial(self.promise.settle_by, context.run, flows.run, flow))
+            self.stop = partial(scope.abandon, self.promise)
 
     def _publish(self) -> None:
-        if self._promise.error is None:
-            self.set_result(self._promise.result())
+        if self.promise.error is None:
+            self.set_result(self.promise.result())
         else:
-            self.set_exception(self._promise.error)
+            self.set_exception(self.promise.error)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        if not self._promise.done and self._loop is not None and self._loop is asyncio._get_running_loop():
+        if not self.promise.done and self._loop is not None and self._loop is asyncio._get_running_loop():
             raise ConfigError(
                 "In async code, `await` a task's future: waiting for it would block the event loop."
             )
-        block_on(self._promise, timeout)
-        if not self._promise.done:
+        block_on(self.promise, timeout)
+        if not self.promise.done:
             raise TimeoutError
-        self._collected = True
-        if not isinstance(self._promise.error, Exception | None):  # A pause must reach the node.
-            raise self._promise.error
-        return self._promise.error
+        self.collected = True
+        if not isinstance(self.promise.error, Exception | None):  # A pause must reach the node.
+            raise self.promise.error
+        return self.promise.error
 
     def result(self, timeout: float | None = None) -> T:
         self.exception(timeout)
-        return self._promise.result()
+        return self.promise.result()
 
     def __await__(self) -> Generator[Any, None, T]:
-        yield from looped.settled(self._promise).__await__()
+        yield from looped.settled(self.promise).__await__()
         return self.result()
 
 

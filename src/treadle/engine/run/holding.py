@@ -6,17 +6,18 @@ from typing import TypeVar
 
 from treadle.engine.interface.config import one_of
 from treadle.engine.interface.control import Pause
-from treadle.engine.run.context import Frame
-from treadle.engine.thread.addresses import locate, namespace_of, reader_at, thread_id_of
+from treadle.engine.run.frame import Frame
 from treadle.engine.thread.checkpoint import Checkpoint
+from treadle.engine.thread.loading import Loader
+from treadle.engine.thread.places import locate, thread_id_of
 from treadle.errors import RunDrainedError
 from treadle.flows import Cancelled, Flow, current_outbox
-from treadle.storage.codec.trees import Decoder
 from treadle.storage.log.appender import Appender
+from treadle.storage.log.backend import ThreadStatus
 from treadle.storage.log.cache import Recent
 from treadle.storage.log.hold import Hold
-from treadle.storage.log.saver import Saver, ThreadStatus
 from treadle.storage.log.turns import PATIENCE_SECONDS
+from treadle.storage.saver import Saver
 
 T = TypeVar("T")
 
@@ -32,21 +33,21 @@ def on_thread(
     with Hold(saver, thread_id) as hold:
         lease = yield from hold.acquire(frame.program.name, patience, before_waiting)
         log = frame.log = frame.run.log = Appender(saver, lease, hold)
-        outbox = current_outbox() if frame.paced else None
+        outbox = current_outbox() if frame.audience.paced else None
         hold.begin(log, outbox, partial(_status, frame, log, Cancelled()), frame.run.lazy)
         try:
             if frame.run.control is not None:
-                yield from saver._perform(frame.run.control.on_hold)
+                yield from saver.perform(frame.run.control.on_hold)
             result = yield from work
         except GeneratorExit:  # The driver is gone, so nobody would perform an effect.
             _close(frame, log, None)
             raise
         except BaseException as error:
             hold.cut_short = not isinstance(error, Pause)
-            if not (yield from saver._perform(_close, frame, log, error)):
+            if not (yield from saver.perform(_close, frame, log, error)):
                 frame.retract()
             raise
-        yield from saver._perform(_close, frame, log, None)
+        yield from saver.perform(_close, frame, log, None)
         return result
 
 
@@ -69,37 +70,22 @@ def _close(frame: Frame, log: Appender, error: BaseException | None) -> bool:
     except Exception:
         frame.retract()
         raise
-    if intact and checkpoint and not checkpoint.namespace and checkpoint.seq > log.lease.head:
-        details = None
-        # After an error or a cancellation, a later checkpoint than the frame's may have been added.
-        if not checkpoint.jobs and error is None:
-            details = checkpoint.holding({})
-        recent = Recent(
-            log.salt, checkpoint.seq, log.head, details, checkpoint.baseline, max(checkpoint.chain)
-        )
-        log.saver._cache.put(log.thread_id, recent)
+    if intact and checkpoint and checkpoint.seq > log.lease.head:
+        recent = Recent(log.salt, checkpoint.seq, checkpoint.at, checkpoint.baseline, max(checkpoint.chain))
+        log.saver.thread_cache.put(log.thread_id, recent)
     return intact
 
 
-def load(frame: Frame) -> Flow[Checkpoint | None]:
-    """The checkpoint that the frame's config names."""
-    log, configurable, program = frame.log, frame.config["configurable"], frame.program
+def load(frame: Frame, *, latest: bool = False) -> Flow[Checkpoint | None]:
+    """The checkpoint that the frame's config names, or with `latest` the thread's present one."""
+    log = frame.log
     assert log is not None
-    if not (configurable.get("checkpoint_id") or configurable.get("checkpoint_ns")):
-        if not log.lease.head:
-            return None
-        recent = log.saver._cache.get(log.thread_id, log.salt)
-        if recent is not None and recent.head == log.lease.head and recent.details is not None:
-            stored: Checkpoint = recent.details
-            return stored.holding(
-                program.channels.filled(
-                    recent.baseline.restore(Decoder(program.classes, program.channels.keys))
-                )
-            )
 
     def read() -> Checkpoint | None:
-        entry = locate(log, frame.config)
-        return None if entry is None else reader_at(log, program, namespace_of(entry)).checkpoint(entry)
+        entry = log.latest() if latest else locate(log, frame.config)
+        return None if entry is None else Loader.at(log, frame.program, entry).load(entry)
 
-    found: Checkpoint | None = yield from log.saver._perform(read)
+    if not log.lease.head and not frame.config["configurable"].get("checkpoint_id"):
+        return None
+    found: Checkpoint | None = yield from frame.on_saver(read)
     return found

@@ -1,17 +1,25 @@
 """Asking a question from inside a node, and matching answers to open questions."""
 
 import re
-from typing import Any
+from typing import Any, TypeVar, overload
 
-from treadle.engine.interface.control import Interrupt, Pause
-from treadle.engine.program.state import isolated
-from treadle.engine.run.context import Task, require_task
+from treadle.engine.interface.control import ABSENT, Command, Interrupt, Pause
+from treadle.engine.interface.current import require_task
+from treadle.engine.program.state import isolated, owned
+from treadle.engine.program.state.validation import is_same
+from treadle.engine.run.attempt import Attempt
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.errors import AnswerError, GraphDefinitionError
+
+T = TypeVar("T")
 
 _ID = "[0-9a-f]{32}"
 
 
+@overload
+def interrupt(value: Any, response_schema: type[T], *, key: str | None = None) -> T: ...
+@overload
+def interrupt(value: Any = None, response_schema: Any = None, *, key: str | None = None) -> Any: ...
 def interrupt(value: Any = None, response_schema: Any = None, *, key: str | None = None) -> Any:
     """Pause the thread with a question. Once it is answered the node runs again, and this returns the answer.
 
@@ -21,6 +29,7 @@ def interrupt(value: Any = None, response_schema: Any = None, *, key: str | None
     from hashlib import blake2b
 
     task = require_task("interrupt()")
+    assert isinstance(task, Attempt)
     run = task.frame.run
     if run.log is None:
         raise GraphDefinitionError(
@@ -31,6 +40,10 @@ def interrupt(value: Any = None, response_schema: Any = None, *, key: str | None
     place = f"{_place(task)}/{counter}{task.next_number(f'questions{counter}')}"
     # The salt stays outside the hash, so that a copy of the thread can work out its own ids.
     question_id = blake2b(place.encode(errors="replace"), digest_size=8).hexdigest() + run.salt[:16]
+    if task.job.doubts and any(
+        q.id == question_id and not is_same(q.value, value) for q in task.job.questions
+    ):
+        run.answers.pop(question_id, None)
     if question_id in run.answers:
         try:
             return _checked(isolated(run.answers[question_id]), response_schema)
@@ -42,16 +55,18 @@ def interrupt(value: Any = None, response_schema: Any = None, *, key: str | None
             )
             refusal.__cause__ = error
             run.refusals.append(refusal)
-    raise Pause([Interrupt(value, question_id, _json_schema(response_schema))])
+    raise Pause([Interrupt(owned(value), question_id, _json_schema(response_schema))])
 
 
-def _place(task: Task) -> str:
+def _place(task: Attempt) -> str:
     """Names a task in the same way each time that it runs."""
     frame = task.frame
-    if frame.log is not None or frame.parent is None or frame.up is None:
+    if frame.log is not None or not isinstance(frame.caller, Attempt) or frame.place.caller is None:
         return f"{task.job.origin}/{task.job.index}/{task.key}"
     # A graph that stores nothing starts over at each resume, with new task ids.
-    return f"{_place(frame.parent)}/{frame.up[2]}/{task.checkpoint.step}/{task.job.index}/{task.key}"
+    return "/".join(
+        map(str, (_place(frame.caller), frame.place.caller.call, task.step - 1, task.job.index, task.key))
+    )
 
 
 def _checked(answer: Any, schema: Any) -> Any:
@@ -85,6 +100,10 @@ def _summary(error: ValueError) -> str:
         (*map(str, each["loc"]), each["msg"].removeprefix("Value error, ")) for each in error.errors()
     ]
     return "; ".join(map(": ".join, problems))
+
+
+def is_answer(given: Any) -> bool:
+    return isinstance(given, Command) and given.resume is not ABSENT
 
 
 def names_its_questions(resume: Any) -> bool:

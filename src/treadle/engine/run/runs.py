@@ -1,183 +1,180 @@
-"""A run from outside: from its input, through the loop, to what its caller gets."""
+"""A run from outside: from its input, through the loop, to where it stops."""
 
-from itertools import takewhile
-from typing import Any, NamedTuple
-
-from treadle.engine.interface.control import ABSENT, Command, Interrupt, Pause
-from treadle.engine.observe.listeners import equip
+from treadle.engine.interface.control import END, Command, Interrupt, Pause
+from treadle.engine.interface.observer import Span
 from treadle.engine.program.state import Values
-from treadle.engine.run.context import Frame, wrapped
 from treadle.engine.run.forks import settle_on
+from treadle.engine.run.frame import Frame
 from treadle.engine.run.holding import load, on_thread
-from treadle.engine.run.inputs import amend, salvage, start_turn, store_answers
-from treadle.engine.run.interrupts import already_answered, match_answers, names_its_questions
+from treadle.engine.run.inputs import amend, end_turn, salvage, start_turn, store_answers, store_migrated
+from treadle.engine.run.interrupts import already_answered, is_answer, match_answers
 from treadle.engine.run.loop import advance, check_nodes_exist, is_gated
-from treadle.engine.thread.addresses import is_latest, thread_id_of
+from treadle.engine.run.repeats import Glimpse, KeyedCall
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.journal import Reader
-from treadle.engine.thread.snapshots import present_values
+from treadle.engine.thread.places import is_latest
 from treadle.errors import AnswerError, ConfigError, InvalidUpdateError
 from treadle.flows import Flow
 from treadle.storage.codec.trees import encode
-from treadle.storage.log.reader import Entry, Log
-from treadle.storage.log.saver import Saver
+from treadle.storage.log.marks import is_of_turn
+from treadle.storage.saver import Saver
 
 
-class Ending(NamedTuple):
-    values: Values
-    interrupts: tuple[Interrupt, ...] = ()
+def run_root(frame: Frame) -> Flow[tuple[Values, tuple[Interrupt, ...]]]:
+    """Run on `frame.input`. Gives the state that the run stopped at, and the questions that it waits on."""
+    audience, run = frame.audience, frame.run
+    work = _on_its_thread(frame)
+    if audience.watchers:
+        work = audience.watching(Span("graph", frame.program.name or "graph", frame, frame.input), work)
+    questions: tuple[Interrupt, ...]
+    try:
+        yield from work
+        values, questions = frame.checkpoint.values, ()
+    except Pause as pause:
+        if run.refusals:
+            raise run.refusals[0] from run.refusals[0].__cause__
+        audience.hear_last(run.last_news)
+        if not pause.interrupts:
+            frame.announce("gated")
+        values, questions = frame.checkpoint.present_values(frame.program), pause.interrupts
+    except Exception:
+        audience.hear_last(run.last_news)
+        audience.deliver()
+        raise
+    if audience.listeners:
+        frame.announce("ended", values, questions)
+        audience.deliver()
+    return values, questions
 
 
-def run_root(frame: Frame, given: Any) -> Flow[Ending]:
-    saver, frame.input = frame.program.checkpointer, given
-    equip(frame, frame.program.observers, frame.program.middleware)
+def _on_its_thread(frame: Frame) -> Flow[None]:
+    saver = frame.program.checkpointer
     if saver is True:
         raise ConfigError("checkpointer=True is for subgraphs. Give the outermost graph a saver.")
     if isinstance(saver, Saver):
-        glimpse = _Glimpse(frame, saver)
-        is_blind = given is None or (_is_answer(given) and not names_its_questions(given.resume))
-        work = on_thread(frame, saver, _run_stored(frame, given, glimpse), glimpse if is_blind else None)
-    else:
-        work = _run_unstored(frame, given)
-    try:
-        yield from wrapped(frame, work)
-        ending = Ending(frame.checkpoint.values)
-    except Pause as pause:
-        if frame.run.refusals:
-            raise frame.run.refusals[0] from frame.run.refusals[0].__cause__
-        frame.announcements += frame.run.pauses
-        if not pause.interrupts:
-            frame.announce("gated")
-        ending = Ending(present_values(frame.program, frame.checkpoint), pause.interrupts)
-    except Exception:
-        frame.announcements += frame.run.pauses
-        frame.deliver()
-        raise
-    if frame.listeners:
-        frame.announce("ended", ending.values, ending.interrupts)
-        frame.deliver()
-    return ending
+        glimpse = Glimpse(frame, saver)
+        return on_thread(
+            frame, saver, _run_stored(frame, glimpse), glimpse.take if glimpse.is_needed else None
+        )
+    return _run_unstored(frame)
 
 
-def _is_answer(given: Any) -> bool:
-    return isinstance(given, Command) and given.resume is not ABSENT
-
-
-class _Glimpse:
-    """Where a busy thread stood when an answer, or input None, began to wait for it.
-
-    Without it, the second of two simultaneous approvals could approve whatever the thread asks next.
-    """
-
-    def __init__(self, frame: Frame, saver: Saver) -> None:
-        self._frame = frame
-        self._saver = saver
-        self.seq = 0
-        self.open: set[str] | None = None
-
-    def __call__(self) -> None:
-        self.open = set()
-        if thread := self._saver.get_thread(thread_id_of(self._frame.config)):
-            log = Log(self._saver, thread.thread_id, thread.salt)
-            if entry := log.latest(""):
-                self.seq = entry["seq"]
-                jobs = Reader(log, self._frame.program).jobs(entry, log.data(entry))
-                self.open = {question.id for job in jobs for question in job.open_questions}
-
-
-def _run_unstored(frame: Frame, given: Any) -> Flow[None]:
-    if _is_answer(given):
+def _run_unstored(frame: Frame) -> Flow[None]:
+    if is_answer(frame.input):
         raise AnswerError(
             "Nothing waits for this answer: the graph has no checkpointer, so it keeps no threads."
         )
-    _start(frame, given, None, [])
-    return advance(frame, resumed=False)
+    _start(frame, None, [])
+    yield from advance(frame, resumed=False)
 
 
-def _run_stored(frame: Frame, given: Any, glimpse: _Glimpse) -> Flow[None]:
-    log = frame.log
-    assert log is not None
-    key = frame.config["configurable"].get("idempotency_key")
-    scope, earlier = f"!{key}", None
-    if key is not None and (earlier := (yield from log.saver._perform(log.latest, scope))):
-        given = None
-        frame.config["configurable"].update(checkpoint_id=None, checkpoint_ns=None)
-    resumed = yield from _meet(frame, given, (yield from load(frame)), glimpse)
-    checkpoint = frame.checkpoint
-    is_over = earlier and (yield from log.saver._perform(_is_over, log, earlier))
-    # Going on opens a gate, which must be one that the caller could have seen.
-    seen = earlier["seq"] if earlier else glimpse.seq
-    is_unseen = given is None and 0 < seen < checkpoint.seq <= log.lease.head
-    if is_over or (is_unseen and is_gated(frame) and not any(job.has_begun for job in checkpoint.jobs)):
-        if checkpoint.jobs:
-            raise Pause(checkpoint.open_questions)
+def _run_stored(frame: Frame, glimpse: Glimpse) -> Flow[None]:
+    call = None
+    if frame.config["configurable"].get("idempotency_key") is not None:
+        call = yield from frame.on_saver(KeyedCall, frame)
+    is_repeat = call is not None and call.began_at > 0
+    named = yield from load(frame, latest=is_repeat)
+    resumed = yield from _meet(frame, named, glimpse, is_repeat=is_repeat)
+    if (call and call.has_ended) or _would_open_unseen_gate(frame, (call and call.began_at) or glimpse.seq):
+        if frame.checkpoint.jobs:
+            raise Pause(frame.checkpoint.open_questions)
         return
-    if key is not None and not earlier:
-        log.add(scope, {})
-    if _is_answer(given):
-        yield from frame.commit(now=True, sync=True)
+    _check_context(frame, frame.checkpoint)
+    if call is not None:
+        call.begin()
+    if is_answer(frame.input):
+        yield from frame.commit(sync=True)
     try:
         yield from advance(frame, resumed=resumed)
     except Pause:
-        if frame.run.refusals and frame.run.undo_input:  # It will come again, with a better answer.
-            frame.run.undo_input()
-        if key is not None:
-            log.add(scope, {"ended": True})
+        _end_at_pause(frame, call)
         raise
-    if key is not None:
-        log.add(scope, {"ended": True})
+    if call is not None:
+        call.end()
 
 
-def _is_over(log: Log, began: Entry) -> bool:
-    """Whether a call with an idempotency key has ended, or other input has taken its place."""
-    later = takewhile(lambda entry: entry["seq"] > began["seq"], log.scan(""))
-    return "ended" in began or any(entry["source"] != "loop" for entry in later)
+def _end_at_pause(frame: Frame, call: KeyedCall | None) -> None:
+    if frame.run.refusals and frame.run.undo_input:  # It will come again, with a better answer.
+        frame.run.undo_input()
+    if call is not None:
+        call.end()
 
 
-def _meet(frame: Frame, given: Any, named: Checkpoint | None, glimpse: _Glimpse) -> Flow[bool]:
+def _would_open_unseen_gate(frame: Frame, seen: int) -> bool:
+    """Going on opens a gate, which must be one that the caller could have seen."""
+    checkpoint = frame.checkpoint
+    assert frame.log is not None
+    is_unseen = 0 < seen < checkpoint.seq <= frame.log.lease.head and not isinstance(frame.input, Command)
+    return is_unseen and is_gated(frame) and not any(job.has_begun for job in checkpoint.jobs)
+
+
+def _meet(frame: Frame, named: Checkpoint | None, glimpse: Glimpse, *, is_repeat: bool) -> Flow[bool]:
     """Bring the input and the thread together. Says whether an earlier run is being continued."""
-    log = frame.log
+    log, given = frame.log, frame.input
     assert log is not None
-    if named is None and _is_answer(given):
+    if named is None and is_answer(given):
         raise AnswerError(
             f"There is no thread {log.thread_id!r}, so nothing waits for this answer. Check the thread_id."
         )
-    if named is None or not (given is None or isinstance(given, Command)):
-        salvaged = []
-        if named is not None and named.namespace:
-            raise ConfigError(
-                "New input goes to the thread, not to a subgraph. Give only thread_id in the config."
-            )
-        if named is not None and named.jobs:
-            frame.checkpoint = named
-            salvaged = yield from log.saver._perform(lambda: salvage(frame) if is_latest(log, named) else [])
-        _start(frame, given, named, salvaged)
-        return False
-    yield from log.saver._perform(lambda: settle_on(frame, named, answering=_is_answer(given)))
+    if named is not None and _only_ends(given) and not named.namespace:
+        yield from frame.on_saver(end_turn, frame, named)
+        return True
+    if named is not None and (given is None or isinstance(given, Command)):
+        if not is_repeat:
+            _check_context(frame, named)
+        yield from frame.on_saver(lambda: settle_on(frame, named, as_named=not is_repeat))
+        _resume(frame, glimpse)
+        return True
+    salvaged: list[list[Values]] = []
+    if named is not None and named.namespace:
+        raise ConfigError(
+            "New input goes to the thread, not to a subgraph. Give only thread_id in the config."
+        )
+    if named is not None and named.jobs:
+        frame.checkpoint = named
+        salvaged = yield from frame.on_saver(lambda: salvage(frame) if is_latest(log, "", named.seq) else [])
+    _start(frame, named, salvaged)
+    return False
+
+
+def _only_ends(given: object) -> bool:
+    return isinstance(given, Command) and not is_answer(given) and given.goto in (END, [END], (END,))
+
+
+def _resume(frame: Frame, glimpse: Glimpse) -> None:
+    given, log = frame.input, frame.log
+    assert log is not None
     check_nodes_exist(frame)
-    if given is not None:
-        answers = match_answers(given.resume, frame.checkpoint, log.thread_id) if _is_answer(given) else {}
-        if glimpse.open is not None and not glimpse.open.issuperset(answers):
-            raise already_answered(log.thread_id)
+    answers = match_answers(given.resume, frame.checkpoint, log.thread_id) if is_answer(given) else {}
+    if glimpse.open is not None and not glimpse.open.issuperset(answers):
+        raise already_answered(log.thread_id)
+    if answers:
+        _check_context(frame, frame.checkpoint)
         encode(answers, "the answer")  # Refuse it before anything changes.
-        if given.update is not None or given.goto:
-            frame.run.undo_input = amend(frame, given)
-        store_answers(frame, answers)
+    store_migrated(frame)
+    if given is not None and (given.update is not None or given.goto):
+        frame.run.undo_input = amend(frame, given)
+    store_answers(frame, answers)
     for job in frame.checkpoint.jobs:
         frame.run.answers.update(job.answers)
     frame.announce("resumed", frame.checkpoint)
-    return True
 
 
-def _start(frame: Frame, given: Any, before: Checkpoint | None, salvaged: list[list[Any]]) -> None:
-    if given is None:
+def _check_context(frame: Frame, checkpoint: Checkpoint) -> None:
+    schema = frame.program.context_schema
+    if checkpoint.had_context and checkpoint.jobs and schema is not None and not frame.run.has_context:
+        name = getattr(schema, "__name__", "its context")
+        raise ConfigError(
+            f"This turn began with a context, which is never stored, and this call has none. Pass "
+            f"context={name}(...) again to go on. The thread is unchanged."
+        )
+
+
+def _start(frame: Frame, before: Checkpoint | None, salvaged: list[list[Values]]) -> None:
+    if frame.input is None:
         where = (
             f"Thread {frame.log.thread_id!r} does not exist" if frame.log else "The graph has no checkpointer"
         )
         raise InvalidUpdateError(f"{where}, so input None has nothing to continue. Give an input.")
-    if not isinstance(given, Command):
-        start_turn(frame, given, before, salvaged)
-        return
-    start_turn(frame, given.update or {}, before, salvaged)
-    if given.goto:
-        amend(frame, Command(goto=given.goto))
+    frame.run.begins_turn = True
+    frame.run.memos = {scope: memo for scope, memo in frame.run.memos.items() if not is_of_turn(scope)}
+    start_turn(frame, before, salvaged)

@@ -1,59 +1,59 @@
-"""A compiled graph as a node. It hands the parent its writes, not its whole state."""
+"""A compiled graph as a node. It hands the parent its writes, and not its whole state.
+
+Its state began as a copy of the parent's, so handing all of it back through the parent's reducers would
+count the parent's part twice.
+"""
 
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
 from treadle.engine.interface.control import ABSENT, START, Command, Overwrite
-from treadle.engine.interface.task import FlowNode
+from treadle.engine.interface.task import FlowNode, Task
 from treadle.engine.program.nodes import Program
+from treadle.engine.program.outcomes import Handover, interpret
 from treadle.engine.program.state import WHOLE, Reducer, Update, Values, is_overwrite
-from treadle.engine.run.context import Task
-from treadle.engine.run.inputs import salvage
-from treadle.engine.run.outcomes import Handover, interpret
-from treadle.engine.run.subgraphs import load_call, nested_frame, run_nested
+from treadle.engine.program.state.validation import is_same
+from treadle.engine.run.attempt import Attempt
+from treadle.engine.run.subgraphs import nested_frame, run_nested, salvage_call
+from treadle.engine.thread.places import Role
 from treadle.flows import Flow
 
 
 class SubgraphNode(FlowNode):
     def __init__(self, program: Program) -> None:
         self.program = program
-        actions = [node.action for node in program.nodes.values() if isinstance(node.action, FlowNode)]
-        self.salvages = any(action.salvages for action in actions)
-        self.destinations = [
-            name for action in actions for name in action.destinations if name not in program.nodes
-        ]
+        self.destinations = program.parent_destinations
+        actions = (node.action for node in program.nodes.values())
+        self.salvages = any(isinstance(action, FlowNode) and action.salvages for action in actions)
 
-    def flow(self, state: Any, task: Any) -> Flow[Handover]:
-        frame = nested_frame(task, self.program)
-        frame.handed = []
-        yield from run_nested(frame, self._given(state, task) if self.program.checkpointer is True else state)
-        return self._hand_over(task, frame.handed, frame.checkpoint.values, frame.upward)
+    def flow(self, state: Any, task: Task) -> Flow[Handover]:
+        assert isinstance(task, Attempt)
+        program = self.program
+        frame = nested_frame(task, program, Role.NODE)
+        frame.input = self._given(state, task) if program.checkpointer is True else state
+        if program.observers or program.middleware:
+            frame.equip(program.observers, program.middleware, of_run=False)
+        yield from run_nested(frame)
+        return self._hand_over(task, frame.handed, frame.checkpoint.values, frame.checkpoint.upward)
 
-    def salvage(self, state: Any, task: Any) -> Handover | None:
-        frame = nested_frame(task, self.program)
-        frame.handed = []
-        if frame.log is None or (checkpoint := load_call(frame)) is None or checkpoint.caller != frame.up:
-            return None
-        values = checkpoint.values
-        for updates in salvage(frame):
-            frame.handed += updates
-            values = self.program.channels.apply(values, [(task.node.name, updates)])
-        return self._hand_over(task, frame.handed, values, ())
+    def salvage(self, state: Any, task: Task) -> Handover | None:
+        assert isinstance(task, Attempt)
+        frame = nested_frame(task, self.program, Role.NODE)
+        values = salvage_call(frame)
+        return None if values is None else self._hand_over(task, frame.handed, values, ())
 
-    def _given(self, state: Any, task: Task) -> Any:
+    def _given(self, state: Any, task: Attempt) -> Any:
         """A child that keeps its state must not add the parent's total to its copy. Messages have ids."""
         own, parent = self.program.channels, task.frame.program.channels
         if WHOLE in own.keys or task.job.is_sent:
             return state
-        totals = {
-            key for key, how in own.reducers.items() if not (isinstance(how, Reducer) and how.idempotent)
-        }
+        totals = {key for key, reducer in own.reducers.items() if not _is_idempotent(reducer)}
         given = own.as_dict(state, START)
         return given | {key: Overwrite(given[key]) for key in totals & parent.reducers.keys() & given.keys()}
 
     def _hand_over(
-        self, task: Task, updates: list[Update], values: Values, upward: Sequence[Command[Any]]
+        self, task: Attempt, updates: list[Update], values: Values, upward: Sequence[Command[Any]]
     ) -> Handover:
         program, name = task.frame.program, task.node.name
         if (WHOLE in program.channels.keys) != (WHOLE in self.program.channels.keys):
@@ -63,30 +63,47 @@ class SubgraphNode(FlowNode):
         handed = {
             key: self._writes_for(task, key, writes, values[key], commanded.get(key, []))
             for key, writes in _by_key(updates).items()
-            if key in program.channels.keys and key in self.program.output.keys
+            if key in program.channels.keys and key in self.program.output.keys and key in values
         }
         rows = (zip(handed, row, strict=True) for row in zip_longest(*handed.values(), fillvalue=ABSENT))
         updates = [{key: write for key, write in row if write is not ABSENT} for row in rows]
         return Handover([program.channels.as_update(u.get(WHOLE, u), name) for u in updates], list(upward))
 
     def _writes_for(
-        self, task: Task, key: str, writes: list[Any], final: Any, commanded: list[Any]
+        self, task: Attempt, key: str, writes: list[Any], final: Any, commanded: list[Any]
     ) -> list[Any]:
         """What the parent gets for one key. `commanded` comes later, but is applied in the same step."""
-        channels = task.frame.program.channels
-        if key not in channels.reducers:
+        reducer = task.frame.program.channels.reducers.get(key)
+        if reducer is None:
             return [] if commanded else [final]
         if any(map(is_overwrite, commanded)):
             return []
         if any(map(is_overwrite, writes)):
-            later = [(task.node.name, [{key: write} for write in commanded])]
-            return [Overwrite(channels.apply({key: final}, later)[key])]
+            return self._overwritten(task, key, final, commanded)
         if key not in self.program.channels.reducers:
             return [final]
-        reducer = channels.reducers[key]
-        return (
-            reducer.adapt(task.checkpoint.values.get(key), writes) if isinstance(reducer, Reducer) else writes
-        )
+        return reducer.adapt(task.values.get(key), writes) if isinstance(reducer, Reducer) else writes
+
+    def _overwritten(self, task: Attempt, key: str, final: Any, commanded: list[Any]) -> list[Any]:
+        """The child replaced its own value. That replaces only as much of the parent's as the child had."""
+        job, channels, name = task.job, task.frame.program.channels, task.node.name
+        if job.is_sent:
+            given = job.arg.get(key, ABSENT) if isinstance(job.arg, dict) else getattr(job.arg, key, ABSENT)
+        else:
+            given = task.values.get(key, ABSENT) if key in task.node.view.keys else ABSENT
+        if given is ABSENT or key not in self.program.input.keys:
+            return [final]
+        if isinstance(given, list) and isinstance(final, list) and is_same(given, final[: len(given)]):
+            added = final[len(given) :]
+            if is_same(channels.apply({key: given}, [(name, [{key: added}])])[key], final):
+                return [added]
+        if job.is_sent:  # Its siblings write to the same key.
+            return [final]
+        return [Overwrite(channels.apply({key: final}, [(name, [{key: write} for write in commanded])])[key])]
+
+
+def _is_idempotent(reducer: object) -> bool:
+    return isinstance(reducer, Reducer) and reducer.idempotent
 
 
 def _by_key(updates: list[Update]) -> dict[str, list[Any]]:

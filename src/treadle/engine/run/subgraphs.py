@@ -1,155 +1,232 @@
-"""Running a graph inside a task, whether it is the node itself or is called from the node's code."""
+"""Running a graph inside a task, whether it is the node itself or is called from the node's code.
 
-from typing import Any, cast
+A call is known by the job that makes it and by its order there. When the job runs again, after a pause or
+a crash, the same call finds its own checkpoints in the log and goes on from them.
+"""
+
+from typing import Any
 
 from treadle.engine.interface.config import Config, merge
-from treadle.engine.interface.control import Command, Pause
+from treadle.engine.interface.control import START, Command, Pause
 from treadle.engine.interface.current import current_task
-from treadle.engine.observe.listeners import equip
-from treadle.engine.program.nodes import Program
-from treadle.engine.run.context import Frame, Task, wrapped
-from treadle.engine.run.inputs import salvage, start_turn
+from treadle.engine.interface.observer import Span
+from treadle.engine.program.nodes import MOST_NESTING, Program
+from treadle.engine.program.state import Values
+from treadle.engine.run.attempt import Attempt
+from treadle.engine.run.frame import Frame, Setup
+from treadle.engine.run.inputs import salvage, start_turn, store_migrated
 from treadle.engine.run.loop import advance, check_nodes_exist
-from treadle.engine.thread.addresses import callers, child_namespace, handed_so_far
+from treadle.engine.run.reaching import pass_edit_down
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.journal import Reader, write_progress
+from treadle.engine.thread.loading import Loader
+from treadle.engine.thread.places import LASTING, Place, Role, callers, child_namespace
 from treadle.errors import GraphDefinitionError, InvalidUpdateError
-from treadle.flows import Flow, Promise, Wait
-from treadle.flows.scope import current_scope
-from treadle.storage.log.reader import Entry, Log
+from treadle.flows import Flow, Parallel, Promise, Wait, current_scope
+from treadle.storage.log.entries import Caller, CheckpointEntry
+from treadle.storage.log.reader import Log
+
+_LEVELS_ON_A_STACK = 8
+"""Deeper subgraphs go on from a new thread or asyncio task, and so never meet Python's recursion limit."""
 
 
-def nested_frame(task: Task, program: Program, config: Config | None = None) -> Frame:
+def calling_task(config: Any) -> Attempt | None:
+    """The task from which a graph is being called, if any."""
+    task = current_task(config)
+    return task if isinstance(task, Attempt) and not task.ended else None
+
+
+def too_deep(name: str) -> GraphDefinitionError:
+    return GraphDefinitionError(
+        f"Subgraphs may be nested {MOST_NESTING} deep, and node {name!r} goes past that limit. "
+        "Flatten the graphs, or turn a graph that calls itself into a loop."
+    )
+
+
+def nested_frame(task: Attempt, program: Program, role: Role, config: Config | None = None) -> Frame:
     """The frame for a task's next call of a graph."""
-    outer, node = task.frame, task.node
+    outer, above = task.frame, task.frame.setup
+    if len(outer.place.path) >= MOST_NESTING:
+        raise too_deep(task.node.name)
+    program = program.inside(outer.program)
     if config is None:
         config = merge(program.config, outer.config) if program.config else outer.config
-    frame = Frame(outer.run, program, config, task)
-    number = task.next_number("graphs")
-    call = f"{task.key.replace('|', '/')}{f'#{number}' if number else ''}"
-    frame.up = task.job.origin, task.job.index, call
-    frame.path = (*outer.path, node.name)
-    frame.stored_path = (*outer.stored_path, outer.program.first_name_of(node.name))
-    frame.stream_path = (*outer.stream_path, child_namespace("", task.job.planned_as, task.id, call))
-    if program.checkpointer is True:
-        which = f"@{program.name if task.key else ''}{number or ''}" if call else ""
-        frame.namespace = "|".join(frame.stored_path) + which.replace("|", "/").replace(":", "/")
-        frame.stream_path = tuple(frame.namespace.split("|"))
-    else:
-        frame.namespace = child_namespace(outer.namespace, task.job.planned_as, task.id, call)
-    if program.checkpointer is not False:
-        frame.log = outer.log
-    frame.context = outer.context
-    frame.store = program.store if outer.store is None else outer.store
-    frame.cache = program.cache if outer.cache is None else outer.cache
-    frame.listeners = tuple(listener for listener in outer.listeners if listener.hears_subgraphs)
-    frame.middleware = tuple(wrapper for wrapper in outer.middleware if wrapper in outer.inherited)
-    frame.inherited, frame.watchers = frame.middleware, outer.watchers
-    if not call:
-        node.subgraph = node.subgraph or program
-        node.calls_several |= node.subgraph.nodes is not program.nodes
+    setup = Setup(
+        above.context,
+        program.store if above.store is None else above.store,
+        program.cache if above.cache is None else above.cache,
+        program.name or above.agent,
+        program.interrupt_before,
+        program.interrupt_after,
+        above.inherited,
+        above.inherited,
+    )
+    frame = Frame(outer.run, program, config, setup, _place_of(task, program, role))
+    frame.caller, frame.outer, frame.audience = task, outer, outer.audience.for_subgraph()
+    frame.log = None if program.checkpointer is False else outer.log
     return frame
 
 
-def run_nested(frame: Frame, given: Any) -> Flow[None]:
-    """Start the graph, or go on from where this same call left off."""
-    frame.input = given
-    equip(frame, frame.program.observers, frame.program.middleware)
-    work = _run_nested(frame, given)
-    keeps_state = frame.program.checkpointer is True and frame.log is not None
-    return wrapped(frame, _as_sole_caller(frame, work) if keeps_state else work)
-
-
-def _run_nested(frame: Frame, given: Any) -> Flow[None]:
-    log, caller = frame.log, frame.parent
-    assert caller is not None
-    before = None
-    keeps_state = frame.program.checkpointer is True
-    if log and (keeps_state or caller.job.origin <= log.lease.head or frame.namespace in log.namespaces):
-        yield from frame.commit(now=frame.namespace in log.namespaces)
-        before = yield from log.saver._perform(load_call, frame)
-    resumed = before is not None and before.caller == frame.up
-    if resumed and before and not before.jobs and caller.job.redo and frame.handed is None:
-        resumed, before, frame.upward = False, before if keeps_state else None, ()
-    if resumed:
-        check_nodes_exist(frame)
-        frame.announce("resumed", before)
-    elif given is None or isinstance(given, Command):
-        raise InvalidUpdateError(
-            f"Node {caller.node.name!r} gave a subgraph {given!r} as input. Give it a state; "
-            "a subgraph is resumed through the outermost graph."
-        )
+def _place_of(task: Attempt, program: Program, role: Role) -> Place:
+    outer, job, name, number = task.frame.place, task.job, task.node.name, task.next_number("graphs")
+    call = f"{task.key.replace('|', '/')}{f'#{number}' if number else ''}"
+    stored_path = (*outer.stored_path, task.frame.program.first_name_of(name))
+    if program.checkpointer is True:
+        which = f"@{program.name if task.key else ''}{number or ''}" if call else ""
+        namespace = "|".join(stored_path) + which.replace("|", "/").replace(":", "/")
+        stream_path = tuple(namespace.split("|"))
     else:
-        salvaged = (yield from log.saver._perform(salvage, frame)) if log and before and before.jobs else []
-        start_turn(frame, given, before, salvaged)
-        if log and frame.up and (call := frame.up[2]) and not keeps_state:
-            write_progress(log, caller.checkpoint, caller.job, "called", call, "a call's name")
+        own = child_namespace("", job.planned_as, task.id, call)
+        namespace = f"{outer.namespace}|{own}" if outer.namespace else own
+        stream_path = (*outer.stream_path, own)
+    caller = Caller(job.origin, job.index, call)
+    return Place(role, namespace, caller, (*outer.path, name), stored_path, stream_path, outer)
+
+
+def run_nested(frame: Frame) -> Flow[None]:
+    """Start the graph on `frame.input`, or go on from where this same call left off."""
+    work = _run_nested(frame)
+    if frame.program.checkpointer is True and frame.log is not None:
+        work = _as_sole_caller(frame, work)
+    if frame.audience.watchers:
+        work = frame.audience.watching(Span("graph", frame.program.name or "graph", frame, frame.input), work)
+    return _on_a_new_stack(work) if len(frame.place.path) % _LEVELS_ON_A_STACK == 0 else work
+
+
+def _on_a_new_stack(work: Flow[None]) -> Flow[None]:
+    yield Parallel([work])
+
+
+def _run_nested(frame: Frame) -> Flow[None]:
+    log, caller = frame.log, frame.caller
+    assert isinstance(caller, Attempt)
+    resumed = False
+    # A job that this run planned can have called it before only in this run, as when it is retried.
+    has_begun_here = log is not None and frame.place.namespace in log.namespaces
+    if log and (has_begun_here or frame.program.checkpointer is True or caller.job.origin <= log.lease.head):
+        yield from frame.commit(now=has_begun_here)
+        resumed = yield from frame.on_saver(_begin_stored, frame, caller)
+    else:
+        _begin(frame, caller, None)
+    if log and frame.place.role is Role.CALLED:
+        _note_call(frame, caller)
     try:
         yield from advance(frame, resumed=resumed)
     except (Exception, Pause) as error:
-        error.__dict__["_from_subgraph"] = True
-        if frame.listeners:
+        _blame_subgraph(caller, error)
+        if frame.audience.listeners:
             yield from frame.commit()
-            frame.deliver()
+            frame.audience.deliver()
         raise
-    if frame.listeners or frame.handed is None:  # As a node, it is committed with its job's outcome.
+    # As a node, it is committed with its job's outcome.
+    if frame.audience.listeners or frame.place.role is Role.CALLED:
         yield from frame.commit()
-        frame.deliver()
+        frame.audience.deliver()
+
+
+def _begin_stored(frame: Frame, caller: Attempt) -> bool:
+    """Put the frame where this call goes on from, and say whether that is a resume. It blocks."""
+    found = load_call(frame)
+    if found is None or frame.checkpoint.caller != frame.place.caller:
+        _begin(frame, caller, frame.checkpoint if found else None)
+        return False
+    is_redone = caller.redoes and not frame.checkpoint.jobs and frame.place.role is Role.CALLED
+    if is_redone:
+        _begin(frame, caller, frame.checkpoint if frame.program.checkpointer is True else None)
+        return False
+    loader, entry = found
+    was_migrated = frame.checkpoint.is_migrated
+    check_nodes_exist(frame)
+    store_migrated(frame)
+    if caller.job.edited and not was_migrated and not pass_edit_down(frame, caller.job, loader, entry):
+        *_, start = loader.since_input(entry)
+        last_call = loader.log.get(start.parent) if frame.program.checkpointer is True else None
+        frame.handed = []
+        _begin(frame, caller, loader.load(last_call) if last_call else None)
+        return False
+    frame.announce("resumed", frame.checkpoint)
+    return True
+
+
+def _begin(frame: Frame, caller: Attempt, before: Checkpoint | None) -> None:
+    if frame.input is None or isinstance(frame.input, Command):
+        raise InvalidUpdateError(
+            f"Node {caller.node.name!r} gave a subgraph {frame.input!r} as input. Give it a state; "
+            "a subgraph is resumed through the outermost graph."
+        )
+    if before is not None:
+        frame.checkpoint = before
+    start_turn(frame, before, salvage(frame) if before and before.jobs else [])
+
+
+def _note_call(frame: Frame, caller: Attempt) -> None:
+    """Without this record, a reader could not know that the job has a subgraph."""
+    assert frame.place.caller is not None
+    name = LASTING + frame.place.namespace if frame.program.checkpointer is True else frame.place.caller.call
+    if name not in caller.job.called:
+        caller.frame.report(caller.checkpoint, caller.job, "called", name)
+
+
+def _blame_subgraph(caller: Attempt, error: BaseException) -> None:
+    while caller.above is not None:
+        caller = caller.above
+    caller.inner_failures = [*caller.inner_failures, error]
 
 
 def _as_sole_caller(frame: Frame, work: Flow[None]) -> Flow[None]:
-    lasting, ended = frame.run.lasting, Promise[None]()
-    while (running := lasting.setdefault(frame.namespace, (current_scope.get(), ended)))[1] is not ended:
+    lasting, namespace, ended = frame.run.lasting, frame.place.namespace, Promise[None]()
+    while (running := lasting.setdefault(namespace, (current_scope.get(), ended)))[1] is not ended:
         if running[0] is None or not running[0].cancelled:
             raise GraphDefinitionError(
-                f"Subgraph {frame.namespace!r} has checkpointer=True, so it has one state and cannot run "
+                f"Subgraph {namespace!r} has checkpointer=True, so it has one state and cannot run "
                 "twice at once. Compile it with checkpointer=None to give each call its own."
             )
         yield Wait(running[1])  # An attempt that timed out stops once its blocking code returns.
     try:
         yield from work
     finally:
-        del lasting[frame.namespace]
+        del lasting[namespace]
         ended.settle()
 
 
-def load_call(frame: Frame) -> Checkpoint | None:
+def load_call(frame: Frame) -> tuple[Loader, CheckpointEntry] | None:
     """Set the frame on this call's latest checkpoint, or else on the last call's on this branch."""
-    log, caller = frame.log, frame.parent
-    assert log is not None and caller is not None
-    log.remember(caller.checkpoint.seq, caller.checkpoint.baseline.trees)
-    for entry in log.scan(frame.namespace):
-        is_this_call = tuple(entry["up"]) == frame.up
+    log, outer = frame.log, frame.outer
+    assert log is not None and outer is not None
+    log.remember(outer.checkpoint.seq, outer.checkpoint.baseline.trees)
+    for entry in log.checkpoints(frame.place.namespace):
+        is_this_call = entry.caller == frame.place.caller
         if is_this_call or _is_on_this_branch(log, entry, frame):
-            reader = Reader(log, frame.program, caller.checkpoint.baseline)
-            frame.checkpoint = reader.checkpoint(entry)
-            if is_this_call:
-                frame.upward = reader.part(entry, "upward")
-                if frame.handed is not None:
-                    frame.handed = handed_so_far(reader, entry)
-            return frame.checkpoint
+            loader = Loader(log, frame.program, outer.checkpoint.baseline)
+            frame.checkpoint = loader.load(entry)
+            if is_this_call and frame.place.role is Role.NODE:
+                frame.handed = loader.handed(entry)
+            return loader, entry
     return None
 
 
-def _is_on_this_branch(log: Log, entry: Entry, frame: Frame) -> bool:
+def salvage_call(frame: Frame) -> Values | None:
+    """The state of an unfinished call, with what its jobs can save. `frame.handed` gets those writes too."""
+    if frame.log is None or load_call(frame) is None or frame.checkpoint.caller != frame.place.caller:
+        return None
+    values = frame.checkpoint.values
+    for updates in salvage(frame):
+        frame.handed += updates
+        values = frame.program.channels.apply(values, [(START, updates)])
+    return values
+
+
+def _is_on_this_branch(log: Log, entry: CheckpointEntry, frame: Frame) -> bool:
     """Whether the root step that made a subgraph's checkpoint leads to the present one."""
     root_step = [entry, *callers(log, entry)][-1]
-    *_, outermost, root = frame.outward()
-    assert outermost.up is not None
-    if "up" in root_step or root_step["seq"] == outermost.up[0]:
+    while frame.outer is not None and frame.outer.outer is not None:
+        frame = frame.outer
+    assert frame.outer is not None and frame.place.caller is not None
+    if root_step.caller or root_step.seq == frame.place.caller.origin:
         return True
-    later = log.get(root.checkpoint.seq)
-    while later is not None and later["seq"] > root_step["seq"]:
-        earlier = log.get(later.get("parent", 0))
-        if earlier is not None and later["source"] == "loop":
-            carried = [job["of"][0] for job in earlier.get("next", ()) if type(job) is dict and "of" in job]
-            if root_step["seq"] in (earlier["seq"], *carried):
-                return True
+    later = log.get(frame.outer.checkpoint.seq)
+    while later is not None and later.seq > root_step.seq:
+        earlier = log.get(later.parent)
+        if earlier and later.source == "loop" and any(job.id[0] == root_step.seq for job in earlier.jobs):
+            return True
         later = earlier
     return later is None
-
-
-def calling_task(config: Any) -> Task | None:
-    """The task from which a graph is being called, if any."""
-    task = cast(Task | None, current_task(config))
-    return None if task is None or task.ended else task

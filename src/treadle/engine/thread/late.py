@@ -4,23 +4,27 @@ from contextvars import Context
 from typing import Any
 
 from treadle import flows
-from treadle.engine.thread.checkpoint import Job
+from treadle.engine.thread.jobs import Job
 from treadle.storage.codec.trees import encode
 from treadle.storage.log.appender import Appender
-from treadle.storage.log.reader import task_scope
-from treadle.storage.log.thread_info import Lease
+from treadle.storage.log.backend import Lease
+from treadle.storage.log.entries import TaskBody, task_scope
 from treadle.storage.log.turns import holding
 
 _PATIENCE_SECONDS = 3600
 
 
-def keep_late(closed: Appender, job: Job, key: str, value: Any, where: str) -> None:
-    entry = {"task": job.index, "key": key, "data": {"result": encode(value, where)}}
+def keep_late(closed: Appender, job: Job, key: str, value: Any) -> None:
+    body: TaskBody = {
+        "task": job.index,
+        "key": key,
+        "data": {"result": encode(value, f"the result of {key!r}")},
+    }
 
     def append(lease: Lease) -> int:
         log = Appender(closed.saver, lease)
         if lease.salt == closed.salt and log.get(job.origin) is not None:
-            log.add(task_scope(job.origin), entry)
+            log.add(task_scope(job.origin), body)
             log.flush(True)
         return 0
 

@@ -13,7 +13,7 @@ from treadle.server.service.errors import NotFoundError
 from treadle.server.service.log import logger
 from treadle.server.service.outline import Outline, outline_of
 from treadle.server.service.tables.sql import SHARED_POOL_SIZE
-from treadle.storage.log.saver import Saver
+from treadle.storage.saver import Saver
 from treadle.storage.savers import InMemorySaver, PostgresSaver, SqliteSaver, open_saver
 from treadle.storage.sql.database import is_postgres
 from treadle.storage.stores import InMemoryStore, PostgresStore, SqliteStore, open_store

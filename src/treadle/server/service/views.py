@@ -125,7 +125,8 @@ class View:
         namespace = state.config["configurable"].get("checkpoint_ns")
         result = self.at(namespace.split("|") if namespace else ()).values(task.result)
         inner = self.state(task.state) if isinstance(task.state, StateSnapshot) else self.config(task.state)
-        return task._replace(error=self.error(task.error, state), result=result, state=inner)
+        calls = tuple(map(self.config, task.calls))
+        return task._replace(error=self.error(task.error, state), result=result, state=inner, calls=calls)
 
     def chunk(self, mode: str, data: Any) -> Any:
         """The data of a stream's chunk. That of an unknown mode is not shown."""

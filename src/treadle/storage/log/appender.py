@@ -15,19 +15,21 @@ from treadle.errors import StorageError
 from treadle.flows import this_process
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.trees import FrozenTree, Memo, Tree
+from treadle.storage.log.backend import LogBackend, Record, ThreadStatus, to_record
 from treadle.storage.log.baseline import Baseline
 from treadle.storage.log.delta import LongText, Packer, SharedList, too_deep
-from treadle.storage.log.reader import HIDDEN, Entry, Log
-from treadle.storage.log.saver import Record, Saver, ThreadStatus, to_record
+from treadle.storage.log.entries import HIDDEN, MARK, TASK, Body, CheckpointBody
+from treadle.storage.log.reader import Log
 
 if TYPE_CHECKING:
-    from treadle.storage.log.thread_info import Lease
+    from treadle.storage.log.backend import Lease
 
 # A full state is written once the deltas since the last one weigh this many times the state itself.
 _SNAPSHOT_RATIO = 4
 _SMALLEST_CHAIN = 16_384
 _SHORT_CALL = 2048
 _SHARED_REMEMBERED = 4096
+_SHARED_BYTES_REMEMBERED = 2 * 2**20
 
 NEW_CHAIN = (0, _SMALLEST_CHAIN)
 """The bytes of deltas since the last full state, and the bytes at which to weigh the state again."""
@@ -43,7 +45,7 @@ class Writer(Protocol):
 
 
 class _OneLease(NamedTuple):
-    saver: Saver
+    saver: LogBackend
     lease: Lease
 
     def append(self, records: Sequence[Record], sync: bool) -> None:
@@ -57,8 +59,11 @@ class _OneLease(NamedTuple):
 class Appender(Log):
     """Records wait in a buffer, in order, until `flush` or `close` commits them together."""
 
-    def __init__(self, saver: Saver, lease: Lease, writer: Writer | None = None) -> None:
-        super().__init__(saver, lease.thread_id, lease.salt)
+    def __init__(self, saver: LogBackend, lease: Lease, writer: Writer | None = None) -> None:
+        super().__init__(
+            saver, lease.thread_id, lease.salt, saver.thread_cache.get(lease.thread_id, lease.salt)
+        )
+        self.saver = saver
         self.lease = lease
         """The one that the run began with. Only the writer knows whether it is still the one in force."""
         self.head = lease.head
@@ -71,12 +76,13 @@ class Appender(Log):
         self.commit_lock = RLock()
         self._writer = writer or _OneLease(saver, lease)
         self._process = this_process()
-        self._closed = False
+        self.is_closed = False
         self._failure: BaseException | None = None
         self._references: dict[str | int, tuple[Tree, Tree]] = {}
         self._new_shared: list[Tree] = []
+        self._shared_bytes = 0
 
-    def add(self, scope: str, entry: Entry) -> tuple[int, int]:
+    def add(self, scope: str, entry: Body) -> tuple[int, int]:
         """Buffer a record. Returns its seq and its size."""
         if self._process is not this_process():
             raise self._forked()
@@ -85,7 +91,7 @@ class Appender(Log):
                 body = jsonlib.dumps(entry, self._share, jsonlib.OPT_PASSTHROUGH_SUBCLASS)
                 if self._new_shared:
                     body = b'%b,"shared":%b}' % (body[:-1], jsonlib.dumps(self._new_shared))
-                    self._new_shared = []
+                    self._remember_shared(len(body))
                 else:
                     body = memoryview(body).tobytes()  # orjson's result keeps a buffer of 4 kB.
             except BaseException as error:
@@ -100,7 +106,7 @@ class Appender(Log):
     def add_checkpoint(
         self,
         namespace: str,
-        entry: Entry,
+        entry: CheckpointBody,
         state: Baseline,
         base: Baseline,
         chain: tuple[int, int],
@@ -139,7 +145,7 @@ class Appender(Log):
             if self._failure is not None:
                 raise self._failure
             # Work that a node left running in the background may outlive the run. It is not stored.
-            if self._buffer and not self._closed:
+            if self._buffer and not self.is_closed:
                 try:
                     records = self._take(last_only)
                     self._writer.append(records, sync)
@@ -153,9 +159,9 @@ class Appender(Log):
         if self._process is not this_process():
             return False
         with self.commit_lock:
-            if self._closed:
+            if self.is_closed:
                 return False
-            intact, self._closed = self._failure is None, True
+            intact, self.is_closed = self._failure is None, True
             try:
                 return self._writer.finish(status, self._take(last_only) if intact else []) and intact
             except Exception:
@@ -173,6 +179,16 @@ class Appender(Log):
             f"A forked process cannot write to its parent's run on thread {self.thread_id!r}. "
             "Return the result to the parent, or start a run of its own in the child."
         )
+
+    def _remember_shared(self, size: int) -> None:
+        """Past a limit, only the newest record's items are kept, so that old values can be freed."""
+        self._new_shared, self._shared_bytes = [], self._shared_bytes + size
+        if self._shared_bytes > _SHARED_BYTES_REMEMBERED:
+            newest = self.head + 1
+            self._references = {
+                key: known for key, known in self._references.items() if known[1]["$"][0] == newest
+            }
+            self._shared_bytes = size
 
     def _share(self, tree: Tree) -> Tree:
         """The reference for a FrozenTree or a LongText. orjson asks, as they are subclasses."""
@@ -194,5 +210,5 @@ class Appender(Log):
 def _hide_all_but_last(records: list[Record]) -> Iterable[Record]:
     last = {record.scope: record.seq for record in records}
     for record in records:
-        shown = record.scope.startswith(("#", "!")) or last[record.scope] == record.seq
+        shown = record.scope.startswith((TASK, MARK)) or last[record.scope] == record.seq
         yield record if shown else record._replace(scope=HIDDEN + record.scope)

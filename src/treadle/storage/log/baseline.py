@@ -4,7 +4,7 @@ The engine never changes a value that it holds, and lets nobody else change one.
 the same object still has the same tree.
 """
 
-from collections.abc import Iterable
+from operator import is_
 from typing import Any
 
 from treadle.storage.codec.trees import Decoder, Encoder, Memo, Tree, shared_prefix
@@ -30,7 +30,7 @@ class Baseline:
     def encoder(self, memo: Memo) -> Encoder:
         return Encoder(self._values, self.trees, memo)
 
-    def after(self, values: dict[str, Any], written: Iterable[str], encoder: Encoder) -> "Baseline":
+    def after(self, values: dict[str, Any], encoder: Encoder) -> "Baseline":
         """The baseline of a later state. Any key may differ, as validators change keys that nobody wrote."""
         after = Baseline({}, values.copy(), self._classes)
         for key, new in values.items():
@@ -49,9 +49,10 @@ class Baseline:
             after._classes = frozenset({object}) if many else self._classes.union(encoder.classes)
         return after
 
-    def restore(self, decoder: Decoder) -> dict[str, Any]:
-        """The values, as the decoder would give them."""
-        return self.load(self.trees, decoder)[0]
+    def holds(self, values: dict[str, Any]) -> bool:
+        """Whether these are the very values that were stored."""
+        own = self._values
+        return own.keys() == values.keys() and all(map(is_, map(values.__getitem__, own), own.values()))
 
     def load(self, trees: dict[str, Tree], decoder: Decoder) -> "tuple[dict[str, Any], Baseline]":
         """The values of some trees, and their baseline. What this one holds is not decoded again."""

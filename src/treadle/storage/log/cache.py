@@ -2,8 +2,9 @@
 
 from collections import OrderedDict
 from threading import RLock
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from treadle.flows import this_process
 from treadle.storage.log.baseline import Baseline
 
 _MOST_THREADS = 1024
@@ -11,12 +12,11 @@ _MOST_BYTES = 64 * 2**20
 
 
 class Recent(NamedTuple):
+    """The state at one checkpoint. It is used only once that checkpoint's record has been read again."""
+
     salt: str
     seq: int
-    head: int
-    """The thread's highest seq at that time. If it still is, checkpoint `seq` is the latest."""
-    details: Any
-    """The rest of that checkpoint, for the engine."""
+    at: int
     baseline: Baseline
     weight: int
 
@@ -26,13 +26,14 @@ class ThreadCache:
         self._threads: OrderedDict[str, Recent] = OrderedDict()
         self._weight = 0
         self._lock = RLock()
+        self._process = this_process()
 
     def get(self, thread_id: str, salt: str) -> Recent | None:
         recent = self._threads.get(thread_id)
         return recent if recent is not None and recent.salt == salt else None
 
     def put(self, thread_id: str, recent: Recent) -> None:
-        with self._lock:
+        with self._own_lock():
             self.forget(thread_id)
             self._threads[thread_id] = recent
             self._weight += recent.weight
@@ -42,6 +43,11 @@ class ThreadCache:
                 self._weight -= self._threads.popitem(last=False)[1].weight
 
     def forget(self, thread_id: str) -> None:
-        with self._lock:
+        with self._own_lock():
             if (recent := self._threads.pop(thread_id, None)) is not None:
                 self._weight -= recent.weight
+
+    def _own_lock(self) -> RLock:
+        if self._process is not this_process():  # A thread that the fork left behind may hold the old one.
+            self._lock, self._process = RLock(), this_process()
+        return self._lock

@@ -6,24 +6,28 @@ the thread's salt, and get the copy's instead.
 
 from typing import Any
 
+import orjson
+
 from treadle.errors import ConfigError
 from treadle.flows import Flow
 from treadle.storage.codec.trees import Tree
-from treadle.storage.log.export import as_record, frozen_log, jobs_of, progress_of, require_thread
-from treadle.storage.log.reader import HIDDEN, Entry, Log, is_checkpoint
-from treadle.storage.log.saver import Record, Saver
-from treadle.storage.log.thread_info import Lease
+from treadle.storage.log.backend import Lease, LogBackend, Record
+from treadle.storage.log.entries import CheckpointEntry, Entry, JobId, MarkEntry, TaskEntry
+from treadle.storage.log.export import frozen_log, require_thread
+from treadle.storage.log.reader import Log
 from treadle.storage.log.turns import Turn, check_thread_id
 
 
-def fork_thread(saver: Saver, thread_id: str, new_id: str, checkpoint_id: str | None = None) -> Flow[str]:
+def fork_thread(
+    saver: LogBackend, thread_id: str, new_id: str, checkpoint_id: str | None = None
+) -> Flow[str]:
     """Returns the id of the copy's latest checkpoint."""
-    thread = yield from saver._perform(require_thread, saver, thread_id)
-    log = yield from saver._perform(frozen_log, saver, thread)
+    thread = yield from saver.perform(require_thread, saver, thread_id)
+    log = yield from saver.perform(frozen_log, saver, thread)
     last = find_checkpoint(log, checkpoint_id)
     with log.parsing():
         entries = _up_to(log, last)
-    if (yield from saver._perform(saver.get_thread, check_thread_id(new_id))):
+    if (yield from saver.perform(saver.get_thread, check_thread_id(new_id))):
         raise _taken(new_id)
     with Turn(saver, new_id) as turn:
         lease: Lease = yield from turn.acquire(thread.graph, patience=0)
@@ -35,20 +39,20 @@ def fork_thread(saver: Saver, thread_id: str, new_id: str, checkpoint_id: str | 
         except BaseException:
             turn.end()
             raise
-        yield from saver._perform(turn.release, "interrupted" if "next" in last else "idle", records)
-    return Log(saver, new_id, lease.salt).checkpoint_id(last["seq"])
+        yield from saver.perform(turn.release, "interrupted" if last.jobs else "idle", records)
+    return Log(saver, new_id, lease.salt).checkpoint_id(last.seq)
 
 
 def _taken(thread_id: str) -> ConfigError:
     return ConfigError(f"Thread {thread_id!r} already exists, and was left as it is. Choose another id.")
 
 
-def find_checkpoint(log: Log, checkpoint_id: str | None) -> Entry:
+def find_checkpoint(log: Log, checkpoint_id: str | None) -> CheckpointEntry:
     """One of the outermost graph's checkpoints: the one with this id, or else the latest."""
     entry = log.find(checkpoint_id) if checkpoint_id else log.latest("")
     if entry is None and not checkpoint_id:
         raise ConfigError(f"Thread {log.thread_id!r} has stored nothing yet.")
-    if entry is None or entry["scope"]:
+    if entry is None or entry.scope:
         raise ConfigError(
             f"The history of thread {log.thread_id!r} has no checkpoint {checkpoint_id!r}. "
             "List them with `treadle threads show --history`."
@@ -56,36 +60,41 @@ def find_checkpoint(log: Log, checkpoint_id: str | None) -> Entry:
     return entry
 
 
-def _up_to(log: Log, last: Entry) -> list[Entry]:
+def _up_to(log: Log, last: CheckpointEntry) -> list[Entry]:
     """The records as far as a checkpoint, and its step's progress if the step is unfinished or paused."""
-    entries = [entry for entry in log.scan(None) if not entry["scope"].startswith("!")][::-1]
-    seq = last["seq"]
-    end = entries[-1]["seq"] + 1
-    later = next((e["seq"] for e in entries if e["seq"] > seq and e["scope"] in ("", HIDDEN)), None)
-    progress = [entry for _, job in jobs_of(last) for entry in progress_of(log, job)]
-    if later is not None:
-        end = later if any("paused" in e["data"] and e["seq"] < later for e in progress) else seq + 1
+    # The copy keeps memos, such as what was spent. Idempotency keys name calls to the other thread.
+    entries = [entry for entry in log.scan() if not isinstance(entry, MarkEntry) or "memo" in entry.body][
+        ::-1
+    ]
+    outermost = {entry.seq for entry in entries if isinstance(entry, CheckpointEntry) and not entry.namespace}
+    later = min((seq for seq in outermost if seq > last.seq), default=None)
+    progress = [entry for own in log.progress(last).values() for entry in own]
+    if later is None:
+        end = entries[-1].seq + 1
+    else:
+        end = (
+            later if any(entry.move == "paused" and entry.seq < later for entry in progress) else last.seq + 1
+        )
     # The copy stops short of an answer that it could act on, and so stands at the open question.
     live = _questions_of_unfinished(log, entries) if later is None else None
     for entry in progress:
-        if "answers" in entry["data"] and (live is None or not live.isdisjoint(entry["data"]["answers"])):
-            end = min(end, entry["seq"])
-    return [e for e in entries if e["seq"] < end or (e["seq"] <= seq and e["scope"] in ("", HIDDEN))]
+        if entry.move == "answers" and (live is None or not live.isdisjoint(entry.body["data"]["answers"])):
+            end = min(end, entry.seq)
+    return [
+        entry for entry in entries if entry.seq < end or (entry.seq <= last.seq and entry.seq in outermost)
+    ]
 
 
 def _questions_of_unfinished(log: Log, entries: list[Entry]) -> set[str]:
     """The questions whose node is yet to finish. Those of a subgraph's finished nodes are history."""
-    asker: dict[str, tuple[str, int]] = {}
+    asker: dict[str, JobId] = {}
     finished = set()
     for entry in entries:
-        if "task" not in entry:
-            continue
-        job = entry["scope"], entry["task"]
-        if "writes" in entry["data"]:
-            finished.add(job)
-        elif "paused" in entry["data"]:
+        if isinstance(entry, TaskEntry) and entry.move == "writes":
+            finished.add(entry.job)
+        elif isinstance(entry, TaskEntry) and entry.move == "paused":
             for question in log.data(entry)["paused"]:
-                asker.setdefault(question["v"]["id"], job)  # The graphs above repeat it later.
+                asker.setdefault(question["v"]["id"], entry.job)  # The graphs above repeat it later.
     return {question for question, job in asker.items() if job not in finished}
 
 
@@ -96,11 +105,11 @@ def _resalted(log: Log, entry: Entry, salt: str) -> Record:
     def question(tree: Tree) -> Tree:
         return {**tree, "v": {**tree["v"], "id": question_id(tree["v"]["id"])}}
 
-    scope = entry["scope"].replace(f"{log.salt[:4]}-{log.salt[4:16]}", f"{salt[:4]}-{salt[4:16]}")
-    data: dict[str, Any] = {} if is_checkpoint(entry) else entry["data"]
-    if "paused" in data:
-        entry = {**entry, "data": {**data, "paused": [*map(question, log.data(entry)["paused"])]}}
-    elif "answers" in data:
+    scope = entry.scope.replace(f"{log.salt[:4]}-{log.salt[4:16]}", f"{salt[:4]}-{salt[4:16]}")
+    body: dict[str, Any] = dict(entry.body)
+    if isinstance(entry, TaskEntry) and entry.move == "paused":
+        body["data"] = {**body["data"], "paused": [*map(question, log.data(entry)["paused"])]}
+    elif isinstance(entry, TaskEntry) and entry.move == "answers":
         answers = {question_id(old): answer for old, answer in log.data(entry)["answers"].items()}
-        entry = {**entry, "data": {"answers": answers}}
-    return as_record({**entry, "scope": scope})
+        body["data"] = {"answers": answers}
+    return Record(entry.seq, scope, orjson.dumps(body))

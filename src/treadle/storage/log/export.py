@@ -1,8 +1,11 @@
 """A thread as one JSON document, and back. None of it needs the graph."""
 
 import json
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,17 +14,16 @@ import orjson
 
 from treadle.errors import ConfigError, StorageError, did_you_mean
 from treadle.storage.codec.plain import plain
-from treadle.storage.log.reader import Entry, Log
-from treadle.storage.log.saver import Record, Saver
-from treadle.storage.log.thread_info import ThreadInfo
+from treadle.storage.log.backend import LogBackend, Record, ThreadInfo
+from treadle.storage.log.entries import CheckpointEntry, Entry, TaskEntry
+from treadle.storage.log.reader import Log
 from treadle.storage.log.turns import check_thread_id
-from treadle.storage.savers import InMemorySaver
 
 FORMAT = "treadle-thread"
-VERSION = 1
+VERSION = 2
 
 
-def require_thread(saver: Saver, thread_id: str) -> ThreadInfo:
+def require_thread(saver: LogBackend, thread_id: str) -> ThreadInfo:
     thread = saver.get_thread(check_thread_id(thread_id))
     if thread is None:
         known = [each.thread_id for each in saver.list_threads(limit=200)]
@@ -29,22 +31,41 @@ def require_thread(saver: Saver, thread_id: str) -> ThreadInfo:
     return thread
 
 
-def frozen_log(saver: Saver, thread: ThreadInfo) -> Log:
+class RecordList:
+    """One thread's records in memory, read as a saver's are."""
+
+    def __init__(self, oldest_first: Sequence[Record]) -> None:
+        self._by_scope: dict[str | None, list[Record]] = defaultdict(list)
+        self.extend(oldest_first)
+
+    def extend(self, records: Sequence[Record]) -> None:
+        everything = self._by_scope[None]
+        for record in records:
+            if everything and record.seq <= everything[-1].seq:
+                raise ValueError(f"record {record.seq} is out of order")
+            everything.append(record)
+            self._by_scope[record.scope].append(record)
+
+    def read(
+        self, thread_id: str, *, scope: str | None = None, before: int | None = None, limit: int | None = None
+    ) -> list[Record]:
+        records = self._by_scope.get(scope, [])
+        end = len(records) if before is None else bisect_left(records, before, key=attrgetter("seq"))
+        return records[0 if limit is None else max(0, end - limit) : end][::-1]
+
+
+def frozen_log(saver: LogBackend, thread: ThreadInfo) -> Log:
     """The thread as it is at this moment, whatever a run or a prune does to it next."""
-    return _log_of(thread.thread_id, thread.salt, saver.read(thread.thread_id)[::-1])
+    return Log(RecordList(saver.read(thread.thread_id)[::-1]), thread.thread_id, thread.salt)
 
 
-def _log_of(thread_id: str, salt: str, records: list[Record]) -> Log:
-    saver = InMemorySaver()
-    lease = saver.acquire(thread_id)
-    assert lease is not None
-    saver.release(lease, None, records)
-    return Log(saver, thread_id, salt)
-
-
-def as_record(entry: Mapping[str, Any]) -> Record:
-    body = dict(entry)
+def _as_record(exported: Mapping[str, Any]) -> Record:
+    body = dict(exported)
     return Record(body.pop("seq"), body.pop("scope"), orjson.dumps(body))
+
+
+def _as_exported(entry: Entry) -> dict[str, Any]:
+    return {"seq": entry.seq, "scope": entry.scope, **entry.body}
 
 
 def describe_thread(thread: ThreadInfo) -> dict[str, Any]:
@@ -57,61 +78,54 @@ def describe_thread(thread: ThreadInfo) -> dict[str, Any]:
     }
 
 
-def describe_checkpoint(log: Log, entry: Entry) -> dict[str, Any]:
+def describe_checkpoint(log: Log, entry: CheckpointEntry) -> dict[str, Any]:
     with log.parsing():
         return {
-            "checkpoint_id": log.checkpoint_id(entry["seq"]),
-            "parent_checkpoint_id": log.checkpoint_id(entry["parent"]) if "parent" in entry else None,
-            "at": datetime.fromtimestamp(entry["at"] / 1e6, UTC).isoformat(),
-            "step": entry["step"],
-            "source": entry["source"],
-            "ran": entry.get("ran", []),
-            "next": [node for node, _ in jobs_of(entry)],
+            "checkpoint_id": log.checkpoint_id(entry.seq),
+            "parent_checkpoint_id": log.checkpoint_id(entry.parent) if entry.parent else None,
+            "at": datetime.fromtimestamp(entry.body["at"] / 1e6, UTC).isoformat(),
+            "step": entry.body["step"],
+            "source": entry.source,
+            "ran": entry.body.get("ran", []),
+            "next": [job.node for job in entry.jobs if "applied" not in job.marks],
         }
 
 
-def jobs_of(entry: Entry) -> Iterable[tuple[str, tuple[int, int]]]:
-    """The node of each job that a checkpoint plans, and the job's origin and index."""
-    for index, job in enumerate(entry.get("next", ())):
-        marks: dict[str, Any] = {"node": job} if isinstance(job, str) else job
-        origin, index = marks.get("of", (entry["seq"], index))
-        yield marks["node"], (origin, index)
+def describe_state(log: Log, entry: CheckpointEntry, *, present: bool = True) -> dict[str, Any]:
+    """A checkpoint with its state, and with what has become of the jobs that it plans.
 
-
-def progress_of(log: Log, job: tuple[int, int]) -> list[Entry]:
-    """The records of one job, oldest first."""
-    return [entry for entry in log.task_entries(job[0]) if entry["task"] == job[1]]
-
-
-def describe_state(log: Log, entry: Entry) -> dict[str, Any]:
-    """A checkpoint with its state, and with what has become of the jobs that it plans."""
+    As in `get_state`, the `present` state has the writes of the jobs that have finished.
+    """
     with log.parsing():
-        tasks = [{"node": node, **_describe_job(log, job)} for node, job in jobs_of(entry)]
+        progress = log.progress(entry)
+        tasks = [{"node": job.node, **_describe_job(log, progress[job.id])} for job in entry.jobs]
+        waiting = {"next": [task["node"] for task in tasks if task["writes"] is None]} if present else {}
         return {
             **describe_checkpoint(log, entry),
-            "values": plain(log.state(entry["seq"])),
+            **waiting,
+            "values": plain((present and log.present(entry, progress)) or log.state(entry.seq)),
             "tasks": tasks,
             "interrupts": [question for task in tasks for question in task["interrupts"]],
         }
 
 
-def _describe_job(log: Log, job: tuple[int, int]) -> dict[str, Any]:
+def _describe_job(log: Log, entries: list[TaskEntry]) -> dict[str, Any]:
     writes = error = None
     questions: list[Any] = []
-    for entry in progress_of(log, job):
-        data = log.data(entry)
-        if "writes" in data:
-            writes, error, questions = plain(data["writes"]), None, []
-        elif "paused" in data:
-            error, questions = None, [plain(question["v"]) for question in data["paused"]]
-        elif "answers" in data:
-            questions = [question for question in questions if question["id"] not in data["answers"]]
-        elif "error" in data:
-            writes, error = None, plain(data["error"])
+    for entry in entries:
+        value = log.data(entry)[entry.move]
+        if entry.move == "writes":
+            writes, error, questions = plain(value), None, []
+        elif entry.move == "paused":
+            error, questions = None, [plain(question["v"]) for question in value]
+        elif entry.move == "answers":
+            questions = [question for question in questions if question["id"] not in value]
+        elif entry.move == "error":
+            writes, error = None, plain(value)
     return {"writes": writes, "error": error, "interrupts": questions}
 
 
-def export_thread(saver: Saver, thread_id: str) -> dict[str, Any]:
+def export_thread(saver: LogBackend, thread_id: str) -> dict[str, Any]:
     """All of a thread as JSON data: its present state, for reading, and every record of its log."""
     thread = require_thread(saver, thread_id)
     log = frozen_log(saver, thread)
@@ -122,9 +136,7 @@ def export_thread(saver: Saver, thread_id: str) -> dict[str, Any]:
         **describe_thread(thread),
         **(describe_state(log, latest) if latest else {}),
         "salt": thread.salt,
-        "records": [{"seq": entry["seq"], "scope": entry["scope"], **entry} for entry in log.scan(None)][
-            ::-1
-        ],
+        "records": [*map(_as_exported, log.scan())][::-1],
     }
 
 
@@ -148,12 +160,13 @@ def read_export(source: str | PathLike[str] | Mapping[str, Any]) -> Log:
             raise StorageError(f"{name} is not JSON, or is cut short ({error}). Export it again.") from None
     if not isinstance(exported, Mapping) or exported.get("format") != FORMAT:
         raise StorageError(f"{name} is not an exported thread. Make one with `treadle threads export`.")
-    if exported.get("version") != VERSION:
+    if exported.get("version") not in range(1, VERSION + 1):
         raise StorageError(
-            f"{name} is in export version {exported.get('version')!r}, and this Treadle reads version "
-            f"{VERSION}. Upgrade Treadle to read a newer one."
+            f"{name} is in export version {exported.get('version')!r}, and this Treadle reads versions "
+            f"up to {VERSION}. Upgrade Treadle to read a newer one."
         )
     try:
-        return _log_of(exported["thread_id"], exported["salt"], [*map(as_record, exported["records"])])
+        records = RecordList([*map(_as_record, exported["records"])])
+        return Log(records, exported["thread_id"], exported["salt"])
     except (LookupError, TypeError, ValueError) as error:
         raise StorageError(f"{name} is a damaged export ({error!r}). Export it again.") from None

@@ -25,7 +25,7 @@ from treadle.storage.log.turns import Turn
 
 if TYPE_CHECKING:
     from treadle.storage.log.appender import Appender
-    from treadle.storage.log.saver import Record, Saver, ThreadStatus
+    from treadle.storage.log.backend import LogBackend, Record, ThreadStatus
 
 IDLE_SECONDS = 1.0
 """How long a reader may be away before its run parks. A brisk reader never loses its thread to a rival."""
@@ -39,7 +39,7 @@ class Hold(Turn):
     _log: Appender
     _status: Callable[[], ThreadStatus | None]
 
-    def __init__(self, saver: Saver, thread_id: str) -> None:
+    def __init__(self, saver: LogBackend, thread_id: str) -> None:
         super().__init__(saver, thread_id)
         self.parked = False
         self.cut_short = False

@@ -1,52 +1,61 @@
-"""Reading a thread's log, without the graph that wrote it. docs/storage-format.md describes the records."""
+"""Reading a thread's log, without the graph that wrote it.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, TypeAlias
+A checkpoint stores only its difference from an earlier one, so its state is found by walking back to a
+state that is known and folding the differences forward. A state is known if a record holds it whole, if
+this reader has worked it out already, or if the saver's cache has it for this very record. All three
+end the same walk, so a warm read and a cold read cannot disagree.
+
+Readers take no lease. A prune may remove records in the middle of a read, which `steadily` sees to.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import takewhile
+from types import TracebackType
+from typing import Any, Protocol, TypeVar
 
 from treadle.errors import StorageError
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.trees import Tree
+from treadle.storage.log.backend import LogBackend, Record
+from treadle.storage.log.cache import Recent
 from treadle.storage.log.delta import Unpacker
-from treadle.storage.log.saver import Record, Saver
+from treadle.storage.log.entries import (
+    MARK,
+    PRESENT,
+    PRUNED,
+    TASK,
+    CheckpointEntry,
+    Entry,
+    JobId,
+    MarkEntry,
+    TaskEntry,
+    task_scope,
+)
 
-Entry: TypeAlias = dict[str, Any]
-"""A parsed record, with its "seq" and "scope" added."""
-
-HIDDEN = "~"
-"""Starts the scope of a checkpoint that others need but history does not show."""
+T = TypeVar("T")
 
 _STATES_REMEMBERED = 48
 _LARGEST_PAGE = 512
 
 
-def task_scope(checkpoint: int) -> str:
-    return f"#{checkpoint}"
+class DamagedThreadError(StorageError):
+    """The log's records do not fit together."""
 
 
-def is_checkpoint(entry: Entry) -> bool:
-    return "step" in entry
-
-
-def base_of(entry: Entry) -> int:
-    """The checkpoint whose state the entry's delta is a difference from, or 0."""
-    base: int = entry["base"] if "base" in entry else entry.get("parent", 0)
-    return base
-
-
-def data_base_of(entry: Entry) -> int:
-    """The checkpoint whose state the entry's data is a difference from."""
-    against: int = entry.get("against") or (entry["seq"] if is_checkpoint(entry) else int(entry["scope"][1:]))
-    return against
+class RecordSource(Protocol):
+    def read(
+        self, thread_id: str, *, scope: str | None = None, before: int | None = None, limit: int | None = None
+    ) -> list[Record]: ...
 
 
 class Log:
     """Every method may block on the saver."""
 
-    def __init__(self, saver: Saver, thread_id: str, salt: str) -> None:
-        self.saver = saver
+    def __init__(self, source: RecordSource, thread_id: str, salt: str, recent: Recent | None = None) -> None:
+        self.source = source
         self.thread_id = thread_id
         self.salt = salt
+        self.recent = recent
         self._records: dict[int, Record] = {}
         self._entries: dict[int, Entry] = {}
         self._states: dict[int, dict[str, Tree]] = {}
@@ -56,57 +65,84 @@ class Log:
         salt = self.salt
         return f"{seq:08x}-{salt[:4]}-{salt[4:8]}-{salt[8:12]}-{salt[12:]}0000"
 
-    def find(self, checkpoint_id: str) -> Entry | None:
+    def find(self, checkpoint_id: str) -> CheckpointEntry | None:
         """The checkpoint with this id, if it is one of this thread's."""
         try:
             seq = int(checkpoint_id[:8], 16)
         except ValueError:
             return None
-        entry = self.get(seq) if checkpoint_id == self.checkpoint_id(seq) else None
-        return entry if entry and is_checkpoint(entry) else None
+        return self.get(seq) if checkpoint_id == self.checkpoint_id(seq) else None
 
-    def get(self, seq: int) -> Entry | None:
-        if seq in self._entries:
-            return self._entries[seq]
-        if seq not in self._records:
-            # Pages grow for as long as reading goes on just below the last one.
-            lowest, size = self._last_page
-            size = min(_LARGEST_PAGE, size * 4) if 0 < lowest - seq <= size else 8
-            page = self.saver.read(self.thread_id, before=seq + 1, limit=size)
-            self._last_page = page[-1].seq if page else 0, size
-            self._records |= {record[0]: record for record in page}
-        return self._parse(self._records.pop(seq)) if seq in self._records else None
+    def get(self, seq: int) -> CheckpointEntry | None:
+        """The checkpoint with this seq, unless it was pruned."""
+        entry = self._at(seq) if seq else None
+        return entry if type(entry) is CheckpointEntry else None
 
-    def entry(self, seq: int) -> Entry:
-        entry = self.get(seq)
-        if entry is None:
-            raise self._damaged(f"record {seq} is missing")
+    def checkpoint(self, seq: int) -> CheckpointEntry:
+        entry = self._at(seq)
+        if type(entry) is not CheckpointEntry:
+            raise self.damaged(f"record {seq} is missing")
         return entry
 
-    def scan(self, scope: str | None, before: int | None = None) -> Iterator[Entry]:
+    def scan(self, scope: str | None = None, before: int | None = None) -> Iterator[Entry]:
         """Entries, newest first, read as they are asked for."""
         size = 1
         while True:
-            page = self.saver.read(self.thread_id, scope=scope, before=before, limit=size)
+            page = self.source.read(self.thread_id, scope=scope, before=before, limit=size)
             yield from map(self._parse, page)
             if len(page) < size:
                 return
             before, size = page[-1].seq, min(1024, size * 16)
 
-    def latest(self, scope: str) -> Entry | None:
-        return next(self.scan(scope), None)
+    def checkpoints(self, namespace: str, before: int | None = None) -> Iterator[CheckpointEntry]:
+        return (entry for entry in self.scan(namespace, before) if type(entry) is CheckpointEntry)
 
-    def history(self, namespace: str, before: int | None = None) -> Iterator[Entry]:
-        """A namespace's checkpoints, newest first."""
-        replaced = set()
-        for entry in self.scan(namespace, before):
-            replaced.add(entry.get("replaces"))
-            if entry["seq"] not in replaced:
+    def since(self, seq: int) -> Iterator[CheckpointEntry]:
+        """The outermost graph's checkpoints after a record, newest first."""
+        return takewhile(lambda entry: entry.seq > seq, self.checkpoints(""))
+
+    def latest(self, namespace: str = "") -> CheckpointEntry | None:
+        entry = self._newest(namespace)
+        return entry if type(entry) is CheckpointEntry else None
+
+    def mark(self, scope: str) -> MarkEntry | None:
+        """The newest mark in a scope."""
+        entry = self._newest(scope)
+        return entry if type(entry) is MarkEntry else None
+
+    def history(self, namespace: str, before: int | None = None) -> Iterator[CheckpointEntry]:
+        """A namespace's checkpoints, newest first, without those whose place another has taken."""
+        bound = self.get(before) if before else None
+        replaced = {bound.body.get("replaces") if bound else None}
+        for entry in self.checkpoints(namespace, before):
+            replaced.add(entry.body.get("replaces"))
+            if entry.seq not in replaced:
                 yield entry
 
-    def task_entries(self, checkpoint: int) -> list[Entry]:
-        """What the tasks that a checkpoint planned have done, oldest first."""
-        return [*map(self._parse, reversed(self.saver.read(self.thread_id, scope=task_scope(checkpoint))))]
+    def task_entries(self, checkpoint: int) -> list[TaskEntry]:
+        """What the jobs that a checkpoint planned have done, oldest first."""
+        records = reversed(self.source.read(self.thread_id, scope=task_scope(checkpoint)))
+        return [entry for entry in map(self._parse, records) if type(entry) is TaskEntry]
+
+    def progress(self, checkpoint: CheckpointEntry) -> dict[JobId, list[TaskEntry]]:
+        """The entries of each of a checkpoint's jobs, oldest first."""
+        found: dict[JobId, list[TaskEntry]] = {job.id: [] for job in checkpoint.jobs}
+        for origin in {origin for origin, _ in found}:
+            for entry in self.task_entries(origin):
+                if entry.job in found:
+                    found[entry.job].append(entry)
+        return found
+
+    def present(
+        self, checkpoint: CheckpointEntry, progress: dict[JobId, list[TaskEntry]]
+    ) -> dict[str, Tree] | None:
+        """The state with the writes of the step's finished jobs, if that was stored since the last ended."""
+        entries = [entry for own in progress.values() for entry in own]
+        kept = [entry for entry in entries if entry.key == PRESENT and entry.data_base == checkpoint.seq]
+        newest = max(kept, key=lambda entry: entry.seq, default=None)
+        if newest is None or any(e.seq > newest.seq and e.move in ("writes", "error") for e in entries):
+            return None
+        return {**self.state(checkpoint.seq), **self.data(newest)["result"]}
 
     def remember(self, seq: int, state: dict[str, Tree]) -> None:
         self._states.pop(seq, None)
@@ -115,61 +151,131 @@ class Log:
             del self._states[next(iter(self._states))]
 
     def state(self, seq: int) -> dict[str, Tree]:
-        """The state at a checkpoint: the nearest full one, with the deltas since."""
+        """The state at a checkpoint: the nearest known one, with the differences since."""
         with self.parsing():
-            chain: list[Entry] = []
-            while seq and seq not in self._states and "values" not in (entry := self.entry(seq)):
-                chain.append(entry)
-                if (seq := base_of(entry)) >= entry["seq"]:
-                    raise self._damaged(f"record {entry['seq']} depends on a later one")
-            start = self._states[seq] if seq in self._states else self.entry(seq)["values"] if seq else {}
-            folding = Unpacker(start, self._shared, anywhere=False)
+            start, chain = self._walk_back(seq)
+            if not chain:
+                return start
+            folding = Unpacker(start, self.shared, anywhere=False)
             owned: set[str] = set()
             for distance in reversed(range(len(chain))):
-                entry = chain[distance]
-                if "delta" in entry or "drop" in entry:
-                    folding.advance(entry.get("delta", {}), entry.get("drop", ()), owned)
+                body = chain[distance].body
+                if "delta" in body or "drop" in body:
+                    folding.advance(body.get("delta", {}), body.get("drop", []), owned)
                 # States at doubling distances make a walk back through history cost n log n, not n².
                 if distance & (distance - 1) == 0:
-                    self.remember(entry["seq"], folding.state)
+                    self.remember(chain[distance].seq, folding.state)
                     owned.clear()
             return folding.state
 
-    def data(self, entry: Entry) -> dict[str, Tree]:
+    def data(self, entry: CheckpointEntry | TaskEntry) -> dict[str, Tree]:
         """The values that an entry carries beside the state: writes, arguments, questions, answers."""
-        if "data" not in entry:
+        if not (data := entry.body.get("data")):
             return {}
         with self.parsing():
-            unpacker = Unpacker(self.state(data_base_of(entry)), self._shared, anywhere=True)
-            return {name: unpacker.unpack(packed) for name, packed in entry["data"].items()}
+            unpacker = Unpacker(self.state(entry.data_base), self.shared, anywhere=True)
+            return {name: unpacker.unpack(packed) for name, packed in data.items()}
 
-    @contextmanager
-    def parsing(self) -> Iterator[None]:
-        """Report an entry of the wrong shape as damage."""
-        try:
-            yield
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise self._damaged(f"a record makes no sense ({error!r})") from error
+    def shared(self, seq: int, index: int) -> Tree:
+        """An item that one record holds for the records after it."""
+        entry = self._entries.get(seq) or self._at(seq)
+        if entry is None:
+            raise self.damaged(f"record {seq} is missing")
+        body: Any = entry.body
+        return body["shared"][index]
 
-    def _shared(self, seq: int, index: int) -> Tree:
-        return (self._entries.get(seq) or self.entry(seq))["shared"][index]
+    def parsing(self) -> "_Parsing":
+        """A block in which an entry of the wrong shape is reported as damage."""
+        return _Parsing(self)
 
-    def _parse(self, record: Record) -> Entry:
-        seq, scope, body = record
-        if seq in self._entries:
-            return self._entries[seq]
-        try:
-            entry: Entry = jsonlib.loads(body)
-            entry["seq"], entry["scope"] = seq, scope
-        except (ValueError, TypeError) as error:
-            raise self._damaged(f"record {seq} is not a JSON object") from error
-        if "step" not in entry and scope[:1] not in ("#", "!"):
-            raise self._damaged(f"record {seq} is not a checkpoint")
-        self._entries[seq] = entry
-        return entry
-
-    def _damaged(self, how: str) -> StorageError:
-        return StorageError(
+    def damaged(self, how: str) -> DamagedThreadError:
+        return DamagedThreadError(
             f"Thread {self.thread_id!r} is damaged: {how}. Other threads are not affected. "
             "Restore it from a backup, or remove it with delete_thread."
         )
+
+    def _walk_back(self, seq: int) -> tuple[dict[str, Tree], list[CheckpointEntry]]:
+        """The nearest known state, and the checkpoints that lead from it to `seq`, newest first."""
+        chain: list[CheckpointEntry] = []
+        recent = self.recent
+        while seq and seq not in self._states:
+            entry = self.checkpoint(seq)
+            # A restored backup may use a seq again, but not with the same time.
+            if recent is not None and seq == recent.seq and entry.body["at"] == recent.at:
+                return recent.baseline.trees, chain
+            if "values" in entry.body:
+                return entry.body["values"], chain
+            chain.append(entry)
+            if (seq := entry.base) >= entry.seq:
+                raise self.damaged(f"record {entry.seq} depends on a later one")
+        return self._states[seq] if seq else {}, chain
+
+    def _newest(self, scope: str) -> Entry | None:
+        page = self.source.read(self.thread_id, scope=scope, limit=1)
+        return self._parse(page[0]) if page else None
+
+    def _at(self, seq: int) -> Entry | None:
+        if seq in self._entries:
+            return self._entries[seq]
+        if seq not in self._records:
+            # Pages grow for as long as reading goes on just below the last one.
+            lowest, size = self._last_page
+            size = min(_LARGEST_PAGE, size * 4) if 0 < lowest - seq <= size else 8
+            page = self.source.read(self.thread_id, before=seq + 1, limit=size)
+            self._last_page = page[-1].seq if page else 0, size
+            self._records |= {record[0]: record for record in page}
+        return self._parse(self._records.pop(seq)) if seq in self._records else None
+
+    def _parse(self, record: Record) -> Entry:
+        seq, scope, text = record
+        if seq in self._entries:
+            return self._entries[seq]
+        try:
+            body: Any = jsonlib.loads(text)
+        except ValueError:
+            body = None
+        if type(body) is not dict:
+            raise self.damaged(f"record {seq} is not a JSON object")
+        kind, needs = _KINDS.get(scope[:1], _CHECKPOINT)
+        if not body.keys() >= needs:
+            raise self.damaged(f"record {seq} is not a {'checkpoint' if kind is CheckpointEntry else 'task'}")
+        entry: Entry = kind(seq, scope, body)
+        self._entries[seq] = entry
+        return entry
+
+
+_CHECKPOINT: tuple[Any, set[str]] = CheckpointEntry, {"step", "source", "at"}
+_KINDS: dict[str, tuple[Any, set[str]]] = {TASK: (TaskEntry, {"task", "data"}), MARK: (MarkEntry, set())}
+
+
+class _Parsing:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if isinstance(error, LookupError | TypeError | ValueError | AttributeError):
+            raise self._log.damaged(f"a record makes no sense ({error!r})") from error
+
+
+def open_log(saver: LogBackend, thread_id: str) -> Log:
+    """A thread's log for reading. That of a thread that does not exist has an empty salt."""
+    thread = saver.get_thread(thread_id)
+    salt = thread.salt if thread else ""
+    return Log(saver, thread_id, salt, saver.thread_cache.get(thread_id, salt))
+
+
+def steadily(saver: LogBackend, thread_id: str, read: Callable[[Log], T]) -> T:
+    """Read a thread, and read it again if a prune or a delete took records away meanwhile."""
+    before = None
+    while True:
+        log = open_log(saver, thread_id)
+        try:
+            return read(log)
+        except DamagedThreadError:
+            pruned = log.mark(PRUNED)
+            # It is damage only if it is met twice with no such change in between.
+            if before == (before := (log.salt, pruned and pruned.seq)):
+                raise

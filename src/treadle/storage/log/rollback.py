@@ -3,24 +3,23 @@
 from itertools import takewhile
 
 from treadle.flows import Flow
+from treadle.storage.log.backend import Lease, LogBackend, Record, ThreadStatus
 from treadle.storage.log.reader import Log
-from treadle.storage.log.saver import Record, Saver, ThreadStatus
-from treadle.storage.log.thread_info import Lease
 from treadle.storage.log.turns import Turn
 
 
-def roll_back(saver: Saver, thread_id: str, idempotency_key: str) -> Flow[None]:
+def roll_back(saver: LogBackend, thread_id: str, idempotency_key: str) -> Flow[None]:
     """Leave the thread as the call with this key found it, unless other input has come since."""
     with Turn(saver, thread_id) as turn:
         lease = yield from turn.acquire()
         status = None
         try:
-            status = yield from saver._perform(_roll_back, saver, lease, idempotency_key)
+            status = yield from saver.perform(_roll_back, saver, lease, idempotency_key)
         finally:
-            yield from saver._perform(saver.release, lease, status)
+            yield from saver.perform(saver.release, lease, status)
 
 
-def _roll_back(saver: Saver, lease: Lease, key: str) -> ThreadStatus | None:
+def _roll_back(saver: LogBackend, lease: Lease, key: str) -> ThreadStatus | None:
     log = Log(saver, lease.thread_id, lease.salt)
     marks = list(log.scan(f"!{key}"))
     if not marks or "after" not in (began := marks[-1]):

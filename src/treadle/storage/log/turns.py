@@ -21,8 +21,7 @@ from treadle.errors import ConfigError, StorageError, ThreadBusyError
 from treadle.flows import Flow, Promise, Sleep, Wait, after_fork, this_process
 
 if TYPE_CHECKING:
-    from treadle.storage.log.saver import Record, Saver, ThreadStatus
-    from treadle.storage.log.thread_info import Lease
+    from treadle.storage.log.backend import Lease, LogBackend, Record, ThreadStatus
 
 PATIENCE_SECONDS = 60.0
 _LONGEST_ID = 512
@@ -74,7 +73,7 @@ after_fork(_queues.reset)
 class Turn:
     """A place in a thread's queue, and then its lease, until the end of a `with` block at the latest."""
 
-    def __init__(self, saver: Saver, thread_id: str) -> None:
+    def __init__(self, saver: LogBackend, thread_id: str) -> None:
         self.saver = saver
         self.thread_id = thread_id
         self.key = id(saver), thread_id
@@ -102,15 +101,15 @@ class Turn:
         while True:
             front = self if self.called.done else _queues.front(self)
             if front is not self and front.owes_way_to_caller():
-                yield from saver._perform(front.give_way)
+                yield from saver.perform(front.give_way)
             if self.called.done:
-                lease: Lease | None = yield from saver._perform(self._take, graph)
+                lease: Lease | None = yield from saver.perform(self._take, graph)
                 if lease is not None:
                     return lease
             if monotonic() >= deadline and not front.is_ending():
                 raise self._busy(patience)
             if before_waiting is not None:
-                yield from saver._perform(before_waiting)
+                yield from saver.perform(before_waiting)
                 before_waiting = None
             if self.called.done:
                 from random import uniform
@@ -194,14 +193,14 @@ class Turn:
         )
 
 
-def holding(saver: Saver, thread_id: str, work: Callable[[Lease], int], patience: float) -> Flow[int]:
+def holding(saver: LogBackend, thread_id: str, work: Callable[[Lease], int], patience: float) -> Flow[int]:
     """Do some blocking work while no run can write to the thread."""
     with Turn(saver, thread_id) as turn:
         lease = yield from turn.acquire(patience=patience)
         try:
-            result: int = yield from saver._perform(work, lease)
+            result: int = yield from saver.perform(work, lease)
         except Exception:
-            yield from saver._perform(turn.end)
+            yield from saver.perform(turn.end)
             raise
-        yield from saver._perform(turn.release, None)
+        yield from saver.perform(turn.release, None)
         return result

@@ -2,8 +2,8 @@
 
 from os import PathLike
 
-from treadle.storage.log.saver import Record, Saver
-from treadle.storage.log.thread_info import Lease, ThreadInfo
+from treadle.storage.log.backend import Lease, Record, ThreadInfo
+from treadle.storage.saver import Saver
 from treadle.storage.savers.memory import InMemorySaver
 from treadle.storage.savers.postgres import PostgresSaver
 from treadle.storage.savers.sqlite import SqliteSaver

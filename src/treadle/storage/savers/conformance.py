@@ -15,8 +15,8 @@ from time import sleep
 import pytest
 
 from treadle.errors import StorageError, ThreadBusyError
-from treadle.storage.log.saver import Record, Saver, ThreadStatus
-from treadle.storage.log.thread_info import Lease, ThreadInfo
+from treadle.storage.log.backend import Lease, Record, ThreadInfo, ThreadStatus
+from treadle.storage.saver import Saver
 
 
 def _records(seqs: Iterable[int], scope: str = "") -> list[Record]:

@@ -8,8 +8,8 @@ from time import sleep
 
 from treadle.errors import ConfigError, StorageError, ThreadBusyError
 from treadle.flows import IO, Flow
-from treadle.storage.log.saver import Record, Saver, ThreadStatus
-from treadle.storage.log.thread_info import Lease
+from treadle.storage.log.backend import Lease, Record, ThreadStatus
+from treadle.storage.saver import Saver
 from treadle.storage.savers.claims import Claim, Watch, beat_seconds
 from treadle.storage.sql.forks import ForkAware
 

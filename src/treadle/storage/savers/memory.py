@@ -8,8 +8,8 @@ from operator import attrgetter
 from time import time
 
 from treadle.errors import StorageError
-from treadle.storage.log.saver import Record, Saver, ThreadStatus
-from treadle.storage.log.thread_info import Lease, ThreadInfo
+from treadle.storage.log.backend import Lease, Record, ThreadInfo, ThreadStatus
+from treadle.storage.saver import Saver
 from treadle.storage.savers.rules import check_listing, lease_lost, new_salt
 from treadle.storage.sql.forks import ForkAware
 

@@ -12,8 +12,7 @@ from datetime import UTC
 from typing import Any
 
 from treadle.errors import StorageError
-from treadle.storage.log.saver import Record, ThreadStatus, to_record
-from treadle.storage.log.thread_info import Lease, ThreadInfo
+from treadle.storage.log.backend import Lease, Record, ThreadInfo, ThreadStatus, to_record
 from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
 from treadle.storage.savers.leases import LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt

@@ -6,8 +6,7 @@ from typing import get_args
 import orjson  # noqa: F401  (Whoever loads a saver needs it, and should not wait for it in the first turn.)
 
 from treadle.errors import ConfigError, ThreadBusyError, did_you_mean
-from treadle.storage.log.saver import ThreadStatus
-from treadle.storage.log.thread_info import Lease
+from treadle.storage.log.backend import Lease, ThreadStatus
 
 MAX_SEQ = 2**32 - 1
 

@@ -8,8 +8,7 @@ from itertools import chain
 from time import time
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from treadle.storage.log.saver import Record, ThreadStatus, to_record
-from treadle.storage.log.thread_info import Lease, ThreadInfo
+from treadle.storage.log.backend import Lease, Record, ThreadInfo, ThreadStatus, to_record
 from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
 from treadle.storage.savers.leases import LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, new_salt, thread_lost

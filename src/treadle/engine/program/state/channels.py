@@ -155,7 +155,7 @@ class Channels:
         """A reducer key already started from its default, so an object that only carries it adds nothing."""
         return key in self.defaults and bool(value == self.defaults[key]())
 
-    def apply(self, values: Values, writes: Writes, *, trial: bool = False) -> Values:
+    def apply(self, values: Values, writes: Writes) -> Values:
         """The state after one step's writes. Neither `values` nor the writes are changed.
 
         With a pydantic schema the result holds what the validators returned, and `validate` says if it fits.

@@ -23,7 +23,7 @@ from treadle.server.service.execution import Executor, Handle
 from treadle.server.service.log import logger
 from treadle.server.service.tables.schema import UNFINISHED
 from treadle.server.service.tables.sql import off_loop
-from treadle.storage.log.thread_info import Lease
+from treadle.storage.log.backend import Lease
 from treadle.storage.savers.rules import lease_lost
 
 T = TypeVar("T")

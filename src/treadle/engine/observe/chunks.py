@@ -1,0 +1,177 @@
+"""The chunks of `Observer.on_chunk` and `graph.stream()`, in LangGraph's shapes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+from treadle.engine.interface.config import StreamMode, one_of
+from treadle.engine.interface.control import ABSENT, INTERRUPT, START, Interrupt
+from treadle.engine.interface.observer import Chunk, Observer
+from treadle.engine.observe.listener import Listener, Stage, metadata_of
+from treadle.engine.program.messages import is_message
+from treadle.engine.program.state import Values, isolated, lent
+from treadle.engine.thread.checkpoint import Checkpoint
+from treadle.engine.thread.jobs import APPLIED, Job, task_id
+from treadle.engine.thread.snapshots import describe, shown_update, task_snapshot
+
+_MODES = get_args(StreamMode)
+
+
+class ChunkListener(Listener):
+    def __init__(self, observer: Observer) -> None:
+        self._put = observer.on_chunk
+        self._modes = {one_of("stream mode", mode, _MODES) for mode in observer.stream_modes}
+        self._traces_tasks = not self._modes.isdisjoint(("tasks", "debug"))
+        self._streamed: set[Any] = set()
+        """The ids of the messages that were sent."""
+        self.hears_subgraphs = observer.subgraphs
+        self.wants_tokens = "messages" in self._modes
+        self.is_live = observer.subgraphs or not self._modes.isdisjoint(("messages", "custom"))
+
+    def custom(self, stage: Stage, job: Job, data: Any) -> None:
+        self._send(stage, "custom", lambda: data)
+
+    def message(self, stage: Stage, message: Any, metadata: dict[str, Any]) -> None:
+        if self.wants_tokens:
+            self._streamed.add(message.id)
+            self._put(Chunk(stage.place.stream_path, "messages", (message, metadata)))
+
+    def checkpointed(self, stage: Stage, checkpoint: Checkpoint) -> None:
+        if stage.log is not None and not self._modes.isdisjoint(("checkpoints", "debug")):
+            self._trace(
+                stage, "checkpoints", "checkpoint", checkpoint.step, lambda: _payload(stage, checkpoint)
+            )
+
+    def resumed(self, stage: Stage, checkpoint: Checkpoint) -> None:
+        if self.wants_tokens and checkpoint.namespace:
+            # An earlier run has streamed these, and the subgraph will hand them to its parent again.
+            self._streamed |= {message.id for message in _messages_in(checkpoint.values)} - {None}
+        self.step_ended(stage, checkpoint, bool(checkpoint.values))
+
+    def step_ended(self, stage: Stage, checkpoint: Checkpoint, wrote: bool) -> None:
+        if wrote:
+            self._send(stage, "values", lambda: stage.program.channels.everything(checkpoint.values))
+        self.checkpointed(stage, checkpoint)
+
+    def step_started(self, stage: Stage) -> None:
+        checkpoint = stage.checkpoint
+        jobs = [job for job in checkpoint.jobs if job.node != START and job.status is not APPLIED]
+        for job in jobs if self._traces_tasks else ():
+            self._trace(stage, "tasks", "task", checkpoint.step + 1, _started(stage, checkpoint, job).copy)
+        for job in jobs:
+            if job.outcome is not None:
+                self._update(stage, job, cached=True)
+
+    def job_ended(self, stage: Stage, checkpoint: Checkpoint, job: Job, cached: bool) -> None:
+        if job.node == START:
+            return
+        if job.outcome is not None:
+            if self.wants_tokens:
+                self._whole_messages(stage, checkpoint, job, job.outcome.updates)
+            self._update(stage, job, cached)
+        elif job.error is None:
+            if not job.questions:  # Its subgraph stopped at a gate, which `gated` reports.
+                return
+            self._interrupted(stage, checkpoint.values, job.questions)
+        if self._traces_tasks:
+            self._trace(stage, "tasks", "task_result", checkpoint.step + 1, _ended(stage, job).copy)
+
+    def gated(self, stage: Stage) -> None:
+        self._send(stage, "updates", lambda: {INTERRUPT: ()})
+
+    def ended(self, stage: Stage, values: Values, interrupts: tuple[Interrupt, ...]) -> None:
+        if any(job.outcome and job.outcome.updates for job in stage.checkpoint.jobs):
+            self._send(stage, "values", lambda: stage.program.channels.everything(values))
+
+    def _send(self, stage: Stage, mode: StreamMode, build: Callable[[], Any]) -> None:
+        if mode in self._modes:
+            self._put(Chunk(stage.place.stream_path, mode, build()))
+
+    def _trace(self, stage: Stage, mode: StreamMode, kind: str, step: int, build: Callable[[], Any]) -> None:
+        self._send(stage, mode, build)
+        stamp = {"step": step, "timestamp": datetime.now(UTC).isoformat(), "type": kind}
+        self._send(stage, "debug", lambda: {**stamp, "payload": build()})
+
+    def _update(self, stage: Stage, job: Job, cached: bool) -> None:
+        marks = {"__metadata__": {"cached": True}} if cached else {}
+        self._send(stage, "updates", lambda: {job.node: shown_update(stage.program, job), **marks})
+
+    def _interrupted(self, stage: Stage, values: Values, interrupts: tuple[Interrupt, ...]) -> None:
+        def with_questions() -> dict[str, Any]:
+            state = stage.program.channels.everything(values)
+            return {**(state if type(state) is dict else {}), INTERRUPT: interrupts}
+
+        self._send(stage, "updates", lambda: {INTERRUPT: interrupts})
+        self._send(stage, "values", with_questions)
+
+    def _whole_messages(self, stage: Stage, checkpoint: Checkpoint, job: Job, updates: list[Values]) -> None:
+        """Messages that a node returns are streamed too, unless they were as tokens or are old."""
+        new = [each for update in updates for each in _messages_in(update) if each.id not in self._streamed]
+        old = {message.id for message in _messages_in(checkpoint.values)} if new else ()
+        for message in new:
+            if message.id is None or message.id not in old:
+                self.message(stage, isolated(message), metadata_of(stage, checkpoint, job))
+        self._streamed.discard(None)
+
+
+def _messages_in(values: Mapping[str, Any]) -> Iterator[Any]:
+    for value in values.values():
+        for item in value if type(value) in (list, tuple) else (value,):
+            kind: type = type(item)
+            if is_message(kind):
+                yield item
+
+
+def _started(stage: Stage, checkpoint: Checkpoint, job: Job) -> dict[str, Any]:
+    node, config = stage.program.nodes[job.node], stage.config
+    labels = {
+        **config.get("metadata", {}),
+        **node.metadata,
+        **({"tags": config["tags"]} if "tags" in config else {}),
+    }
+    return {
+        "id": task_id(stage.salt, job.id),
+        "name": job.node,
+        "input": node.view.build(checkpoint.values) if job.arg is ABSENT else lent(job.arg),
+        "triggers": job.triggers,
+        **({"metadata": labels} if labels else {}),
+    }
+
+
+def _ended(stage: Stage, job: Job) -> dict[str, Any]:
+    result = shown_update(stage.program, job) if job.outcome else None
+    return {
+        "id": task_id(stage.salt, job.id),
+        "name": job.node,
+        "error": job.error,
+        "result": {} if result is None else result,
+        "interrupts": [*map(_as_dict, job.open_questions)],
+    }
+
+
+def _as_dict(question: Interrupt) -> dict[str, Any]:
+    return {field.name: getattr(question, field.name) for field in fields(question)}
+
+
+def _payload(stage: Stage, checkpoint: Checkpoint) -> dict[str, Any]:
+    log = stage.log
+    assert log is not None
+    config, parent_config, metadata = describe(log, checkpoint, stage.place.checkpoints_above())
+    jobs = sorted(checkpoint.jobs, key=lambda job: job.arg is ABSENT)
+    tasks = []
+    for job in jobs:
+        task = task_snapshot(log, stage.program, checkpoint, job, reads=False)
+        result = {"result": task.result} if job.outcome and job.node != START else {}
+        interrupts = tuple(map(_as_dict, job.questions))
+        tasks.append(
+            {"id": task.id, "name": task.name, **result, "interrupts": interrupts, "state": task.state}
+        )
+    return {
+        "config": config,
+        "parent_config": parent_config,
+        "values": stage.program.channels.everything(checkpoint.values),
+        "metadata": metadata,
+        "next": [job.node for job in jobs],
+        "tasks": tasks,
+    }

@@ -1,0 +1,253 @@
+"""An Attempt is the engine's Task: one try at a job, or a recorded call inside one."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import count
+from typing import Any, Protocol, TypeVar, cast
+
+from treadle.engine.interface.config import OF_ONE_CALL, Config, TaskAddress
+from treadle.engine.interface.control import ABSENT, Pause
+from treadle.engine.interface.current import as_task
+from treadle.engine.interface.events import Event
+from treadle.engine.interface.observer import Span
+from treadle.engine.interface.task import Function, GraphCall, Progress, Runtime, Task, Wrapper
+from treadle.engine.observe.listener import metadata_of
+from treadle.engine.program.outcomes import interpret
+from treadle.engine.program.state import isolated, lent, owned
+from treadle.engine.run.frame import Frame
+from treadle.engine.thread.checkpoint import Checkpoint
+from treadle.engine.thread.jobs import FAILED, Job, task_id
+from treadle.flows import Await, Call, Flow, Promise, Wait
+
+T = TypeVar("T")
+
+
+class Spawned(Protocol):
+    """A @task that an attempt has started."""
+
+    promise: Promise[Any]
+    collected: bool
+    stop: Callable[[], object]
+
+
+class Attempt(Task):
+    key = ""
+    ended = False
+    above: "Attempt | None" = None
+    """The attempt whose recorded call this is."""
+    redoes = False
+    """The last attempt failed in the node's own code, so the graphs that it called to their end run again."""
+    inner_failures: Sequence[BaseException] = ()
+    """The errors that came out of its subgraphs."""
+    configurable_class: Callable[[dict[str, Any]], dict[str, Any]] = dict
+
+    def __init__(self, frame: Frame, job: Job, checkpoint: Checkpoint | None = None) -> None:
+        self.frame = frame
+        self.checkpoint = checkpoint or frame.checkpoint
+        self.job = job
+        self.node = frame.program.nodes[job.node]
+        self.notes = []
+        self.spawned: list[Spawned] = []
+        self.counters: dict[str, Iterator[int]] = {}
+
+    def inner(self, key: str) -> "Attempt":
+        """The attempt for one of its recorded calls."""
+        inner = Attempt(self.frame, self.job, self.checkpoint)
+        inner.key, inner.above, inner.redoes = self._full(key), self, self.redoes
+        inner.extra_config, inner.configurable_class = self.extra_config, self.configurable_class
+        return inner
+
+    @property
+    def graph_call(self) -> GraphCall:
+        return self.frame
+
+    @property
+    def node_name(self) -> str:
+        return self.node.name
+
+    @property
+    def id(self) -> str:
+        return task_id(self.frame.run.salt, self.job.id)
+
+    @property
+    def job_id(self) -> tuple[int, int]:
+        return self.job.id
+
+    @property
+    def step(self) -> int:
+        return self.checkpoint.step + 1
+
+    @property
+    def config(self) -> Config:
+        return self.frame.config
+
+    def user_config(self) -> Config:
+        metadata = self.metadata
+        address = TaskAddress(metadata["langgraph_checkpoint_ns"])
+        address.task, address.process = self, os.getpid()
+        own = {key: value for key, value in self.config["configurable"].items() if key not in OF_ONE_CALL}
+        configurable = self.configurable_class({**own, "checkpoint_ns": address})
+        return cast(
+            Config, {**self.config, **self.extra_config, "metadata": metadata, "configurable": configurable}
+        )
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return metadata_of(self.frame, self.checkpoint, self.job)
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        return Runtime(self.frame.setup.context, self.frame.setup.store, self.write)
+
+    @property
+    def values(self) -> Mapping[str, Any]:
+        return self.checkpoint.values
+
+    def state(self) -> Any:
+        return self.node.view.build(self.checkpoint.values)
+
+    def given(self) -> Any:
+        """What the node is called with."""
+        return self.node.view.build(self.checkpoint.values) if self.job.arg is ABSENT else lent(self.job.arg)
+
+    def preview(self, result: Any) -> Mapping[str, Any]:
+        program, name = self.frame.program, self.node.name
+        writes = [(name, interpret(program, name, result, has_parent=True).updates)]
+        values = program.channels.apply(self.checkpoint.values, writes)
+        program.channels.validate(values, writes)
+        return values
+
+    @property
+    def progress(self) -> Progress:
+        job = self.job
+        return Progress(job.has_begun, job.status is FAILED, job.questions, job.open_questions, job.recorded)
+
+    @property
+    def is_gated(self) -> bool:
+        return self.node.name in self.frame.setup.interrupt_before
+
+    @property
+    def can_pause(self) -> bool:
+        return self.frame.run.log is not None
+
+    @property
+    def middleware(self) -> tuple[Wrapper, ...]:
+        return self.frame.setup.middleware
+
+    @property
+    def wants_tokens(self) -> bool:
+        return any(listener.wants_tokens for listener in self.frame.audience.listeners)
+
+    def write(self, data: Any) -> None:
+        for listener in self.frame.audience.listeners:
+            listener.custom(self.frame, self.job, data)
+
+    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+        for listener in self.frame.audience.listeners:
+            listener.event(self.frame, self.job, kind, fields)
+
+    def emit_message(self, message: Any, metadata: Mapping[str, Any] | None = None) -> None:
+        for listener in self.frame.audience.listeners:
+            if listener.wants_tokens:
+                listener.message(
+                    self.frame, message, {**self.metadata, **metadata} if metadata else self.metadata
+                )
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.frame.audience.watchers)
+
+    def observed(self, span: Span, work: Flow[T]) -> Flow[T]:
+        audience = self.frame.audience
+        return audience.watching(span, work) if audience.watchers else work
+
+    def effect(self, function: Function, state: Any) -> Call | Await:
+        if not function.wants:
+            return function.effect(function.fn, state)
+        given = {name: _INJECTED[name](self) for name in function.wants}
+        return function.effect(partial(function.fn, **given), state)
+
+    def next_number(self, counter: str) -> int:
+        return next(self.counters.setdefault(counter, count()))  # Both calls are atomic.
+
+    def record(self, key: str, work: Callable[[Task], Flow[T]]) -> Flow[T]:
+        inner = self.inner(key)
+        result: T = self.job.recorded.get(inner.key, ABSENT)
+        if result is not ABSENT:
+            return cast(T, isolated(result))
+        try:
+            result = yield from as_task(inner, inner.wrapped(_begun(work, inner)))
+        finally:
+            inner.ended = True
+        self.frame.report(self.checkpoint, self.job, "result", owned(result), inner.key, inner.notes)
+        yield from self.frame.commit()
+        return result
+
+    def keep(self, key: str, value: Any) -> None:
+        log, key = self.frame.log, self._full(key)
+        self.frame.report(self.checkpoint, self.job, "result", owned(value), key)
+        if log is not None:
+            log.flush(True)
+            if log.is_closed:
+                from treadle.engine.thread.late import keep_late
+
+                keep_late(log, self.job, key, value)
+
+    def recall(self, key: str, default: Any = None) -> Any:
+        value = self.job.recorded.get(self._full(key), ABSENT)
+        return default if value is ABSENT else isolated(value)
+
+    def wrapped(self, work: Flow[T]) -> Flow[T]:
+        """The work inside the graph's middleware. The @tasks that it starts finish before it does."""
+        work = self.outlasting_spawned(work)
+        for wrapper in reversed(self.frame.setup.middleware):
+            work = wrapper.wrap_task(self, work)
+        return work
+
+    def outlasting_spawned(self, work: Flow[T]) -> Flow[T]:
+        try:
+            try:
+                result = yield from work
+            except (Exception, Pause) as failure:
+                yield from self._settle_spawned(failure)
+                raise
+            if self.spawned:
+                yield from self._settle_spawned(None)
+            return result
+        except BaseException:
+            for call in self.spawned:
+                call.stop()
+            raise
+
+    def _settle_spawned(self, failure: BaseException | None) -> Flow[None]:
+        for call in self.spawned:
+            yield Wait(call.promise)
+        if isinstance(failure, Exception):
+            return
+        # An error that nobody collected must not vanish, and every question is asked at once.
+        missed = [call.promise.error for call in self.spawned if call.promise.error and not call.collected]
+        for error in missed:
+            if not isinstance(error, Pause):
+                raise error
+        if pauses := [pause for pause in (failure, *missed) if isinstance(pause, Pause)]:
+            raise Pause(
+                [*{question.id: question for pause in pauses for question in pause.interrupts}.values()]
+            )
+
+    def _full(self, key: str) -> str:
+        return f"{self.key}/{key}" if self.key and key else self.key or key
+
+
+def _begun(work: Callable[[Task], Flow[T]], task: Task) -> Flow[T]:
+    """The work is made only once its task is the current one, and only if no wrapper answers for it."""
+    return (yield from work(task))
+
+
+_INJECTED: Mapping[str, Callable[[Attempt], Any]] = {
+    "config": Attempt.user_config,
+    "runtime": lambda task: task.runtime,
+    "writer": lambda task: task.write,
+    "store": lambda task: task.frame.setup.store,
+}
+INJECTABLE = tuple(_INJECTED)

@@ -1,0 +1,115 @@
+"""Reusing the result of a node or a @task that has a CachePolicy.
+
+A result may stand in for another only if nothing else could have shaped it. So the key holds the config's
+`configurable` and the context beside the input, and a result is not kept at all if a person had a say in
+it, or if the code looked at which thread it ran on.
+"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from treadle.engine.interface.config import OF_ONE_CALL
+from treadle.engine.interface.control import ABSENT
+from treadle.engine.program.policies import CachePolicy
+from treadle.engine.program.state import isolated
+from treadle.engine.run.attempt import Attempt
+from treadle.engine.thread.jobs import PAUSED
+from treadle.errors import StorageError
+from treadle.flows import Flow
+from treadle.storage.codec.digests import digest_of
+
+T = TypeVar("T")
+
+_NO_SAY_IN_A_RESULT = {"thread_id", "checkpoint_map", "on_busy", "busy_timeout", *OF_ONE_CALL}
+
+
+def caching(
+    task: Attempt, policy: CachePolicy, code: object, args: Any, work: Flow[T]
+) -> Flow[tuple[T, bool]]:
+    """The work's result, and whether it came from the cache. `args` are the code's (args, kwargs)."""
+    cache = task.frame.setup.cache
+    if cache is None or _has_paused(task):
+        return (yield from work), False
+    given = policy.key_func(*args[0], **args[1]) if policy.key_func else _input_key(args)
+    settings = {
+        key: value for key, value in task.config["configurable"].items() if key not in _NO_SAY_IN_A_RESULT
+    }
+    key = (
+        task.node.name if not task.key else "",
+        _code_key(code),
+        given,
+        _key_of(settings),
+        _key_of(task.frame.setup.context),
+    )
+    result: T = isolated(cache.get(key, ABSENT))
+    if result is not ABSENT:
+        return result, True
+    seen: set[str] = set()
+    task.configurable_class = partial(_Watched, seen=seen)
+    result = yield from work
+    if "thread_id" not in seen:
+        cache.put(key, isolated(result), policy.ttl)
+    return result, False
+
+
+def _has_paused(task: Attempt) -> bool:
+    """A graph that stores nothing forgets its pauses, so the tasks around it are asked too."""
+    caller = task.frame.caller
+    has_paused = task.job.status is PAUSED or bool(task.job.questions)
+    return has_paused or (task.frame.log is None and isinstance(caller, Attempt) and _has_paused(caller))
+
+
+class _Watched(dict[str, Any]):
+    """A `configurable` that tells which of its keys are read."""
+
+    def __init__(self, items: Mapping[str, Any] = {}, seen: set[str] | None = None) -> None:
+        super().__init__(items)
+        self._seen = set() if seen is None else seen
+
+    def __getitem__(self, key: str) -> Any:
+        self._seen.add(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self._seen.add(key)
+        return super().get(key, default)
+
+
+@dataclass(frozen=True, eq=False)
+class _Itself:
+    """Equal only for the same object, which it keeps alive so that its id is never another's."""
+
+    value: object
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def _code_key(code: object) -> Hashable:
+    """A bound method is a new object each time that it is looked up."""
+    return _Itself(getattr(code, "__func__", code)), _Itself(getattr(code, "__self__", None))
+
+
+def _input_key(args: Any) -> Hashable:
+    try:
+        return digest_of(args, "a cached node's input")
+    except StorageError as error:
+        error.add_note("Or give its CachePolicy a key_func.")
+        raise
+
+
+def _key_of(value: Any, depth: int = 2) -> Hashable:
+    """Data counts by its value. Any other object, such as a connection, counts by itself and its data."""
+    try:
+        return digest_of(value, "a setting")
+    except StorageError:
+        parts = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+        inside = frozenset((name, _key_of(part, depth - 1)) for name, part in parts.items() if depth)
+        is_data = depth and (isinstance(value, dict) or hasattr(value, "__dataclass_fields__")) and parts
+        outside: object = type(value) if is_data else _Itself(value)
+        return outside, inside

@@ -1,0 +1,242 @@
+"""Where code is running: a Run is one call from outside, and holds a Frame for each graph that it enters."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import count
+from typing import Any, Literal
+
+from treadle.engine.interface.config import Config
+from treadle.engine.interface.control import RunControl
+from treadle.engine.interface.description import GraphInfo
+from treadle.engine.interface.observer import Observer
+from treadle.engine.interface.task import GraphCall, Memo, Runtime, Task, Wrapper
+from treadle.engine.observe.audience import NOBODY, Audience
+from treadle.engine.program.nodes import Program
+from treadle.engine.program.policies import InMemoryCache
+from treadle.engine.program.state import Update
+from treadle.engine.thread import journal
+from treadle.engine.thread.checkpoint import Checkpoint
+from treadle.engine.thread.jobs import Job
+from treadle.engine.thread.memos import StoredMemo
+from treadle.engine.thread.places import ROOT, Place, Role
+from treadle.errors import AnswerError
+from treadle.flows import IO, Flow, Promise, Scope
+from treadle.storage.log.appender import Appender
+from treadle.storage.log.entries import CheckpointEntry, Move
+from treadle.storage.log.marks import memo_scope
+
+
+class Run:
+    log: Appender | None = None
+    lazy = False
+    """Nothing is committed until the run ends."""
+    control: RunControl | None = None
+    begins_turn = False
+    has_context = False
+    undo_input: Callable[[], None] | None = None
+    """Takes back the update that came with an answer, if the answer is refused."""
+
+    def __init__(self) -> None:
+        self.answers: dict[str, Any] = {}
+        self.refusals: list[AnswerError] = []
+        self.last_news: list[Callable[[], None]] = []
+        """Listeners hear of a question only once the thread is free, so that it can be answered on sight."""
+        self.lasting: dict[str, tuple[Scope | None, Promise[None]]] = {}
+        """The running calls of subgraphs that keep their state, by namespace, and the end of each."""
+        self.memos: dict[str, Memo] = {}
+        self.unstored_seqs = count(2**31)
+
+    @cached_property
+    def id(self) -> str:
+        return os.urandom(8).hex()
+
+    @cached_property
+    def salt(self) -> str:
+        return self.log.salt if self.log else os.urandom(10).hex()
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Setup:
+    """What one call of a graph runs with, from its options, its graph and the graphs around it."""
+
+    context: Any
+    store: Any
+    cache: InMemoryCache | None
+    agent: str | None
+    interrupt_before: frozenset[str]
+    interrupt_after: frozenset[str]
+    middleware: tuple[Wrapper, ...] = ()
+    inherited: tuple[Wrapper, ...] = ()
+    """The part of the middleware that passes on to the graphs that this one's nodes call."""
+
+
+class Frame(GraphCall):
+    checkpoint: Checkpoint
+    log: Appender | None = None
+    """The run's, unless this graph stores nothing."""
+    audience: Audience = NOBODY
+    caller: Task | None = None
+    outer: "Frame | None" = None
+    input: Any = None
+    last_step = 0
+    """The step at which the recursion limit stops it."""
+
+    def __init__(self, run: Run, program: Program, config: Config, setup: Setup, place: Place = ROOT) -> None:
+        self.run = run
+        self.program = program
+        self.config = config
+        self.setup = setup
+        self.place = place
+        self.scratch = {}
+        self.handed: list[Update] = []
+        """If the graph is a node: every write since its input, for its parent."""
+
+    @classmethod
+    def outermost(cls, run: Run, program: Program, config: Config, place: Place = ROOT) -> "Frame":
+        gates = program.interrupt_before, program.interrupt_after
+        return cls(
+            run, program, config, Setup(None, program.store, program.cache, program.name, *gates), place
+        )
+
+    @property
+    def run_id(self) -> str:
+        return self.run.id
+
+    @property
+    def graph(self) -> GraphInfo:
+        return self.program.info
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return self.place.path
+
+    @property
+    def namespace(self) -> str:
+        return self.place.namespace
+
+    @property
+    def agent(self) -> str | None:
+        return self.setup.agent
+
+    @property
+    def values(self) -> Mapping[str, Any]:
+        return self.checkpoint.values
+
+    @property
+    def runtime(self) -> Runtime[Any]:
+        return Runtime(self.setup.context, self.setup.store)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.log is not None
+
+    def memo(self, name: str, per: Literal["turn", "thread"]) -> Flow[Memo]:
+        run, scope = self.run, memo_scope(per, name)
+        if scope not in run.memos:
+            is_new = run.log is None or not run.log.lease.head or (per == "turn" and run.begins_turn)
+            read = partial(StoredMemo, run.log, scope, is_new=is_new)
+            run.memos.setdefault(scope, read() if is_new else (yield from self.on_saver(read)))
+        return run.memos[scope]
+
+    def commit(self, *, sync: bool = False, now: bool = False) -> Flow[None]:
+        log = self.run.log
+        if log is not None and log.stored < log.head and (sync or now or not self.run.lazy):
+            if log.saver.blocking:
+                yield IO(log.flush, sync)
+            else:
+                log.flush(sync)
+
+    def on_saver(self, fn: Callable[..., Any], *args: Any) -> Flow[Any]:
+        """Call something that reads the run's log, off the event loop if that blocks."""
+        assert self.run.log is not None
+        return self.run.log.saver.perform(fn, *args)
+
+    def equip(self, observers: Sequence[Observer], middleware: Sequence[Wrapper], *, of_run: bool) -> None:
+        """Add a graph's own observers and middleware, or those that its caller gave for the whole run."""
+        setup = self.setup
+        for wrapper in reversed(middleware):
+            bound = wrapper.bind(self)
+            setup.middleware = (bound, *setup.middleware)
+            if of_run or wrapper.nested:
+                setup.inherited = (bound, *setup.inherited)
+        if observers:
+            self.audience = self.audience.joined(observers, self)
+
+    def store_checkpoint(
+        self,
+        checkpoint: Checkpoint,
+        base: Checkpoint | None,
+        *,
+        outer: Checkpoint | None = None,
+        extra: Mapping[str, Any] | None = None,
+        **marks: Any,
+    ) -> None:
+        """Make this the frame's checkpoint, and buffer its record as `journal.write_checkpoint` does."""
+        place = self.place
+        if place is not ROOT:
+            checkpoint.namespace, checkpoint.caller = place.namespace, place.caller
+        if base is not None and "replaces" not in marks:
+            checkpoint.parent = base.seq
+        if self.log is None:
+            checkpoint.seq = next(self.run.unstored_seqs)
+        else:
+            checkpoint.metadata, own_marks = self._labels
+            if place is ROOT and self.program.context_schema is not None:
+                goes_on = base is not None and base.had_context and checkpoint.source != "input"
+                checkpoint.had_context = self.setup.context is not None or goes_on
+            marks = own_marks | marks if marks else own_marks
+            journal.write_checkpoint(self.log, checkpoint, base, outer, marks, extra)
+        for index, job in enumerate(checkpoint.jobs):
+            if not job.origin:
+                job.origin, job.index = checkpoint.seq, index
+        self.checkpoint = checkpoint
+
+    @cached_property
+    def _labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What each of its checkpoints says of the call, and of the graph that wrote it."""
+        # Of `configurable`, only the model's name is stored: the rest may hold keys.
+        program, model = self.program, self.config["configurable"].get("model")
+        given = {**self.config.get("metadata", {}), **({"model": model} if isinstance(model, str) else {})}
+        marks = {
+            "graph": self.place.role is Role.CALLED and program.signature,
+            "migrations": len(program.migrations),
+            "validated": bool(program.channels.model or program.channels.input),
+        }
+        return (
+            {key: value for key, value in given.items() if isinstance(value, str | int | float)},
+            {name: mark for name, mark in marks.items() if mark},
+        )
+
+    def keep_marks_of(self, entry: CheckpointEntry) -> None:
+        """Have its checkpoints say that they are by the same graph as this one."""
+        body: Mapping[str, Any] = entry.body
+        marks = {name: body[name] for name in ("graph", "migrations", "validated") if name in body}
+        self._labels = self._labels[0], marks
+
+    def report(
+        self,
+        checkpoint: Checkpoint,
+        job: Job,
+        move: Move,
+        value: Any,
+        key: str = "",
+        notes: Iterable[Any] = (),
+    ) -> None:
+        """Buffer a job's move, and make it. One that cannot be stored is not made."""
+        if self.log is not None:
+            journal.write_move(self.log, checkpoint, job, move, value, key, [*notes])
+        job.advance(move, value, key)
+
+    def announce(self, happening: str, *args: Any) -> None:
+        self.audience.announce(happening, self, *args)
+
+    def retract(self) -> None:
+        """What was about to be announced was not stored."""
+        self.audience.news.clear()
+        self.run.last_news.clear()
+
+    @property
+    def salt(self) -> str:
+        return self.run.salt

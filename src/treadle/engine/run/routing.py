@@ -1,0 +1,44 @@
+"""Finishing a job's Outcome: checking its writes against the state, and asking its node's routers."""
+
+from treadle.engine.interface.control import START, Send
+from treadle.engine.program.outcomes import Outcome, targets
+from treadle.engine.program.state import Values
+from treadle.engine.run.attempt import Attempt
+from treadle.flows import Flow
+
+
+def with_own_writes(task: Attempt, outcome: Outcome, values: Values, *, alone: bool) -> Values:
+    """The state after this job's writes and no others, which is what its routers see."""
+    channels, writes = task.frame.program.channels, [(task.node.name, outcome.updates)]
+    values = channels.apply(values, writes)
+    if channels.model:
+        channels.validate(values, writes, fields_only=not alone)
+    return values
+
+
+def route(task: Attempt, values: Values) -> Flow[list[str | Send]]:
+    """Where the node's edges and routers lead."""
+    work = _route(task, values)
+    for wrapper in reversed(task.frame.setup.middleware):
+        work = wrapper.wrap_router(task, work)
+    return work
+
+
+def _route(task: Attempt, values: Values) -> Flow[list[str | Send]]:
+    node, program = task.node, task.frame.program
+    routes: list[str | Send] = [*node.edges]
+    for router in node.routers:
+        effect = task.effect(router.function, (router.view or program.state).build(values))
+        try:
+            chosen = effect.fn(*effect.args) if router.inline else (yield effect)
+        except Exception as error:
+            error.add_note(f"Raised by the router after {node.name!r}.")
+            raise
+        name = chosen if type(chosen) is str else None
+        if router.path_map is not None:
+            name = name and router.path_map.get(name)
+        if name in program.nodes and name != START:
+            routes.append(name)
+        else:
+            routes += targets(program, node.name, chosen, {}, router)
+    return routes

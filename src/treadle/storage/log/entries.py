@@ -1,0 +1,188 @@
+"""The records of a thread's log, as types. docs/storage-format.md describes the same format in words.
+
+A body is the JSON object that is stored, and is what writers build. An entry is a body that was read,
+with its place in the log. There are three kinds: a checkpoint, a job's progress, and a mark, which holds
+whatever else a thread must remember, such as an idempotency key.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Generic, Literal, NamedTuple, Required, TypeAlias, TypedDict, TypeVar
+
+from treadle.storage.codec.trees import Tree
+
+HIDDEN = "~"
+"""Starts the scope of a checkpoint that others need but history does not show."""
+TASK = "#"
+MARK = "!"
+PRUNED = "!@pruned"
+PRESENT = "#present"
+"""The key under which a stopped step keeps its state with the writes of the jobs that did finish."""
+
+Source: TypeAlias = Literal["input", "loop", "update", "fork"]
+Move: TypeAlias = Literal["writes", "result", "answers", "called", "paused", "error"]
+"""What a job did: finished, recorded a result, got answers, called a graph, paused or failed."""
+MOVES: tuple[Move, ...] = ("writes", "result", "answers", "called", "paused", "error")
+JobId: TypeAlias = tuple[int, int]
+"""The checkpoint that planned a job, and the job's place there."""
+
+
+class Caller(NamedTuple):
+    """The job that called a subgraph, and which of its calls that was."""
+
+    origin: int
+    place: int
+    call: str
+
+
+class JobBody(TypedDict, total=False):
+    node: Required[str]
+    arg: bool
+    jumped: bool
+    applied: bool
+    of: Sequence[int]
+    edited: Sequence[str]
+    doubts: bool
+
+
+class CheckpointBody(TypedDict, total=False):
+    step: Required[int]
+    source: Required[Source]
+    at: Required[int]
+    parent: int
+    values: Any
+    delta: dict[str, Tree]
+    drop: list[str]
+    base: int
+    chain: Sequence[int]
+    next: list[str | JobBody]
+    ran: Sequence[str]
+    joins: dict[str, list[str]]
+    deferred: list[str]
+    up: Sequence[Any]
+    graph: str
+    replaces: int
+    restated: bool
+    migrations: int
+    validated: bool
+    context: bool
+    against: int
+    data: dict[str, Tree]
+    shared: list[Tree]
+
+
+class TaskBody(TypedDict, total=False):
+    task: Required[int]
+    key: str
+    against: int
+    data: Required[dict[str, Tree]]
+    shared: list[Tree]
+
+
+class MarkBody(TypedDict, total=False):
+    input: str
+    after: int
+    ended: bool
+    memo: Tree
+
+
+Body: TypeAlias = CheckpointBody | TaskBody | MarkBody
+BodyT = TypeVar("BodyT", CheckpointBody, TaskBody, MarkBody)
+
+
+class PlannedJob(NamedTuple):
+    node: str
+    id: JobId
+    marks: JobBody
+
+
+class _Entry(Generic[BodyT]):
+    __slots__ = ("body", "scope", "seq")
+
+    def __init__(self, seq: int, scope: str, body: BodyT) -> None:
+        self.seq = seq
+        self.scope = scope
+        self.body: BodyT = body
+
+
+class CheckpointEntry(_Entry[CheckpointBody]):
+    __slots__ = ()
+
+    @property
+    def namespace(self) -> str:
+        return self.scope.removeprefix(HIDDEN)
+
+    @property
+    def source(self) -> Source:
+        return self.body["source"]
+
+    @property
+    def parent(self) -> int:
+        return self.body.get("parent", 0)
+
+    @property
+    def base(self) -> int:
+        """The checkpoint whose state this one's delta is a difference from, or 0."""
+        body = self.body
+        return body["base"] if "base" in body else body.get("parent", 0)
+
+    @property
+    def data_base(self) -> int:
+        """The checkpoint whose state this one's data is a difference from."""
+        return self.body.get("against") or self.seq
+
+    @property
+    def caller(self) -> Caller | None:
+        return Caller(*self.body["up"]) if "up" in self.body else None
+
+    @property
+    def begins_turn(self) -> bool:
+        return self.source == "input" and "replaces" not in self.body
+
+    @property
+    def jobs(self) -> list[PlannedJob]:
+        jobs = []
+        for place, described in enumerate(self.body.get("next", ())):
+            marks: JobBody = {"node": described} if isinstance(described, str) else described
+            origin, index = marks.get("of", (self.seq, place))
+            jobs.append(PlannedJob(marks["node"], (origin, index), marks))
+        return jobs
+
+
+class TaskEntry(_Entry[TaskBody]):
+    __slots__ = ()
+
+    @property
+    def job(self) -> JobId:
+        return int(self.scope[1:]), self.body["task"]
+
+    @property
+    def key(self) -> str:
+        """Which recorded call a "result" is of."""
+        return self.body.get("key", "")
+
+    @property
+    def move(self) -> Move:
+        for move in MOVES:
+            if move in self.body["data"]:
+                return move
+        raise LookupError(f"record {self.seq} tells of no move")
+
+    @property
+    def data_base(self) -> int:
+        return self.body.get("against") or self.job[0]
+
+
+class MarkEntry(_Entry[MarkBody]):
+    __slots__ = ()
+
+
+Entry: TypeAlias = CheckpointEntry | TaskEntry | MarkEntry
+
+
+def task_scope(checkpoint: int) -> str:
+    return f"{TASK}{checkpoint}"
+
+
+def node_path(namespace: str) -> list[str]:
+    """The names of the nodes that lead to a subgraph."""
+    return [part.partition(":")[0].partition("@")[0] for part in namespace.split("|") if part]
