@@ -3,7 +3,6 @@
 import atexit
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
-from functools import partial
 from inspect import isawaitable
 from typing import Any, TypeAlias, cast
 
@@ -68,8 +67,8 @@ class RemadeGraph(CompiledGraph):
 class _RemadeRun:
     def __init__(self, graph: RemadeGraph, given: Any, config: Any, options: dict[str, Any]) -> None:
         self._graph, self._config = graph, config
-        self._prepare = partial(CompiledGraph.prepare, input=given, config=config, **options)
-        self._handle = self._prepare(graph)
+        self._prepare = lambda made: CompiledGraph.prepare(made, given, config, **options)
+        self._handle: RunHandle = self._prepare(graph)
 
     def check(self) -> None:
         self._handle.check()

@@ -19,13 +19,21 @@ def memo_scope(per: str, name: str) -> str:
     return f"!@{per}:{name}"
 
 
+def is_memo(scope: str) -> bool:
+    return scope.startswith(("!@turn:", "!@thread:"))
+
+
 def is_of_turn(scope: str) -> bool:
     return scope.startswith("!@turn:")
 
 
 def has_ended(log: Log, call: MarkEntry) -> bool:
     """Whether a call with an idempotency key has ended, or other input has taken its place."""
-    return "ended" in call.body or any(map(_ends_a_call, log.since(call.seq)))
+    return "ended" in call.body or is_superseded(log, call)
+
+
+def is_superseded(log: Log, call: MarkEntry) -> bool:
+    return any(map(_ends_a_call, log.since(call.seq)))
 
 
 def current_memo(log: Log, scope: str) -> MarkEntry | None:
@@ -47,8 +55,8 @@ def after_pruning(entries: Iterable[Entry]) -> Iterator[MarkEntry]:
     for scope, mark in newest.items():
         if scope == PRUNED or (is_of_turn(scope) and mark.seq < turns_ended):
             continue
-        is_superseded = "memo" not in mark.body and mark.seq < calls_ended
-        yield MarkEntry(mark.seq, scope, {**mark.body, "ended": True}) if is_superseded else mark
+        is_over = "memo" not in mark.body and mark.seq < calls_ended
+        yield MarkEntry(mark.seq, scope, {**mark.body, "ended": True}) if is_over else mark
 
 
 def _ends_a_call(later: CheckpointEntry) -> bool:
