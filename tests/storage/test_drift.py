@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, make_dataclass
 from enum import Enum
-from typing import Any, NamedTuple, TypedDict
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 import pydantic
 import pytest
@@ -162,3 +162,13 @@ def test_namesakes_that_cannot_be_told_apart_are_not_stored(deploy):
     one, other = Enum("Kind", "A B"), Enum("Kind", "C D")
     with pytest.raises(StorageError, match=r"two classes named .*Kind.*register_type"):
         deploy({"one": one, "other": other}).invoke({"one": one.A}, THREAD)
+
+
+def test_values_that_were_stored_unvalidated_are_validated_once(deploy):
+    class Profile(BaseModel):
+        user: OldModel
+        tag: Annotated[str, pydantic.AfterValidator(lambda tag: "#" + tag)]
+
+    deploy({"user": dict, "tag": str}).invoke({"user": {"name": "Ada"}, "tag": "x"}, THREAD)
+    for _ in range(2):
+        assert deploy(Profile).invoke({}, THREAD) == {"user": OldModel(name="Ada"), "tag": "#x"}
