@@ -67,8 +67,11 @@ class RemadeGraph(CompiledGraph):
 class _RemadeRun:
     def __init__(self, graph: RemadeGraph, given: Any, config: Any, options: dict[str, Any]) -> None:
         self._graph, self._config = graph, config
-        self._prepare = lambda made: CompiledGraph.prepare(made, given, config, **options)
-        self._handle: RunHandle = self._prepare(graph)
+        self._given, self._options = given, options
+        self._handle = self._prepare(graph)
+
+    def _prepare(self, graph: CompiledGraph) -> RunHandle:
+        return CompiledGraph.prepare(graph, self._given, self._config, **self._options)
 
     def check(self) -> None:
         self._handle.check()
