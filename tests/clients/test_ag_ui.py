@@ -35,6 +35,8 @@ REQUESTS, TRACE = [], []
 def calling(request):
     """Calls each tool that the user names after "use"."""
     REQUESTS.append(request)
+    if TRACE == ["the model is down"]:
+        return RuntimeError(TRACE.pop())
     last = request.messages[-1]
     if last.type == "human" and last.text.startswith("use "):
         names = last.text.split()[1:]
@@ -341,6 +343,7 @@ def test_the_operators_gate_is_an_interrupt(page):
     board = page("gated")
     seen = board.say("go")
     assert seen.interrupts[0]["message"] == "Go on to publish?"
+    assert board.answer(seen, "no").refusal["status"] == 422
     assert board.answer(seen, True).state["log"] == ["drafted None", "published"]
 
 
@@ -421,6 +424,23 @@ def test_a_failed_run_goes_on_from_where_it_failed(page, endpoint):
     seen = board.run()
     assert [event["stepName"] for event in seen.of("STEP_STARTED")] == ["publish"]
     assert seen.texts == ["flaky", "Published."]
+
+
+def test_a_run_that_fails_after_an_approval_goes_on_without_the_tool(page):
+    chat = page()
+    seen = chat.say("use refund")
+    TRACE.append("the model is down")
+    assert chat.answer(seen, {"approved": True}).last["type"] == "RUN_ERROR"
+    again = chat.answer(seen, {"approved": True})
+    assert [event["stepName"] for event in again.of("STEP_STARTED")] == ["model"]
+    assert (again.texts[-1], again.interrupts) == ("The tool said refunded Oslo", [])
+
+
+def test_a_stale_cancellation_leaves_the_open_question(page):
+    form = page("questions")
+    first = form.run(state={})
+    second = form.answer(first, "one")
+    assert page("questions", form.thread).cancel(first).interrupts == second.interrupts
 
 
 def test_stop_cancels_the_run_and_the_chat_goes_on(page, endpoint):

@@ -8,6 +8,7 @@ from ag_ui import core as ui
 from treadle.errors import AnswerError
 from treadle.graph import Interrupt, StateSnapshot
 from treadle.server.protocols.ag_ui.messages import content_from_ui
+from treadle.server.service import InvalidRequestError
 from treadle.server.service.front_end import front_end_call
 from treadle.server.service.questions import approval_in, gate_id, gate_text, text_of
 
@@ -25,7 +26,12 @@ _APPROVAL = {
 def outcome_of(state: StateSnapshot, is_at_gate: bool) -> ui.RunFinishedOutcome:
     """To AG-UI, a run that waits only for the front end's own tools has succeeded."""
     if is_at_gate:
-        gate = ui.Interrupt(id=gate_id(state), reason="confirmation", message=gate_text(state))
+        gate = ui.Interrupt(
+            id=gate_id(state),
+            reason="confirmation",
+            message=gate_text(state),
+            response_schema={"type": "boolean"},
+        )
         return ui.RunFinishedInterruptOutcome(interrupts=[gate])
     if asked := [_to_ui(each) for each in state.interrupts if not front_end_call(each)]:
         return ui.RunFinishedInterruptOutcome(interrupts=asked)
@@ -72,6 +78,14 @@ def answers_in(entries: Iterable[ui.ResumeEntry], questions: Iterable[Interrupt]
         elif entry.status == "resolved":
             answers[entry.interrupt_id] = entry.payload
     return answers
+
+
+def confirms(entry: ui.ResumeEntry) -> bool:
+    """Anything doubtful is refused, so that no slip is taken for a yes."""
+    answer = entry.payload.get("approved") if isinstance(entry.payload, dict) else entry.payload
+    if entry.status == "resolved" and not isinstance(answer, bool):
+        raise InvalidRequestError(f"Answer interrupt {entry.interrupt_id!r} with true or false.")
+    return entry.status == "resolved" and answer is True
 
 
 def _decision(payload: Any) -> Any:

@@ -12,7 +12,8 @@ from treadle.graph import StateSnapshot
 from treadle.server.protocols.ag_ui.messages import WITH_SUBGRAPHS, conversation, to_ui
 from treadle.server.protocols.ag_ui.narration import Events, Narrator
 from treadle.server.protocols.ag_ui.questions import outcome_of
-from treadle.server.protocols.ag_ui.turns import Turn, shared_state
+from treadle.server.protocols.ag_ui.state import shared_state
+from treadle.server.protocols.ag_ui.turns import Turn
 from treadle.server.service import Chunk, Ended, Gap, NotFoundError, Run, Session, dumps, off_loop
 from treadle.server.service.parts import EVENTS
 from treadle.server.web import HEARTBEAT, server_event

@@ -17,24 +17,17 @@ from treadle.server.protocols.ag_ui.messages import (
     read_all,
     to_ui,
 )
-from treadle.server.protocols.ag_ui.questions import answers_in, results_in
-from treadle.server.service import ConflictError, InvalidRequestError, Run, Session, dumps
+from treadle.server.protocols.ag_ui.questions import answers_in, confirms, results_in
+from treadle.server.protocols.ag_ui.state import changes
+from treadle.server.service import ConflictError, Run, Session, dumps
 from treadle.server.service.front_end import front_end_call
 from treadle.server.service.parts import EVENTS
 from treadle.server.service.questions import gate_id
 from treadle.server.service.requests import HistoryQuery
-from treadle.server.service.wire import fields_of
 
 _RUN_ID = "ag_ui_run_id"
 _MOST_TURNS_BACK = 1000
-
-
-def shared_state(values: Any) -> Any:
-    """A graph's state as AG-UI has it, where the messages are apart."""
-    fields = fields_of(values)
-    if fields is None:
-        return values
-    return {key: value for key, value in fields.items() if key not in ("messages", "__interrupt__")}
+_END_THE_TURN = {"command": {"goto": END}}
 
 
 class Turn:
@@ -144,47 +137,46 @@ class Turn:
         }
 
     def _action(self) -> dict[str, Any] | None:
-        update = self._update()
-        if self._difference.edited is not None:
-            return {
-                "input": update,
-                "checkpoint_id": self._fork and self._fork.config["configurable"]["checkpoint_id"],
-            }
-        if (answering := self._answering(update)) is not None:
+        update, difference = self._update(), self._difference
+        if difference.edited is not None:
+            fork = self._fork and self._fork.config["configurable"]["checkpoint_id"]
+            return {"input": update, "checkpoint_id": fork}
+        if answering := self._at_gate() or self._answering(update):
             return answering
-        if self._difference.added or (
-            self._state is None and not self.is_busy and (update or not self._chats)
-        ):
+        if difference.added:
             return {"input": update}
-        if self.given.resume:  # All are cancelled.
-            return {"command": {"goto": END}} if self._state and self._state.next else None
-        if self._is_cut_off and (
-            self._difference.unanswered is not None or (self.given.messages and not update)
-        ):
-            return {"input": None}
-        if self._questions or self.is_at_gate or self.is_busy or self._is_sent_again or self._chats:
+        if self._is_cut_off and (self.given.messages or not self._chats):
+            return {"input": None if self._chats or not self._changes() else update}
+        if self._questions or self.is_at_gate or self.is_busy or self._is_sent_again or self.given.resume:
             return None
-        return {"input": None if self._is_cut_off and not self._changes() else update}
+        return {"input": update} if not self._chats or (update and self._state is None) else None
+
+    def _at_gate(self) -> dict[str, Any] | None:
+        if self._state is None or not self.is_at_gate or self._difference.added:
+            return None
+        for entry in self.given.resume or ():
+            if entry.interrupt_id == gate_id(self._state):
+                return {"input": None} if confirms(entry) else _END_THE_TURN
+        return None
 
     def _answering(self, update: Any) -> dict[str, Any] | None:
-        entries = self.given.resume or []
-        if (
-            self._state
-            and self.is_at_gate
-            and [each.interrupt_id for each in entries] == [gate_id(self._state)]
-        ):
-            if self._difference.added or entries[0].status == "cancelled":
-                return None
-            says_no = entries[0].payload in (False, {"approved": False})
-            return {"command": {"goto": END}} if says_no else {"input": None}
-        results = results_in(self.given.messages, self._questions)
-        answers = answers_in(entries, self._questions)
-        if not results and all(each.status == "cancelled" for each in entries):
+        if self._is_cut_off:  # After an error, a client still sends the answers that the failed run took.
             return None
-        if self._difference.added and len(self.stored) > len(messages_in(self._values)):
+        gate = self._state and gate_id(self._state)
+        entries = [each for each in self.given.resume or () if each.interrupt_id != gate]
+        results = results_in(self.given.messages, self._questions)
+        answers, added = answers_in(entries, self._questions), self._difference.added
+        if not results and all(each.status == "cancelled" for each in entries):
+            is_open = {each.interrupt_id for each in entries} & {each.id for each in self._questions}
+            return _END_THE_TURN if is_open and not added else None
+        if added and len(self.stored) > len(messages_in(self._values)):
             return None  # A paused subgraph would not see the new message.
-        changes = update if self._difference.added else self._changes()
-        return {"command": {"resume": answers | results, "update": changes or None}}
+        return {
+            "command": {"resume": answers | results, "update": (update if added else self._changes()) or None}
+        }
+
+    def _changes(self) -> dict[str, Any]:
+        return changes(self._session, self.name, self.given.state, self._values)
 
     def _update(self) -> Any:
         graphs, given = self._session.graphs, self.given.state
@@ -213,31 +205,6 @@ class Turn:
             raise ConflictError("The thread can no longer go back to this message. Send it as a new one.")
         later = messages_in(self._values)[place:]
         return [*({"type": "remove", "id": each.id} for each in later if each.type != "system"), *added]
-
-    def _changes(self) -> dict[str, Any]:
-        """The keys of the graph's input that the client has changed. It sends back all that it was sent."""
-        graphs, given = self._session.graphs, self.given.state
-        if given is None or not (keys := graphs.keys(self.name, "input")):
-            return {}
-        if not isinstance(given, dict):
-            raise InvalidRequestError(f"`state` is an object, with some of the keys {keys}.")
-        stored = orjson.loads(dumps(shared_state(self._values) or {}))
-        changes: dict[str, Any] = {}
-        for key in keys:
-            if key != "messages" and key in given and (key not in stored or given[key] != stored[key]):
-                is_reduced = graphs.has_reducer(self.name, key) and key in stored
-                changes |= _through_reducer(key, stored[key], given[key]) if is_reduced else {key: given[key]}
-        return changes
-
-
-def _through_reducer(key: str, stored: Any, given: Any) -> dict[str, Any]:
-    """The write that leads to the client's value, where a reducer would add that value to the stored one."""
-    if isinstance(stored, list) and isinstance(given, list):
-        if given[: len(stored)] == stored:
-            return {key: given[len(stored) :]}
-        if stored[: len(given)] == given:  # The client has not heard of the newest items.
-            return {}
-    return {key: given if isinstance(given, dict) else {"__overwrite__": given}}
 
 
 def _after(earlier: list[BaseMessage], messages: list[BaseMessage]) -> list[BaseMessage]:
