@@ -52,6 +52,14 @@ def test_ctrl_c_leaves_no_thread_held(db):
     mishaps.interrupts(db, rounds=3)
 
 
+def test_a_restored_backup_is_believed_over_a_cache(db):
+    mishaps.restored_backups(db, rounds=1)
+
+
+def test_pruning_keeps_a_cut_off_turns_key(db):
+    mishaps.pruned_resends(db, rounds=2)
+
+
 def test_a_full_disk_under_sqlite(tmp_path):
     assert "full.db" in outages.full_disk(str(tmp_path / "full.db"))
 

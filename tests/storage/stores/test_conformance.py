@@ -65,6 +65,6 @@ def test_every_public_callable_has_hints_that_resolve(package):
     for public in (getattr(package, name) for name in package.__all__):
         typing.get_type_hints(public)
         for name, method in inspect.getmembers(public, inspect.isroutine) if inspect.isclass(public) else ():
-            is_ours = (getattr(method, "__module__", None) or "").startswith(package.__name__)
+            is_ours = (getattr(method, "__module__", None) or "").startswith("treadle")
             if is_ours and (name == "__init__" or not name.startswith("_")):
                 assert "return" in typing.get_type_hints(method), (public, name)

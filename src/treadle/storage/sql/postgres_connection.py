@@ -47,12 +47,10 @@ class ManagedConnection(psycopg.Connection[Any]):
         if self.per_transaction is None or self.pgconn.transaction_status != TransactionStatus.IDLE:
             return execute(*args, **options)
         try:
-            # In one round trip, so that no lock is held while the server waits for this client.
-            with self.pipeline():
-                execute(f"BEGIN {_ISOLATION}")
-                execute(self.per_transaction)
-                cursor: psycopg.Cursor[Any] = execute(*args, **options)
-                execute("COMMIT")
+            # A pipeline would save two round trips, but one was seen to hang behind PgBouncer 1.18.
+            execute(sql.SQL(f"BEGIN {_ISOLATION}; ") + self.per_transaction)
+            cursor: psycopg.Cursor[Any] = execute(*args, **options)
+            self.commit()
         except BaseException:
             with suppress(psycopg.Error):
                 self.rollback()
