@@ -13,8 +13,11 @@ from langgraph_sdk.errors import PermissionDeniedError
 from tests.server.graphs import GRAPHS, chat, job
 from tests.support.server import Endpoint, serving
 from treadle import (
+    END,
     START,
     AIMessage,
+    InMemorySaver,
+    InMemoryStore,
     MessagesState,
     Send,
     StateGraph,
@@ -130,6 +133,7 @@ SERVED = {
     "thinker": _one(Thinking, think, output_schema=MessagesState),
     "guesser": _one(Guessing, guess, output_schema=MessagesState),
     "wrapped": _one(Guessing, chat, output_schema=MessagesState),
+    "personal": _one(MessagesState, confirm, context_schema=Plain),
     "broken": _one(MessagesState, fail),
     "clumsy": create_agent(ScriptedModel(_uses_the_tool), [look_up]),
     "plain": _one(
@@ -334,6 +338,15 @@ def test_an_exception_is_an_id_for_the_user_and_harmless_text_in_the_log(server,
     assert SECRET in as_user(server, "backend").client.runs.list(thread)[0]["error"]["message"]
 
 
+def test_an_answer_without_the_turns_context_says_so_and_can_be_sent_again(ada):
+    thread, runs = ada.new_thread(), ada.client.runs
+    runs.wait(thread, "personal", input={"messages": "hi"}, context={"note": {}})
+    with pytest.raises(Exception, match="began with a context"):
+        runs.wait(thread, "personal", command={"resume": True})
+    answered = runs.wait(thread, "personal", command={"resume": True}, context={"note": {}})
+    assert texts(answered)[-1] == "Here you are."
+
+
 def test_a_tools_exception_is_kept_from_the_user_too(server, ada):
     thread = ada.new_thread()
     seen = streamed(ada, thread, "clumsy", input={"messages": "hi"}) + all_that_can_be_read(ada, thread)
@@ -394,6 +407,52 @@ def test_thread_ids_are_per_owner(server):
     assert texts(admin.threads.get("b:c")["values"])[0] == "the operator's"
     assert texts(admin.threads.get("@a:c")["values"])[0] == "a c"
     assert users["a"].threads.search(ids=["@a=3Ab:c"]) == []
+
+
+def test_a_graph_that_a_node_runs_on_a_thread_of_its_own_is_the_owners(tmp_path):
+    def note(state, store):
+        store.put(("notes",), state["messages"][-1].text, {})
+        return {"messages": AIMessage(" ".join(item.key for item in store.search(("notes",))))}
+
+    notebook = _one(MessagesState, note).with_storage(InMemorySaver(), InMemoryStore())
+
+    def consult(state):
+        config = {"configurable": {"thread_id": "notes"}}
+        notebook.invoke({"messages": state["messages"][-1].text}, config)
+        return {
+            "messages": AIMessage("|".join(m.text for m in notebook.get_state(config).values["messages"]))
+        }
+
+    with serving(_one(MessagesState, consult), db=tmp_path / "db", auth=auth) as server:
+        turns = [("ada", "pin"), ("bob", "hi"), ("bob", "hi")]
+        said = [
+            texts(as_user(server, n).client.runs.wait(None, "graph", input={"messages": t})) for n, t in turns
+        ]
+    assert [each[-1] for each in said] == ["pin|pin", "hi|hi", "hi|hi|hi|hi"]
+    assert (
+        notebook.get_state({"configurable": {"thread_id": "@ada+notes"}}).values["messages"][0].text == "pin"
+    )
+
+
+def test_a_node_or_a_router_cannot_be_led_to_another_owners_thread(tmp_path):
+    seen = []
+
+    def peek(state):
+        config = {"configurable": {"thread_id": state["messages"][-1].text}}
+        seen.append(shared.get_state(config).values)
+        return END
+
+    builder = StateGraph(MessagesState).add_node("only", lambda state: {}).add_edge(START, "only")
+    with open_saver(tmp_path / "db") as saver:
+        shared = chat.with_storage(saver)
+        graphs = {"chat": chat, "peek": builder.add_conditional_edges("only", peek, [END]).compile()}
+        with serving(graphs, db=tmp_path / "db", auth=auth) as server:
+            ada, bob = as_user(server, "ada"), as_user(server, "bob")
+            ada.client.runs.wait(private := ada.new_thread(), "chat", input={"messages": SECRET})
+            bob.client.runs.wait(own := bob.new_thread(), "peek", input={"messages": private})
+            bob.client.threads.update_state(own, {"messages": private})
+            as_user(server, "admin").client.runs.wait(None, "peek", input={"messages": private})
+    assert seen[:2] == [{}, {}] and seen[2]["messages"][0].text == SECRET
 
 
 def test_the_rules_hold_wherever_runs_execute(serve):

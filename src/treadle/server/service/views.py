@@ -29,13 +29,14 @@ from treadle.server.service.callers import Caller
 from treadle.server.service.outline import Outline
 
 _MEANT_FOR_USERS = ("AnswerError", "BudgetExceededError", "GraphRecursionError")
+_LACKS_CONTEXT = "This turn began with a context"
 _CAUGHT_BY_A_TOOL_NODE = re.compile(r"Error: \w+[:(]")
 _TELL_NOTHING_OF_STATE = (NodeStartEvent, InterruptEvent, CustomEvent, UsageEvent)
 
 
 def shown_error(error: Mapping[str, str], run_id: str) -> dict[str, str]:
     """A run's error as an end user gets it. The log names the run, so the run's id is the error's."""
-    if error["error"] in _MEANT_FOR_USERS:
+    if error["error"] in _MEANT_FOR_USERS or error["message"].startswith(_LACKS_CONTEXT):
         return dict(error)
     return {"error": "RunError", "message": _failed("run", run_id)}
 
