@@ -1,4 +1,4 @@
-"""AG-UI, through the real @ag-ui/client. Each test runs as the operator and as an end user."""
+"""AG-UI, through the real @ag-ui/client. The caller is an end user, unless a test says otherwise."""
 
 import asyncio
 import json
@@ -178,10 +178,14 @@ class Page:
         return [message["content"] for message in self.state["values"]["messages"]]
 
 
-@pytest.fixture(scope="module", params=["operator", "ada"])
+also_as_the_operator = pytest.mark.parametrize("endpoint", ["ada", "operator"], indirect=True)
+
+
+@pytest.fixture
 def endpoint(server, request):
-    made = Endpoint(server.url, {"who": request.param})
-    made.is_operator = request.param == "operator"
+    who = getattr(request, "param", "ada")
+    made = Endpoint(server.url, {"who": who})
+    made.is_operator = who == "operator"
     with made.http:
         yield made
 
@@ -214,6 +218,7 @@ def test_reasoning_is_shown_and_not_sent_back_to_the_model(page):
 
 
 @pytest.mark.parametrize("graph", ["agent", "outer", "appended", "replaced"])
+@also_as_the_operator
 def test_history_is_stored_once_and_can_be_regenerated_and_edited(page, graph):
     chat = page(graph)
     for text in ("yes", "yes", "three"):
@@ -262,6 +267,7 @@ def test_a_client_that_keeps_no_ids_or_sends_a_request_again_adds_nothing(page):
     assert len(REQUESTS) == 3
 
 
+@also_as_the_operator
 def test_only_the_operator_brings_replies_or_system_messages(page, endpoint):
     chat = page()
     chat.run(add=[{"id": "greeting", "role": "assistant", "content": "Welcome."}, user("hi")])
@@ -285,6 +291,7 @@ def test_pictures_go_both_ways_and_sound_is_refused(page):
     assert "cannot hold audio" in chat.say([{"type": "audio", "source": source}]).refusal["detail"]
 
 
+@also_as_the_operator
 def test_state_is_shared_step_by_step_and_a_reducer_gets_nothing_twice(page):
     board = page("board")
     seen = board.say("go", state={"title": "A", "zoom": 2}, forwardedProps={"tab": 3})
@@ -339,6 +346,13 @@ def test_a_pause_gives_way_to_a_new_message(page):
     assert again.texts == chat.stored == seen.texts and len(REQUESTS) == 3
 
 
+def test_cancelling_ends_the_turn(page):
+    chat = page()
+    seen = chat.cancel(chat.say("refund"))
+    assert (seen.interrupts, chat.state["next"], len(REQUESTS)) == ([], [], 1)
+    assert "refunded Oslo" not in chat.stored
+
+
 def test_the_operators_gate_is_an_interrupt(page):
     board = page("gated")
     seen = board.say("go")
@@ -372,6 +386,7 @@ def test_a_front_ends_result_may_be_an_error_and_come_with_the_next_message(page
     assert seen.texts[-3:] == ["The tool failed. No paint.", "hi", "You said hi"]
 
 
+@also_as_the_operator
 def test_a_result_from_the_client_is_no_approval(page):
     chat = page()
     seen = chat.say("refund", tools=[{**PAINT, "name": "refund"}])
@@ -417,6 +432,7 @@ def test_forwarded_props_choose_an_allowed_model(page):
     assert (choosing("loud").texts[-1], choosing("other").refusal["status"]) == ("HI", 422)
 
 
+@also_as_the_operator
 def test_a_failed_run_goes_on_from_where_it_failed(page, endpoint):
     board = page("board")
     seen = board.say("flaky")

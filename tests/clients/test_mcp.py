@@ -162,6 +162,17 @@ def test_the_user_approves_or_rejects_in_a_form(call):
     assert call("gated", {"name": "a"}, answers=[YES])["structuredContent"]["log"] == ["a begun", "a done"]
 
 
+def test_nothing_runs_behind_a_form_that_is_declined_or_dismissed(call, server, tmp_path):
+    for name, args, form in [
+        ("gated", {"name": "a", "folder": str(tmp_path)}, NO),
+        ("chat", {"message": "refund"}, {"action": "cancel"}),
+    ]:
+        assert "did not answer" in call(name, args, answers=[form])["text"]
+        [thread] = server.client.threads.search(limit=1)
+        assert thread["status"] == "idle" and "refunded" not in str(thread["values"])
+    assert (tmp_path / "trace").read_text() == "a begin\n"
+
+
 def test_questions_are_forms_that_fit_their_schemas(call):
     answers = [{"action": "accept", "content": content} for content in ({"row": 3}, {"answer": '["fish"]'})]
     seen = call("booking", {}, answers=answers)
