@@ -22,7 +22,16 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
 from treadle.flows import Either, Flow, call
-from treadle.graph import RECURSION_LIMIT, GraphCall, ParentCommand, Task, Wrapper, current_task, isolated
+from treadle.graph import (
+    RECURSION_LIMIT,
+    GraphCall,
+    ParentCommand,
+    Pause,
+    Task,
+    Wrapper,
+    current_task,
+    isolated,
+)
 from treadle.langchain.model_calls import forget_calls, handlers_for, is_own_handler
 
 T = TypeVar("T")
@@ -64,7 +73,11 @@ class LangChainContext(Wrapper):
         if task.key:
             return with_config(config_for(task), work)
         run = task.graph_call.scratch.get(LangChainContext)
-        return _as_node(task, None, work) if run is None else _node_run(task, run.get_child(), work)
+        return (
+            _as_node(task, None, work)
+            if run is None
+            else _node_run(task, CallbackManager.configure(run.get_child()), work)
+        )
 
     def wrap_router(self, task: Task, work: Flow[T]) -> Flow[T]:
         run = task.graph_call.scratch.get(LangChainContext)
@@ -138,18 +151,25 @@ def _graph_run(
     graph: GraphCall, manager: CallbackManager, name: str, run_id: Any, work: Flow[None]
 ) -> Flow[None]:
     run = graph.scratch[LangChainContext] = yield _begin(manager, name, graph.input, run_id)
-    yield from _failing_the_run(run, work)
+    pause = yield from _failing_the_run(run, work if graph.caller else _until_pause(work))
     values, info = graph.values, graph.graph
-    output = (
-        {key: values[key] for key in info.output_keys if key in values}
-        if info.keys
-        else next(iter(values.values()), None)
-    )
-    end = _end(run.on_chain_end, isolated(output))
+    output = {key: values[key] for key in info.output_keys if key in values}
+    end = _end(run.on_chain_end, isolated(output if info.keys else next(iter(values.values()), None)))
     if held := graph.scratch.get(HeldEnding):
         held.end = end
     else:
         yield from end
+    if pause is not None:
+        raise pause
+
+
+def _until_pause(work: Flow[None]) -> Flow[Pause | None]:
+    """To its caller, an outermost graph that pauses has ended."""
+    try:
+        yield from work
+    except Pause as pause:
+        return pause
+    return None
 
 
 def _end(on_chain_end: Callable[[Any], Any], output: Any) -> Flow[None]:

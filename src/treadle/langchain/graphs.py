@@ -32,16 +32,16 @@ class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[mi
     as_tool = Runnable.as_tool  # type: ignore[assignment]
 
     def invoke(self, input: Any, config: Any = None, **options: Any) -> Any:
-        return super().invoke(input, _in_context(config), **options)
+        return super().invoke(input, _in_context(config), **_options(input, options))
 
     async def ainvoke(self, input: Any, config: Any = None, **options: Any) -> Any:
-        return await super().ainvoke(input, _in_context(config), **options)
+        return await super().ainvoke(input, _in_context(config), **_options(input, options))
 
     def stream(self, input: Any, config: Any = None, **options: Any) -> Generator[Any, None, None]:
-        return super().stream(input, _in_context(config), **options)
+        return super().stream(input, _in_context(config), **_options(input, options))
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncGenerator[Any, None]:
-        config = _in_context(config)
+        config, options = _in_context(config), _options(input, options)
         if not (isinstance(config, Mapping) and config.get("callbacks")):
             return super().astream(input, config, **options)
         held = HeldEnding()
@@ -76,6 +76,14 @@ def _in_context(config: Any) -> Any:
     if around is None or current_task() is not None:  # The engine hands a task's config down by itself.
         return config
     return merge_configs({k: v for k, v in around.items() if k not in ("run_id", "run_name")}, config)
+
+
+def _options(given: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Ported code may go on with a turn and not repeat its context, which Treadle's own graphs refuse."""
+    goes_on = given is None or isinstance(given, graph.Command)
+    if goes_on and options.get("context") is None and current_task() is None:
+        return {**options, "context": graph.ABSENT}
+    return options
 
 
 def with_context(compiled: graph.CompiledGraph) -> CompiledGraph:

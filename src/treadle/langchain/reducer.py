@@ -53,9 +53,9 @@ class AddMessages(Reducer):
         return self([], write)
 
     def prepare(self, write: Any) -> Any:
-        return (
-            _identified(write) if write is None or is_many(write) else _with_id(as_langchain_message(write))
-        )
+        if write is None or _is_ready(write):
+            return [*(write or ())]
+        return [*map(_prepared, write)] if is_many(write) else _prepared(write)
 
     def adapt(self, current: Any, writes: list[Any]) -> list[Any]:
         """A subgraph's writes, less its removals of messages that the parent never had."""
@@ -70,9 +70,18 @@ class AddMessages(Reducer):
 def _identified(given: Any) -> list[BaseMessage]:
     if given is None or given is ABSENT:
         return []
-    if isinstance(given, list) and all(map(_is_whole, {*map(type, given)})) and all(map(_id_of, given)):
-        return [*given]  # The usual case, found at C speed, as a history may be long.
-    return [*map(_with_id, as_langchain_messages(given))]
+    return [*given] if _is_ready(given) else [*map(_with_id, as_langchain_messages(given))]
+
+
+def _is_ready(given: Any) -> bool:
+    """The usual case, found at C speed, as a history may be long."""
+    return isinstance(given, list) and all(map(_is_whole, {*map(type, given)})) and all(map(_id_of, given))
+
+
+def _prepared(given: Any) -> Any:
+    """A dict stays one until it is reduced, as readers of the `updates` stream expect what was returned."""
+    message = _with_id(as_langchain_message(given))
+    return {**given, "id": message.id} if isinstance(given, dict) and "content" in given else message
 
 
 def _is_whole(cls: type) -> bool:
