@@ -1,6 +1,6 @@
 """Servers and workers as real processes on loopback, around a private PostgreSQL that syncs its commits.
 
-    python -m benchmarks.fleet [start] [takeover] [scaling] [writes] [chaos] [--seed N]
+    python -m benchmarks.fleet [start] [takeover] [scaling] [writes] [chaos] [deploy] [--seed N]
 
 It takes about five minutes, and exits with 1 if a target is missed. It reads /proc, so it needs Linux.
 """
@@ -15,12 +15,13 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from benchmarks.fleet_chaos import chaos, read_trace
+from benchmarks.fleet_deploy import rolling_deploy
 from benchmarks.fleet_graphs import TARGETS
 from tests.support.fleet import Fleet
 from tests.support.postgres import PostgresServer
 from tests.support.server import eventually
 
-START_TARGET_MS, TAKEOVER_TARGET_SECONDS, SCALING_TARGET = 200, 10, 3
+START_TARGET_MS, TAKEOVER_TARGET_SECONDS, SCALING_TARGET, WRITES_TARGET = 200, 10, 3, 10
 
 
 def start(postgres, folder, _):
@@ -96,44 +97,77 @@ def _cpu_seconds(pid):
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
-def writes(postgres, *_, threads=32, turns=15):
-    """What a turn of one model call costs, from its request to its reply, in a busy fleet."""
+def cost_of_a_turn(postgres, text, modes, threads, turns):
+    """Writing transactions, bytes of WAL, and the CPU seconds of PostgreSQL, the worker and the server."""
     position = """SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
         pg_current_wal_insert_lsn() - '0/0'"""
-    for kind, text, modes in (("whole", "hi", []), ("streamed", "talk", ["messages-tuple"])):
-        with Fleet(postgres.create_database(), *TARGETS) as fleet, ThreadPoolExecutor(threads) as clients:
-            server, worker = fleet.server(), fleet.worker()
-            names = [server.new_thread() for _ in range(threads)]
+    with Fleet(postgres.create_database(), *TARGETS) as fleet, ThreadPoolExecutor(threads) as clients:
+        server, worker = fleet.server(), fleet.worker()
+        names, runs = [server.new_thread() for _ in range(threads)], server.client.runs
 
-            def talk(thread, count, runs=server.client.runs, text=text, modes=modes):
-                for _ in range(count):
-                    *_, last = runs.stream(thread, "agent", input={"messages": text}, stream_mode=modes)
-                    assert last.data == {"status": "success"}
+        def talk(thread, count):
+            for _ in range(count):
+                *_, last = runs.stream(thread, "agent", input={"messages": text}, stream_mode=modes)
+                assert last.data == {"status": "success"}
 
-            def meters(pids=(postgres._process.pid, worker.pid, server.process.pid)):
-                return [*map(float, postgres.execute(position)[0]), *map(_cpu_seconds, pids)]
+        def meters():
+            pids = postgres._process.pid, worker.pid, server.process.pid
+            return [*map(float, postgres.execute(position)[0]), *map(_cpu_seconds, pids)]
 
-            list(clients.map(talk, names, [1] * threads))
-            before = meters()
-            list(clients.map(talk, names, [turns] * threads))
-            commits, wal, *cpu = ((b - a) / threads / turns for a, b in zip(before, meters(), strict=True))
-        print(
-            f"a {kind} turn: {commits:.1f} writing transactions, {wal / 1000:.1f} kB of WAL; CPU of "
-            "PostgreSQL {:.1f} ms, the worker {:.1f} ms, the server {:.1f} ms".format(
-                *(1000 * s for s in cpu)
-            )
-        )
-    return True
+        list(clients.map(talk, names, [1] * threads))
+        before = meters()
+        list(clients.map(talk, names, [turns] * threads))
+        return [(after - earlier) / threads / turns for earlier, after in zip(before, meters(), strict=True)]
 
 
-def under_chaos(postgres, folder, seed):
-    report = chaos(postgres, folder, threads=200, turns=10, seed=seed)
+def writes(postgres, *_):
+    """What a turn of one model call costs, from its request to its reply, in a busy fleet and an idle one."""
+    counts = {}
+    for kind, *setup in (
+        ("whole turn among 32", "hi", [], 32, 15),
+        ("streamed turn among 32", "talk", ["messages-tuple"], 32, 15),
+        ("streamed turn alone", "talk", ["messages-tuple"], 1, 10),
+    ):
+        counts[kind], wal, *cpu = cost_of_a_turn(postgres, *setup)
+        print(f"a {kind}: {counts[kind]:.1f} writing transactions, {wal / 1000:.1f} kB of WAL")
+        for name, seconds in zip(("PostgreSQL", "the worker", "the server"), cpu, strict=True):
+            print(f"    CPU of {name}: {1000 * seconds:.1f} ms")
+    return counts["streamed turn among 32"] <= WRITES_TARGET
+
+
+def _show(title, report):
     for name, value in report._asdict().items():
-        print(f"chaos, {name.replace('_', ' ')}: {dict(value) if isinstance(value, dict) else round(value)}")
+        shown = dict(value) if isinstance(value, dict) else round(value)
+        print(f"{title}, {name.replace('_', ' ')}: {shown}")
     return report.is_clean
 
 
-PARTS = {"start": start, "takeover": takeover, "scaling": scaling, "writes": writes, "chaos": under_chaos}
+def under_chaos(postgres, folder, seed):
+    return _show("chaos", chaos(postgres, folder, threads=200, turns=10, seed=seed))
+
+
+def deploy(postgres, folder, seed):
+    setups = {
+        "one server on SQLite": (str(folder / "deploy.db"), 0),
+        "one server on PostgreSQL": (postgres.create_database(), 0),
+        "a fleet": (postgres.create_database(), 2),
+    }
+    are_clean = []
+    for name, (db, workers) in setups.items():
+        trace = folder / f"deploy{len(are_clean)}"
+        report = rolling_deploy(db, trace, workers=workers, threads=30, turns=10, seed=seed)
+        are_clean.append(_show(f"deploy of {name}", report))
+    return all(are_clean)
+
+
+PARTS = {
+    "start": start,
+    "takeover": takeover,
+    "scaling": scaling,
+    "writes": writes,
+    "chaos": under_chaos,
+    "deploy": deploy,
+}
 
 
 def main():

@@ -13,13 +13,14 @@ from benchmarks.fleet_graphs import STEPS, TARGETS
 from tests.support.fleet import Fleet
 
 # The database itself notes every ending, in order, whoever writes it.
-_AUDIT = """
+AUDIT = """
     CREATE TABLE endings (place serial, thread_id text, run_id text, status text);
     CREATE FUNCTION note_ending() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         INSERT INTO endings (thread_id, run_id, status) VALUES (NEW.thread_id, NEW.run_id, NEW.status);
         RETURN NULL; END $$;
     CREATE TRIGGER audit AFTER UPDATE ON treadle_runs FOR EACH ROW
         WHEN (NEW.status NOT IN ('pending', 'running')) EXECUTE FUNCTION note_ending()"""
+ENDINGS = "SELECT thread_id, run_id, status FROM endings ORDER BY place"
 
 
 class Execution(NamedTuple):
@@ -94,7 +95,7 @@ def chaos(postgres, folder, *, threads, turns, strikes=None, pause=2.0, freeze=6
 
     with Fleet(url, *TARGETS) as fleet, ThreadPoolExecutor(4) as clients:
         servers = [fleet.server(), fleet.server()]
-        sql(_AUDIT)
+        sql(AUDIT)
         saboteur = _Saboteur(fleet, 4, ("--concurrency", 4), freeze, seed)
 
         def submit(thread):
@@ -128,10 +129,18 @@ def chaos(postgres, folder, *, threads, turns, strikes=None, pause=2.0, freeze=6
         time.sleep(1)  # For a worker that has just thawed to do any harm that it can.
         logs = {name: servers[0].client.threads.get_state(name)["values"].get("log", []) for name in accepted}
 
-    endings, ended_in = sql("SELECT thread_id, run_id, status FROM endings ORDER BY place"), defaultdict(list)
+    expected = {
+        thread: [f"{thread}/{turn}/{step}" for turn in range(turns) for step in STEPS] for thread in accepted
+    }
+    return judge(accepted, sql(ENDINGS), logs, expected, read_trace(trace), saboteur.faults, seconds)
+
+
+def judge(accepted, endings, logs, expected, executions, faults, seconds):
+    """`accepted`, `logs` and `expected` give each thread's runs, its ledger, and the entries due there."""
+    ended_in = defaultdict(list)
     for thread, run_id, _ in endings:
         ended_in[thread].append(run_id)
-    executions, recorded = read_trace(trace), dict(pair for log in logs.values() for pair in log)
+    recorded = dict(pair for log in logs.values() for pair in log)
     later = sum(
         len(executions[entry]) - 1 - [execution.mark for execution in executions[entry]].index(mark)
         for entry, mark in recorded.items()
@@ -141,11 +150,10 @@ def chaos(postgres, folder, *, threads, turns, strikes=None, pause=2.0, freeze=6
         endings=Counter(status for *_, status in endings),
         threads_out_of_order=sum(ended_in[thread] != runs for thread, runs in accepted.items()),
         threads_with_wrong_state=sum(
-            [entry for entry, _ in log] != [f"{thread}/{n}/{step}" for n in range(turns) for step in STEPS]
-            for thread, log in logs.items()
+            [entry for entry, _ in log] != expected[thread] for thread, log in logs.items()
         ),
         recorded_steps_run_again=later,
         unrecorded_steps_run_again=sum(map(len, executions.values())) - len(executions) - later,
-        faults=saboteur.faults,
+        faults=faults,
         seconds=seconds,
     )

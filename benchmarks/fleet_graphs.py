@@ -7,7 +7,7 @@ import time
 from typing import Annotated, TypedDict
 from uuid import uuid4
 
-from treadle import START, AIMessage, StateGraph, create_agent
+from treadle import END, START, AIMessage, StateGraph, create_agent
 from treadle.flows import Sleep
 from treadle.models import ChatModel
 
@@ -19,6 +19,8 @@ class Ledger(TypedDict):
     name: str
     trace: str
     seconds: float
+    then: str
+    """The node to go to after the last step."""
     log: Annotated[list[list[str]], operator.add]
 
 
@@ -47,6 +49,13 @@ class Waiting(ChatModel):
         return AIMessage("word " * TOKENS)
 
 
-ledger = StateGraph(Ledger).add_sequence([*map(_step, STEPS)]).add_edge(START, STEPS[0]).compile()
+def ledger_with(*extras):
+    builder = StateGraph(Ledger).add_sequence([*map(_step, STEPS)]).add_edge(START, STEPS[0])
+    for extra in extras:
+        builder.add_node(*_step(extra))
+    return builder.add_conditional_edges(STEPS[-1], lambda state: state.get("then", END)).compile()
+
+
+ledger = ledger_with()
 agent = create_agent(Waiting(), [])
 TARGETS = [f"{__name__}:ledger", f"{__name__}:agent"]

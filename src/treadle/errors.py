@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
+from typing import Self
 
 __all__ = [
     "AnswerError",
@@ -24,6 +25,13 @@ __all__ = [
 
 class TreadleError(Exception):
     """The base of all Treadle's errors."""
+
+    missing_node: str | None = None
+    """The name of a node, if the trouble is that the graph lacks it. Other code may have it."""
+
+    def for_lack_of(self, node: object) -> Self:
+        self.missing_node = node if isinstance(node, str) else None
+        return self
 
 
 class GraphDefinitionError(TreadleError, ValueError):

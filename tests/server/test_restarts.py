@@ -1,13 +1,17 @@
 """Accepted runs against the end of the server's process."""
 
+import signal
 import socket
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from typer.testing import CliRunner
 
 from tests.server.graphs import GRAPHS
+from tests.support.fleet import Fleet
 from tests.support.server import eventually, serve_process, serving
 from treadle import ConfigError
 from treadle.cli.app import app
@@ -77,6 +81,70 @@ def test_a_run_that_keeps_dying_or_was_being_cancelled_is_not_taken_up(tmp_path,
     with serving(GRAPHS, db=db, limits=Limits(attempts=1)) as second:
         eventually(lambda: second.client.runs.get(run["thread_id"], run["run_id"])["status"] == status)
     assert jobs.trace() == ["a begin", "a hold"]
+
+
+def _statuses(server, thread):
+    return [run["status"] for run in reversed(server.client.runs.list(thread))]
+
+
+def test_what_the_old_server_accepts_after_the_new_one_has_started_is_finished_once(db, jobs):
+    with ExitStack() as first:
+        old = first.enter_context(serving(GRAPHS, db=db, limits=HASTY))
+        with serving(GRAPHS, db=db) as new:
+            thread = old.new_thread()
+            for server, name in ((old, "a"), (new, "b"), (old, "c")):
+                last = server.client.runs.create(thread, "job", input=jobs.input(name))["run_id"]
+            delayed = old.client.runs.create(thread, "job", input={"name": "d"}, after_seconds=3600)
+            jobs.held("a")
+            jobs.release("b", "c")
+            time.sleep(0.6)
+            assert jobs.trace() == ["a begin", "a hold"], "the new server leaves them to their turns"
+            first.close()
+            jobs.held("a", times=2)
+            jobs.release("a")
+            log = new.client.runs.join(thread, last)["log"]
+            new.client.runs.cancel(thread, delayed["run_id"], wait=True)
+            assert _statuses(new, thread) == ["success"] * 3 + ["interrupted"]
+    assert log == [f"{name} {what}" for name in "abc" for what in ("begun", "done")]
+    assert Counter(jobs.trace()).most_common(2) == [("a hold", 2), ("a begin", 1)]
+
+
+def test_a_server_cancels_and_joins_the_runs_of_another(db, jobs):
+    with serving(GRAPHS, db=db) as one, serving(GRAPHS, db=db) as other:
+        thread = one.new_thread()
+        runs = [one.client.runs.create(thread, "job", input=jobs.input(name))["run_id"] for name in "abc"]
+        jobs.held("a")
+        jobs.release("c")
+        for run_id in reversed(runs[:2]):
+            other.client.runs.cancel(thread, run_id, wait=True)
+            one.client.runs.join(thread, run_id)
+        assert other.client.runs.join(thread, runs[2])["log"] == ["a begun", "c begun", "c done"]
+        assert _statuses(other, thread) == ["interrupted", "interrupted", "success"]
+
+
+def test_a_live_server_takes_over_from_one_that_is_killed(tmp_path, jobs):
+    db = str(tmp_path / "db")
+    with Fleet(db, JOB) as processes, serving(GRAPHS, db=db) as new:
+        old, thread = processes.server(queue=False), new.new_thread()
+        run = old.client.runs.create(thread, "job", input=jobs.input("a"))
+        jobs.held("a")
+        old.process.kill()
+        jobs.release("a")
+        assert new.client.runs.join(thread, run["run_id"])["log"] == ["a begun", "a done"]
+
+
+def test_a_server_that_was_only_frozen_changes_nothing_and_goes_on(postgres_url, jobs):
+    with Fleet(postgres_url, JOB) as processes, serving(GRAPHS, db=postgres_url) as new:
+        old, thread = processes.server(queue=False), new.new_thread()
+        run = old.client.runs.create(thread, "job", input=jobs.input("a"))
+        jobs.held("a")
+        old.process.signal(signal.SIGSTOP)
+        jobs.held("a", times=2)
+        old.process.signal(signal.SIGCONT)
+        jobs.release("a", "b")
+        assert old.client.runs.wait(thread, "job", input=jobs.input("b"))["log"][:2] == ["a begun", "a done"]
+        assert new.client.runs.get(thread, run["run_id"])["status"] == "success"
+    assert jobs.trace().count("a finish") == 1
 
 
 def test_the_command_says_why_it_cannot_start(tmp_path):

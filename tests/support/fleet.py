@@ -80,8 +80,9 @@ class Fleet(ExitStack):
         self.url = url
         self._arguments = (*targets, "--db", url)
 
-    def server(self, *options):
-        process = self._start(_command, "serve", *self._arguments, "--queue", "--port", 0, *options).ready()
+    def server(self, *options, queue=True):
+        options = ("--queue", *options) if queue else options
+        process = self._start(_command, "serve", *self._arguments, "--port", 0, *options).ready()
         endpoint = Endpoint(process.banner.split()[-1])
         endpoint.process = process
         self.enter_context(endpoint.http).get("/ok").raise_for_status()

@@ -59,7 +59,7 @@ def _check(nodes: dict[str, Node], name: str, what: str) -> None:
     if name not in nodes and name != END:
         raise GraphDefinitionError(
             f"{what} names {name!r}, which is not a node. {did_you_mean(name, list(nodes)[1:])}"
-        )
+        ).for_lack_of(name)
 
 
 def check_gates(nodes: dict[str, Node], option: str, names: Iterable[str] | None) -> frozenset[str]:

@@ -110,7 +110,7 @@ def _check_guarded(router: APIRouter) -> None:
 
 def _service_for(catalog: Catalog, db: str | PathLike[str], limits: Limits) -> Service:
     if not catalog.shared:
-        return Service(catalog, db, limits, LocalRunner)
+        return Service(catalog, db, limits, partial(LocalRunner, db))
     from treadle.server.runners.fleet.runner import FleetRunner
 
     return Service(catalog, db, limits, partial(FleetRunner, str(db)))

@@ -8,7 +8,13 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias, get_args, get_type_hints
 
-from treadle.errors import BudgetExceededError, ConfigError, GraphDefinitionError, RunDrainedError
+from treadle.errors import (
+    BudgetExceededError,
+    ConfigError,
+    GraphDefinitionError,
+    RunDrainedError,
+    ThreadVersionError,
+)
 from treadle.graph import END, Command
 from treadle.messages import FilePart, ImagePart, TextPart, ToolCall, ToolMessage, parts, to_messages
 from treadle.messages.parts import new_id
@@ -18,7 +24,7 @@ ErrorPolicy: TypeAlias = bool | str | type[Exception] | tuple[type[Exception], .
 Result: TypeAlias = ToolMessage | list[Any]
 """A call's message; or a list of that and the Commands that came with it."""
 
-ENDS_THE_RUN = (BudgetExceededError, GraphDefinitionError, RunDrainedError)
+ENDS_THE_RUN = (BudgetExceededError, GraphDefinitionError, RunDrainedError, ThreadVersionError)
 """No model can do anything about these."""
 
 _PARTS = (TextPart, ImagePart, FilePart)

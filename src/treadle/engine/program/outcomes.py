@@ -106,7 +106,7 @@ def targets(
             chooser = f"The router after {node!r}" if router else who(node)
             raise InvalidUpdateError(
                 f"{chooser} chose {name!r:.80}, which is not a node. {did_you_mean(name, known)}"
-            )
+            ).for_lack_of(name)
         found.append(target)
     return found
 
@@ -120,4 +120,4 @@ def _mapped(path_map: dict[Any, str], choice: Any, node: str) -> str:
         raise InvalidUpdateError(
             f"The router after {node!r} returned {choice!r:.80}, which is not in its path map. "
             f"{did_you_mean(choice, map(str, path_map))}"
-        ) from None
+        ).for_lack_of(choice) from None

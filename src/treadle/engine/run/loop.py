@@ -82,7 +82,7 @@ def check_nodes_exist(frame: Frame) -> None:
             raise GraphDefinitionError(
                 f"The thread waits at node {name!r}, which this graph does not have. If it was renamed, "
                 f"use compile(renamed={{{name!r}: 'new name'}}). {did_you_mean(name, list(nodes)[1:])}"
-            )
+            ).for_lack_of(name)
 
 
 def _too_many_steps(frame: Frame) -> GraphRecursionError:

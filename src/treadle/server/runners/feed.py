@@ -27,7 +27,7 @@ class Feed:
         self.size = 0
         self._capacity = capacity
         self._continued = continued
-        self._first_id = self._next_id = time_ns() // 1000
+        self._first_id = self._next_id = self._taken = time_ns() // 1000
         self._parts: deque[Part] = deque()
         self._closed = False
         self._lock = Lock()
@@ -82,6 +82,12 @@ class Feed:
         finally:
             with self._lock:
                 self._waiting.discard(news)
+
+    def take(self) -> list[Part]:
+        """The next batch, or an empty one, for a sole reader that does not wait."""
+        with self._lock:
+            batch, self._taken = self._take(self._taken)
+        return batch
 
     def _take(self, cursor: int) -> tuple[list[Part], int]:
         behind, kept = self._next_id - cursor, len(self._parts)

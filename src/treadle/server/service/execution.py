@@ -73,15 +73,8 @@ class Executor:
         self.limits = limits
         self._under_way = 0
 
-    async def execute(self, run_id: str, emit: parts.Emit, handle: Handle) -> bool:
-        """Make one attempt, which goes on from the last one's checkpoint. Says whether the run has ended.
-
-        However the graph ends, that is recorded. Only a failure to record it is raised, as StorageError.
-        """
-        run = await off_loop(self.runs.start, run_id)
-        return run is None or await self.record(run, await self.attempt(run, emit, handle), handle)
-
     async def attempt(self, run: Run, emit: parts.Emit, handle: Handle) -> Outcome:
+        """Go on from the last attempt's checkpoint. However the graph ends, that is given and not raised."""
         if run.cancel_reason:
             handle.cancel()
         outcome: Outcome

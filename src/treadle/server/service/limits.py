@@ -32,6 +32,8 @@ class Limits:
     replay_seconds: float = 120
     drain_seconds: float = 10
     """How long a stopping server lets steps finish."""
+    handover_seconds: float = 600
+    """How long a run that needs a node or a migration that this process lacks waits for another."""
     stop_seconds: float = 300
     """How long a thread's next run waits for a cancelled one's sync node, which cannot be killed."""
 

@@ -9,7 +9,7 @@ from treadle.server.service.tables.runs import Run
 
 
 class Runner(Protocol):
-    """Sees to it that `Executor.execute` is called for each accepted run until it has ended.
+    """Has the `Executor` attempt each accepted run, and record the outcome, until the run has ended.
 
     The runs of a thread go one at a time, in the order in which they were submitted; a delayed one joins
     the line when it is due. The run table holds what a run is and how it ended, so a runner need carry only

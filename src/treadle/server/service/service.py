@@ -24,7 +24,7 @@ from treadle.server.service.runner import Runner
 from treadle.server.service.tables.assistants import AssistantTable
 from treadle.server.service.tables.lifetimes import Lifetime, LifetimeTable
 from treadle.server.service.tables.runs import ROLLED_BACK, Run, RunTable
-from treadle.server.service.tables.schema import ASSISTANTS, LIFETIMES, PRIVACY, SCHEMA
+from treadle.server.service.tables.schema import ASSISTANTS, DEPLOYS, LIFETIMES, PRIVACY, SCHEMA
 from treadle.server.service.tables.sql import SHARED_POOL_SIZE, Database, off_loop
 from treadle.server.service.tables.threads import Thread, ThreadTable
 from treadle.server.service.threads import Threads
@@ -41,7 +41,7 @@ class Service:
         self.catalog = catalog
         self.limits = limits
         self._database = Database(db, SCHEMA, SHARED_POOL_SIZE) if catalog.shared else Database(db, SCHEMA)
-        for part in (PRIVACY, ASSISTANTS, LIFETIMES):
+        for part in (PRIVACY, ASSISTANTS, LIFETIMES, DEPLOYS):
             Database(db, part).close()
         self.assistants = AssistantTable(self._database, limits.assistants)
         self.lifetimes = LifetimeTable(self._database)

@@ -17,10 +17,12 @@ from treadle.graph import Task, Wrapper
 from treadle.server.runners.fleet import signals
 from treadle.server.runners.fleet.heartbeat import SILENCE_SECONDS
 from treadle.server.runners.fleet.queue import Queue
-from treadle.server.runners.fleet.streams import Writer
+from treadle.server.runners.fleet.streams import Courier, Writer
 from treadle.server.runners.fleet.tables import patiently
-from treadle.server.service.execution import Executor, Handle
+from treadle.server.runners.handover import Handover
+from treadle.server.service.execution import Executor, Handle, Outcome
 from treadle.server.service.log import logger
+from treadle.server.service.tables.runs import Run
 from treadle.server.service.tables.schema import UNFINISHED
 from treadle.server.service.tables.sql import off_loop
 from treadle.storage.log.backend import Lease
@@ -58,6 +60,7 @@ class _Claim(Handle):
         super().__init__()
         self.run_id = run_id
         self.is_suspect = False
+        self.has_begun_a_node = False
         self.confirmed_at = monotonic()
         """When the run was last known to be this worker's."""
         self.middleware = [_WhenSure(self)]
@@ -83,6 +86,7 @@ class _WhenSure(Wrapper):
     def wrap_task(self, task: Task, work: Flow[T]) -> Flow[T]:
         while monotonic() - self._claim.confirmed_at > SILENCE_SECONDS / 2:
             yield Sleep(0.05)
+        self._claim.has_begun_a_node = True
         return (yield from work)
 
 
@@ -93,6 +97,8 @@ class Attempts:
         self._queue = queue
         self._worker_id = worker_id
         self._concurrency = concurrency
+        self._handover = Handover(executor)
+        self._courier = Courier(self._database)
         self._turns: dict[str, asyncio.Task[bool]] = {}
         self._claims: set[_Claim] = set()
         self._missing_graphs: set[str] = set()
@@ -154,7 +160,7 @@ class Attempts:
                 standing = (await off_loop(self._standings, [run_id])).get(run_id)
                 if standing is None or standing.has_ended:
                     return standing is not None
-                if not self._draining and self._can_take(standing):
+                if not self._draining and self._can_take(run_id, standing):
                     if await self._attempt(run_id, standing):
                         return True
                 elif self._draining or has_paused:
@@ -169,7 +175,7 @@ class Attempts:
                 logger.error("Run %s could not go on; trying again: %s", run_id, error, exc_info=trace)
                 await asyncio.sleep(1)
 
-    def _can_take(self, standing: _Standing) -> bool:
+    def _can_take(self, run_id: str, standing: _Standing) -> bool:
         if standing.is_cancelled:
             return True
         if standing.graph not in self._executor.catalog.graphs:
@@ -178,7 +184,7 @@ class Attempts:
                 logger.warning("This worker has no graph %r, so its runs wait for another.", standing.graph)
             return False
         is_blocked = self._is_suspect(standing) and any(claim.is_suspect for claim in self._claims)
-        return not (self.is_full or is_blocked)
+        return not (self.is_full or is_blocked or self._handover.has_declined(run_id))
 
     def _is_suspect(self, standing: _Standing) -> bool:
         return standing.attempts >= max(1, self._executor.limits.attempts - _TRIES_APART)
@@ -192,21 +198,29 @@ class Attempts:
             if run is None:
                 return False
             claim.epoch = run.epoch
-            writer = Writer(self._database, run, executor.limits.stream_bytes)
-            outcome = await executor.attempt(run, writer.put, claim)
-            was_cut_off = _is_cut_off(outcome, run.thread_id) and not claim.cancelled
-            was_aborted = isinstance(outcome, asyncio.CancelledError) and not claim.cancelled
-            await writer.close(is_whole=not (was_cut_off or was_aborted))
-            has_ended = False
-            if was_cut_off:
-                logger.warning("Run %s was cut off, and will go on from its checkpoint: %s", run_id, outcome)
-            elif has_ended := await patiently(executor.record, run, outcome, claim):
-                await signals.send(self._database, signals.NEWS, run_id)
+            writer, is_whole = Writer(self._courier, run, executor.limits.stream_bytes), False
+            try:
+                outcome = await executor.attempt(run, writer.put, claim)
+                has_ended, is_whole = await self._settle(run, outcome, claim)
+            finally:
+                await writer.close(is_whole=is_whole)
             if claim.cancelled or not self._draining:
                 await claim.stopped(executor.limits.stop_seconds)
             return has_ended
         finally:
             self._claims.discard(claim)
+
+    async def _settle(self, run: Run, outcome: Outcome, claim: _Claim) -> tuple[bool, bool]:
+        """Says whether the run has ended, and whether a later attempt would repeat none of its parts."""
+        if not claim.cancelled:
+            if _is_cut_off(outcome, run.thread_id):
+                logger.warning("Run %s was cut off, and goes on from its checkpoint: %s", run.run_id, outcome)
+                return False, False
+            if await patiently(self._handover.declines, run, outcome):
+                await patiently(off_loop, self._executor.runs.hand_back, run.run_id, run.epoch)
+                return False, not claim.has_begun_a_node
+        has_ended = await patiently(self._executor.record, run, outcome, claim)
+        return has_ended, has_ended or not isinstance(outcome, asyncio.CancelledError)
 
     def _standings(self, run_ids: list[str]) -> dict[str, _Standing]:
         rows = self._database.query(

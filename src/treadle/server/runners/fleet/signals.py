@@ -17,6 +17,9 @@ from treadle.storage.sql.postgres import Connection, PostgresDatabase
 WORK, CANCEL, NEWS = "treadle_work", "treadle_cancel", "treadle_news"
 """A run is in line; a run is to stop; a run has new parts, or has ended."""
 
+WORK_SECONDS = 0.025
+"""One signal of work also stands for the runs that its server accepts within this time."""
+
 
 async def send(database: Database, channel: str, run_id: str = "") -> None:
     with suppress(StorageError):

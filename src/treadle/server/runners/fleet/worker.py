@@ -50,7 +50,8 @@ class Worker:
         self._service = Service(catalog, db, limits, partial(FleetRunner, db))
         runner = self._service.runner
         assert isinstance(runner, FleetRunner)
-        self._queue, self._crons = runner.queue, runner.crons
+        self._queue, self._crons, self._adopt = runner.queue, runner.crons, runner.adopt
+        self._second_look: asyncio.TimerHandle | None = None
         self._database = self._service.runs.database
         self._attempts = Attempts(self._service.executor, self._queue, self.id, concurrency)
         self._heartbeat = Heartbeat(db, self._queue.schema, self.id, concurrency)
@@ -69,7 +70,7 @@ class Worker:
         beating.start()
         await off_loop(self._queue.configure, self._census.concurrency)
         receiver = signals.Receiver(
-            self._url, {signals.WORK: self._look_for_work, signals.CANCEL: self._attempts.cancel}
+            self._url, {signals.WORK: self._hear_of_work, signals.CANCEL: self._attempts.cancel}
         )
         self._queue.consume(self.id, self._workflows())
         duties = [
@@ -104,7 +105,6 @@ class Worker:
 
         async def due(run_id: str) -> None:
             await patiently(off_loop, self._service.runs.release, run_id)
-            await signals.send(self._database, signals.WORK)
 
         async def tick(moment: datetime, cron_id: str) -> None:
             await asyncio.create_task(patiently(self._start_cron_run, moment, cron_id), context=Context())
@@ -130,7 +130,14 @@ class Worker:
         except TreadleError as refusal:
             logger.warning("Cron %s skips its run of %s: %s", cron_id, moment, refusal)
 
-    def _look_for_work(self, _: str) -> None:
+    def _hear_of_work(self, _: str) -> None:
+        self._look_for_work()
+        if self._second_look:
+            self._second_look.cancel()
+        loop = asyncio.get_running_loop()
+        self._second_look = loop.call_later(2 * signals.WORK_SECONDS, self._look_for_work)
+
+    def _look_for_work(self) -> None:
         if not self._attempts.is_full:
             self._queue.wake()
 
@@ -163,6 +170,7 @@ class Worker:
                 next_tidy = monotonic() + min(_TIDY_SECONDS, self._service.limits.replay_seconds)
                 streams.expire(self._database, self._service.limits.replay_seconds)
                 self._heartbeat.forget_the_dead()
+                self._adopt()
 
         await _regularly(partial(_at_length, chores), BEAT_SECONDS)
 

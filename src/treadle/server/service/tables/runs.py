@@ -7,7 +7,7 @@ statement that ends a run therefore also erases all of the request that is not n
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import time
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import orjson
 
@@ -28,12 +28,18 @@ ROLLED_BACK = "rolled back"
 _COLUMNS = """run_id, thread_id, owner, graph, created_at, updated_at, status, attempts, epoch, due_at,
     cancel_reason, ending, request"""
 _SELECT = f"SELECT {_COLUMNS} FROM treadle_runs"
-_INSERT = f"""INSERT INTO treadle_runs ({_COLUMNS})
-    VALUES (:run_id, :thread_id, :owner, :graph, :now, :now, 'pending', 0, 0, :due_at, NULL, NULL, :request)
+_INSERT = f"""INSERT INTO treadle_runs ({_COLUMNS}, server_id)
+    VALUES (:run_id, :thread_id, :owner, :graph, :now, :now, 'pending', 0, 0, :due_at, NULL, NULL, :request,
+        :server_id)
     ON CONFLICT (run_id) DO NOTHING RETURNING 1"""
 _LOCK = "UPDATE treadle_served_threads SET owner = owner WHERE thread_id = "
 _KEPT = {"assistant_id", "metadata", "stream_mode", "stream_subgraphs", "multitask_strategy", "on_completion"}
 _PAGE = 500
+_STARTED = "status = 'running', attempts = attempts + 1, epoch = epoch + 1, server_id = :server_id"
+_HANDED_BACK = "status = 'pending', attempts = attempts - 1"
+_IS_FIRST = f"""NOT EXISTS (
+    SELECT 1 FROM treadle_runs AS earlier WHERE earlier.thread_id = treadle_runs.thread_id
+    AND {UNFINISHED} AND due_at IS NULL AND earlier.place < treadle_runs.place)"""
 _OTHERS = f"SELECT count(*) FROM treadle_runs WHERE {UNFINISHED} AND run_id != :run_id"
 
 
@@ -64,11 +70,24 @@ class Run:
         return self.status not in ("pending", "running")
 
 
+class Holding(NamedTuple):
+    """Whose an unfinished run is."""
+
+    run_id: str
+    server_id: str | None
+    graph: str
+    updated_at: float
+    is_cancelled: bool
+    is_delayed: bool
+
+
 class RunTable:
     def __init__(self, database: Database, limits: Limits) -> None:
         self.database = self._db = database
         self.on_queued: Callable[[Query, Run], None] = lambda query, run: None
         """Called in the transaction that adds or releases a run, while its thread's row is locked."""
+        self.server_id: str | None = None
+        """Whose the runs are that are added or started here. The runner sets it."""
         self._limits = limits
 
     def add(self, run_id: str, thread_id: str, author: Caller, request: RunRequest) -> Run:
@@ -80,7 +99,7 @@ class RunTable:
             run_id, thread_id, owner, graph, now, now, "pending", 0, 0, due_at, None, {}, request, author
         )
         values = {"run_id": run_id, "thread_id": thread_id, "owner": owner, "graph": run.graph, "now": now}
-        values |= {"due_at": due_at, "request": stored(request, author)}
+        values |= {"due_at": due_at, "request": stored(request, author), "server_id": self.server_id}
 
         def insert(query: Query) -> None:
             # This locks the thread's row, so servers that share the database count and add in turn.
@@ -160,13 +179,36 @@ class RunTable:
         values = {"thread_id": thread_id, "owner": owner, "most": self._limits.queued_runs_per_thread + 1}
         return [(run_id, bool(is_unfinished)) for run_id, is_unfinished in self._db.query(sql, values)]
 
+    def holdings(self, thread_id: str | None = None) -> list[Holding]:
+        """Those of all unfinished runs, or of one thread's, in the order of their lines."""
+        where = UNFINISHED + (" AND thread_id = :thread_id" if thread_id else "")
+        # Sorted here, or the database might walk all the runs that there ever were in order of place.
+        sql = f"""SELECT place, run_id, server_id, graph, updated_at, cancel_reason IS NOT NULL,
+            due_at IS NOT NULL FROM treadle_runs WHERE {where}"""
+        return [Holding(*row[1:]) for row in sorted(self._db.query(sql, {"thread_id": thread_id}))]
+
+    def take(self, holding: Holding) -> Run | None:
+        """Make a run this server's, unless another is first. An attempt at it can then record nothing."""
+        is_free = """coalesce(server_id, '') = :holder AND (
+            :holder = :server_id OR :holder NOT IN (SELECT server_id FROM treadle_servers))"""
+        changes = "server_id = :server_id, epoch = CASE status WHEN 'running' THEN epoch + 1 ELSE epoch END"
+        return self._change(holding.run_id, changes, where=is_free, holder=holding.server_id or "")
+
     def start(self, run_id: str) -> Run | None:
         """Count an attempt at a run. None if it has ended."""
-        return self._change(run_id, "status = 'running', attempts = attempts + 1, epoch = epoch + 1")
+        return self._change(run_id, _STARTED)
+
+    def start_in_turn(self, run_id: str) -> Run | None:
+        """Like `start`, but also None if the run is not this server's, or not first in its thread's line."""
+        return self._change(run_id, _STARTED, where=f"server_id = :server_id AND {_IS_FIRST}")
 
     def hand_back(self, run_id: str, epoch: int | None = None) -> None:
         """Queue a run again that was stopped in good order, which does not count as an attempt."""
-        self._change(run_id, "status = 'pending', attempts = attempts - 1", epoch)
+        self._change(run_id, _HANDED_BACK, epoch, where="status = 'running'")
+
+    def pass_on(self, run: Run) -> None:
+        """Like `hand_back`, and any server may take it."""
+        self._change(run.run_id, f"{_HANDED_BACK}, server_id = ''", run.epoch, where="status = 'running'")
 
     def cancel(self, run: Run, reason: str) -> Run | None:
         """End a run that waits, or mark a running one for its executor to end. None if it had ended."""
@@ -208,11 +250,13 @@ class RunTable:
     def delete(self, run_id: str) -> None:
         self._db.query("DELETE FROM treadle_runs WHERE run_id = :run_id", {"run_id": run_id})
 
-    def _change(self, run_id: str, changes: str, epoch: int | None = None, **values: Any) -> Run | None:
+    def _change(
+        self, run_id: str, changes: str, epoch: int | None = None, *, where: str = "true", **values: Any
+    ) -> Run | None:
         fence = "" if epoch is None else "AND epoch = :epoch"
         sql = f"""UPDATE treadle_runs SET {changes}, updated_at = :now
-            WHERE run_id = :run_id AND {UNFINISHED} {fence} RETURNING {_COLUMNS}"""
-        return self._one(sql, run_id=run_id, epoch=epoch, now=time(), **values)
+            WHERE run_id = :run_id AND {UNFINISHED} {fence} AND {where} RETURNING {_COLUMNS}"""
+        return self._one(sql, run_id=run_id, epoch=epoch, now=time(), server_id=self.server_id, **values)
 
     def _one(self, sql: str, **values: Any) -> Run | None:
         return next(map(_run, self._db.query(sql, values)), None)

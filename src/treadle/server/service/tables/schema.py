@@ -70,3 +70,12 @@ LIFETIMES = Schema(
         "CREATE INDEX treadle_lifetimes_by_due ON treadle_lifetimes (due_at)",
     ],
 )
+DEPLOYS = Schema(
+    "server_deploys",
+    1,
+    [
+        "ALTER TABLE treadle_runs ADD COLUMN server_id TEXT",
+        "CREATE TABLE treadle_servers (server_id TEXT PRIMARY KEY, expires_at DOUBLE PRECISION NOT NULL)",
+        "CREATE TABLE treadle_served_nodes (graph TEXT, node TEXT, PRIMARY KEY (graph, node))",
+    ],
+)

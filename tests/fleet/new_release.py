@@ -1,0 +1,3 @@
+from tests.fleet.releases import graphs
+
+GRAPHS, MODELS = graphs("new"), {}
