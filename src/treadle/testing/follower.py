@@ -146,7 +146,8 @@ class Follower:
             names = (", ".join(each.node for each in jobs) or "END" for jobs in (before, now))
             self.differ("routing", ran, contrast("what runs next", *names))
         for was, new in zip(before, now, strict=True):
-            if found := self._compare_values(was.arg, new.arg, f"the input of {new.node}"):
+            found = self._compare_values(was.arg, new.arg, f"the input of {new.node}")
+            if found and "restated" not in entry.body:
                 self.differ("state" if new.node == START else "routing", ran, found)
             self._jobs[new.job] = was.job
         self._checkpoints[entry.seq] = old.seq

@@ -23,7 +23,7 @@ def programs_at(log: Log, root: Program | None, entry: CheckpointEntry) -> list[
     found: list[Program] = []
     for parent in parents:
         if node := parent.nodes.get(parent.renamed.get(name, name)):
-            inner = [node.graph] if node.graph else _fitting(log, node.subgraphs, entry)
+            inner = [node.graph] if node.graph else _fitting(log, parent, node.subgraphs, entry)
             found += (program.inside(parent) for program in inner)
     return list({id(program.nodes): program for program in reversed(found)}.values())[::-1]
 
@@ -36,7 +36,7 @@ def _declared_at(root: Program, path: list[str]) -> list[Program]:
     return programs
 
 
-def _fitting(log: Log, declared: Sequence[Program], entry: CheckpointEntry) -> list[Program]:
+def _fitting(log: Log, parent: Program, declared: Sequence[Program], entry: CheckpointEntry) -> list[Program]:
     """Those with the stored signature. After a deploy none may have it, and then all that could go on."""
     signature = entry.body.get("graph")
     nodes = {*entry.body.get("ran", ()), *(job.node for job in entry.jobs)} - {START}
@@ -50,10 +50,9 @@ def _fitting(log: Log, declared: Sequence[Program], entry: CheckpointEntry) -> l
     if found := matching(declared):
         return found
     keys = log.state(entry.seq).keys()
-    return matching(
-        [
-            p
-            for p in compiled_programs()
-            if p.migrations or keys <= p.channels.keys.keys() or p.signature == signature
-        ]
-    )
+
+    def fits_state(program: Program) -> bool:
+        will_migrate = len(program.inside(parent).migrations) > entry.body.get("migrations", 0)
+        return will_migrate or program.signature == signature or keys <= program.channels.keys.keys()
+
+    return matching([*filter(fits_state, compiled_programs())])
