@@ -17,9 +17,11 @@ from treadle.langchain import (
     Command,
     CompiledStateGraph,
     InMemorySaver,
+    MessageGraph,
     MessagesState,
     RunnableCallable,
     StateGraph,
+    get_config,
     interrupt,
     to_langchain,
 )
@@ -108,6 +110,36 @@ def test_a_turn_goes_on_without_its_context():
     )
     graph.invoke({"messages": []}, THREAD, context="ctx")
     assert graph.invoke(Command(resume="Yes"), THREAD)["messages"][0].text == "Yes None"
+
+
+def test_a_subgraphs_node_ends_with_its_state():
+    with collect_runs() as runs:
+        one_node(one_node(lambda state: {"messages": "b"})).invoke({"messages": "a"})
+    assert [each.text for each in runs.traced_runs[0].child_runs[0].outputs["messages"]] == ["a", "b"]
+
+
+def test_a_write_to_an_unknown_key_is_dropped_with_a_warning():
+    with pytest.warns(UserWarning, match="'mesages'.*ignored.*Did you mean"):
+        assert one_node(lambda state: {"mesages": "b"}).invoke({"messages": []}) == {"messages": []}
+
+
+def test_a_message_graph_and_a_node_invoked_by_itself():
+    graph = (
+        MessageGraph()
+        .add_node("echo", lambda messages: ("ai", messages[-1].text))
+        .add_entry("echo")
+        .compile()
+    )
+    assert [(each.type, each.text) for each in graph.invoke("hi")] == [("human", "hi"), ("ai", "hi")]
+    assert graph.nodes["echo"].invoke([HumanMessage("alone")]) == ("ai", "alone")
+
+
+def test_the_config_is_found_in_any_runnable_and_outside_one_a_runtime_error_is_raised():
+    assert RunnableLambda(lambda _: get_config()["configurable"]).invoke(0, {"plan": "gold"}) == {
+        "plan": "gold"
+    }
+    with pytest.raises(RuntimeError, match="only while a graph runs"):
+        get_config()
 
 
 def test_a_runnable_callable_uses_the_form_that_suits_the_driver():

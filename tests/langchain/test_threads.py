@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -10,7 +11,7 @@ from langchain_core.tools import tool
 
 from tests.support.langchain import THREAD, Scripted, calling, tool_loop
 from tests.support.server import serving
-from treadle.langchain import InMemorySaver, SqliteSaver
+from treadle.langchain import InMemorySaver, MessagesState, SqliteSaver, StateGraph
 from treadle.testing import export_thread, replay
 
 ran = []
@@ -68,3 +69,26 @@ def test_the_server_streams_and_shows_langchains_messages(tmp_path):
     assert [each["type"] for each in messages] == ["human", "ai", "tool", "ai"]
     assert messages[1]["tool_calls"][0]["args"] == {"a": 1, "b": 2}
     assert "scripted:scripted" in json.dumps(timeline)
+
+
+@dataclass
+class Settings:
+    tone: str = "plain"
+    model: str = "small"
+
+
+def test_a_served_graph_always_has_a_context_and_sees_settings_in_both_places(tmp_path):
+    def say(state, config, runtime):
+        given = config["configurable"]
+        return {"messages": f"{runtime.context.tone} {given.get('tone')} {given.get('model')}"}
+
+    graph = StateGraph(MessagesState, Settings).add_node(say).add_entry("say").compile()
+    assert list(graph.events({"messages": []}))[-1].values["messages"][0].text == "plain None None"
+    with serving({"say": graph}, db=tmp_path / "threads.db") as server:
+        for options, said in [
+            ({}, "plain None None"),
+            ({"context": {"tone": "dry", "model": "costly"}}, "dry dry None"),
+            ({"config": {"configurable": {"tone": "warm"}}}, "warm warm None"),
+        ]:
+            result = server.client.runs.wait(None, "say", input={"messages": []}, **options)
+            assert result["messages"][0]["content"] == said

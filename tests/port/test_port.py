@@ -104,7 +104,7 @@ def test_encoding_line_ends_and_mode_are_kept(port, tmp_path):
 def test_what_cannot_be_ported_is_listed_by_its_line_on_disk(tmp_path):
     (tmp_path / "app.py").write_text(
         dedent('''\
-            from langgraph.graph import END, MessageGraph
+            from langgraph.prebuilt import ToolNode, ValidationNode
             from langgraph.checkpoint.mongodb import MongoDBSaver
             from langgraph.checkpoint.base import BaseCheckpointSaver
             from langmem import create_manage_memory_tool
@@ -114,12 +114,12 @@ def test_what_cannot_be_ported_is_listed_by_its_line_on_disk(tmp_path):
             patch("langgraph.config.get_store")
         ''')
     )
-    words = ["MessagesState", "PostgresSaver", "langmem is built", "savers.md", "'checkpoints'", "get_store"]
+    words = ["Use ToolNode", "PostgresSaver", "langmem is built", "savers.md", "'checkpoints'", "get_store"]
     for write, lines in [(False, [1, 2, 4, 5, 7, 8]), (True, [2, 3, 5, 6, 8, 9])]:
         [file] = port_folder(tmp_path, write=write)
         assert [each.line for each in file.leftovers] == lines
         assert all(word in each.advice for word, each in zip(words, file.leftovers, strict=True))
-    assert "from langgraph.graph import MessageGraph\n" in (tmp_path / "app.py").read_text()
+    assert "from langgraph.prebuilt import ValidationNode\n" in (tmp_path / "app.py").read_text()
 
 
 @pytest.mark.parametrize(
@@ -176,9 +176,11 @@ def test_environments_hidden_folders_and_links_are_passed_over(tmp_path):
 
 def test_the_command_shows_a_diff_and_writes_only_when_told(tmp_path):
     path = tmp_path / "app.py"
-    path.write_text(source := "from langgraph.graph import END, MessageGraph  # \x1b[2J\n")
+    path.write_text(source := "from langgraph.prebuilt import ToolNode, ValidationNode  # \x1b[2J\n")
     shown = run(tmp_path, "port", ".").stdout
-    assert "+from treadle.langchain import END" in shown and "app.py:1: langgraph.graph.MessageGraph" in shown
+    assert (
+        "+from treadle.langchain import ToolNode" in shown and "app.py:1: langgraph.prebuilt.Valid" in shown
+    )
     assert "\x1b" not in shown and path.read_text() == source
     assert "Changed 1 file." in run(tmp_path, "port", "--write", ".").stdout
     assert path.read_text() != source

@@ -1,7 +1,7 @@
 """Graphs that a function makes anew for each run, because it takes the run's config or opens connections."""
 
 import atexit
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from inspect import isawaitable
 from typing import Any, TypeAlias, cast
@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, cast
 from treadle import flows
 from treadle.errors import ConfigError
 from treadle.flows import Await, Call, Flow
-from treadle.graph import CompiledGraph, Config, Ending, RunHandle, StateGraph, merge_configs
+from treadle.graph import CompiledGraph, Config, Ending, Event, RunHandle, StateGraph, merge_configs
 
 Factory: TypeAlias = Callable[[Config], object]
 Closer: TypeAlias = Call | Await | None
@@ -49,6 +49,7 @@ def _close(closer: Closer) -> Flow[None]:
 class RemadeGraph(CompiledGraph):
     """The graph that an empty config gives, which reads the threads. Each of a server's runs gets its own."""
 
+    first: CompiledGraph
     factory: Factory
     target: str
 
@@ -56,9 +57,16 @@ class RemadeGraph(CompiledGraph):
     def beginning_with(cls, first: object, factory: Factory, target: str) -> "RemadeGraph":
         made, closer = flows.run(_opened(first))
         atexit.register(flows.run, _close(closer))
-        graph = cls.of(as_graph(made, target))
-        graph.factory, graph.target = factory, target
+        graph = cls.of(made := as_graph(made, target))
+        graph.first, graph.factory, graph.target = made, factory, target
         return graph
+
+    def equipped(self, made: CompiledGraph) -> CompiledGraph:
+        """One of the factory's graphs, with this one's name and storage."""
+        return made.with_settings(name=self.describe().name, checkpointer=self.checkpointer, store=self.store)
+
+    def events(self, input: Any, config: Any = None, **options: Any) -> Generator[Event, None, None]:
+        return self.equipped(self.first).events(input, config, **options)
 
     def prepare(self, input: Any, config: Any = None, **options: Any) -> RunHandle:
         return cast(RunHandle, _RemadeRun(self, input, config, options))
@@ -68,22 +76,19 @@ class _RemadeRun:
     def __init__(self, graph: RemadeGraph, given: Any, config: Any, options: dict[str, Any]) -> None:
         self._graph, self._config = graph, config
         self._given, self._options = given, options
-        self._handle = self._prepare(graph)
+        self._handle = self._prepare(graph.first)
 
     def _prepare(self, graph: CompiledGraph) -> RunHandle:
-        return CompiledGraph.prepare(graph, self._given, self._config, **self._options)
+        return self._graph.equipped(graph).prepare(self._given, self._config, **self._options)
 
     def check(self) -> None:
         self._handle.check()
 
     def flow(self) -> Flow[Any]:
-        first = self._graph
-        made, closer = yield from _opened((yield Call(first.factory, merge_configs(self._config))))
+        graph = self._graph
+        made, closer = yield from _opened((yield Call(graph.factory, merge_configs(self._config))))
         try:
-            graph = as_graph(made, first.target).with_settings(
-                name=first.describe().name, checkpointer=first.checkpointer, store=first.store
-            )
-            self._handle = self._prepare(graph)
+            self._handle = self._prepare(as_graph(made, graph.target))
             result = yield from self._handle.flow()
         except GeneratorExit:
             raise

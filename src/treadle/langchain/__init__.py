@@ -29,9 +29,6 @@ from treadle.graph import (
     StateSnapshot,
     StreamMode,
     StreamWriter,
-    get_config,
-    get_runtime,
-    get_store,
     get_stream_writer,
     interrupt,
     task,
@@ -39,7 +36,7 @@ from treadle.graph import (
 from treadle.graph import TaskSnapshot as PregelTask
 from treadle.langchain.adapter import adapt, to_langchain
 from treadle.langchain.command import Command, register_command
-from treadle.langchain.graphs import CompiledGraph, StateGraph
+from treadle.langchain.graphs import CompiledGraph, MessageGraph, StateGraph
 from treadle.langchain.hints import (
     ActionRequest,
     All,
@@ -63,6 +60,7 @@ from treadle.langchain.model_calls import TAG_HIDDEN, TAG_NOSTREAM, watch_model_
 from treadle.langchain.providers import init_chat_model, init_embeddings
 from treadle.langchain.reducer import MessagesState, add_messages
 from treadle.langchain.runnables import RunnableCallable, patch_configurable
+from treadle.langchain.running import get_config, get_runtime, get_store
 from treadle.langchain.storing import register_messages
 from treadle.langchain.tool_node import (
     AsyncToolCallWrapper,
@@ -142,6 +140,7 @@ __all__ = [
     "InvalidUpdateError",
     "Item",
     "MemorySaver",
+    "MessageGraph",
     "Messages",
     "MessagesState",
     "NodeTimeoutError",

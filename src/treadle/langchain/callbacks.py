@@ -181,11 +181,23 @@ def _node_run(task: Task, manager: BaseCallbackManager, work: Flow[T]) -> Flow[T
     manager.add_metadata(task.metadata)
     run = yield _begin(manager, task.node_name, task.input)
     result = yield from _failing_the_run(run, _as_node(task, run.get_child(), _traced(run, work)))
+    output = _output_of(task, result)
     for handler in run.handlers:
         if hasattr(handler, "tap_output_iter"):  # `astream_events` makes an `on_chain_stream` of it.
-            [*handler.tap_output_iter(run.run_id, iter([result]))]
-    yield call(run.on_chain_end, result)
+            [*handler.tap_output_iter(run.run_id, iter([output]))]
+    yield call(run.on_chain_end, output)
     return result
+
+
+def _output_of(task: Task, result: Any) -> Any:
+    """A node that is a graph gives the engine its writes, and handlers expect its state."""
+    node = task.graph_call.graph.nodes[task.node_name]
+    if node.action is not None or not node.subgraphs:
+        return result
+    with suppress(Exception):  # The step will say why the writes are refused.
+        values = task.preview(result)
+        return isolated({key: values[key] for key in node.subgraphs[0].output_keys if key in values})
+    return None
 
 
 def _traced(run: Run, work: Flow[T]) -> Flow[T]:

@@ -1,8 +1,9 @@
 """The StateGraph of ported code. What it compiles is a Treadle graph, and a LangChain runnable too."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Mapping
-from contextlib import aclosing
-from typing import Any, Self, cast
+from contextlib import aclosing, suppress
+from dataclasses import fields, is_dataclass
+from typing import Annotated, Any, Self, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
@@ -10,9 +11,12 @@ from langchain_core.runnables.config import var_child_runnable_config
 from treadle import flows, graph
 from treadle.graph import RECURSION_LIMIT, current_task, merge_configs
 from treadle.langchain.callbacks import UNNAMED, HeldEnding, LangChainContext
-from treadle.langchain.runnables import invoking
+from treadle.langchain.reducer import add_messages
+from treadle.langchain.runnables import RunnableCallable, invoking
 
 _CONTEXT = LangChainContext()
+_NOT_A_CLIENTS = {"model", "owner", "thread_id", "checkpoint_id", "checkpoint_ns"}
+"""Keys of `configurable` that the server checks or sets, so that a context may not supply them."""
 
 
 class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[misc]
@@ -30,6 +34,38 @@ class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[mi
         return self.describe().output_schema
 
     as_tool = Runnable.as_tool  # type: ignore[assignment]
+
+    @property
+    def nodes(self) -> dict[str, Any]:
+        """Each node as a runnable, for a test to invoke by itself."""
+        return {
+            name: RunnableCallable(each) if callable(each) else each for name, each in super().nodes.items()
+        }
+
+    def prepare(self, input: Any, config: Any = None, **options: Any) -> graph.RunHandle:
+        config, options["context"] = self._as_served(config, options.get("context"))
+        return super().prepare(input, config, **options)
+
+    def events(self, input: Any, config: Any = None, **options: Any) -> Generator[graph.Event, None, None]:
+        config, options["context"] = self._as_served(config, options.get("context"))
+        return super().events(input, config, **options)
+
+    def _as_served(self, config: Any, context: Any) -> tuple[Any, Any]:
+        """The config and the context of a run that the server or the chat starts.
+
+        Apps that were written for LangGraph's server count on always having a context, and on a client's
+        settings being both there and in `configurable`.
+        """
+        schema = self.describe().context_schema
+        names = _field_names(schema)
+        if not names or current_task() is not None or not isinstance(context, dict | None):
+            return config, context
+        configurable = merge_configs(self.config, config)["configurable"]
+        shared = {key: value for key, value in (context or {}).items() if key in names - _NOT_A_CLIENTS}
+        settings = {key: configurable[key] for key in names & configurable.keys()} | (context or {})
+        with suppress(TypeError, ValueError):  # It has a field with no default, which nobody gave.
+            context = schema(**settings)
+        return merge_configs({"configurable": shared}, config), context
 
     def invoke(self, input: Any, config: Any = None, **options: Any) -> Any:
         return super().invoke(input, _in_context(config), **_options(input, options))
@@ -57,6 +93,12 @@ class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[mi
         return cast(
             AsyncIterator[Any], Runnable.astream_events(self, input, cast(RunnableConfig, config), **options)
         )
+
+
+def _field_names(schema: Any) -> set[str]:
+    if is_dataclass(schema):
+        return {each.name for each in fields(schema) if each.init}
+    return set(getattr(schema, "model_fields", None) or getattr(schema, "__annotations__", ()))
 
 
 async def _then_ending(chunks: AsyncGenerator[Any, None], held: HeldEnding) -> AsyncGenerator[Any, None]:
@@ -98,6 +140,7 @@ class StateGraph(graph.StateGraph):
     """It also takes the keywords that older releases of LangGraph had."""
 
     compiled_class = CompiledGraph
+    ignores_unknown_keys = True
 
     def __init__(self, state_schema: Any = None, context_schema: Any = None, **schemas: Any) -> None:
         context_schema = schemas.pop("config_schema", None) or context_schema
@@ -114,6 +157,13 @@ class StateGraph(graph.StateGraph):
 
     def compile(self, *args: Any, **options: Any) -> CompiledGraph:
         return with_context(super().compile(*args, **options))
+
+
+class MessageGraph(StateGraph):
+    """A graph whose whole state is a list of messages."""
+
+    def __init__(self) -> None:
+        super().__init__(Annotated[list[Any], add_messages])
 
 
 def _renamed(options: dict[str, Any], **new_names: str) -> dict[str, Any]:

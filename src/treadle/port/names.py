@@ -27,6 +27,7 @@ _MOVED_ALONE = {
     "BaseChatModel": "langchain_core.language_models",
     "Embeddings": "langchain_core.embeddings",
     "RunnableConfig": "langchain_core.runnables",
+    "ensure_config": "langchain_core.runnables",
     "AnyMessage": "langchain_core.messages",
     "InjectedToolCallId": "langchain_core.tools",
     "InjectedState": ADAPTER,
@@ -57,8 +58,6 @@ _ADVICE = {
     "langgraph.cache": "Use InMemoryCache.",
     "langgraph.channels": "Give the key a reducer instead, as in Annotated[list, operator.add].",
     "langgraph.pregel": "Build the graph with StateGraph or @entrypoint.",
-    "langgraph.graph.MessageGraph": "Use StateGraph(MessagesState), or StateGraph(Annotated[list, "
-    "add_messages]).",
     "langgraph.prebuilt.ValidationNode": "Use ToolNode, which tells the model of arguments that do not fit.",
     "langgraph": "Treadle has nothing of that name. See docs/from-langgraph.md for what takes its place.",
     "langchain": "It needs the langchain package, which installs LangGraph. Keep that package, or import the "

@@ -5,6 +5,7 @@ works on what it is lent, and a step makes a new state that shares with the old 
 """
 
 import operator
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields
@@ -57,6 +58,8 @@ class Channels:
     """The input's schema, if it is another pydantic model."""
     shared: frozenset[str] = frozenset()
     """The fields that those two models declare alike."""
+    ignores_unknown: bool = False
+    """Whether a write to a key that is not one of these is dropped with a warning, and not refused."""
 
     def copy(self) -> "Channels":
         return Channels(*(copy(getattr(self, part.name)) for part in fields(self)))
@@ -104,15 +107,18 @@ class Channels:
         update = {}
         for key, value in written.items():
             if key not in self.keys:
-                raise InvalidUpdateError(
-                    f"{who(writer)} wrote {key!r}, which is not a key of the state. "
-                    + did_you_mean(key, self.keys)
-                )
-            if key in self.reducers and isinstance(self.reducers[key], Reducer):
+                self._unknown(key, writer)
+            elif key in self.reducers and isinstance(self.reducers[key], Reducer):
                 update[key] = self._prepared(key, value, writer)
             else:
                 update[key] = value if type(value) in ATOMS else _owned(value, key, writer)
         return update
+
+    def _unknown(self, key: str, writer: str) -> None:
+        problem = f"{who(writer)} wrote {key!r}, which is not a key of the state"
+        if not self.ignores_unknown:
+            raise InvalidUpdateError(f"{problem}. {did_you_mean(key, self.keys)}")
+        warnings.warn(f"{problem}, and is ignored. {did_you_mean(key, self.keys)}", stacklevel=2)
 
     def _prepared(self, key: str, value: Any, writer: str) -> Any:
         reducer: Any = self.reducers[key]

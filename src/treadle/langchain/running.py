@@ -1,0 +1,38 @@
+"""What ported code asks of the run that it is in. Outside one it expects a RuntimeError, and catches that."""
+
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+
+from treadle.errors import ConfigError
+from treadle.graph import Runtime, Task, current_task
+from treadle.langchain.callbacks import config_for
+
+T = TypeVar("T")
+
+
+class NoRunError(ConfigError, RuntimeError):
+    """Something that works only while a graph runs was called outside one."""
+
+
+def _task(what: str) -> Task:
+    if (task := current_task(var_child_runnable_config.get())) is None:
+        raise NoRunError(f"{what} works only while a graph runs. Call it from a node or a tool.")
+    return task
+
+
+def get_config() -> RunnableConfig:
+    """The config of the node, tool or chain that is running."""
+    around = var_child_runnable_config.get()
+    return around if around is not None and current_task() is None else config_for(_task("get_config()"))
+
+
+def get_store() -> Any:
+    """The store that the running graph was compiled with, or None."""
+    return _task("get_store()").runtime.store
+
+
+def get_runtime(context_schema: type[T] | None = None) -> Runtime[T]:
+    """The Runtime of the node that is running. The argument only informs type checkers."""
+    return _task("get_runtime()").runtime
