@@ -6,10 +6,11 @@ import sys
 from dataclasses import dataclass
 
 import pytest
+from langchain_core.globals import get_llm_cache
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 
-from tests.support.langchain import THREAD, Scripted, calling, tool_loop
+from tests.support.langchain import THREAD, Scripted, calling, one_node, tool_loop
 from tests.support.server import serving
 from treadle.langchain import InMemorySaver, MessagesState, SqliteSaver, StateGraph
 from treadle.testing import export_thread, replay
@@ -51,6 +52,17 @@ def test_replay_calls_no_model_and_no_tool_and_sees_a_changed_prompt(stream_mode
     assert "system prompt has changed" in replay(adder(prompt="Be brief.")[0], thread).difference.detail
 
 
+def test_replay_says_so_when_a_model_passes_the_recording_by():
+    def graph(**options):
+        return one_node(
+            lambda state: {"messages": Scripted(replies=["Hi."], cache=False).invoke("x")}, **options
+        )
+
+    graph(checkpointer=(saver := InMemorySaver())).invoke({"messages": []}, THREAD)
+    assert "was really called" in replay(graph(), export_thread(saver, "1")).difference.detail
+    assert get_llm_cache() is None
+
+
 def test_the_server_streams_and_shows_langchains_messages(tmp_path):
     with serving({"adder": adder()[0]}, db=tmp_path / "threads.db") as server:
         thread = server.new_thread()
@@ -74,20 +86,20 @@ def test_the_server_streams_and_shows_langchains_messages(tmp_path):
 @dataclass
 class Settings:
     tone: str = "plain"
-    model: str = "small"
+    owner: str = "nobody"
 
 
 def test_a_served_graph_always_has_a_context_and_sees_settings_in_both_places(tmp_path):
     def say(state, config, runtime):
         given = config["configurable"]
-        return {"messages": f"{runtime.context.tone} {given.get('tone')} {given.get('model')}"}
+        return {"messages": f"{runtime.context.tone} {given.get('tone')} {given.get('owner')}"}
 
     graph = StateGraph(MessagesState, Settings).add_node(say).add_entry("say").compile()
     assert list(graph.events({"messages": []}))[-1].values["messages"][0].text == "plain None None"
     with serving({"say": graph}, db=tmp_path / "threads.db") as server:
         for options, said in [
             ({}, "plain None None"),
-            ({"context": {"tone": "dry", "model": "costly"}}, "dry dry None"),
+            ({"context": {"tone": "dry", "owner": "ana"}}, "dry dry None"),
             ({"config": {"configurable": {"tone": "warm"}}}, "warm warm None"),
         ]:
             result = server.client.runs.wait(None, "say", input={"messages": []}, **options)

@@ -16,11 +16,12 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
+from treadle.errors import ConfigError
 from treadle.flows import Cancelled
 from treadle.flows.pool import workers
 from treadle.graph import Task, current_task
 from treadle.langchain.messages import as_own_reply, reasoning_in
-from treadle.langchain.replaying import answer_next_call
+from treadle.langchain.replaying import offer_answer, withdraw_answer
 from treadle.langchain.requests import as_own_request
 from treadle.models import ReportedCall, TokenEvent
 
@@ -122,17 +123,27 @@ class Reporter(_ModelHandler):
         name = f"{metadata.get('ls_provider', 'langchain')}:{metadata.get('ls_model_name', 'model')}"
         call = ReportedCall(task, name, partial(as_own_request, messages[0], about.get("invocation_params")))
         if call.answer is not None:
-            answer_next_call(task, messages[0], call.answer)
+            offer_answer(run_id, task, messages[0], call.answer)
         else:
             _reports[run_id] = _Report(task, name, call)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **about: Any) -> None:
+        _refuse_if_unanswered(run_id)
         if (reply := _reply_in(response)) is not None and (report := _reports.pop(run_id, None)):
             report.call.end(as_own_reply(reply, report.model))
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **about: Any) -> None:
+        _refuse_if_unanswered(run_id)
         if report := _reports.pop(run_id, None):
             report.call.fail(error if isinstance(error, Exception) else Cancelled())
+
+
+def _refuse_if_unanswered(run_id: UUID) -> None:
+    if withdraw_answer(run_id) is not None:
+        raise ConfigError(
+            "A LangChain model was really called, and not answered from the recording. Call it with invoke, "
+            "which still streams to the graph, and without cache=False."
+        )
 
 
 def _reply_in(response: LLMResult) -> BaseMessage | None:

@@ -5,7 +5,8 @@ has told its handlers. So a cache is put before the program's own for as long as
 """
 
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
 
 from langchain_core.caches import RETURN_VAL_TYPE, BaseCache
 from langchain_core.globals import get_llm_cache, set_llm_cache
@@ -20,36 +21,51 @@ from treadle.messages import AIMessage
 _lock = Lock()
 
 
+class _Answer(NamedTuple):
+    task: Task
+    prompt: str
+    reply: AIMessage
+
+
+_waiting: dict[UUID, _Answer] = {}
+"""By the id of the call's run."""
+
+
 class _Answers(BaseCache):
     def __init__(self, behind: BaseCache | None) -> None:
-        self.waiting: list[tuple[Task, str, AIMessage]] = []
-        self._behind = behind
+        self.behind = behind
 
     def lookup(self, prompt: str, llm_string: str) -> RETURN_VAL_TYPE | None:
         running = current_task()
-        with _lock:
-            own = [each for each in self.waiting if running in (each[0], None)]
-            # A model may have reworded the messages for its handlers, so the task alone can also decide.
-            found = next((each for each in own if each[1] == prompt), own[0] if own and running else None)
-            self.waiting = [each for each in self.waiting if each is not found and not each[0].ended]
-            if not self.waiting and get_llm_cache() is self:
-                set_llm_cache(self._behind)
-        if found is not None:
-            return [ChatGeneration(message=as_langchain_message(found[2]))]
-        return self._behind.lookup(prompt, llm_string) if self._behind else None
+        own = {run_id: each for run_id, each in _waiting.copy().items() if running in (each.task, None)}
+        exact = [run_id for run_id, each in own.items() if each.prompt == prompt]
+        # A model may have reworded the messages for its handlers, so the task alone can also decide.
+        for run_id in exact or (own if running else ()):
+            if answer := withdraw_answer(run_id):
+                return [ChatGeneration(message=as_langchain_message(answer))]
+        return self.behind.lookup(prompt, llm_string) if self.behind else None
 
     def update(self, prompt: str, llm_string: str, return_val: RETURN_VAL_TYPE) -> None:
-        if self._behind:
-            self._behind.update(prompt, llm_string, return_val)
+        if self.behind:
+            self.behind.update(prompt, llm_string, return_val)
 
     def clear(self, **options: Any) -> None:
-        if self._behind:
-            self._behind.clear(**options)
+        if self.behind:
+            self.behind.clear(**options)
 
 
-def answer_next_call(task: Task, messages: list[BaseMessage], reply: AIMessage) -> None:
+def offer_answer(run_id: UUID, task: Task, messages: list[BaseMessage], reply: AIMessage) -> None:
     prompt = dumps([message.model_copy(update={"id": None}) for message in messages])
     with _lock:
+        _waiting[run_id] = _Answer(task, prompt, reply)
         if not isinstance(cache := get_llm_cache(), _Answers):
-            set_llm_cache(cache := _Answers(cache))
-        cache.waiting.append((task, prompt, reply))
+            set_llm_cache(_Answers(cache))
+
+
+def withdraw_answer(run_id: UUID) -> AIMessage | None:
+    """The answer for this call, if one still waits."""
+    with _lock:
+        answer = _waiting.pop(run_id, None)
+        if answer and not _waiting and isinstance(cache := get_llm_cache(), _Answers):
+            set_llm_cache(cache.behind)
+    return answer.reply if answer else None
