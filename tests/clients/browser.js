@@ -1,0 +1,56 @@
+// A page that holds nothing but one React hook, in jsdom.
+import { inspect } from "node:util";
+import { JSDOM } from "jsdom";
+import { createElement } from "react";
+
+const PATIENCE_MS = 3_000;
+
+/** Runs `visit` with a window. Other scripts share the process, so the window is gone afterwards. */
+export async function inBrowser(visit) {
+  const { window } = new JSDOM("<!doctype html>", { url: "http://localhost/" });
+  Object.assign(globalThis, { window, document: window.document });
+  globalThis.navigator ??= window.navigator; // Node has its own from version 21.
+  const { createRoot } = await import("react-dom/client");
+  const roots = new Set();
+
+  /** Renders a hook. `page.now` is what it last returned, and `page.renders` all that it has. */
+  async function open(useHook) {
+    const root = createRoot(window.document.createElement("div"));
+    const page = {
+      renders: [],
+      get now() {
+        return page.renders.at(-1);
+      },
+      async until(isSo) {
+        const deadline = Date.now() + PATIENCE_MS;
+        while (!(page.now && isSo(page.now))) {
+          if (Date.now() > deadline) {
+            const { stream, ...shown } = page.now ?? {};
+            throw new Error(`It never happened: ${isSo}\nThe page shows ${inspect(shown, { depth: 5 })}`);
+          }
+          await new Promise((resolve) => setTimeout(resolve, 5));
+        }
+        return page.now;
+      },
+      close() {
+        roots.delete(root);
+        root.unmount();
+      },
+    };
+    roots.add(root);
+    root.render(createElement(() => void page.renders.push(useHook())));
+    await page.until(() => true);
+    return page;
+  }
+
+  try {
+    return await visit(open);
+  } finally {
+    for (const root of roots) root.unmount();
+    // React and the hooks finish their work in timers, which still expect a window.
+    await new Promise((resolve) => setTimeout(resolve, 10));
+    window.close();
+    delete globalThis.window;
+    delete globalThis.document;
+  }
+}

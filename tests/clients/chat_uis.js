@@ -1,0 +1,152 @@
+// A chat UI on each generation of `useStream`, behind one set of methods.
+import { randomUUID } from "node:crypto";
+import { useMessageMetadata, useStream as useNewStream } from "@langchain/react";
+import { useStream as useCurrentStream } from "@langchain/langgraph-sdk/react";
+import { useStream as useOldStream } from "langgraph-sdk-1.8/react";
+import { useState } from "react";
+
+const textOf = ({ content }) =>
+  typeof content === "string" ? content : content.map((block) => block.text ?? "").join("");
+
+function shown(stream, threadId) {
+  const messages = stream.messages.filter((message) => !message.id?.startsWith("do-not-render-"));
+  return {
+    stream,
+    threadId,
+    texts: messages.map(textOf),
+    isBusy: stream.isLoading || stream.isThreadLoading,
+    interrupt: stream.interrupt,
+    interruptCount: stream.interrupts.length,
+    error: stream.error && String(stream.error.message ?? stream.error),
+  };
+}
+
+class Chat {
+  constructor(open, options) {
+    Object.assign(this, { open, options });
+  }
+
+  async load(threadId = null) {
+    this.page = await this.open(() => this.useHook(threadId));
+    return this;
+  }
+
+  /** Leaves the page as a browser does, whose connections end with it, and opens the same thread again. */
+  async reload() {
+    const { threadId } = this.page.now;
+    await this.leave();
+    this.page.close();
+    return this.load(threadId);
+  }
+
+  get stream() {
+    return this.page.now.stream;
+  }
+
+  /** Waits until the page is at rest with these messages. A message may be given as a pattern. */
+  shows(...expected) {
+    const fits = (text, place) => expected[place] === text || expected[place].test?.(text);
+    return this.page.until(
+      ({ isBusy, texts }) => !isBusy && texts.length === expected.length && texts.every(fits),
+    );
+  }
+
+  asks(isIt = () => true) {
+    return this.page.until(({ isBusy, interrupt }) => !isBusy && interrupt?.value && isIt(interrupt.value));
+  }
+}
+
+/** It sends what agent-chat-ui sends. */
+class ClassicChat extends Chat {
+  static STREAM = { streamMode: ["values"], streamSubgraphs: true, streamResumable: true };
+
+  useHook(initial) {
+    const [threadId, onThreadId] = useState(initial);
+    const [[connections, callerOptions]] = useState(() => {
+      const controller = new AbortController();
+      const signalOf = (init) => AbortSignal.any([controller.signal, init?.signal].filter(Boolean));
+      return [controller, { fetch: (url, init) => fetch(url, { ...init, signal: signalOf(init) }) }];
+    });
+    this.leave = () => connections.abort();
+    const { useStream, ...options } = this.options;
+    const settings = { fetchStateHistory: { limit: 50 }, reconnectOnMount: true, callerOptions };
+    return shown(useStream({ ...settings, ...options, threadId, onThreadId }), threadId);
+  }
+
+  send(content) {
+    const { messages } = this.stream;
+    const madeUp = messages.flatMap((message, place) =>
+      messages[place + 1]?.type === "tool"
+        ? []
+        : (message.tool_calls ?? []).map(({ id, name }) => ({
+            type: "tool",
+            tool_call_id: id,
+            id: `do-not-render-${randomUUID()}`,
+            name,
+            content: "Successfully handled tool call.",
+          })),
+    );
+    const added = [...madeUp, { id: randomUUID(), type: "human", content: [{ type: "text", text: content }] }];
+    const optimisticValues = (values) => ({ ...values, messages: [...(values.messages ?? []), ...added] });
+    return this.stream.submit({ messages: added }, { ...ClassicChat.STREAM, optimisticValues });
+  }
+
+  metadata(place) {
+    return this.stream.getMessagesMetadata(this.stream.messages.at(place));
+  }
+
+  regenerate() {
+    const checkpoint = this.metadata(-1).firstSeenState.parent_checkpoint;
+    return this.stream.submit(undefined, { checkpoint, ...ClassicChat.STREAM });
+  }
+
+  edit(content) {
+    const checkpoint = this.metadata(-2).firstSeenState.parent_checkpoint;
+    return this.stream.submit({ messages: [{ type: "human", content }] }, { checkpoint, ...ClassicChat.STREAM });
+  }
+
+  answer(resume) {
+    return this.stream.submit({}, { command: { resume } });
+  }
+
+  endTurn() {
+    return this.stream.submit({}, { command: { goto: "__end__" } });
+  }
+}
+
+class NewChat extends Chat {
+  useHook(initial) {
+    const [threadId, onThreadId] = useState(initial);
+    const stream = useNewStream({ ...this.options, threadId, onThreadId });
+    const forkOf = (place) => useMessageMetadata(stream, stream.messages.at(place)?.id)?.parentCheckpointId;
+    return { ...shown(stream, threadId), beforeQuestion: forkOf(-2), beforeReply: forkOf(-1) };
+  }
+
+  leave() {}
+
+  send(content, options) {
+    return this.stream.submit({ messages: [{ type: "human", content }] }, options);
+  }
+
+  regenerate() {
+    return this.stream.submit(null, { forkFrom: this.page.now.beforeReply });
+  }
+
+  edit(content) {
+    return this.send(content, { forkFrom: this.page.now.beforeQuestion });
+  }
+
+  answer(response) {
+    return this.stream.respond(response);
+  }
+
+  endTurn() {
+    return this.stream.respond(null, { goto: "__end__" });
+  }
+}
+
+export function chatOn(hook, open, options) {
+  if (hook === "@langchain/react") return new NewChat(open, options);
+  const useStream = { "sdk-1.8": useOldStream, "sdk-current": useCurrentStream }[hook];
+  return new ClassicChat(open, { ...options, useStream });
+}
