@@ -26,7 +26,7 @@ export async function inBrowser(visit) {
         while (!(page.now && isSo(page.now))) {
           if (Date.now() > deadline) {
             const { stream, ...shown } = page.now ?? {};
-            throw new Error(`It never happened: ${isSo}\nThe page shows ${inspect(shown, { depth: 5 })}`);
+            throw new Error(`It never happened: ${isSo}\nThe page shows ${inspect(shown, { depth: 1 })}`);
           }
           await new Promise((resolve) => setTimeout(resolve, 5));
         }

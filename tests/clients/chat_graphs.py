@@ -87,3 +87,4 @@ choir = choir.add_conditional_edges(
 ).compile()
 
 GRAPHS = {name: globals()[name] for name in ("chat", "nested", "outer", "mirror", "choir")}
+MODELS = {"loud": ScriptedModel(lambda request: request.messages[-1].text.upper())}

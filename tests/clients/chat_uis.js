@@ -100,8 +100,8 @@ class ClassicChat extends Chat {
     return this.stream.submit(undefined, { checkpoint, ...ClassicChat.STREAM });
   }
 
-  edit(content) {
-    const checkpoint = this.metadata(-2).firstSeenState.parent_checkpoint;
+  edit(place, content) {
+    const checkpoint = this.metadata(place).firstSeenState.parent_checkpoint;
     return this.stream.submit({ messages: [{ type: "human", content }] }, { checkpoint, ...ClassicChat.STREAM });
   }
 
@@ -118,8 +118,8 @@ class NewChat extends Chat {
   useHook(initial) {
     const [threadId, onThreadId] = useState(initial);
     const stream = useNewStream({ ...this.options, threadId, onThreadId });
-    const forkOf = (place) => useMessageMetadata(stream, stream.messages.at(place)?.id)?.parentCheckpointId;
-    return { ...shown(stream, threadId), beforeQuestion: forkOf(-2), beforeReply: forkOf(-1) };
+    const beforeReply = useMessageMetadata(stream, stream.messages.at(-1)?.id)?.parentCheckpointId;
+    return { ...shown(stream, threadId), beforeReply };
   }
 
   leave() {}
@@ -132,11 +132,16 @@ class NewChat extends Chat {
     return this.stream.submit(null, { forkFrom: this.page.now.beforeReply });
   }
 
-  edit(content) {
-    return this.send(content, { forkFrom: this.page.now.beforeQuestion });
+  /** `useMessageMetadata` names the latest step for every message, so an earlier one is found in the history. */
+  async edit(place, content) {
+    const { id } = this.stream.messages[place];
+    const history = await this.stream.client.threads.getHistory(this.page.now.threadId, { limit: 50 });
+    const firstSeen = history.findLast(({ values }) => values.messages.some((message) => message.id === id));
+    return this.send(content, { forkFrom: firstSeen.parent_checkpoint.checkpoint_id });
   }
 
-  answer(response) {
+  async answer(response) {
+    await this.page.until(({ stream }) => stream.getThread().interrupts.length);
     return this.stream.respond(response);
   }
 

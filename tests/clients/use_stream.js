@@ -43,17 +43,21 @@ export const regeneratesAndEdits = scenario(async (chat, { isClassic }) => {
   await chat.page.until(({ stream }) => stream.messages.at(-1).id !== first);
   await chat.shows(...original);
   if (isClassic) assert.equal(chat.metadata(-1).branchOptions.length, 2);
-  await chat.edit("three");
+  await chat.send("more");
+  await chat.shows(...original, "more", "You said more");
+  await chat.edit(2, "three");
   const edited = ["one", "You said one", "three", "You said three"];
   await chat.shows(...edited);
   await chat.reload();
   await chat.shows(...edited);
   if (!isClassic) return;
   const { branch, branchOptions } = chat.metadata(-2);
-  chat.stream.setBranch(branchOptions.find((option) => option !== branch));
-  await chat.shows(...original);
+  const older = branchOptions.find((option) => option !== branch);
+  chat.stream.setBranch(older);
+  await chat.shows(...original, "more", "You said more");
   await chat.send("four");
-  await chat.shows(...original, "four", "You said four");
+  chat.stream.setBranch(older); // Sending makes the hook forget which branch it showed.
+  await chat.shows(...original, "more", "You said more", "four", "You said four");
 });
 
 export const reconnects = scenario(async (chat, { gate }) => {

@@ -105,14 +105,23 @@ class _Chunks(_Encoder):
         modes = {mode.removesuffix("-tuple") for mode in self._modes if mode != EVENTS} - activity.MODES
         if "messages" in modes and not view.is_whole:
             modes.add("updates")
-        self.stream_modes = cast(set[StreamMode], modes)
-        self.subgraphs = run.request.stream_subgraphs
+        self._wants_subgraphs = run.request.stream_subgraphs
+        # A subgraph that goes on after a pause hands its caller messages that an earlier run has streamed.
+        # Clients would add their text to what they have, so those who get them another way are spared them.
+        goes_on = "messages" in modes and run.request.input is None
+        self._spares = goes_on and (self._wants_subgraphs or "values" in modes)
+        self._resumed: set[tuple[str, ...]] = set()
+        self._old_ids: set[str] = set()
+        self.stream_modes = cast(set[StreamMode], modes | {"values"} if self._spares else modes)
+        self.subgraphs = self._wants_subgraphs or self._spares
         self._growing: dict[str | None, AIMessageChunk] = {}
         self._held: dict[str | None, Any] = {}
         """The metadata of messages that are held back until an update shows them under a readable key."""
 
     def on_chunk(self, chunk: Chunk) -> None:
         namespace, mode, data = chunk
+        if self._spares and self._is_spared(chunk):
+            return
         view = self._view
         if view.caller.owner:  # The operator's chunks need no change.
             view = view.at(namespace)
@@ -129,6 +138,14 @@ class _Chunks(_Encoder):
                     self._message(namespace, message, self._held.pop(id) if id else self._held[id])
         if mode in self._modes:
             self._send(mode, mode, namespace, data)
+
+    def _is_spared(self, chunk: Chunk) -> bool:
+        namespace, mode, data = chunk
+        if mode == "values" and namespace and namespace not in self._resumed:
+            self._resumed.add(namespace)
+            self._old_ids.update(message.id for message in _messages_in(data) if message.id)
+        is_unasked = bool(namespace) and not self._wants_subgraphs
+        return is_unasked or (mode == "messages" and data[0].id in self._old_ids)
 
     def _message(self, namespace: tuple[str, ...], message: Any, metadata: Any) -> None:
         if "messages-tuple" in self._modes:
