@@ -31,7 +31,9 @@ def reply(request):
 @tool
 def weather(city: str) -> str:
     """Today's weather, in the words of a model that the chat must not show as a reply."""
-    return ScriptedModel([f"rain in {city}"]).invoke("Look outside.").text
+    return (
+        ScriptedModel([AIMessage(f"rain in {city}", usage={"output_tokens": 3})]).invoke("Look outside.").text
+    )
 
 
 @tool(needs_approval=True)

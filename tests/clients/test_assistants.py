@@ -65,7 +65,7 @@ def test_search_and_delete(ada):
     assistants.delete("Abe")
     assert [thread["thread_id"] for thread in ada.client.threads.search()] == [other]
     with pytest.raises(NotFoundError):
-        ada.client.runs.wait(None, "Cy", input={})
+        ada.client.runs.create(None, "Cy", input={})
 
 
 def test_what_cannot_be_saved(ada):
@@ -95,7 +95,7 @@ def test_owners_share_only_the_operators_assistants(shared, ada):
         with pytest.raises(NotFoundError):
             use(secret)
     with pytest.raises(NotFoundError):
-        bob.runs.wait(None, secret, input={})
+        bob.runs.create(None, secret, input={})
     for client, city in ((ada.client, "Oslo"), (bob, "Rome")):
         client.assistants.create("mirror", assistant_id="same", config={"configurable": {"city": city}})
         assert client.runs.wait(None, "same", input={})["seen"]["city"] == city

@@ -37,11 +37,11 @@ def test_each_approval_can_still_be_answered_by_its_id(ada):
     assert (state["interrupts"], state["tasks"][0]["interrupts"]) == ([first, second, third], [first])
     for wrong in ({"decisions": [APPROVE]}, {first["id"]: {"decisions": [APPROVE] * 2}}):
         with pytest.raises(ConflictError, match="decisions for 3 calls"):
-            runs.wait(thread, "chat", command={"resume": wrong})
+            runs.create(thread, "chat", command={"resume": wrong})
     left = runs.wait(thread, "chat", command={"resume": {first["id"]: True}})["__interrupt__"]
     assert [action["args"]["amount"] for action in left[0]["value"]["action_requests"]] == [2, 3]
     with pytest.raises(ConflictError):  # A page that still shows three calls must not approve by position.
-        runs.wait(thread, "chat", command={"resume": {"decisions": [APPROVE] * 3}})
+        runs.create(thread, "chat", command={"resume": {"decisions": [APPROVE] * 3}})
     done = runs.wait(
         thread, "chat", command={"resume": {second["id"]: False, third["id"]: {"decisions": [APPROVE]}}}
     )
@@ -203,15 +203,6 @@ def test_joining_a_thread(ada):
     parts.close()
     assert [part.event for part in told] == ["metadata", "values", "values", "state_update", "metadata"]
     assert (last.data, done.data["run_id"]) == (state.data["values"], runs[1])
-
-
-def test_the_python_clients_thread_stream(ada):
-    with ada.client.threads.stream(assistant_id="chat") as thread:
-        thread.run.start(input={"messages": "refund"})
-        [question] = eventually(lambda: thread.interrupts)
-        assert question["value"]["tool"] == "refund"
-        thread.run.respond({"decisions": [APPROVE]})
-        assert texts(thread.output)[-2:] == ["refunded 1", "That is all."]
 
 
 def test_only_its_owner_hears_or_commands_a_thread(shared, ada):

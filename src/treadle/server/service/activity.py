@@ -5,12 +5,13 @@
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from uuid import NAMESPACE_OID, uuid5
 
 from treadle import ToolEndEvent, ToolStartEvent
-from treadle.graph import Chunk, CustomEvent, DoneEvent, Event, Observer
+from treadle.graph import Chunk, CustomEvent, DoneEvent, Event, Observer, Span, current_task
 from treadle.server.service import wire
 from treadle.server.service.tables.runs import Run
 from treadle.server.service.views import View
@@ -46,7 +47,14 @@ class Activity(Observer):
         self._tasks: dict[str | None, _Task] = {}
         self._callers: dict[Namespace, _Task | None] = {(): None}
         """The task that called each subgraph which is running."""
+        self._call_ids: dict[str, str] = {}
+        """The ids of tool calls, by the task and the key that name them in a subgraph's namespace."""
         self._event("on_chain_start", run.graph, run.run_id, [], {"input": view.values(run.request.input)})
+
+    def watch(self, span: Span) -> AbstractContextManager[object]:
+        if span.kind == "tool" and (task := current_task()):
+            self._call_ids[f"{task.id}:{task.key}"] = span.input.id
+        return nullcontext()
 
     def on_chunk(self, chunk: Chunk) -> None:
         view = self._view.at(chunk.namespace)
@@ -104,9 +112,10 @@ class Activity(Observer):
 
     def _lifecycle(self, status: str, namespace: Namespace, more: dict[str, Any]) -> None:
         if "lifecycle" in self._modes:
-            node, *rest = namespace[-1].split(":", 2)
-            call = {"tool_call_id": rest[1].partition("#")[0]} if rest[1:] and rest[1][0] != "#" else {}
-            data = {"event": status, "namespace": namespace, "graph_name": node, **call, **more}
+            node, _, call = namespace[-1].partition(":")
+            call_id = self._call_ids.get(call.partition("#")[0])
+            data = {"event": status, "namespace": namespace, "graph_name": node, **more}
+            data |= {"tool_call_id": call_id} if call_id else {}
             self._send("lifecycle", "lifecycle", namespace, data)
 
     def _tool(self, event: ToolStartEvent | ToolEndEvent, namespace: Namespace, parents: list[str]) -> None:

@@ -188,8 +188,8 @@ def _present(state: StateSnapshot) -> Iterator[Event]:
 def _checkpoint(
     namespace: Sequence[str], config: Any, parent: Any, metadata: Any, values: Any
 ) -> Iterator[Event]:
-    # Clients take a lower step for old news, and would keep the messages that an edit has removed. So they get
-    # the checkpoint's place in the thread, with which its id begins, and which rises across branches too.
+    # Clients take a lower step for old news, and would keep the messages that an edit has removed. So they
+    # get the checkpoint's place in the thread, with which its id begins, and which rises across branches too.
     envelope = {"id": _id_in(config), "step": int(_id_in(config)[:8], 16), "source": metadata["source"]}
     yield Event("checkpoints", namespace, envelope | ({"parent_id": _id_in(parent)} if parent else {}))
     yield Event("values", namespace, values)
