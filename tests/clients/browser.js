@@ -3,7 +3,7 @@ import { inspect } from "node:util";
 import { JSDOM } from "jsdom";
 import { createElement } from "react";
 
-const PATIENCE_MS = 3_000;
+const PATIENCE_MS = 30_000;
 
 /** Runs `visit` with a window. Other scripts share the process, so the window is gone afterwards. */
 export async function inBrowser(visit) {

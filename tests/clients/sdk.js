@@ -74,13 +74,15 @@ export async function everyMethod({ version, url, apiKey }) {
 
 /** The newer protocol's own view of a run, which `@langchain/react` builds on. */
 export async function threadStream({ url, apiKey, assistantId, text }) {
-  const thread = new CurrentClient({ apiUrl: url, apiKey }).threads.stream({ assistantId });
+  const { threads } = new CurrentClient({ apiUrl: url, apiKey });
+  const thread = threads.stream((await threads.create()).thread_id, { assistantId });
   const channels = ["messages", "tools", "lifecycle", "updates", "values", "checkpoints", "tasks", "custom"];
   try {
-    await thread.run.start({ input: said(text) });
     const replies = thread.messages;
+    const subscription = await thread.subscribe(channels);
+    await thread.run.start({ input: said(text) });
     const events = [];
-    for await (const event of await thread.subscribe(channels)) {
+    for await (const event of subscription) {
       events.push(event);
       if (!event.params.namespace.length && event.params.data?.event === "completed") break;
     }

@@ -10,11 +10,11 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
-from treadle.server.protocols.langgraph import channels
+from treadle.server.protocols.langgraph import channels, streams
 from treadle.server.protocols.langgraph.starting import start
 from treadle.server.service import ConflictError, Run, RunRequest, Session, validated
 from treadle.server.service.requests import Body, Name
-from treadle.server.web import EVENT_STREAM, HEARTBEAT, CurrentSession, Json, Trickle, read
+from treadle.server.web import EVENT_STREAM, CurrentSession, Json, Trickle, read
 
 router = APIRouter(prefix="/threads/{thread_id}")
 
@@ -63,12 +63,12 @@ async def events(session: CurrentSession, request: Request, thread_id: str) -> R
         subscriber = channels.Subscriber(session, subscription)
         async for run in runs:
             if run is None:
-                yield HEARTBEAT
+                yield b""
                 continue
             async for piece in subscriber.follow(run):
-                yield piece or HEARTBEAT
+                yield piece
 
-    return Trickle(chunks(), EVENT_STREAM)
+    return Trickle(streams.kept_alive(chunks()), EVENT_STREAM)
 
 
 async def _start(session: Session, thread_id: str, params: dict[str, Any]) -> Run:

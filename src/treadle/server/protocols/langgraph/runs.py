@@ -5,7 +5,8 @@ from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import Field, RootModel
+from pydantic import BeforeValidator, Field, RootModel
+from pydantic.alias_generators import to_snake
 
 from treadle.errors import TreadleError
 from treadle.server.protocols.langgraph import approvals, shapes, streams
@@ -22,7 +23,7 @@ from treadle.server.service import (
     validated,
 )
 from treadle.server.service.requests import Body, Name, Offset, PageSize
-from treadle.server.web import EVENT_STREAM, HEARTBEAT, CurrentSession, Json, Trickle, read
+from treadle.server.web import EVENT_STREAM, CurrentSession, Json, Trickle, read
 
 router = APIRouter()
 
@@ -31,14 +32,17 @@ _RUN = "/threads/{thread_id}/runs/{run_id}"
 Action = Literal["interrupt", "rollback"]
 
 
-class BatchedRun(RunRequest):
-    ignored = (*RunRequest.ignored, "assistantId")
+def _in_snake_case(run: Any) -> Any:
+    """JavaScript clients send a batch's options under the names that their own methods take."""
+    return {to_snake(name[:60]): value for name, value in run.items()} if isinstance(run, dict) else run
 
+
+class BatchedRun(RunRequest):
     thread_id: Name | None = None
 
 
 class Batch(RootModel[list[BatchedRun]]):
-    root: Annotated[list[BatchedRun], Field(max_length=1000)]
+    root: Annotated[list[Annotated[BatchedRun, BeforeValidator(_in_snake_case)]], Field(max_length=1000)]
 
 
 class RunChoice(Body):
@@ -102,7 +106,7 @@ async def list_runs(
     select: Annotated[list[str] | None, Query()] = None,
 ) -> Response:
     runs = await session.runs.of_thread(thread_id, status, limit, offset)
-    return Json([shapes.selected(shapes.run(run), select) for run in runs])
+    return Json([shapes.selected(shapes.run(run), streams.names_in(select)) for run in runs])
 
 
 @router.get(_RUN)
@@ -187,10 +191,12 @@ def _streamed(
         if after is None:
             yield streams.opening(run, 0)
         async for batch in batches:
-            yield b"".join(map(streams.encoded, batch)) or HEARTBEAT
+            yield b"".join(map(streams.encoded, batch))
 
     headers = {"Content-Location": _path(run), "Location": f"{_path(run)}/stream"}
-    return Trickle(chunks(), EVENT_STREAM, headers, _canceller(session, run) if cancel else None)
+    return Trickle(
+        streams.kept_alive(chunks()), EVENT_STREAM, headers, _canceller(session, run) if cancel else None
+    )
 
 
 def _awaited(session: Session, run: Run, cancel: bool) -> Response:

@@ -1,10 +1,31 @@
 """A run's stream as server-sent events."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from time import monotonic
+
 from treadle.graph import INTERRUPT
 from treadle.server.protocols.langgraph import approvals
 from treadle.server.service import Chunk, Ended, Gap, Run, dumps
 
+_HEARTBEAT_SECONDS = 6
+# With a blank line after it, some clients would report an event that has no name.
+_HEARTBEAT = b": heartbeat\n"
 _MARK_OF_QUESTIONS = f'"{INTERRUPT}":'.encode()
+
+
+async def kept_alive(pieces: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+    """The pieces, with a heartbeat for an empty one if nothing has been sent for a while.
+
+    JavaScript clients hang up after three times the longest pause that they have seen between heartbeats,
+    so two in quick succession would make them leave a run that is only quiet.
+    """
+    sent_at = monotonic()
+    async with aclosing(pieces):
+        async for piece in pieces:
+            if piece or monotonic() - sent_at >= _HEARTBEAT_SECONDS:
+                yield piece or _HEARTBEAT
+                sent_at = monotonic()
 
 
 def opening(run: Run, id: object) -> bytes:

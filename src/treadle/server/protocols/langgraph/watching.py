@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from treadle.server.protocols.langgraph import shapes, streams
 from treadle.server.service import Ended, InvalidRequestError, NotFoundError, Run, Session, dumps, off_loop
-from treadle.server.web import EVENT_STREAM, HEARTBEAT, CurrentSession, Trickle
+from treadle.server.web import EVENT_STREAM, CurrentSession, Trickle
 
 router = APIRouter()
 
@@ -34,13 +34,15 @@ async def join_thread(
     async def chunks() -> AsyncGenerator[bytes, None]:
         async for run in runs:
             if run is None:
-                yield HEARTBEAT
+                yield b""
             elif run.run_id not in old and (run.run_id, place) != (last_run, _DONE):
                 after = streams.number_in(place) if run.run_id == last_run else None
                 async for piece in _one_run(session, run, modes, after):
                     yield piece
 
-    return Trickle(chunks(), EVENT_STREAM, {"Location": shapes.thread_path(thread_id) + "/stream"})
+    return Trickle(
+        streams.kept_alive(chunks()), EVENT_STREAM, {"Location": shapes.thread_path(thread_id) + "/stream"}
+    )
 
 
 async def _one_run(session: Session, run: Run, modes: set[str], after: int | None) -> AsyncIterator[bytes]:
@@ -49,7 +51,7 @@ async def _one_run(session: Session, run: Run, modes: set[str], after: int | Non
         yield streams.opening(run, f"{prefix}0")
     async for batch in session.runs.stream(run, after=after or 0):
         items = [item for item in batch if not isinstance(item, Ended) or item.failure]
-        yield b"".join(streams.encoded(item, prefix) for item in items if "run_modes" in modes) or HEARTBEAT
+        yield b"".join(streams.encoded(item, prefix) for item in items if "run_modes" in modes)
     if "state_update" in modes:
         try:
             state = await session.threads.state(run.thread_id)
