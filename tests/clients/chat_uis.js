@@ -21,21 +21,44 @@ function shown(stream, threadId) {
   };
 }
 
+/** One page's connections, which can be cut. */
+class Network {
+  #closing = new AbortController();
+  #streams = new Set();
+
+  fetch = async (url, init) => {
+    const signal = AbortSignal.any([this.#closing.signal, init?.signal].filter(Boolean));
+    const response = await fetch(url, { ...init, signal });
+    if (!response.headers.get("content-type")?.includes("event-stream")) return response;
+    const relay = new TransformStream({ start: (controller) => void this.#streams.add(controller) });
+    return new Response(response.body.pipeThrough(relay), response);
+  };
+
+  drop() {
+    for (const stream of this.#streams) stream.error(new TypeError("network error"));
+  }
+
+  close() {
+    this.#closing.abort();
+  }
+}
+
 class Chat {
   constructor(open, options) {
     Object.assign(this, { open, options });
   }
 
   async load(threadId = null) {
-    this.page = await this.open(() => this.useHook(threadId));
+    const network = (this.network = new Network());
+    this.page = await this.open(() => this.useHook(threadId, network));
     return this;
   }
 
   /** Leaves the page as a browser does, whose connections end with it, and opens the same thread again. */
   async reload() {
     const { threadId } = this.page.now;
-    await this.leave();
     this.page.close();
+    this.network.close();
     return this.load(threadId);
   }
 
@@ -60,16 +83,11 @@ class Chat {
 class ClassicChat extends Chat {
   static STREAM = { streamMode: ["values"], streamSubgraphs: true, streamResumable: true };
 
-  useHook(initial) {
+  useHook(initial, { fetch }) {
     const [threadId, onThreadId] = useState(initial);
-    const [[connections, callerOptions]] = useState(() => {
-      const controller = new AbortController();
-      const signalOf = (init) => AbortSignal.any([controller.signal, init?.signal].filter(Boolean));
-      return [controller, { fetch: (url, init) => fetch(url, { ...init, signal: signalOf(init) }) }];
-    });
-    this.leave = () => connections.abort();
+    const [callerOptions] = useState({ fetch });
     const { useStream, ...options } = this.options;
-    const settings = { fetchStateHistory: { limit: 50 }, reconnectOnMount: true, callerOptions };
+    const settings = { fetchStateHistory: true, reconnectOnMount: true, callerOptions };
     return shown(useStream({ ...settings, ...options, threadId, onThreadId }), threadId);
   }
 
@@ -86,7 +104,10 @@ class ClassicChat extends Chat {
             content: "Successfully handled tool call.",
           })),
     );
-    const added = [...madeUp, { id: randomUUID(), type: "human", content: [{ type: "text", text: content }] }];
+    const added = [
+      ...madeUp,
+      { id: randomUUID(), type: "human", content: [{ type: "text", text: content }] },
+    ];
     const optimisticValues = (values) => ({ ...values, messages: [...(values.messages ?? []), ...added] });
     return this.stream.submit({ messages: added }, { ...ClassicChat.STREAM, optimisticValues });
   }
@@ -102,7 +123,10 @@ class ClassicChat extends Chat {
 
   edit(place, content) {
     const checkpoint = this.metadata(place).firstSeenState.parent_checkpoint;
-    return this.stream.submit({ messages: [{ type: "human", content }] }, { checkpoint, ...ClassicChat.STREAM });
+    return this.stream.submit(
+      { messages: [{ type: "human", content }] },
+      { checkpoint, ...ClassicChat.STREAM },
+    );
   }
 
   answer(resume) {
@@ -115,14 +139,12 @@ class ClassicChat extends Chat {
 }
 
 class NewChat extends Chat {
-  useHook(initial) {
+  useHook(initial, { fetch }) {
     const [threadId, onThreadId] = useState(initial);
-    const stream = useNewStream({ ...this.options, threadId, onThreadId });
+    const stream = useNewStream({ ...this.options, fetch, threadId, onThreadId });
     const beforeReply = useMessageMetadata(stream, stream.messages.at(-1)?.id)?.parentCheckpointId;
     return { ...shown(stream, threadId), beforeReply };
   }
-
-  leave() {}
 
   send(content, options) {
     return this.stream.submit({ messages: [{ type: "human", content }] }, options);

@@ -13,7 +13,7 @@ async function all(items) {
 
 /** Calls each method once, as each version spells its request. */
 export async function everyMethod({ version, url, apiKey }) {
-  const { assistants, threads, runs, store } = new { "1.8": OldClient, current: CurrentClient }[version]({
+  const { assistants, threads, runs, store } = new { 1.8: OldClient, current: CurrentClient }[version]({
     apiUrl: url,
     apiKey,
   });
@@ -22,7 +22,10 @@ export async function everyMethod({ version, url, apiKey }) {
   assert.equal((await assistants.update(id, { description: "Helps." })).version, 2);
   assert.equal((await assistants.setLatest(id, 1)).description, null);
   assert.equal((await assistants.getVersions(id)).length, 2);
-  assert.equal((await assistants.search({ name: "guide" }))[0].assistant_id, (await assistants.get(id)).assistant_id);
+  assert.equal(
+    (await assistants.search({ name: "guide" }))[0].assistant_id,
+    (await assistants.get(id)).assistant_id,
+  );
   assert.equal(await assistants.count({ graphId: "nested" }), 2);
   assert.ok((await assistants.getGraph(id, { xray: true })).nodes.length > 3);
   assert.equal((await assistants.getSchemas(id)).graph_id, "nested");

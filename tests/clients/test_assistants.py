@@ -82,6 +82,11 @@ def test_what_cannot_be_saved(ada):
     assert (
         ada.http.post("/assistants", json={"graph_id": "chat", "description": "x" * 2**18}).status_code == 413
     )
+    wordy = assistants.create("chat", config={"metadata": {"a": "x" * 10_000}})["assistant_id"]
+    with pytest.raises(UnprocessableEntityError, match="metadata may take"):
+        ada.client.runs.create(
+            None, wordy, input={"messages": "hi"}, config={"metadata": {"b": "x" * 10_000}}
+        )
     loud = assistants.create("chat", config={"configurable": {"model": "loud"}})["assistant_id"]
     with pytest.raises(UnprocessableEntityError, match="not allowed"):
         assistants.update(loud, context={"model": "openai:dear"})

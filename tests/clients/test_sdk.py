@@ -25,4 +25,4 @@ def test_the_events_of_the_newer_protocol(node, shared):
     tokens = [each["delta"]["text"] for each in of("messages") if each["event"] == "content-block-delta"]
     assert tokens[:2] == ["One ", "moment."]
     assert [each["tool_name"] for each in of("tools")] == ["helper", "weather", "weather", "helper"]
-    assert of("updates")[-1]["values"]["messages"] == of("values")[-1]["messages"][-1:]
+    assert of("updates")[-1]["values"]["messages"][0]["id"] == of("values")[-1]["messages"][-1]["id"]

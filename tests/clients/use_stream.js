@@ -5,23 +5,33 @@ import { inBrowser } from "./browser.js";
 import { chatOn } from "./chat_uis.js";
 
 const scenario =
-  (steps, assistantId = "chat") =>
-  ({ hook, url, apiKey, ...more }) =>
+  (steps, needs = {}) =>
+  ({ hook, url, apiKey, settings, ...more }) =>
     inBrowser(async (open) => {
-      const chat = await chatOn(hook, open, { apiUrl: url, apiKey, assistantId }).load();
+      const options = { apiUrl: url, apiKey, assistantId: "chat", ...settings, ...needs };
+      const chat = await chatOn(hook, open, options).load();
       await steps(chat, { isClassic: hook.startsWith("sdk"), ...more });
       assert.equal(chat.page.now.error, undefined);
     });
 
 const stored = async (chat) => chat.stream.client.threads.getState(chat.page.now.threadId);
 const ERRANDS = ["errands", "One moment.", "rain in Oslo"];
+// Branches need it. So does version 1.8, to put away a question that it found on loading the page.
+const WITH_HISTORY = { fetchStateHistory: { limit: 50 } };
 const DECLINED = /declined/;
 
 export const sendsReloadsAndLists = scenario(async (chat) => {
   await chat.send("hello there");
   await chat.shows("hello there", "You said hello there");
   await chat.send("weather");
-  const all = ["hello there", "You said hello there", "weather", "One moment.", "rain in Oslo", "That is all."];
+  const all = [
+    "hello there",
+    "You said hello there",
+    "weather",
+    "One moment.",
+    "rain in Oslo",
+    "That is all.",
+  ];
   await chat.shows(...all);
   await chat.reload();
   await chat.shows(...all);
@@ -58,7 +68,7 @@ export const regeneratesAndEdits = scenario(async (chat, { isClassic }) => {
   await chat.send("four");
   chat.stream.setBranch(older); // Sending makes the hook forget which branch it showed.
   await chat.shows(...original, "more", "You said more", "four", "You said four");
-});
+}, WITH_HISTORY);
 
 export const reconnects = scenario(async (chat, { gate }) => {
   chat.send(gate);
@@ -68,6 +78,17 @@ export const reconnects = scenario(async (chat, { gate }) => {
   writeFileSync(gate, "");
   await chat.shows(gate, "One moment.", "waited", "That is all.");
 });
+
+// The clients wait a second or two before they try again, so this one is not run on every kind of server.
+export function survivesADroppedConnection(options) {
+  return scenario(async (chat, { gate }) => {
+    chat.send(gate);
+    await chat.page.until(({ isBusy, texts }) => isBusy && texts[1] === "One moment.");
+    chat.network.drop();
+    writeFileSync(gate, "");
+    await chat.shows(gate, "One moment.", "waited", "That is all.");
+  })(options);
+}
 
 export const stopsAndGoesOn = scenario(async (chat, { gate }) => {
   chat.send(gate);
@@ -89,7 +110,7 @@ export const answersAQuestion = scenario(async (chat) => {
   await chat.answer("blue");
   await chat.shows("colour", "One moment.", "they said blue", "That is all.");
   await chat.page.until(({ interrupt }) => !interrupt);
-});
+}, WITH_HISTORY);
 
 async function decidesOnSeveralCalls(chat, { reloads }) {
   await chat.send("errands");
@@ -118,7 +139,10 @@ async function decidesOnSeveralCalls(chat, { reloads }) {
 }
 
 export const approvesEditsAndRejects = scenario(decidesOnSeveralCalls);
-export const decidesInsideASubgraph = scenario((chat) => decidesOnSeveralCalls(chat, { reloads: true }), "nested");
+export const decidesInsideASubgraph = scenario((chat) => decidesOnSeveralCalls(chat, { reloads: true }), {
+  assistantId: "nested",
+  ...WITH_HISTORY,
+});
 
 export const approvesInTreadlesOwnWords = scenario(async (chat) => {
   await chat.send("refund");
@@ -126,6 +150,19 @@ export const approvesInTreadlesOwnWords = scenario(async (chat) => {
   assert.deepEqual([value.type, value.tool, value.args], ["approval", "refund", { amount: 1 }]);
   await chat.answer({ type: "edit", args: { amount: 5 } });
   await chat.shows("refund", "One moment.", "refunded 5", "That is all.");
+});
+
+export const correctsAnEditThatDoesNotFit = scenario(async (chat) => {
+  const edit = (amount) => ({
+    decisions: [{ type: "edit", edited_action: { name: "refund", args: { amount } } }],
+  });
+  await chat.send("refund");
+  await chat.asks();
+  await chat.answer(edit("lots"));
+  await chat.page.until(({ error }) => /still open/.test(error));
+  await chat.asks();
+  await chat.answer(edit(2));
+  await chat.shows("refund", "One moment.", "refunded 2", "That is all.");
 });
 
 export const endsAPausedTurn = scenario(async (chat) => {
@@ -154,8 +191,28 @@ export const showsAFailure = scenario(async (chat, { isEndUser }) => {
   await chat.shows("fail", "again", "You said again");
 });
 
-export const keepsRepliesApart = scenario(async (chat) => {
-  await chat.send("sing");
-  await chat.shows("sing", /^(la ?){20}$/, /^(do ?){20}$/);
-  assert.ok(chat.page.renders.every(({ texts }) => !texts.some((text) => /la.*do|do.*la/.test(text))));
-}, "choir");
+export const keepsAHelpersWordsOutOfTheChat = scenario(async (chat) => {
+  await chat.send("delegate");
+  await chat.shows("delegate", "One moment.", "That is all.", "That is all.");
+  assert.equal(chat.stream.messages[2].type, "tool");
+});
+
+/** A graph on LangChain's classes, which asks in LangChain's own shape. */
+export function talksToAPortedGraph(options) {
+  return scenario(async (chat) => {
+    await chat.send("pay");
+    const { value } = (await chat.asks()).interrupt;
+    assert.deepEqual(value.action_requests.length, 2);
+    await chat.answer({ decisions: [{ type: "approve" }, { type: "reject" }] });
+    await chat.shows("pay", "", "approve reject", "All done here.");
+  })(options);
+}
+
+export const keepsRepliesApart = scenario(
+  async (chat) => {
+    await chat.send("sing");
+    await chat.shows("sing", /^(la ?){20}$/, /^(do ?){20}$/);
+    assert.ok(chat.page.renders.every(({ texts }) => !texts.some((text) => /la.*do|do.*la/.test(text))));
+  },
+  { assistantId: "choir" },
+);

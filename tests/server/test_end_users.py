@@ -33,6 +33,7 @@ from treadle.testing import ScriptedModel
 
 SECRET = "hunter2"
 MODES = ["values", "updates", "messages", "messages-tuple", "tasks", "checkpoints", "debug", "treadle"]
+MODES += ["events", "tools", "lifecycle"]
 CALL = {"type": "ai", "content": "", "tool_calls": [{"name": "weather", "args": {"city": "Oslo"}, "id": "c"}]}
 CALLERS = {
     "admin": OPERATOR,

@@ -169,6 +169,13 @@ def check_threads_and_finished_runs(one, two):
 
 
 def check_that_work_goes_on(one):
+    copy = one.threads.copy("chat")["thread_id"]
+    one.threads.update(copy, metadata={}, ttl=60)
+    saved = one.assistants.create("shop")["assistant_id"]
+    assert texts(one.runs.wait(copy, saved, command={"resume": True}))[-1] == "Heard: refunded 5"
+    assert one.threads.get(copy, include=["ttl"])["ttl"]["ttl_minutes"] == 60
+    one.threads.delete(copy)
+
     state = one.runs.wait("chat", "shop", command={"resume": True})
     assert texts(state)[2:] == ["Refund it.", "On it.", "refunded 5", "Heard: refunded 5"]
     assert [run["metadata"] for run in one.runs.list("chat")] == [{}, {"turn": 2}, {"turn": 1}]

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from treadle.server.service.requests import ConfigBody, RunRequest
+from treadle.server.service.requests import ConfigBody, RunRequest, ThreadPatch, validated
 from treadle.server.service.tables.assistants import Assistant
 
 R = TypeVar("R", bound=RunRequest)
@@ -18,11 +18,13 @@ def applied(assistant: Assistant, request: R) -> R:
         "recursion_limit": asked.recursion_limit or saved.recursion_limit,
         "max_concurrency": asked.max_concurrency or saved.max_concurrency,
     }
+    metadata = request.metadata | {"assistant_id": request.assistant_id}
+    # A request that has grown past a limit could be stored, but never read again.
     changes = {
         "assistant_id": assistant.saved.graph_id,
-        "config": ConfigBody.model_construct(None, **config),
+        "config": validated(ConfigBody, config),
         "context": _merged(assistant.saved.context, request.context),
-        "metadata": request.metadata | {"assistant_id": request.assistant_id},
+        "metadata": validated(ThreadPatch, {"metadata": metadata}).metadata,
     }
     return request.model_copy(update=changes)
 

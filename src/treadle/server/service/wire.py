@@ -40,9 +40,8 @@ def ends_reply(chunk: Mapping[str, Any]) -> bool:
     """Whether a chunk on the wire is known to be its message's last. Otherwise only its node's end tells."""
     if "chunk_position" in chunk:  # LangChain's chunks say so. Our last one has no text.
         return bool(chunk["chunk_position"] == "last")
-    return not (chunk["content"] or chunk.get("reasoning")) and bool(
-        chunk["usage_metadata"] or chunk["tool_calls"]
-    )
+    has_text = chunk.get("content") or chunk.get("reasoning")
+    return not has_text and bool(chunk.get("usage_metadata") or chunk.get("tool_calls"))
 
 
 def valid_text(text: str) -> str:

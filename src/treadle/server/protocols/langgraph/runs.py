@@ -1,6 +1,7 @@
 """Starting, following and stopping runs."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -9,10 +10,14 @@ from pydantic import BeforeValidator, Field, RootModel
 from pydantic.alias_generators import to_snake
 
 from treadle.errors import TreadleError
+from treadle.graph import INTERRUPT
 from treadle.server.protocols.langgraph import approvals, shapes, streams
 from treadle.server.protocols.langgraph.starting import start
 from treadle.server.service import (
+    Chunk,
+    Ended,
     InvalidRequestError,
+    NotFoundError,
     Result,
     Run,
     RunRequest,
@@ -21,6 +26,7 @@ from treadle.server.service import (
     dumps,
     off_loop,
     validated,
+    wire,
 )
 from treadle.server.service.requests import Body, Name, Offset, PageSize
 from treadle.server.web import EVENT_STREAM, CurrentSession, Json, Trickle, read
@@ -191,12 +197,28 @@ def _streamed(
         if after is None:
             yield streams.opening(run, 0)
         async for batch in batches:
+            if batch and _refused_an_answer(batch[-1]) and "values" in (modes or run.request.stream_mode):
+                batch[-1:-1] = await _open_questions(session, run)
             yield b"".join(map(streams.encoded, batch))
 
     headers = {"Content-Location": _path(run), "Location": f"{_path(run)}/stream"}
     return Trickle(
         streams.kept_alive(chunks()), EVENT_STREAM, headers, _canceller(session, run) if cancel else None
     )
+
+
+def _refused_an_answer(item: object) -> bool:
+    return isinstance(item, Ended) and item.failure is not None and item.failure.error == "AnswerError"
+
+
+async def _open_questions(session: Session, run: Run) -> list[Chunk]:
+    """A UI has put its question away on answering it, and must be told that it is still open."""
+    with suppress(NotFoundError):
+        state = await session.threads.state(run.thread_id)
+        if state.interrupts:
+            values = {**(wire.fields_of(state.values) or {}), INTERRUPT: state.interrupts}
+            return [Chunk("values", (), await off_loop(dumps, values))]
+    return []
 
 
 def _awaited(session: Session, run: Run, cancel: bool) -> Response:
