@@ -10,6 +10,7 @@ from langgraph_sdk.errors import ConflictError, NotFoundError, PermissionDeniedE
 from tests.clients.chat_graphs import GRAPHS
 from tests.support.server import eventually, serving
 from treadle import SqliteSaver
+from treadle.server import Limits
 
 APPROVE = {"type": "approve"}
 
@@ -235,3 +236,14 @@ def test_a_stopping_server_drops_a_threads_streams(tmp_path):
             reply = http.send(http.build_request("POST", url, json={"channels": ["values"]}), stream=True)
         with pytest.raises(httpx.RemoteProtocolError):
             reply.read()
+
+
+def test_a_rollback_reaches_back_past_a_restart(tmp_path):
+    options = {"db": tmp_path / "treadle.db", "limits": Limits(drain_seconds=0.01)}
+    with serving(GRAPHS, **options) as server:
+        before = say(server, thread := server.new_thread(), "one")
+        run = hold(server, thread, tmp_path / "never")
+    with serving(GRAPHS, **options) as server:
+        server.client.runs.cancel(thread, run, action="rollback", wait=True)
+        eventually(lambda: len(server.client.runs.list(thread)) == 1)
+        assert server.client.threads.get_state(thread)["values"] == before

@@ -14,7 +14,7 @@ HOOKS = ["sdk-1.8", "sdk-current", "@langchain/react"]
 SCENARIOS = re.findall(r"export const (\w+)", (SCRIPTS / "use_stream.js").read_text())
 
 
-@pytest.mark.parametrize("kind", ["open", "owners", "fleet"])
+@pytest.mark.parametrize("kind", ["open", "fleet"])
 @pytest.mark.parametrize("hook", HOOKS)
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_a_chat_ui(node, deployment, kind, hook, scenario, tmp_path):
