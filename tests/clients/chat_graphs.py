@@ -88,5 +88,15 @@ choir = choir.add_conditional_edges(
     START, lambda state: [Send("sing", word) for word in ("la", "do")]
 ).compile()
 
-GRAPHS = {name: globals()[name] for name in ("chat", "nested", "outer", "mirror", "choir")}
+
+async def ponder(state):
+    """Its tokens are out long before its reply is in the state."""
+    reply = await ScriptedModel(["Let me think."]).ainvoke("Think.")
+    await wait.ainvoke({"path": state["messages"][-1].text})
+    return {"messages": reply}
+
+
+slow = StateGraph(MessagesState).add_node(ponder).add_edge(START, "ponder").compile()
+
+GRAPHS = {name: globals()[name] for name in ("chat", "nested", "outer", "mirror", "choir", "slow")}
 MODELS = {"loud": ScriptedModel(lambda request: request.messages[-1].text.upper())}

@@ -70,6 +70,18 @@ export const regeneratesAndEdits = scenario(async (chat, { isClassic }) => {
   await chat.shows(...original, "more", "You said more", "four", "You said four");
 }, WITH_HISTORY);
 
+export const streamsTokens = scenario(
+  async (chat, { gate }) => {
+    chat.send(gate);
+    await chat.page.until(({ isBusy, texts }) => isBusy && texts[1] === "Let me think.");
+    await chat.reload();
+    await chat.page.until(({ isBusy, texts }) => isBusy && texts[1] === "Let me think.");
+    writeFileSync(gate, "");
+    await chat.shows(gate, "Let me think.");
+  },
+  { assistantId: "slow" },
+);
+
 export const reconnects = scenario(async (chat, { gate }) => {
   chat.send(gate);
   await chat.page.until(({ isBusy, texts }) => isBusy && texts[1] === "One moment.");

@@ -7,6 +7,7 @@ import json
 from contextlib import closing
 from uuid import uuid4
 
+import httpx
 import pytest
 
 from tests.server.graphs import GRAPHS
@@ -28,6 +29,33 @@ def langgraph(graph, messages, extra):
     }
     modes = ["values", "updates", "messages-tuple"]
     return f"/threads/{uuid4()}/runs/stream", {**body, "stream_mode": modes}, {}
+
+
+def thread_commands(graph, messages, extra):
+    params = {"assistant_id": graph, "input": {"messages": messages}, "context": extra}
+    return f"/threads/{uuid4()}/commands", {"id": 1, "method": "run.start", "params": params}, {}
+
+
+def events_after(http, commands_path, headers):
+    """A command's response says only that its run was accepted. The rest is on a stream that never ends."""
+    path, heard = commands_path.replace("/commands", "/stream/events"), []
+    channels = [
+        "lifecycle",
+        "input",
+        "values",
+        "checkpoints",
+        "updates",
+        "messages",
+        "tools",
+        "tasks",
+        "custom",
+    ]
+    with http.stream("POST", path, json={"channels": channels}, headers=headers) as response:
+        for line in response.iter_lines():
+            heard.append(line)
+            if ":end:lifecycle:" in line:
+                break
+    return httpx.Response(response.status_code, text="\n".join(heard))
 
 
 def openai(graph, messages, extra):
@@ -63,7 +91,7 @@ def mcp(graph, messages, extra):
     return path, body, MCP_HEADERS | routing
 
 
-WIRES = [langgraph, openai, openai_streamed, ag_ui, mcp_in_a_session, mcp]
+WIRES = [langgraph, thread_commands, openai, openai_streamed, ag_ui, mcp_in_a_session, mcp]
 
 
 def auth(request):
@@ -107,7 +135,9 @@ def say(request):
     def say(server, who, text, graph="chat", before=(), extra=None, headers=None):
         path, body, own = request.param(graph, [*before, {"role": "user", "content": text}], extra)
         given = {"who": who, "x-api-key": "sesame", **own, **(headers or {})}
-        return server.http.post(path, json=body, headers=given)
+        response = server.http.post(path, json=body, headers=given)
+        is_accepted = request.param is thread_commands and response.is_success
+        return events_after(server.http, path, given) if is_accepted else response
 
     say.is_mcp = request.param in (mcp, mcp_in_a_session)
     return say
