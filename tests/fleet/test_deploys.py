@@ -9,6 +9,7 @@ from tests.fleet import new_release, releases
 from tests.server.graphs import GRAPHS
 from tests.support.fleet import Fleet
 from tests.support.server import eventually, serving
+from treadle import SqliteSaver
 from treadle.server import Limits
 from treadle.server.service.tables.schema import SCHEMA
 from treadle.server.service.tables.sql import Database
@@ -73,6 +74,22 @@ def test_an_old_server_passes_on_to_a_new_one_and_fails_the_run_if_there_is_none
             assert old.client.runs.wait(old.new_thread(), "case", input={"then": "review"})["__interrupt__"]
         result = old.client.runs.wait(None, "case", input={"then": "review"}, raise_error=False)
     assert "'review', which is not a node" in result["__error__"]["message"]
+
+
+def test_an_old_server_says_that_a_thread_is_newer_and_spoils_no_summary(tmp_path):
+    db = tmp_path / "db"
+    with SqliteSaver(db) as saver:
+        graph = new_release.GRAPHS["migrated"].with_storage(saver, name="migrated")
+        graph.invoke({"then": "review"}, {"configurable": {"thread_id": "t"}})
+    with serving(releases.GRAPHS, db=db) as old:
+        reply = old.http.get("/threads/t/state")
+        assert (reply.status_code, "Newer code" in reply.text) == (503, True)
+        assert [thread["status"] for thread in old.client.threads.search()] == ["interrupted"]
+        result = old.client.runs.wait("t", "migrated", input={}, raise_error=False)
+        assert "written by newer code" in result["__error__"]["message"]
+    with serving(new_release.GRAPHS, db=db) as new:
+        [listed] = new.http.get("/inspector/threads").json()
+    assert [question["value"] for question in listed["interrupts"]] == ["Is it fine?"]
 
 
 def test_a_fleet_takes_up_what_the_single_server_before_it_accepted_last(postgres_url, jobs):

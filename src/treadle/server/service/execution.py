@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any, TypeAlias
 
 from treadle import flows
-from treadle.errors import RunDrainedError, StorageError, TreadleError
+from treadle.errors import RunDrainedError, StorageError, ThreadVersionError, TreadleError
 from treadle.flows.scope import Scope, current_scope
 from treadle.graph import RunControl, RunOptions, Wrapper
 from treadle.server.service import parts
@@ -207,6 +207,7 @@ def _with_gates(asked: str | list[str] | None, own: frozenset[str]) -> str | lis
 
 def _described(error: BaseException) -> dict[str, str]:
     message = str(error)
-    if isinstance(error, StorageError) and not message.startswith("Cannot store"):
+    is_of_data = isinstance(error, ThreadVersionError) or message.startswith("Cannot store")
+    if isinstance(error, StorageError) and not is_of_data:
         message = DATABASE_FAILED
     return {"error": type(error).__name__, "message": message[:_ERROR_LENGTH]}

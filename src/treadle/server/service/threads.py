@@ -10,7 +10,7 @@ from functools import cache
 from time import time
 from typing import Any
 
-from treadle.errors import InvalidUpdateError, StorageError
+from treadle.errors import InvalidUpdateError, StorageError, ThreadVersionError
 from treadle.graph import StateSnapshot, ThreadReader
 from treadle.messages import AIMessage, BaseMessage, HumanMessage, to_message
 from treadle.server.service import wire
@@ -19,7 +19,7 @@ from treadle.server.service.catalog import Catalog
 from treadle.server.service.errors import DATABASE_FAILED, NotFoundError
 from treadle.server.service.outline import Outline, strictest
 from treadle.server.service.requests import ThreadSearch
-from treadle.server.service.tables.threads import GONE, Summary, Thread, ThreadTable
+from treadle.server.service.tables.threads import GONE, STALE, Summary, Thread, ThreadTable
 from treadle.server.service.views import View
 from treadle.storage.savers import Saver, ThreadInfo
 
@@ -172,6 +172,9 @@ class Threads:
         view = View(Caller(thread.owner) if thread.owner else OPERATOR, self.outline(thread))
         try:
             state = view.state(self.reader(thread).state())
+        except ThreadVersionError:  # A server with the newer code will summarize it.
+            stamp, updated_at = stamp_of(info) + STALE, info.updated_at.timestamp()
+            return Summary(stamp, info.status, updated_at, thread.title, thread.preview, ())
         except StorageError as error:  # One unreadable thread must not hide the others.
             preview = _shortened(str(error), _PREVIEW_LENGTH) if view.is_whole else DATABASE_FAILED
             return Summary(stamp_of(info), info.status, info.updated_at.timestamp(), "", preview, ())

@@ -7,7 +7,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Scope
 
-from treadle.errors import AnswerError, ConfigError, InvalidUpdateError, StorageError, ThreadBusyError
+from treadle.errors import (
+    AnswerError,
+    ConfigError,
+    InvalidUpdateError,
+    StorageError,
+    ThreadBusyError,
+    ThreadVersionError,
+)
 from treadle.server.service import errors
 from treadle.server.service.log import logger
 from treadle.server.service.requests import describe
@@ -60,6 +67,9 @@ class Refusals:
                 return self.response(scope, 422, describe(list(error.errors())))
             case ClientDisconnect():
                 return self.response(scope, 400, "The body was cut short.")
+            case ThreadVersionError():
+                message = "Newer code than this server's has written the thread. Ask a newer server."
+                return self.response(scope, 503, message, {"Retry-After": "1"})
             case StorageError():
                 logger.error("%s", error)
                 return self.response(scope, 503, errors.DATABASE_FAILED)

@@ -34,7 +34,8 @@ class FleetRunner:
         self._url = url
         self._runs = executor.runs
         self._database = self._runs.database
-        self._readers = Readers(self._database)
+        self._replay_seconds = executor.limits.replay_seconds
+        self._readers = Readers(self._database, self._replay_seconds)
         self._receiver: signals.Receiver | None = None
         self.queue = Queue(url)
         self._runs.on_queued, self._runs.server_id = self._enqueue, peers.QUEUE
@@ -46,7 +47,7 @@ class FleetRunner:
         await off_loop(self.adopt)
         if self._receiver:
             self._receiver.close()
-        self._readers = Readers(self._database)
+        self._readers = Readers(self._database, self._replay_seconds)
         self._receiver = signals.Receiver(self._url, {signals.NEWS: self._readers.wake})
 
     async def submit(self, run: Run) -> None:

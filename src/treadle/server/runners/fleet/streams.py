@@ -28,8 +28,8 @@ from treadle.server.service.tables.schema import UNFINISHED
 from treadle.server.service.tables.sql import Database, off_loop
 
 _EPOCH = 2**32
-_GATHER_SECONDS = 0.1
-"""The least time between a worker's writes, unless a run has ended or has much to say."""
+_GATHER_SECONDS, _URGENT_SECONDS = 0.1, 0.025
+"""The least time between a worker's writes: as a rule, and if a run has ended or has much to say."""
 _URGENT_BYTES = 2**16
 _MOST_ROWS = 16
 """Of one run in one write."""
@@ -94,7 +94,7 @@ class Courier:
 
     async def _work(self) -> None:
         while self._calling:
-            writers, self._calling, next_at = self._calling, set(), monotonic() + _GATHER_SECONDS
+            writers, self._calling, began = self._calling, set(), monotonic()
             self._is_urgent.clear()
             try:
                 if rows := [row for writer in writers for row in writer.rows()]:
@@ -104,8 +104,9 @@ class Courier:
                 logger.exception("Some events could not be stored.")
             for writer in writers:
                 writer.confirm()
+            await asyncio.sleep(began + _URGENT_SECONDS - monotonic())
             with suppress(TimeoutError):
-                async with asyncio.timeout(next_at - monotonic()):
+                async with asyncio.timeout(began + _GATHER_SECONDS - monotonic()):
                     await self._is_urgent.wait()
 
 
@@ -185,8 +186,9 @@ class _Page(NamedTuple):
 class Readers:
     """All who follow runs on one server. Each holds only a cursor, so a slow one costs no memory."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, replay_seconds: float) -> None:
         self._database = database
+        self._patience = min(_LAST_ROW_SECONDS, replay_seconds)
         self._waiting: dict[str, set[asyncio.Event]] = {}
         self._closed = False
 
@@ -249,7 +251,7 @@ class Readers:
         is_full = len(rows) == _PAGE
         is_last = not (is_full or is_unfinished)
         if is_last and run.request.stream_mode and cursor < (epoch + 1) * _EPOCH:
-            if abs(time() - ended_at) < _LAST_ROW_SECONDS:
+            if abs(time() - ended_at) < self._patience:
                 return _Page(batches, cursor)
             batches.append([gap("expired")])
         return _Page(batches, cursor, is_full, is_last)
