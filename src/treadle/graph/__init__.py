@@ -37,6 +37,7 @@ from treadle.engine.interface.events import (
     NodeEndEvent,
     NodeStartEvent,
 )
+from treadle.engine.interface.keys import EphemeralValue, IsLastStep, RemainingSteps, UntrackedValue
 from treadle.engine.interface.observer import Chunk, Observer, Span, add_observer, remove_observer
 from treadle.engine.interface.task import (
     FlowNode,
@@ -84,6 +85,7 @@ __all__ = [
     "CustomEvent",
     "DoneEvent",
     "Ending",
+    "EphemeralValue",
     "Event",
     "FlowNode",
     "Function",
@@ -95,6 +97,7 @@ __all__ = [
     "InMemoryCache",
     "Interrupt",
     "InterruptEvent",
+    "IsLastStep",
     "Memo",
     "NodeEndEvent",
     "NodeInfo",
@@ -105,6 +108,7 @@ __all__ = [
     "Pause",
     "Progress",
     "Reducer",
+    "RemainingSteps",
     "RetryPolicy",
     "RunControl",
     "RunHandle",
@@ -121,6 +125,7 @@ __all__ = [
     "Task",
     "TaskSnapshot",
     "ThreadReader",
+    "UntrackedValue",
     "Wrapper",
     "add_observer",
     "as_task",

@@ -16,7 +16,7 @@ from treadle.engine.run.subgraphs import too_deep
 from treadle.errors import GraphDefinitionError
 from treadle.graph import functions
 from treadle.graph.compiled import CompiledGraph
-from treadle.graph.schemas import add_schema, classes_in, validate_by
+from treadle.graph.schemas import add_schema, classes_in, compiled_channels, validate_by
 from treadle.graph.wiring import check_gates, check_migrations, check_renamed, wire
 from treadle.storage.saver import Saver
 
@@ -210,7 +210,7 @@ class StateGraph(Generic[S]):
             nodes=nodes,
             joins=joins,
             deferred=frozenset(name for name, node in nodes.items() if node.defer),
-            channels=self._channels.copy(),
+            channels=compiled_channels(self._channels, self._actions),
             state=self._state,
             input=self._input,
             output=self._output,

@@ -11,6 +11,7 @@ from itertools import chain
 from types import CodeType, FunctionType, MethodType, ModuleType, NoneType, UnionType
 from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
+from treadle.engine.interface.keys import KeyMark, OneStepLeft, StepsLeft
 from treadle.engine.program.state import WHOLE, Channels, ReducerLike, View
 from treadle.engine.program.state.reducers import Reducer, Wrapping, is_pure
 from treadle.engine.program.state.validation import is_same
@@ -57,15 +58,35 @@ def add_schema(channels: Channels, schema: Any) -> View:
         hints, defaults = _hints(cls), _defaults(cls)
         for key, hint in hints.items():
             _add_key(channels, key, hint, defaults.get(key))
+            _add_mark(channels, key, hint)
         if not channels.views:
             channels.generated = {
                 key: defaults[key] for key in _generated(cls) if key not in channels.reducers
             }
         kind: Any = "model" if is_pydantic(cls) else "dataclass" if is_dataclass(cls) else "dict"
-        channels.views[cls] = view = View(cls, kind, tuple(hints), channels.flat)
+        channels.views[cls] = view = _view_of(channels, cls, kind, tuple(hints))
         if kind == "model":
             view.validated = _declared_alike(view, channels.model) | _declared_alike(view, channels.input)
     return channels.views[cls]
+
+
+def _view_of(channels: Channels, schema: Any, kind: Any, keys: tuple[str, ...]) -> View:
+    counts = {key: channels.marks[key] for key in keys if key not in channels.keys}
+    if not counts:
+        return View(schema, kind, keys, channels.flat)
+    from treadle.engine.program.marked import CountingView
+
+    view = CountingView(schema, kind, keys, channels.flat)
+    view.counts = counts
+    return view
+
+
+def compiled_channels(channels: Channels, nodes: Iterable[str]) -> Channels:
+    if not channels.marks:
+        return channels.copy()
+    from treadle.engine.program.marked import MarkedChannels
+
+    return MarkedChannels(channels.copy(), frozenset(nodes))
 
 
 def validate_by(channels: Channels, state: View, given: View) -> None:
@@ -184,6 +205,23 @@ def _add_key(channels: Channels, key: str, hint: Any, default: Callable[[], Any]
         channels.empties.setdefault(key, empty)
 
 
+def _add_mark(channels: Channels, key: str, hint: Any) -> None:
+    for mark in filter(_is_mark, _notes(hint)[1]):
+        channels.marks[key] = mark if isinstance(mark, type) else type(mark)
+        if not getattr(mark, "guard", True):
+            channels.reducers.setdefault(key, _last_write)
+    if channels.marks.get(key) in (StepsLeft, OneStepLeft):
+        del channels.keys[key]
+
+
+def _is_mark(note: object) -> bool:
+    return issubclass(note if isinstance(note, type) else type(note), KeyMark)
+
+
+def _last_write(current: Any, new: Any) -> Any:
+    return new
+
+
 def _empty(hint: Any) -> Callable[[], Any] | None:
     """What makes a type's empty value, if it has one."""
     cls = get_origin(hint) or hint
@@ -226,13 +264,20 @@ def _parts(value: Any) -> list[Any] | None:
     return [vars(value)] if is_plain_object else None
 
 
-def _unwrap(hint: Any, key: str) -> tuple[Any, ReducerLike | None]:
-    reducer = None
+def _notes(hint: Any) -> tuple[Any, list[Any]]:
+    """The bare type, and what `Annotated` says of it, last first."""
+    found: list[Any] = []
     while (origin := get_origin(hint)) in (Annotated, Required, NotRequired) or getattr(
         origin, "_name", ""
     ) == "ReadOnly":
         hint, *notes = get_args(hint)
-        reducer = reducer or next((note for note in reversed(notes) if callable(note)), None)
+        found += reversed(notes)
+    return hint, found
+
+
+def _unwrap(hint: Any, key: str) -> tuple[Any, ReducerLike | None]:
+    hint, notes = _notes(hint)
+    reducer = next((note for note in notes if callable(note) and not _is_mark(note)), None)
     if reducer is not None:
         try:
             signature(reducer).bind(None, None)

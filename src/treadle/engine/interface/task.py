@@ -165,6 +165,11 @@ class Task(ABC):
 
     @property
     @abstractmethod
+    def remaining_steps(self) -> int:
+        """How many steps the recursion limit allows after this one."""
+
+    @property
+    @abstractmethod
     def config(self) -> Config:
         """The run's config. Read it, and never change it."""
 

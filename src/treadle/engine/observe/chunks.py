@@ -9,8 +9,9 @@ from treadle.engine.interface.config import StreamMode, one_of
 from treadle.engine.interface.control import ABSENT, INTERRUPT, START, Interrupt
 from treadle.engine.interface.observer import Chunk, Observer
 from treadle.engine.observe.listener import Listener, Stage, metadata_of
+from treadle.engine.program.marked import CountingView
 from treadle.engine.program.messages import is_message
-from treadle.engine.program.state import Values, isolated, lent
+from treadle.engine.program.state import Values, View, isolated, lent
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, Job, task_id
 from treadle.engine.thread.snapshots import describe, shown_update, task_snapshot
@@ -133,10 +134,16 @@ def _started(stage: Stage, checkpoint: Checkpoint, job: Job) -> dict[str, Any]:
     return {
         "id": task_id(stage.salt, job.id),
         "name": job.node,
-        "input": node.view.build(checkpoint.values) if job.arg is ABSENT else lent(job.arg),
+        "input": _given(stage, checkpoint, node.view) if job.arg is ABSENT else lent(job.arg),
         "triggers": job.triggers,
         **({"metadata": labels} if labels else {}),
     }
+
+
+def _given(stage: Stage, checkpoint: Checkpoint, view: View) -> Any:
+    if isinstance(view, CountingView):
+        return view.build_at(checkpoint.values, stage.last_step - checkpoint.step - 1)
+    return view.build(checkpoint.values)
 
 
 def _ended(stage: Stage, job: Job) -> dict[str, Any]:

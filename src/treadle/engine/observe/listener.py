@@ -21,6 +21,7 @@ class Stage(Protocol):
     place: Place
     checkpoint: Checkpoint
     log: Appender | None
+    last_step: int
 
     @property
     def agent(self) -> str | None: ...

@@ -154,7 +154,7 @@ class Program:
     @cached_property
     def info(self) -> GraphInfo:
         def named(keys: Iterable[str]) -> tuple[str, ...]:
-            return tuple(key for key in keys if key != WHOLE)
+            return tuple(key for key in keys if key != WHOLE and key in self.channels.keys)
 
         def describe(node: Node) -> NodeInfo:
             subgraphs = tuple(graph.info for graph in dict.fromkeys(node.subgraphs))

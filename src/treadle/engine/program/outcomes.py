@@ -1,6 +1,6 @@
 """From what a node returned to an Outcome: its checked writes, and where its Commands lead."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -64,6 +64,23 @@ def interpret(program: Program, node: str, result: Any, *, has_parent: bool) -> 
                 "in a graph that runs inside another."
             )
     return Outcome(updates, (), jumps, upward)
+
+
+def for_parent(command: Command[Any], child: Program, parent: Program) -> Command[Any]:
+    """A Command without the keys that only the child has, so that it may carry the child's whole state."""
+    if WHOLE in parent.channels.keys:
+        return command
+    private = {*child.channels.keys, *child.channels.marks} - parent.channels.keys.keys()
+
+    def less(values: Any, keys: Collection[str]) -> Any:
+        return {k: v for k, v in values.items() if k not in keys} if type(values) is dict else values
+
+    def sent(target: Any) -> Any:
+        unstorable = child.channels.untracked & private
+        return Send(target.node, less(target.arg, unstorable)) if isinstance(target, Send) else target
+
+    goto = [*map(sent, command.goto)] if isinstance(command.goto, list) else sent(command.goto)
+    return Command(update=less(command.update, private), goto=goto)
 
 
 def _is_several(result: Any, state_is_whole: bool) -> bool:

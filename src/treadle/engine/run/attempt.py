@@ -6,7 +6,7 @@ from functools import partial
 from itertools import count
 from typing import Any, Protocol, TypeVar, cast
 
-from treadle.engine.interface.config import OF_ONE_CALL, Config, TaskAddress
+from treadle.engine.interface.config import OF_ONE_CALL, RECURSION_LIMIT, Config, TaskAddress
 from treadle.engine.interface.control import ABSENT, Pause
 from treadle.engine.interface.current import as_task
 from treadle.engine.interface.events import Event
@@ -77,6 +77,11 @@ class Attempt(Task):
     @property
     def step(self) -> int:
         return self.checkpoint.step + 1
+
+    @property
+    def remaining_steps(self) -> int:
+        limit = self.config.get("recursion_limit", RECURSION_LIMIT)
+        return self.frame.last_step - self.step if self.frame.last_step else limit
 
     @property
     def config(self) -> Config:

@@ -82,6 +82,8 @@ class Frame(GraphCall):
     input: Any = None
     last_step = 0
     """The step at which the recursion limit stops it."""
+    journal: Any = journal
+    """The module, or what stands in for it where the state has keys that are never stored."""
 
     def __init__(self, run: Run, program: Program, config: Config, setup: Setup, place: Place = ROOT) -> None:
         self.run = run
@@ -92,6 +94,10 @@ class Frame(GraphCall):
         self.scratch = {}
         self.handed: list[Update] = []
         """If the graph is a node: every write since its input, for its parent."""
+        if program.channels.untracked:
+            from treadle.engine.thread.untracked import UntrackingJournal
+
+            self.journal = UntrackingJournal(program.channels.untracked)
 
     @classmethod
     def outermost(cls, run: Run, program: Program, config: Config, place: Place = ROOT) -> "Frame":
@@ -187,7 +193,7 @@ class Frame(GraphCall):
                 goes_on = base is not None and base.had_context and checkpoint.source != "input"
                 checkpoint.had_context = self.setup.context is not None or goes_on
             marks = own_marks | marks if marks else own_marks
-            journal.write_checkpoint(self.log, checkpoint, base, outer, marks, extra)
+            self.journal.write_checkpoint(self.log, checkpoint, base, outer, marks, extra)
         for index, job in enumerate(checkpoint.jobs):
             if not job.origin:
                 job.origin, job.index = checkpoint.seq, index
@@ -226,7 +232,7 @@ class Frame(GraphCall):
     ) -> None:
         """Buffer a job's move, and make it. One that cannot be stored is not made."""
         if self.log is not None:
-            journal.write_move(self.log, checkpoint, job, move, value, key, [*notes])
+            self.journal.write_move(self.log, checkpoint, job, move, value, key, [*notes])
         job.advance(move, value, key)
 
     def announce(self, happening: str, *args: Any) -> None:

@@ -27,7 +27,7 @@ def start_turn(frame: Frame, before: Checkpoint | None, salvaged: list[list[Upda
         jumps = targets(program, START, given.goto, {})
         given = given.update or {}
     update = read_input(program, given, is_node, starts_thread=before is None)
-    values = before.values if before else channels.initial(update if is_node else ())
+    values = channels.for_new_turn(before.values) if before else channels.initial(update if is_node else ())
     for updates in salvaged:
         values = channels.apply(values, [(START, updates)])
     checkpoint = Checkpoint(before.step + 1 if before else -1, "input", values, [Job(START, update)])

@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from treadle.engine.interface.config import RECURSION_LIMIT
 from treadle.engine.interface.control import START, Pause
+from treadle.engine.program.outcomes import for_parent
 from treadle.engine.program.state import Values, blamed_keys
 from treadle.engine.run.frame import Frame
 from treadle.engine.run.jobs import execute, fail
-from treadle.engine.thread import journal
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import FINISHED, writes_of
 from treadle.engine.thread.places import Role
@@ -140,8 +140,12 @@ def _store_nested(frame: Frame, after: Checkpoint, outer: Checkpoint) -> None:
     before = frame.checkpoint
     for job in before.jobs:
         assert job.outcome is not None
-        if job.outcome.upward:
-            after.upward = [*after.upward, *job.outcome.upward]
+        if job.outcome.upward and frame.outer is not None:
+            parent = frame.outer.program
+            after.upward = [
+                *after.upward,
+                *(for_parent(each, frame.program, parent) for each in job.outcome.upward),
+            ]
         if frame.place.role is Role.NODE and job.node != START and job.status is FINISHED:
             frame.handed += job.outcome.updates
     if not after.upward:
@@ -171,7 +175,7 @@ def _store_present(frame: Frame, values: Values) -> None:
     changed = {key: value for key, value in values.items() if value is not checkpoint.values.get(key, values)}
     if frame.log is not None:
         with suppress(StorageError):  # The step's end will say what cannot be stored.
-            journal.write_move(frame.log, checkpoint, checkpoint.waiting[0], "result", changed, PRESENT)
+            frame.journal.write_move(frame.log, checkpoint, checkpoint.waiting[0], "result", changed, PRESENT)
 
 
 def _void_writes(frame: Frame, error: Exception) -> None:

@@ -58,6 +58,9 @@ class Channels:
     """The input's schema, if it is another pydantic model."""
     shared: frozenset[str] = frozenset()
     """The fields that those two models declare alike."""
+    marks: dict[str, type] = field(default_factory=dict)
+    """The keys that have a `KeyMark`. A graph with any is compiled with `MarkedChannels`."""
+    untracked: frozenset[str] = frozenset()
     ignores_unknown: bool = False
     """Whether a write to a key that is not one of these is dropped with a warning, and not refused."""
 
@@ -70,6 +73,10 @@ class Channels:
         for key, make in self.generated.items():
             if key not in given and _varies(value := make(), make()):  # Or each node would get another.
                 values[key] = owned(value)
+        return values
+
+    def for_new_turn(self, values: Values) -> Values:
+        """What new input finds of the last turn's state."""
         return values
 
     def _starts(self, given: Iterable[str] = ()) -> Values:
