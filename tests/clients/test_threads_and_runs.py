@@ -9,7 +9,7 @@ from langgraph_sdk.errors import ConflictError, NotFoundError, PermissionDeniedE
 
 from tests.clients.chat_graphs import GRAPHS
 from tests.support.server import eventually, serving
-from treadle import SqliteSaver
+from treadle import HumanMessage, SqliteSaver
 from treadle.server import Limits
 
 APPROVE = {"type": "approve"}
@@ -247,3 +247,25 @@ def test_a_rollback_reaches_back_past_a_restart(tmp_path):
         server.client.runs.cancel(thread, run, action="rollback", wait=True)
         eventually(lambda: len(server.client.runs.list(thread)) == 1)
         assert server.client.threads.get_state(thread)["values"] == before
+
+
+def test_attachments_come_back_as_a_chat_ui_sent_them(ada):
+    blocks = [
+        {"type": "text", "text": "Look."},
+        {"type": "image", "mimeType": "image/png", "data": "AAAA", "metadata": {"name": "a.png"}},
+        {"type": "file", "source_type": "base64", "mime_type": "application/pdf", "data": "BBBB"},
+    ]
+    thread = ada.new_thread()
+    first = say(ada, thread, [{"type": "human", "content": blocks}])
+    assert texts(first) == [blocks, "You said Look."]
+    assert texts(say(ada, thread, [*first["messages"], "again"])) == [
+        *texts(first),
+        "again",
+        "You said again",
+    ]
+
+
+def test_a_model_gets_an_attachments_type_and_name():
+    block = {"type": "file", "mimeType": "text/csv", "data": "YSxi", "metadata": {"filename": "a.csv"}}
+    [part] = HumanMessage([block]).content
+    assert (part.url, part.filename) == ("data:text/csv;base64,YSxi", "a.csv")

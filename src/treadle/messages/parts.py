@@ -182,7 +182,8 @@ def _to_part(part: Any) -> Part:
         case {"type": "image" | "image_url" | "input_image", **image} if url := _url_in(image, "image/png"):
             return ImagePart(url, _text_at(image, "detail"))
         case {"type": "file" | "document" | "input_file", **file} if url := _url_in(file, "application/pdf"):
-            return FilePart(url, _text_at(file, "filename"))
+            labels = file["metadata"] if isinstance(file.get("metadata"), Mapping) else {}
+            return FilePart(url, _text_at(file, "filename") or _text_at(labels, "filename"))
     raise InvalidUpdateError(
         f"{part!r:.120} is not a part of a message. Use text, TextPart, ImagePart, FilePart, "
         "or a dict such as {'type': 'image', 'url': ...}."
@@ -200,7 +201,9 @@ def _url_in(part: Mapping[Any, Any], default_type: str) -> str | None:
         case {"url": str(url)} | {"image_url": str(url)} | {"file_url": str(url)}:
             return url
         case {"base64": str(data)} | {"data": str(data)} | {"file_data": str(data)}:
-            media_type = part.get("mime_type") or part.get("media_type") or default_type
+            media_type = (
+                part.get("mime_type") or part.get("mimeType") or part.get("media_type") or default_type
+            )
             if part.get("type") == "text":
                 return data_url(data.encode(), media_type)
             if data.startswith("data:"):

@@ -16,6 +16,9 @@ from pydantic_core import to_jsonable_python
 from treadle.graph import Command, Interrupt, Overwrite, Send
 from treadle.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall, Usage, message_to_dict
 
+SPELLINGS = "attachments_sent_as"
+"""The key of `additional_kwargs` that holds, by their places, the blocks that a client sent, less data."""
+
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 _SURROGATES = re.compile("[\ud800-\udfff]")
 _DEEPEST = 100
@@ -111,6 +114,12 @@ def message(given: BaseMessage) -> dict[str, Any]:
     """LangChain's shape, plus what Treadle needs to get an equal message back."""
     data = {"additional_kwargs": {}, "response_metadata": {}, **message_to_dict(given)}
     del data["role"]
+    if isinstance(spellings := data["additional_kwargs"].get(SPELLINGS), dict) and isinstance(
+        data["content"], list
+    ):
+        data["content"] = [
+            _respelled(block, spellings.get(str(place))) for place, block in enumerate(data["content"])
+        ]
     if isinstance(given, AIMessage):
         del data["usage"]
         data["usage_metadata"] = given.usage_metadata
@@ -130,6 +139,12 @@ def message(given: BaseMessage) -> dict[str, Any]:
             for index, call in enumerate(given.tool_calls)
         ]
     return data
+
+
+def _respelled(block: dict[str, Any], spelling: Any) -> dict[str, Any]:
+    header, _, encoded = block.get("url", "").partition(";base64,")
+    is_same_kind = isinstance(spelling, dict) and spelling.get("type") == block["type"]
+    return {**spelling, "data": encoded} if is_same_kind and encoded and header.startswith("data:") else block
 
 
 def timestamp(seconds: float) -> str:
