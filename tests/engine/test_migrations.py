@@ -1,6 +1,5 @@
 """Threads outlive the code that wrote them."""
 
-import gc
 import operator
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
@@ -129,10 +128,10 @@ def test_a_paused_subgraph_is_migrated_too(drive, saver, how):
     def parent(schema, nodes, **options):
         child = build(schema, nodes, **(options if how == "own list" else {}))
         node = (lambda state: child.invoke(state)) if how == "called" else child
-        return drive(build(schema, {"child": node}, saver, **options))
+        builder = StateGraph(schema).add_node("child", node, subgraphs=[child]).add_entry("child")
+        return drive(builder.compile(saver, **options))
 
     parent(Old, old_nodes(runs)).invoke(ADA, THREAD)
-    gc.collect()
     graph = parent(New, new_nodes(runs), migrations=MIGRATIONS)
     inside = graph.get_state(THREAD, subgraphs=True).tasks[0].state
     assert inside.values == {"first": "Ada", "last": "Lovelace", "log": ["noted"]}

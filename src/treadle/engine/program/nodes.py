@@ -147,6 +147,15 @@ class Program:
         return f"{crc32(ascii([self.name, shape, list(self.joins), list(self.channels.keys)]).encode()):08x}"
 
     @cached_property
+    def marks(self) -> dict[str, Any]:
+        """What each of its checkpoints says of how the values were made."""
+        marks = {
+            "migrations": len(self.migrations),
+            "validated": bool(self.channels.model or self.channels.input),
+        }
+        return {name: mark for name, mark in marks.items() if mark}
+
+    @cached_property
     def parent_destinations(self) -> tuple[str, ...]:
         actions = [node.action for node in self.nodes.values() if isinstance(node.action, FlowNode)]
         return tuple(name for action in actions for name in action.destinations if name not in self.nodes)

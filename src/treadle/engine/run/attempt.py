@@ -36,6 +36,7 @@ class Attempt(Task):
     ended = False
     above: "Attempt | None" = None
     """The attempt whose recorded call this is."""
+    was_cached = False
     redoes = False
     """The last attempt failed in the node's own code, so the graphs that it called to their end run again."""
     inner_failures: Sequence[BaseException] = ()
@@ -182,7 +183,7 @@ class Attempt(Task):
         if result is not ABSENT:
             return cast(T, isolated(result))
         try:
-            result = yield from as_task(inner, inner.wrapped(_begun(work, inner)))
+            result = yield from as_task(inner, inner.wrapped(inner.outlasting_spawned(work)))
         finally:
             inner.ended = True
         self.frame.report(self.checkpoint, self.job, "result", owned(result), inner.key, inner.notes)
@@ -204,31 +205,32 @@ class Attempt(Task):
         return default if value is ABSENT else isolated(value)
 
     def wrapped(self, work: Flow[T]) -> Flow[T]:
-        """The work inside the graph's middleware. The @tasks that it starts finish before it does."""
-        work = self.outlasting_spawned(work)
+        """The work inside the graph's middleware."""
         for wrapper in reversed(self.frame.setup.middleware):
             work = wrapper.wrap_task(self, work)
         return work
 
-    def outlasting_spawned(self, work: Flow[T]) -> Flow[T]:
+    def outlasting_spawned(self, work: Callable[[Task], Flow[T]]) -> Flow[T]:
+        """Do some work, and then wait for the @tasks that it started."""
         try:
-            try:
-                result = yield from work
-            except (Exception, Pause) as failure:
-                yield from self._settle_spawned(failure)
-                raise
-            if self.spawned:
-                yield from self._settle_spawned(None)
-            return result
-        except BaseException:
-            for call in self.spawned:
-                call.stop()
+            result = yield from work(self)
+        except BaseException as failure:
+            yield from self.settle_spawned(failure)
             raise
+        if self.spawned:
+            yield from self.settle_spawned(None)
+        return result
 
-    def _settle_spawned(self, failure: BaseException | None) -> Flow[None]:
-        for call in self.spawned:
-            yield Wait(call.promise)
-        if isinstance(failure, Exception):
+    def settle_spawned(self, failure: BaseException | None) -> Flow[None]:
+        """Let its @tasks finish and be recorded, unless the attempt itself was cancelled."""
+        try:
+            for call in self.spawned if isinstance(failure, Exception | Pause | None) else ():
+                yield Wait(call.promise)
+        finally:
+            for call in self.spawned:
+                if not call.promise.done:
+                    call.stop()
+        if not isinstance(failure, Pause | None):
             return
         # An error that nobody collected must not vanish, and every question is asked at once.
         missed = [call.promise.error for call in self.spawned if call.promise.error and not call.collected]
@@ -242,11 +244,6 @@ class Attempt(Task):
 
     def _full(self, key: str) -> str:
         return f"{self.key}/{key}" if self.key and key else self.key or key
-
-
-def _begun(work: Callable[[Task], Flow[T]], task: Task) -> Flow[T]:
-    """The work is made only once its task is the current one, and only if no wrapper answers for it."""
-    return (yield from work(task))
 
 
 _INJECTED: Mapping[str, Callable[[Attempt], Any]] = {

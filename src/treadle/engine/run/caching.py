@@ -25,13 +25,11 @@ T = TypeVar("T")
 _NO_SAY_IN_A_RESULT = {"thread_id", "checkpoint_map", "on_busy", "busy_timeout", *OF_ONE_CALL}
 
 
-def caching(
-    task: Attempt, policy: CachePolicy, code: object, args: Any, work: Flow[T]
-) -> Flow[tuple[T, bool]]:
-    """The work's result, and whether it came from the cache. `args` are the code's (args, kwargs)."""
+def caching(task: Attempt, policy: CachePolicy, code: object, args: Any, work: Flow[T]) -> Flow[T]:
+    """The work's result, from the cache if it is there. `args` are the code's (args, kwargs)."""
     cache = task.frame.setup.cache
     if cache is None or _has_paused(task):
-        return (yield from work), False
+        return (yield from work)
     given = policy.key_func(*args[0], **args[1]) if policy.key_func else _input_key(args)
     settings = {
         key: value for key, value in task.config["configurable"].items() if key not in _NO_SAY_IN_A_RESULT
@@ -45,13 +43,14 @@ def caching(
     )
     result: T = isolated(cache.get(key, ABSENT))
     if result is not ABSENT:
-        return result, True
+        task.was_cached = True
+        return result
     seen: set[str] = set()
     task.configurable_class = partial(_Watched, seen=seen)
     result = yield from work
     if "thread_id" not in seen:
         cache.put(key, isolated(result), policy.ttl)
-    return result, False
+    return result
 
 
 def _has_paused(task: Attempt) -> bool:

@@ -1,7 +1,7 @@
 """Where code is running: a Run is one call from outside, and holds a Frame for each graph that it enters."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
@@ -80,6 +80,7 @@ class Frame(GraphCall):
     caller: Task | None = None
     outer: "Frame | None" = None
     input: Any = None
+    _labels: tuple[dict[str, Any], dict[str, Any]] | None = None
     last_step = 0
     """The step at which the recursion limit stops it."""
     journal: Any = journal
@@ -188,7 +189,7 @@ class Frame(GraphCall):
         if self.log is None:
             checkpoint.seq = next(self.run.unstored_seqs)
         else:
-            checkpoint.metadata, own_marks = self._labels
+            checkpoint.metadata, own_marks = self._labels or self._work_out_labels()
             if place is ROOT and self.program.context_schema is not None:
                 goes_on = base is not None and base.had_context and checkpoint.source != "input"
                 checkpoint.had_context = self.setup.context is not None or goes_on
@@ -199,27 +200,27 @@ class Frame(GraphCall):
                 job.origin, job.index = checkpoint.seq, index
         self.checkpoint = checkpoint
 
-    @cached_property
-    def _labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _work_out_labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What each of its checkpoints says of the call, and of the graph that wrote it."""
         # Of `configurable`, only the model's name is stored: the rest may hold keys.
-        program, model = self.program, self.config["configurable"].get("model")
-        given = {**self.config.get("metadata", {}), **({"model": model} if isinstance(model, str) else {})}
-        marks = {
-            "graph": self.place.role is Role.CALLED and program.signature,
-            "migrations": len(program.migrations),
-            "validated": bool(program.channels.model or program.channels.input),
-        }
-        return (
-            {key: value for key, value in given.items() if isinstance(value, str | int | float)},
-            {name: mark for name, mark in marks.items() if mark},
+        model = self.config["configurable"].get("model")
+        metadata: dict[str, Any] = {"model": model} if isinstance(model, str) else {}
+        if given := self.config.get("metadata"):
+            metadata = {
+                key: value for key, value in given.items() if isinstance(value, str | int | float)
+            } | metadata
+        marks = self.program.marks
+        self._labels = (
+            metadata,
+            {"graph": self.program.signature, **marks} if self.place.role is Role.CALLED else marks,
         )
+        return self._labels
 
     def keep_marks_of(self, entry: CheckpointEntry) -> None:
         """Have its checkpoints say that they are by the same graph as this one."""
         body: Mapping[str, Any] = entry.body
         marks = {name: body[name] for name in ("graph", "migrations", "validated") if name in body}
-        self._labels = self._labels[0], marks
+        self._labels = self._work_out_labels()[0], marks
 
     def report(
         self,
@@ -228,11 +229,11 @@ class Frame(GraphCall):
         move: Move,
         value: Any,
         key: str = "",
-        notes: Iterable[Any] = (),
+        notes: Sequence[Any] = (),
     ) -> None:
         """Buffer a job's move, and make it. One that cannot be stored is not made."""
         if self.log is not None:
-            self.journal.write_move(self.log, checkpoint, job, move, value, key, [*notes])
+            self.journal.write_move(self.log, checkpoint, job, move, value, key, notes)
         job.advance(move, value, key)
 
     def announce(self, happening: str, *args: Any) -> None:

@@ -4,12 +4,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from treadle.engine.interface.control import START, ParentCommand, Pause
+from treadle.engine.interface.control import ABSENT, ParentCommand, Pause
 from treadle.engine.interface.current import running_task
 from treadle.engine.interface.observer import Span
 from treadle.engine.interface.task import FlowNode, Function
 from treadle.engine.program.outcomes import Outcome, interpret
 from treadle.engine.program.policies import retry_delay
+from treadle.engine.program.state import lent
 from treadle.engine.run.attempt import Attempt
 from treadle.engine.run.frame import Frame
 from treadle.engine.run.retries import within
@@ -22,12 +23,13 @@ from treadle.flows import Flow, Sleep
 
 def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
     """Run a job and buffer how it ended. A lone job's record is committed with the checkpoint after it."""
-    task, checkpoint, cached = Attempt(frame, job), frame.checkpoint, False
-    for number in range(1, 2**31):
+    task, checkpoint, failures = Attempt(frame, job), frame.checkpoint, 0
+    while True:
         try:
-            cached = yield from _attempt(task, alone)
+            yield from _attempt(task, alone)
         except Exception as error:
-            delay = retry_delay(task.node.retry, error, number) if task.node.retry else None
+            failures += 1
+            delay = retry_delay(task.node.retry, error, failures) if task.node.retry else None
             if delay is not None:
                 yield Sleep(delay)
                 last, task = task, Attempt(frame, job)
@@ -39,7 +41,7 @@ def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
     if frame.log is not None and not alone:
         yield from frame.commit()
     if frame.audience.listeners:
-        _tell_of_ending(task, cached, alone)
+        _tell_of_ending(task, alone)
 
 
 def fail(frame: Frame, job: Job, error: Exception, notes: list[Any] | None = None) -> None:
@@ -48,10 +50,10 @@ def fail(frame: Frame, job: Job, error: Exception, notes: list[Any] | None = Non
     job.advance("error", error)
 
 
-def _tell_of_ending(task: Attempt, cached: bool, alone: bool) -> None:
+def _tell_of_ending(task: Attempt, alone: bool) -> None:
     frame, job = task.frame, task.job
     for listener in frame.audience.listeners:
-        tell = partial(listener.job_ended, frame, task.checkpoint, job, cached)
+        tell = partial(listener.job_ended, frame, task.checkpoint, job, task.was_cached)
         if job.status is PAUSED:
             frame.run.last_news.append(tell)
         elif alone:
@@ -60,56 +62,62 @@ def _tell_of_ending(task: Attempt, cached: bool, alone: bool) -> None:
             tell()
 
 
-def _attempt(task: Attempt, alone: bool) -> Flow[bool]:
-    """A node and its routers succeed or fail together. Says whether the result came from the cache."""
+def _attempt(task: Attempt, alone: bool) -> Flow[None]:
+    """A node and its routers succeed or fail together."""
     frame, job, node, checkpoint = task.frame, task.job, task.node, task.checkpoint
-    cached, token = False, running_task.set(task)
+    token, values = running_task.set(task), None
     try:
         if node.action is None:
-            outcome = Outcome([job.arg] if job.arg else [], (), checkpoint.jumps)
-            values = checkpoint.preview
+            outcome, values = Outcome([job.arg] if job.arg else [], (), checkpoint.jumps), checkpoint.preview
         else:
-            result, cached = yield from _perform(task, node.action)
-            outcome, values = (
-                interpret(frame.program, node.name, result, has_parent=frame.place is not ROOT),
-                None,
+            state = task.input = node.view.build(checkpoint.values) if job.arg is ABSENT else lent(job.arg)
+            work = _act(task, node.action, state)
+            if node.cache or node.timeout or frame.setup.middleware or frame.audience.watchers:
+                work = _under_policies(task, work)
+            outcome = interpret(
+                frame.program, node.name, (yield from work), has_parent=frame.place is not ROOT
             )
         if values is None and (alone or node.routers or (frame.program.channels.model and not job.is_sent)):
             values = with_own_writes(task, outcome, checkpoint.values, alone=alone)
         asks_routers = node.routers and values is not None and not outcome.upward
         outcome.routes = (yield from route(task, values or {})) if asks_routers else node.edges
-        if job.node == START and alone:  # The input checkpoint has said all that its record would.
-            job.advance("writes", outcome)
-        else:
-            frame.report(checkpoint, job, "writes", outcome, notes=task.notes)
+        # The input checkpoint has said all that the record of its lone job would.
+        if frame.log is not None and not (alone and node.action is None):
+            frame.journal.write_move(frame.log, checkpoint, job, "writes", outcome, "", task.notes)
+        job.advance("writes", outcome)
         checkpoint.preview = values if alone else None
     except Pause as pause:
         frame.report(checkpoint, job, "paused", list(pause.interrupts), notes=task.notes)
     finally:
         task.ended = True
         running_task.reset(token)
-    return cached
 
 
-def _perform(task: Attempt, action: Function | FlowNode) -> Flow[tuple[Any, bool]]:
-    node = task.node
-    state = task.input = task.given()
-    work = task.wrapped(_act(task, action, state))
+def _under_policies(task: Attempt, work: Flow[Any]) -> Flow[Any]:
+    node, work = task.node, task.wrapped(work)
     if task.frame.audience.watchers:
-        work = task.observed(Span("node", node.name, task, state), work)
+        work = task.observed(Span("node", node.name, task, task.input), work)
     if node.timeout is not None:
         work = within(node.timeout, f"Node {node.name!r}", work)
-    if node.cache is None:
-        return (yield from work), False
-    from treadle.engine.run.caching import caching
+    if node.cache is not None:
+        from treadle.engine.run.caching import caching
 
-    return (yield from caching(task, node.cache, node.code or action, ((state,), {}), work))
+        work = caching(task, node.cache, node.code or node.action, ((task.input,), {}), work)
+    return work
 
 
 def _act(task: Attempt, action: Function | FlowNode, state: Any) -> Flow[Any]:
     try:
         if isinstance(action, Function):
-            return (yield task.effect(action, state))
-        return (yield from action.flow(state, task))
+            result = yield task.effect(action, state) if action.wants else action.effect(action.fn, state)
+        else:
+            result = yield from action.flow(state, task)
     except ParentCommand as signal:
-        return signal.commands
+        result = signal.commands
+    except BaseException as failure:
+        if task.spawned:
+            yield from task.settle_spawned(failure)
+        raise
+    if task.spawned:
+        yield from task.settle_spawned(None)
+    return result

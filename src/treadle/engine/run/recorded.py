@@ -51,16 +51,16 @@ def task(
     effect = Await if flows.is_async(fn) else Call
 
     def work(args: Any, kwargs: Any, inner: Any) -> Flow[Any]:
-        def call() -> Flow[Any]:
+        def call(_: object) -> Flow[Any]:
             inner.counters.clear()
             inner.spawned.clear()
             return (yield effect(partial(fn, *args, **kwargs)))
 
-        flow = retrying(as_policies(retry_policy), lambda: inner.outlasting_spawned(call()))
+        flow = retrying(as_policies(retry_policy), lambda: inner.outlasting_spawned(call))
         flow = inner.observed(Span("task", label, inner, (args, kwargs)), flow)
         if cache_policy is None:
             return (yield from flow)
-        return (yield from caching(inner, cache_policy, fn, (args, kwargs), flow))[0]
+        return (yield from caching(inner, cache_policy, fn, (args, kwargs), flow))
 
     @wraps(fn)
     def start(*args: Any, **kwargs: Any) -> TaskFuture[Any]:

@@ -19,7 +19,7 @@ def with_own_writes(task: Attempt, outcome: Outcome, values: Values, *, alone: b
 def route(task: Attempt, values: Values) -> Flow[list[str | Send]]:
     """Where the node's edges and routers lead."""
     work = _route(task, values)
-    for wrapper in reversed(task.frame.setup.middleware):
+    for wrapper in task.frame.setup.middleware[::-1]:
         work = wrapper.wrap_router(task, work)
     return work
 
@@ -28,7 +28,8 @@ def _route(task: Attempt, values: Values) -> Flow[list[str | Send]]:
     node, program = task.node, task.frame.program
     routes: list[str | Send] = [*node.edges]
     for router in node.routers:
-        effect = task.effect(router.function, (router.view or program.state).build(values))
+        function, state = router.function, (router.view or program.state).build(values)
+        effect = task.effect(function, state) if function.wants else function.effect(function.fn, state)
         try:
             chosen = effect.fn(*effect.args) if router.inline else (yield effect)
         except Exception as error:

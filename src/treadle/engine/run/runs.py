@@ -64,7 +64,7 @@ def _run_unstored(frame: Frame) -> Flow[None]:
             "Nothing waits for this answer: the graph has no checkpointer, so it keeps no threads."
         )
     _start(frame, None, [])
-    yield from advance(frame, resumed=False)
+    return advance(frame, resumed=False)
 
 
 def _run_stored(frame: Frame, glimpse: Glimpse) -> Flow[None]:
@@ -176,5 +176,6 @@ def _start(frame: Frame, before: Checkpoint | None, salvaged: list[list[Values]]
         )
         raise InvalidUpdateError(f"{where}, so input None has nothing to continue. Give an input.")
     frame.run.begins_turn = True
-    frame.run.memos = {scope: memo for scope, memo in frame.run.memos.items() if not is_of_turn(scope)}
+    for scope in [*filter(is_of_turn, frame.run.memos)]:  # Salvaging may have read the last turn's.
+        del frame.run.memos[scope]
     start_turn(frame, before, salvaged)

@@ -10,7 +10,7 @@ from treadle.engine.program.state import Update
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, Job
 from treadle.errors import StorageError
-from treadle.storage.codec.trees import Encoder, Tree
+from treadle.storage.codec.trees import Encoder, Tree, is_own_tree
 from treadle.storage.log.appender import NEW_CHAIN, Appender
 from treadle.storage.log.baseline import EMPTY, Baseline
 from treadle.storage.log.delta import Packer
@@ -50,7 +50,8 @@ def write_checkpoint(
         base, stored, chain, baseline.appended = outer, known, NEW_CHAIN, {}
     if base and base.seq != checkpoint.parent:
         body["base"] = base.seq
-    if data := _data_of(log, checkpoint, data_base, extra):
+    has_data = extra or checkpoint.metadata or checkpoint.upward or dict in map(type, body.get("next", ()))
+    if has_data and (data := _data_of(log, checkpoint, data_base, extra)):
         body["data"] = data
     checkpoint.seq, checkpoint.chain = log.add_checkpoint(checkpoint.namespace, body, baseline, stored, chain)
 
@@ -95,14 +96,12 @@ def _describe(job: Job) -> str | JobBody:
 
 def _data_of(
     log: Appender, checkpoint: Checkpoint, base: Baseline, extra: Mapping[str, Any] | None
-) -> dict[str, Tree] | None:
+) -> dict[str, Tree]:
     given = [job for job in checkpoint.jobs if job.arg is not ABSENT]
-    if not (given or extra or checkpoint.metadata or checkpoint.upward or checkpoint.jumps):
-        return None
     encoder, pack = base.encoder(log.memo), Packer(base.trees, True).data
     data = {"args": pack([_encode_arg(encoder, job) for job in given])} if given else {}
-    parts = {"metadata": checkpoint.metadata, "upward": checkpoint.upward, "jumps": checkpoint.jumps}
-    for name, value in (*parts.items(), *(extra or {}).items()):
+    parts = ("metadata", checkpoint.metadata), ("upward", checkpoint.upward), ("jumps", checkpoint.jumps)
+    for name, value in (*parts, *extra.items()) if extra else parts:
         if value:
             data[name] = pack(encoder.encode(value, "a checkpoint's {}", name))
     return data
@@ -135,7 +134,34 @@ def write_move(
     notes: Sequence[Any] = (),
 ) -> None:
     """Buffer a job's move. The arguments are those of `Job.advance`, and what the task has noted."""
-    encoder, packer = checkpoint.baseline.encoder(log.memo), Packer(checkpoint.baseline.trees, True)
+    data = _plain_outcome(value) if move == "writes" and not notes else None
+    if data is None:
+        data = _move_data(log, checkpoint.baseline, job, move, value, key, notes)
+    body: TaskBody = {"task": job.index, "data": data}
+    if key:
+        body["key"] = key
+    if job.origin != checkpoint.seq:
+        body["against"] = checkpoint.seq
+    log.add(task_scope(job.origin), body)
+
+
+def _plain_outcome(outcome: Outcome) -> dict[str, Tree] | None:
+    """The data of an outcome that needs no encoding. A counter's stored step is a tenth quicker for it."""
+    if outcome.jumps or outcome.upward or len(outcome.updates) != 1 or not is_own_tree(outcome.updates[0]):
+        return None
+    if not outcome.routes:
+        return {"writes": outcome.updates}
+    return (
+        {"writes": outcome.updates, "routes": outcome.routes}
+        if {*map(type, outcome.routes)} == {str}
+        else None
+    )
+
+
+def _move_data(
+    log: Appender, base: Baseline, job: Job, move: Move, value: Any, key: str, notes: Sequence[Any]
+) -> dict[str, Tree]:
+    encoder, packer = base.encoder(log.memo), Packer(base.trees, True)
     if move == "writes":
         data = _outcome_data(encoder, packer, job, value)
     else:
@@ -143,12 +169,7 @@ def write_move(
         data = {move: packer.data(encoder.encode(value, _WHAT_MOVED.get(move, move), job.node, key))}
     if notes:
         data["notes"] = [[*note[:-1], packer.data(encoder.encode(note[-1], "a note"))] for note in notes]
-    body: TaskBody = {"task": job.index, "data": data}
-    if key:
-        body["key"] = key
-    if job.origin != checkpoint.seq:
-        body["against"] = checkpoint.seq
-    log.add(task_scope(job.origin), body)
+    return data
 
 
 def _outcome_data(encoder: Encoder, packer: Packer, job: Job, outcome: Outcome) -> dict[str, Tree]:

@@ -61,6 +61,19 @@ def decode(tree: Tree) -> Any:
     return Decoder().decode(tree)
 
 
+def is_own_tree(update: dict[str, Any]) -> bool:
+    """Whether an update holds only ints, booleans, None and short ASCII text, which are stored as is."""
+    for key, value in update.items():
+        cls = type(value)
+        if cls is int:
+            is_plain = -(2**63) <= value < 2**63
+        else:
+            is_plain = cls is bool or value is None or (cls is str and len(value) < 64 and value.isascii())
+        if not is_plain or key == "$" or type(key) is not str or not key.isascii():
+            return False
+    return True
+
+
 def shared_prefix(one: Sequence[Any], other: Sequence[Any]) -> int:
     """How many leading items are the very same objects."""
     if all(map(is_, one, other)):
@@ -165,7 +178,7 @@ class Encoder:
             for key, known in self._known.items():
                 if type(known) is list and 0 < len(known) <= 4 * len(items) and _overlap(known, items):
                     return self._changed_items(items, known, self._trees[key])
-        return [*map(self._tree, items)]
+        return [self._tree(items[0])] if len(items) == 1 else [*map(self._tree, items)]
 
     def _changed(self, value: Any, old: Any, tree: Tree) -> Tree:
         cls = type(value)
@@ -252,8 +265,13 @@ class Encoder:
         self._mutables += not frozen
         tree = {}
         for name in compress(names, map(is_not, map(getattr, repeat(value), names, omitted), omitted)):
-            tree[name] = self._tree(getattr(value, name))
-        for name, item in getattr(value, "__dict__", {}).items():
+            item = getattr(value, name)
+            if type(item) is str and item.isascii():  # Most of a message's fields.
+                tree[name] = item
+                self._text += len(item)
+            else:
+                tree[name] = self._tree(item)
+        for name, item in vars(value).items() if cls.__dictoffset__ else ():
             if name not in names and not isinstance(getattr(cls, name, None), cached_property):
                 tree[name] = self._tree(item)
         return tree

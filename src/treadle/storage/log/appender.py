@@ -18,7 +18,7 @@ from treadle.storage.codec.trees import FrozenTree, Memo, Tree
 from treadle.storage.log.backend import LogBackend, Record, ThreadStatus, to_record
 from treadle.storage.log.baseline import Baseline
 from treadle.storage.log.delta import LongText, Packer, SharedList, too_deep
-from treadle.storage.log.entries import HIDDEN, MARK, TASK, Body, CheckpointBody
+from treadle.storage.log.entries import HIDDEN, MARK, TASK, Body, CheckpointBody, CheckpointEntry
 from treadle.storage.log.reader import Log
 
 if TYPE_CHECKING:
@@ -81,6 +81,14 @@ class Appender(Log):
         self._references: dict[str | int, tuple[Tree, Tree]] = {}
         self._new_shared: list[Tree] = []
         self._shared_bytes = 0
+
+    def latest(self, namespace: str = "") -> CheckpointEntry | None:
+        last = self.lease.last
+        if last is not None and last.seq == self.stored and last.scope == namespace:
+            entry = self._parse(last)
+            if type(entry) is CheckpointEntry:
+                return entry
+        return super().latest(namespace)
 
     def add(self, scope: str, entry: Body) -> tuple[int, int]:
         """Buffer a record. Returns its seq and its size."""

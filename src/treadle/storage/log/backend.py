@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
@@ -36,6 +36,8 @@ class Lease:
     """20 random hex digits, chosen when the thread is created. They tell it from a deleted namesake."""
     head: int
     """The thread's highest `seq` when it was acquired, or 0."""
+    last: Record | None = field(default=None, compare=False, repr=False)
+    """The record at `head`, if the saver got it for nothing. It spares most runs their only read."""
 
 
 @dataclass(frozen=True, slots=True)

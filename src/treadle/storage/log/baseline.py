@@ -41,9 +41,11 @@ class Baseline:
             elif type(old) is list and type(new) is list and 0 < shared_prefix(old, new) == len(old):
                 after.trees[key] = tree + encoder.encode(new[len(old) :], "state key {!r}", key)
                 after.appended[key] = len(old)
+            elif type(new) is int and -(2**63) <= new < 2**63:
+                after.trees[key] = new
             else:
                 after.trees[key] = encoder.encode(new, "state key {!r}", key, old=old, tree=tree)
-        if not self._classes.issuperset(encoder.classes):
+        if encoder.classes and not self._classes.issuperset(encoder.classes):
             # Nodes may define classes as they run. `object`, which no decoder builds, stands for many.
             many = len(self._classes) > _MOST_CLASSES
             after._classes = frozenset({object}) if many else self._classes.union(encoder.classes)

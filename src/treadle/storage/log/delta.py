@@ -82,7 +82,7 @@ class Packer:
             if key in appended:
                 delta[key] = self._grown(tree, appended[key])
             elif key not in self._state or self._state[key] is not tree:
-                delta[key] = self.pack(tree, self._state.get(key))
+                delta[key] = tree if type(tree) is int else self.pack(tree, self._state.get(key))
         return delta
 
     def pack(self, new: Tree, old: Tree = None) -> Tree:

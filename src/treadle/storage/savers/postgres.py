@@ -66,7 +66,8 @@ _TAKE = f"""
         status = CASE WHEN t.holder IS NULL THEN t.status ELSE 'error' END
     WHERE t.holder IS NULL OR t.holder = excluded.holder OR t.expires_at = 'epoch'
         OR (t.holder, t.expires_at) = (%(lapsed_holder)s::text, %(lapsed_expiry)s::timestamptz)
-    RETURNING epoch, salt, head"""
+    RETURNING epoch, salt, head,
+        (SELECT body FROM treadle_records WHERE thread = t.id AND seq = t.head AND scope = '')"""
 _RENEW = f"""
     UPDATE treadle_threads SET expires_at = {_EXPIRY} WHERE id IN (
         SELECT id FROM treadle_threads WHERE id = ANY(%(ids)b) AND holder = %(holder)s
@@ -169,7 +170,10 @@ class PostgresSaver(LeasingSaver):
             "lapsed_expiry": lapsed and lapsed.expires_at,
         }
         rows = self._db.execute(_TAKE, values)
-        return Lease(thread_id, *rows[0]) if rows else None
+        if not rows:
+            return None
+        [(epoch, salt, head, body)] = rows
+        return Lease(thread_id, epoch, salt, head, None if body is None else Record(head, "", body))
 
     def _claim_on(self, thread_id: str) -> Claim | None:
         rows = self._db.execute(_CLAIM, {"id": digest(thread_id), "holder": self._holder})

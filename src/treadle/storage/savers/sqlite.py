@@ -42,6 +42,7 @@ _NOW = "((julianday('now') - 2440587.5) * 86400)"
 # The holder is part of the fence, because a restored backup gives out the same epochs again.
 _FENCE = "thread_id = ?1 AND salt = ?2 AND epoch = ?3 AND holder = ?4"
 _OF_THREAD = f"r.id BETWEEN treadle_threads.id << 32 AND treadle_threads.id << 32 | {MAX_SEQ}"
+_OF_LAST = f"(SELECT {{}} FROM treadle_records r WHERE {_OF_THREAD} ORDER BY r.id DESC LIMIT 1)"
 # An abandoned claim expires at 0.
 _CLAIMED = "CASE WHEN expires_at > 0 THEN is_held(holder, thread_id) ELSE 0 END"
 _STATUS = f"""
@@ -61,8 +62,8 @@ _TAKE = f"""
         status = iif(holder IS NULL, status, 'error')
     WHERE holder IS NULL OR holder = :holder OR NOT {_CLAIMED}
         OR (holder, expires_at) = (:lapsed_holder, :lapsed_expiry)
-    RETURNING epoch, salt,
-        (SELECT coalesce(max(r.id) & {MAX_SEQ}, 0) FROM treadle_records r WHERE {_OF_THREAD})"""
+    RETURNING epoch, salt, {_OF_LAST.format(f"r.id & {MAX_SEQ}")},
+        {_OF_LAST.format("iif(r.scope = '', CAST(r.body AS BLOB), NULL)")}"""
 _RENEW = f"""
     UPDATE treadle_threads SET expires_at = {_NOW} + ?
     WHERE thread_id IN (SELECT value FROM json_each(?)) AND holder = ?"""
@@ -170,7 +171,10 @@ class SqliteSaver(LeasingSaver):
             "lapsed_expiry": lapsed and lapsed.expires_at,
         }
         rows = self._db.execute(_TAKE, values)
-        return Lease(thread_id, *rows[0]) if rows else None
+        if not rows:
+            return None
+        [(epoch, salt, head, body)] = rows
+        return Lease(thread_id, epoch, salt, head or 0, None if body is None else to_record((head, "", body)))
 
     def _claim_on(self, thread_id: str) -> Claim | None:
         rows = self._db.execute(_CLAIM, (thread_id, self._presence.holder))
