@@ -6,7 +6,7 @@ import pytest
 from langchain_core.callbacks import AsyncCallbackHandler, dispatch_custom_event
 from langchain_core.messages import HumanMessage
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.tools import tool
 from langchain_core.tracers.context import collect_runs
 
@@ -121,6 +121,40 @@ def test_a_subgraphs_node_ends_with_its_state():
 def test_a_write_to_an_unknown_key_is_dropped_with_a_warning():
     with pytest.warns(UserWarning, match="'mesages'.*ignored.*Did you mean"):
         assert one_node(lambda state: {"mesages": "b"}).invoke({"messages": []}) == {"messages": []}
+
+
+def test_an_unknown_route_is_dropped_and_a_question_needs_no_saver():
+    with pytest.warns(UserWarning, match="'end', which is not a node"):
+        assert one_node(lambda state: Command(goto="end")).invoke({"messages": []}) == {"messages": []}
+    assert (
+        one_node(lambda state: interrupt("Why?")).invoke({"messages": []})["__interrupt__"][0].value == "Why?"
+    )
+
+
+def test_ids_reach_a_checkpoints_metadata_and_other_settings_do_not():
+    graph = one_node(lambda state: None, checkpointer=InMemorySaver())
+    graph.invoke({"messages": []}, {"thread_id": "1", "user_id": "ana", "aws_access_key_id": "x", "pin": "x"})
+    assert graph.get_state(THREAD).metadata.keys() & {"user_id", "aws_access_key_id", "pin"} == {"user_id"}
+
+
+def test_a_stored_graph_can_be_called_with_a_tools_config():
+    inner = one_node(lambda state: {"messages": "inner"})
+
+    @tool
+    def ask(config: RunnableConfig) -> str:
+        """Ask."""
+        return inner.invoke({"messages": []}, config)["messages"][0].text
+
+    graph = tool_loop(Scripted(replies=[calling(("ask", {})), "Done."]), [ask], checkpointer=InMemorySaver())
+    assert graph.invoke({"messages": "go"}, THREAD)["messages"][2].text == "inner"
+
+
+def test_a_model_in_the_state_is_shared_and_a_node_may_yield():
+    def node(state):
+        yield {"said": state["model"].invoke("hi").text}
+
+    model = Scripted(replies=["Hello."])
+    assert one_node(node, dict).invoke({"model": model}) == {"said": "Hello."} and model.asked
 
 
 def test_a_message_graph_and_a_node_invoked_by_itself():

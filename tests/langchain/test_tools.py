@@ -158,6 +158,10 @@ def test_an_error_ends_the_run_unless_it_is_handled_and_wrappers_can_change_a_ca
         assert drive(one_node(ToolNode([divide], **options))).invoke(state)["messages"][-1].text == text
 
 
+def test_a_pydantic_class_is_a_tool():
+    assert ToolNode([Query]).invoke([calling(("Query", {"text": "a"}))])[0].text == "text='a'"
+
+
 def test_a_command_must_answer_its_call():
     forgetful = tool("forgetful", description="Forget.")(
         lambda: Command(update={"messages": [AIMessage("x")]})

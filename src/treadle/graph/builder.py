@@ -40,8 +40,8 @@ class StateGraph(Generic[S]):
 
     compiled_class: type[CompiledGraph] = CompiledGraph
     """What `compile` makes, for subclasses."""
-    ignores_unknown_keys = False
-    """A subclass sets it to have a write to an unknown key dropped with a warning, and not refused."""
+    ignores_unknown_names = False
+    """A subclass sets it to get a warning, and no error, for a write or a route to an unknown name."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class StateGraph(Generic[S]):
         input_schema: Any = None,
         output_schema: Any = None,
     ) -> None:
-        self._channels = Channels(ignores_unknown=self.ignores_unknown_keys)
+        self._channels = Channels(ignores_unknown=self.ignores_unknown_names)
         self._state = add_schema(self._channels, state_schema)
         self._input = add_schema(self._channels, input_schema) if input_schema else self._state
         validate_by(self._channels, self._state, self._input)

@@ -30,7 +30,6 @@ from treadle.graph import (
     StreamMode,
     StreamWriter,
     get_stream_writer,
-    interrupt,
     task,
 )
 from treadle.graph import TaskSnapshot as PregelTask
@@ -60,8 +59,8 @@ from treadle.langchain.model_calls import TAG_HIDDEN, TAG_NOSTREAM, watch_model_
 from treadle.langchain.providers import init_chat_model, init_embeddings
 from treadle.langchain.reducer import MessagesState, add_messages
 from treadle.langchain.runnables import RunnableCallable, patch_configurable
-from treadle.langchain.running import get_config, get_runtime, get_store
-from treadle.langchain.storing import register_messages
+from treadle.langchain.running import get_config, get_runtime, get_store, interrupt
+from treadle.langchain.storing import register_messages, register_shared
 from treadle.langchain.tool_node import (
     AsyncToolCallWrapper,
     ToolCallRequest,
@@ -186,6 +185,7 @@ __all__ = [
 ]
 
 register_messages()
+register_shared()
 register_command()
 watch_model_calls()
 register_adapter("langchain_core", adapt)

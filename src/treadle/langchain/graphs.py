@@ -1,11 +1,13 @@
 """The StateGraph of ported code. What it compiles is a Treadle graph, and a LangChain runnable too."""
 
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import fields, is_dataclass
+from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Annotated, Any, Self, cast
 
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
 
 from treadle import flows, graph
@@ -14,6 +16,7 @@ from treadle.langchain.callbacks import UNNAMED, HeldEnding, LangChainContext
 from treadle.langchain.reducer import add_messages
 from treadle.langchain.runnables import RunnableCallable, invoking
 
+_ID = re.compile(r"(?!.*(?:key|secret|token))\w+_id", re.IGNORECASE)
 _CONTEXT = LangChainContext()
 _NOT_A_CLIENTS = {"model", "owner", "thread_id", "checkpoint_id", "checkpoint_ns"}
 """Keys of `configurable` that the server checks or sets, so that a context may not supply them."""
@@ -22,8 +25,16 @@ _NOT_A_CLIENTS = {"model", "owner", "thread_id", "checkpoint_id", "checkpoint_ns
 class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[misc]
     """It can stand in a `|` chain, and has `astream_events`, `with_retry` and the rest."""
 
-    def get_name(self, suffix: str | None = None, *, name: str | None = None) -> str:
-        return Runnable.get_name(self, suffix, name=name or self.describe().name or UNNAMED)
+    stream_mode: Any = None
+    """What `stream` yields if a call does not say."""
+
+    @property
+    def name(self) -> str:
+        return self.describe().name or UNNAMED
+
+    @name.setter
+    def name(self, name: str) -> None:
+        vars(graph.CompiledGraph)["name"].__set__(self, name)
 
     @property
     def InputType(self) -> Any:
@@ -74,10 +85,12 @@ class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[mi
         return await super().ainvoke(input, _in_context(config), **_options(input, options))
 
     def stream(self, input: Any, config: Any = None, **options: Any) -> Generator[Any, None, None]:
+        options.setdefault("stream_mode", self.stream_mode)
         return super().stream(input, _in_context(config), **_options(input, options))
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncGenerator[Any, None]:
         config, options = _in_context(config), _options(input, options)
+        options.setdefault("stream_mode", self.stream_mode)
         if not (isinstance(config, Mapping) and config.get("callbacks")):
             return super().astream(input, config, **options)
         held = HeldEnding()
@@ -114,10 +127,17 @@ async def _then_ending(chunks: AsyncGenerator[Any, None], held: HeldEnding) -> A
 
 def _in_context(config: Any) -> Any:
     """A graph that is called inside a chain or a tool takes that one's config, as any runnable does."""
-    around = var_child_runnable_config.get()
-    if around is None or current_task() is not None:  # The engine hands a task's config down by itself.
+    if current_task() is not None:  # The engine hands a task's config down by itself.
         return config
-    return merge_configs({k: v for k, v in around.items() if k not in ("run_id", "run_name")}, config)
+    around = var_child_runnable_config.get() or {}
+    merged = merge_configs({k: v for k, v in around.items() if k not in ("run_id", "run_name")}, config)
+    # Ported code finds threads by such values as `user_id`. Others may be secrets, and are not stored.
+    ids = {
+        key: value
+        for key, value in merged["configurable"].items()
+        if key not in _NOT_A_CLIENTS and type(value) in (str, int) and _ID.fullmatch(str(key))
+    }
+    return {**merged, "metadata": ids | merged.get("metadata", {})} if ids else merged
 
 
 def _options(given: Any, options: dict[str, Any]) -> dict[str, Any]:
@@ -140,7 +160,7 @@ class StateGraph(graph.StateGraph):
     """It also takes the keywords that older releases of LangGraph had."""
 
     compiled_class = CompiledGraph
-    ignores_unknown_keys = True
+    ignores_unknown_names = True
 
     def __init__(self, state_schema: Any = None, context_schema: Any = None, **schemas: Any) -> None:
         context_schema = schemas.pop("config_schema", None) or context_schema
@@ -148,6 +168,7 @@ class StateGraph(graph.StateGraph):
         super().__init__(state_schema or schemas.get("input_schema"), context_schema, **schemas)
 
     def add_node(self, node: Any, action: Any = None, **options: Any) -> Self:
+        node, action = (RunnableLambda(each) if _yields(each) else each for each in (node, action))
         return super().add_node(node, action, **_renamed(options, input="input_schema", retry="retry_policy"))
 
     def add_conditional_edges(self, source: str, path: Any, path_map: Any = None) -> Self:
@@ -164,6 +185,10 @@ class MessageGraph(StateGraph):
 
     def __init__(self) -> None:
         super().__init__(Annotated[list[Any], add_messages])
+
+
+def _yields(action: object) -> bool:
+    return isgeneratorfunction(action) or isasyncgenfunction(action)
 
 
 def _renamed(options: dict[str, Any], **new_names: str) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """What ported code asks of the run that it is in. Outside one it expects a RuntimeError, and catches that."""
 
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
+from treadle import graph
 from treadle.errors import ConfigError
-from treadle.graph import Runtime, Task, current_task
+from treadle.graph import Interrupt, Pause, Runtime, Task, current_task
 from treadle.langchain.callbacks import config_for
 
 T = TypeVar("T")
@@ -36,3 +38,10 @@ def get_store() -> Any:
 def get_runtime(context_schema: type[T] | None = None) -> Runtime[T]:
     """The Runtime of the node that is running. The argument only informs type checkers."""
     return _task("get_runtime()").runtime
+
+
+def interrupt(value: Any = None, response_schema: Any = None, *, key: str | None = None) -> Any:
+    """Treadle's `interrupt`. With no checkpointer the run ends with a question that stays open."""
+    if not _task("interrupt()").can_pause:
+        raise Pause([Interrupt(value, uuid4().hex)])
+    return graph.interrupt(value, response_schema, key=key)

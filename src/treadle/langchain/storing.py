@@ -11,10 +11,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core import messages
+from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage, RemoveMessage
 from langchain_core.messages.base import TextAccessor
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import RunnableBinding
+from langchain_core.tools import BaseTool
 
-from treadle.graph import isolated, register_message, register_type
+from treadle.graph import isolated, register_immutable, register_message, register_type
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -64,6 +68,12 @@ def register_messages() -> None:
         )
     # `reply.text` is a subclass of str, and often finds its way into the state.
     register_type(TextAccessor, name="langchain:text", encode=str.__str__, decode=str)
+
+
+def register_shared() -> None:
+    """Models, tools and retrievers are pydantic models, but a state shares them as it does clients."""
+    for cls in (BaseLanguageModel, BaseTool, BaseRetriever, RunnableBinding):
+        register_immutable(cls)
 
 
 def _encode(defaults: dict[str, Any], message: BaseMessage) -> dict[str, Any]:

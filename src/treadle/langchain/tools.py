@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
+from inspect import isroutine
 from typing import Any, cast
 
 from langchain_core.messages import ToolMessage
@@ -72,8 +73,6 @@ class LangChainTool(own.BaseTool):
         try:
             return (yield from invoking(_passing_commands(wrapped), call, runtime.config))
         except ValidationError as error:
-            if error.title != wrapped.get_input_schema().__name__ and error.title != wrapped.name:
-                raise  # The tool's own code raised it.
             raise ToolInvocationError(wrapped.name, error, args) from error
 
     def to_result(self, call: own_messages.ToolCall, value: Any, messages_key: str = "messages") -> Result:
@@ -102,7 +101,9 @@ def offered(runtime: own.ToolRuntime, tools: Sequence[BaseTool] = ()) -> ToolRun
 
 def _passing_commands(given: BaseTool) -> BaseTool:
     """A copy of a function's tool that can also return the Command of `from treadle import Command`."""
-    functions = {name: vars(given)[name] for name in ("func", "coroutine") if vars(given).get(name)}
+    functions = {
+        name: vars(given)[name] for name in ("func", "coroutine") if isroutine(vars(given).get(name))
+    }
     return given.model_copy(update={k: _marking(f) for k, f in functions.items()}) if functions else given
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, TypedDict, cast
 
 from treadle.errors import ConfigError, did_you_mean
+from treadle.storage.codec.trees import register_type
 
 StreamMode: TypeAlias = Literal["values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"]
 
@@ -35,6 +36,10 @@ class TaskAddress(str):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TaskAddress, (str(self),)
+
+
+# Code that is given a config may copy the address into metadata or the state, where it is only text.
+register_type(TaskAddress, name="address", encode=str.__str__, decode=str)
 
 
 def merge(*configs: Mapping[str, Any] | None) -> Config:

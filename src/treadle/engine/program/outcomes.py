@@ -1,5 +1,6 @@
 """From what a node returned to an Outcome: its checked writes, and where its Commands lead."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
@@ -119,13 +120,18 @@ def targets(
             if name == END or (name is None and router is None):
                 continue
         if not isinstance(name, str) or name not in program.nodes or name == START:
-            known = [*list(program.nodes)[1:], END]
-            chooser = f"The router after {node!r}" if router else who(node)
-            raise InvalidUpdateError(
-                f"{chooser} chose {name!r:.80}, which is not a node. {did_you_mean(name, known)}"
-            ).for_lack_of(name)
-        found.append(target)
+            _unknown_target(program, f"The router after {node!r}" if router else who(node), name)
+        else:
+            found.append(target)
     return found
+
+
+def _unknown_target(program: Program, chooser: str, name: Any) -> None:
+    problem = f"{chooser} chose {name!r:.80}, which is not a node"
+    hint = did_you_mean(name, [*list(program.nodes)[1:], END])
+    if not (program.channels.ignores_unknown and isinstance(name, str)):
+        raise InvalidUpdateError(f"{problem}. {hint}").for_lack_of(name)
+    warnings.warn(f"{problem}, and is ignored. {hint}", stacklevel=2)
 
 
 def _mapped(path_map: dict[Any, str], choice: Any, node: str) -> str:

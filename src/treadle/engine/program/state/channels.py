@@ -62,7 +62,7 @@ class Channels:
     """The keys that have a `KeyMark`. A graph with any is compiled with `MarkedChannels`."""
     untracked: frozenset[str] = frozenset()
     ignores_unknown: bool = False
-    """Whether a write to a key that is not one of these is dropped with a warning, and not refused."""
+    """Whether a write to an unknown key, or a route to an unknown node, is dropped with a warning."""
 
     def copy(self) -> "Channels":
         return Channels(*(copy(getattr(self, part.name)) for part in fields(self)))
