@@ -182,7 +182,7 @@ def _to_part(part: Any) -> Part:
         case {"type": "image" | "image_url" | "input_image", **image} if url := _url_in(image, "image/png"):
             return ImagePart(url, _text_at(image, "detail"))
         case {"type": "file" | "document" | "input_file", **file} if url := _url_in(file, "application/pdf"):
-            labels = file["metadata"] if isinstance(file.get("metadata"), Mapping) else {}
+            labels = given if isinstance(given := file.get("metadata"), Mapping) else {}
             return FilePart(url, _text_at(file, "filename") or _text_at(labels, "filename"))
     raise InvalidUpdateError(
         f"{part!r:.120} is not a part of a message. Use text, TextPart, ImagePart, FilePart, "
