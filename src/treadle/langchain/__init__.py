@@ -57,7 +57,9 @@ from treadle.langchain.hints import (
 from treadle.langchain.injection import InjectedState, InjectedStore, ToolRuntime
 from treadle.langchain.model_calls import TAG_HIDDEN, TAG_NOSTREAM, watch_model_calls
 from treadle.langchain.providers import init_chat_model, init_embeddings
+from treadle.langchain.react import create_react_agent
 from treadle.langchain.reducer import MessagesState, add_messages
+from treadle.langchain.remote import RemoteException, RemoteGraph
 from treadle.langchain.runnables import RunnableCallable, patch_configurable
 from treadle.langchain.running import get_config, get_runtime, get_store, interrupt
 from treadle.langchain.storing import register_messages, register_shared
@@ -150,6 +152,8 @@ __all__ = [
     "PostgresStore",
     "Pregel",
     "PregelTask",
+    "RemoteException",
+    "RemoteGraph",
     "RetryPolicy",
     "RunControl",
     "RunnableCallable",
@@ -171,6 +175,7 @@ __all__ = [
     "ToolNode",
     "ToolRuntime",
     "add_messages",
+    "create_react_agent",
     "get_config",
     "get_runtime",
     "get_store",

@@ -58,6 +58,8 @@ class HeldEnding(Wrapper):
 class LangChainContext(Wrapper):
     """Every ported graph has one."""
 
+    drops_writes_at_handoff = True  # Ported handoff tools choose which messages the parent gets.
+
     def wrap_graph(self, call: GraphCall, work: Flow[None]) -> Flow[None]:
         config, outer = cast(Mapping[str, Any], call.config), call.caller or current_task()
         inherited = cast(Mapping[str, Any], outer.config if outer else {})

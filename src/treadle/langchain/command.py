@@ -21,8 +21,11 @@ class Command(graph.Command[N], ToolOutputMixin, metaclass=_EveryCommand):
 
 def as_tool_output(value: Any) -> Any:
     """A tool's result, with any of Treadle's plain Commands in it made such that LangChain passes them on."""
-    if type(value) is list and graph.Command in map(type, value):
+    if type(value) is list and any(type(part).__name__ == "Command" for part in value):
         return [*map(as_tool_output, value)]
+    if type(value).__name__ == "Command" and type(value).__module__ == "langgraph.types":
+        # It comes from a package that was not ported.
+        return Command(update=value.update, goto=value.goto, graph=value.graph and Command.PARENT)
     return Command(**_parts(value)) if type(value) is graph.Command else value
 
 

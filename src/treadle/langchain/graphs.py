@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, 
 from contextlib import aclosing, suppress
 from dataclasses import fields, is_dataclass
 from inspect import isasyncgenfunction, isgeneratorfunction
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self, cast, get_type_hints
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import var_child_runnable_config
@@ -165,7 +165,13 @@ class StateGraph(graph.StateGraph):
     def __init__(self, state_schema: Any = None, context_schema: Any = None, **schemas: Any) -> None:
         context_schema = schemas.pop("config_schema", None) or context_schema
         schemas = _renamed(schemas, input="input_schema", output="output_schema")
-        super().__init__(state_schema or schemas.get("input_schema"), context_schema, **schemas)
+        self.state_schema = state_schema or schemas.get("input_schema")
+        super().__init__(self.state_schema, context_schema, **schemas)
+
+    @property
+    def schemas(self) -> dict[Any, dict[str, Any]]:
+        """The state's schema, with the type of each of its keys."""
+        return {self.state_schema: get_type_hints(self.state_schema)}
 
     def add_node(self, node: Any, action: Any = None, **options: Any) -> Self:
         node, action = (RunnableLambda(each) if _yields(each) else each for each in (node, action))

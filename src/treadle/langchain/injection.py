@@ -104,7 +104,11 @@ class Injections:
             return runtime.store
         if kind is own.InjectedToolCallId:
             return runtime.tool_call_id
-        return runtime if issubclass(kind, ToolRuntime | own.ToolRuntime) else ABSENT
+        if issubclass(kind, ToolRuntime | own.ToolRuntime):
+            return runtime
+        if kind.__name__ == "ToolRuntime":  # LangGraph's, in a package that was not ported.
+            return kind(**{key: value for key, value in vars(runtime).items() if key in kind.__annotations__})
+        return ABSENT
 
     def _state(self, name: str, key: str | None, state: Any) -> Any:
         if key is None or isinstance(state, list):

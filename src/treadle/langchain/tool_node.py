@@ -95,6 +95,8 @@ class ToolNode(FlowRunnable):
         awrap_tool_call: AsyncToolCallWrapper | None = None,
     ) -> None:
         self.name, self.tags, self.messages_key = name, tags, messages_key
+        # `langgraph-supervisor` reads these two to make a node like this one.
+        self._handle_tool_errors, self._messages_key = handle_tool_errors, messages_key
         self.tools_by_name = {each.name: each for each in map(as_langchain_tool, tools)}
         self._errors = error_handler(handle_tool_errors)
         if isinstance(handle_tool_errors, bool | type | tuple):

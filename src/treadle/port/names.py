@@ -13,6 +13,7 @@ _HOMES = {
     "langgraph_swarm": f"{ADAPTER}.swarm",
     "langchain.agents": f"{ADAPTER}.agents",
     "langchain.agents.middleware": f"{ADAPTER}.middleware",
+    "langchain_anthropic.middleware": f"{ADAPTER}.middleware",
     "langchain.chat_models": ADAPTER,
     "langchain.embeddings": ADAPTER,
     "langchain.tools.tool_node": ADAPTER,
@@ -50,6 +51,7 @@ _MODULES = {
 }
 
 _OWN_SAVER = "Use SqliteSaver or PostgresSaver, or write a saver as docs/savers.md shows."
+_UNPORTED_MIDDLEWARE = "Keep the langchain package for it: see docs/prebuilt-agents.md."
 _ADVICE = {
     "langgraph.checkpoint.serde": "Treadle has a format of its own. Drop it, and use register_type for your "
     "own classes.",
@@ -60,6 +62,9 @@ _ADVICE = {
     "langgraph.pregel": "Build the graph with StateGraph or @entrypoint.",
     "langgraph.prebuilt.ValidationNode": "Use ToolNode, which tells the model of arguments that do not fit.",
     "langgraph": "Treadle has nothing of that name. See docs/from-langgraph.md for what takes its place.",
+    "langchain.agents.middleware": _UNPORTED_MIDDLEWARE,
+    "langchain_anthropic.middleware": _UNPORTED_MIDDLEWARE,
+    "langchain_openai.middleware": _UNPORTED_MIDDLEWARE,
     "langchain": "It needs the langchain package, which installs LangGraph. Keep that package, or import the "
     "name from langchain_core.",
 }
@@ -80,7 +85,9 @@ BUILT_ON_LANGGRAPH = (
 
 def is_ported(module: str) -> bool:
     """Whether a ported program should no longer import this module."""
-    return module.partition(".")[0] in ("langgraph", "langchain", *BUILT_ON_LANGGRAPH)
+    package, *inner = module.split(".")
+    is_middleware = package in ("langchain_anthropic", "langchain_openai") and inner[:1] == ["middleware"]
+    return is_middleware or package in ("langgraph", "langchain", *BUILT_ON_LANGGRAPH)
 
 
 def is_module(dotted: str) -> bool:

@@ -35,7 +35,10 @@ class SubgraphNode(FlowNode):
         if program.observers or program.middleware:
             frame.equip(program.observers, program.middleware, of_run=False)
         yield from run_nested(frame)
-        return self._hand_over(task, frame.handed, frame.checkpoint.values, frame.checkpoint.upward)
+        upward = frame.checkpoint.upward
+        if upward and any(wrapper.drops_writes_at_handoff for wrapper in task.frame.program.middleware):
+            return Handover([], list(upward))
+        return self._hand_over(task, frame.handed, frame.checkpoint.values, upward)
 
     def salvage(self, state: Any, task: Task) -> Handover | None:
         assert isinstance(task, Attempt)

@@ -1,0 +1,122 @@
+"""Keeping one kind of personal data out of what the model reads, or out of what it says."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import ensure_config
+
+from treadle import graph
+from treadle.flows import Flow
+from treadle.langchain.callbacks import with_config
+from treadle.langchain.messages import as_langchain_messages
+from treadle.langchain.middleware.base import AgentMiddleware, ModelRequest
+from treadle.langchain.middleware.forms import Handler, async_form, wrap_forms
+from treadle.langchain.middleware.redaction import RedactionRule, Strategy
+from treadle.langchain.model_calls import TAG_NOSTREAM
+from treadle.langchain.tool_node import ToolCallRequest
+from treadle.langchain.transcripts import last_exchange
+
+
+class PIIMiddleware(AgentMiddleware):
+    """The built-in kinds are email, credit_card, ip, mac_address and url. Any other needs a `detector`.
+
+    With `apply_to_output`, a reply is streamed whole, once it is clean, and not token by token.
+    """
+
+    def __init__(
+        self,
+        pii_type: str,
+        *,
+        strategy: Strategy = "redact",
+        detector: Any = None,
+        apply_to_input: bool = True,
+        apply_to_output: bool = False,
+        apply_to_tool_results: bool = False,
+    ) -> None:
+        self._rule = RedactionRule(pii_type, strategy, detector).resolve()
+        self.pii_type, self.strategy, self.detector = pii_type, strategy, self._rule.detector
+        self.apply_to_input, self.apply_to_output = apply_to_input, apply_to_output
+        self.apply_to_tool_results = apply_to_tool_results
+        kind = re.escape(pii_type)
+        self._replacements = re.compile(rf"(\[REDACTED_(?i:{kind})\]|<{kind}_hash:[0-9a-f]{{8}}>)")
+
+    @property
+    def name(self) -> str:
+        return f"{type(self).__name__}[{self.pii_type}]"
+
+    def before_model(self, state: Any, runtime: Any) -> Any:
+        messages = state["messages"]
+        suspects: list[Any] = (
+            [m for m in messages if isinstance(m, HumanMessage)] if self.apply_to_input else []
+        )
+        if self.apply_to_tool_results:  # A hook or a person may have given a result, with no tool.
+            suspects += last_exchange(messages).results
+        return self._update(suspects)
+
+    def after_model(self, state: Any, runtime: Any) -> Any:
+        reply = last_exchange(state["messages"]).reply
+        return self._update([reply]) if reply and self.apply_to_output else None
+
+    abefore_model, aafter_model = async_form("before_model"), async_form("after_model")
+
+    def _around_model(self, request: ModelRequest, handler: Handler) -> Flow[Any]:
+        if not self.apply_to_output:
+            return (yield handler(request))
+        response = yield from _unstreamed(handler, request)
+        return replace(
+            response, result=[self._clean(m) if isinstance(m, AIMessage) else m for m in response.result]
+        )
+
+    def _around_tool(self, request: ToolCallRequest, handler: Handler) -> Flow[Any]:
+        if not self.apply_to_tool_results:
+            return (yield handler(request))
+        return self._clean_result((yield from _unstreamed(handler, request)))
+
+    wrap_model_call, awrap_model_call = wrap_forms(_around_model)
+    wrap_tool_call, awrap_tool_call = wrap_forms(_around_tool)
+
+    def _update(self, messages: list[Any]) -> Any:
+        changed = [clean for message in messages if (clean := self._clean(message)) is not message]
+        return {"messages": changed} if changed else None
+
+    def _clean_result(self, result: Any) -> Any:
+        if isinstance(result, list):
+            return [*map(self._clean_result, result)]
+        if (
+            isinstance(result, graph.Command)
+            and isinstance(update := result.update, dict)
+            and "messages" in update
+        ):
+            messages = self._clean_result(as_langchain_messages(update["messages"]))
+            return replace(result, update={**update, "messages": messages})
+        return self._clean(result) if isinstance(result, ToolMessage) else result
+
+    def _clean(self, message: BaseMessage) -> BaseMessage:
+        content = self._hidden(message.content)
+        return message if content == message.content else message.model_copy(update={"content": content})
+
+    def _hidden(self, content: Any) -> Any:
+        if isinstance(content, str):
+            # A pattern such as \d+ would match its own replacement, again at every model call.
+            pieces = self._replacements.split(content)
+            pieces[::2] = [self._rule.apply(piece)[0] for piece in pieces[::2]]
+            return "".join(pieces)
+        if isinstance(content, list):
+            return [*map(self._hidden, content)]
+        return (
+            {**content, "text": self._hidden(content["text"])}
+            if isinstance(content.get("text"), str)
+            else content
+        )
+
+
+def _unstreamed(handler: Handler, request: Any) -> Flow[Any]:
+    """Tokens would reach the reader before they could be checked."""
+
+    def asking() -> Flow[Any]:
+        return (yield handler(request))
+
+    config = ensure_config()
+    return with_config({**config, "tags": [*config["tags"], TAG_NOSTREAM]}, asking())

@@ -1,0 +1,56 @@
+"""What the prebuilt agents and their middleware need to know about a list of LangChain's messages."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+
+from treadle.messages.repair import NO_RESULT
+
+_UNREADABLE = "This call did not run, because its arguments were not valid JSON or were cut short."
+
+
+class Exchange(NamedTuple):
+    """The model's last reply, and the results that have come since."""
+
+    reply: AIMessage | None
+    results: list[ToolMessage]
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return self.reply.tool_calls if self.reply else []
+
+    @property
+    def unanswered(self) -> list[ToolCall]:
+        answered = {result.tool_call_id for result in self.results}
+        return [call for call in self.calls if call["id"] not in answered]
+
+
+def last_exchange(messages: Sequence[Any]) -> Exchange:
+    """It reads from the end, by index, since going through a state's list copies every message."""
+    results: list[ToolMessage] = []
+    for place in range(len(messages) - 1, -1, -1):
+        message = messages[place]
+        if isinstance(message, AIMessage):
+            return Exchange(message, results[::-1])
+        if isinstance(message, ToolMessage):
+            results.append(message)
+    return Exchange(None, [])
+
+
+def answer(call: Any, content: Any, status: Literal["success", "error"] = "error") -> ToolMessage:
+    """A result for a call that its tool did not answer."""
+    return ToolMessage(content, name=call["name"], tool_call_id=call["id"], status=status)
+
+
+def with_calls_closed(messages: Sequence[Any]) -> list[Any]:
+    """The messages for a request. A provider refuses a call with no result, so each such call gets one."""
+    history = [*messages]
+    answered = {None, *(each.tool_call_id for each in history if isinstance(each, ToolMessage))}
+    closed = []
+    for message in history:
+        closed.append(message)
+        if isinstance(message, AIMessage) and (message.tool_calls or message.invalid_tool_calls):
+            closed += [answer(call, NO_RESULT) for call in message.tool_calls if call["id"] not in answered]
+            closed += [answer(c, _UNREADABLE) for c in message.invalid_tool_calls if c["id"] not in answered]
+    return closed
