@@ -1,6 +1,7 @@
 import asyncio
 from operator import itemgetter
 from typing import Literal
+from unittest.mock import MagicMock
 
 import pytest
 from langchain_core.callbacks import AsyncCallbackHandler, dispatch_custom_event
@@ -8,7 +9,9 @@ from langchain_core.messages import HumanMessage
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.tools import tool
+from langchain_core.tracers import LangChainTracer
 from langchain_core.tracers.context import collect_runs
+from langsmith import Client, traceable, tracing_context
 
 import treadle
 from tests.support.langchain import THREAD, Scripted, calling, one_node, tool_loop
@@ -205,3 +208,13 @@ def test_the_classes_take_type_arguments_and_old_keywords():
         and CompiledStateGraph[MessagesState, None]
     )
     assert graph.describe().context_schema is dict
+
+
+def test_langsmiths_tracer_gets_a_traceable_function_under_its_node():
+    client = MagicMock(spec=Client, tracing_queue=None, otel_exporter=None)
+    graph = one_node(lambda state: traceable(name="inner", client=client)(lambda: None)())
+    with tracing_context(enabled=True, client=client):
+        graph.invoke({"messages": []}, {"callbacks": [LangChainTracer(client=client)]})
+    runs = {call.kwargs["name"]: call.kwargs for call in client.create_run.call_args_list}
+    assert runs["inner"]["parent_run_id"] == runs["node"]["id"]
+    assert runs["node"]["parent_run_id"] == runs["LangGraph"]["id"]

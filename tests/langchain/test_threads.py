@@ -95,7 +95,9 @@ def test_a_served_graph_always_has_a_context_and_sees_settings_in_both_places(tm
         return {"messages": f"{runtime.context.tone} {given.get('tone')} {given.get('owner')}"}
 
     graph = StateGraph(MessagesState, Settings).add_node(say).add_entry("say").compile()
-    assert list(graph.events({"messages": []}))[-1].values["messages"][0].text == "plain None None"
+    stored = graph.with_storage(saver := InMemorySaver())
+    assert list(stored.events({"messages": []}, THREAD))[-1].values["messages"][0].text == "plain None None"
+    assert replay(graph, export_thread(saver, "1")).difference is None
     with serving({"say": graph}, db=tmp_path / "threads.db") as server:
         for options, said in [
             ({}, "plain None None"),

@@ -5,6 +5,7 @@ from textwrap import dedent
 
 import pytest
 
+import treadle
 from tests.support.terminal import run
 from treadle.port import names, port_folder
 
@@ -193,3 +194,10 @@ def test_each_of_langchains_names_is_where_the_port_sends_it(module):
         home = names.home_of(original.__name__, name)
         ported = getattr(importlib.import_module(home), name)
         assert home == names.ADAPTER or ported is getattr(original, name)
+
+
+def test_every_name_that_langgraph_and_treadle_share_can_be_ported():
+    modules = "graph types errors func runtime config managed channels prebuilt constants store.base"
+    exported = (getattr(importlib.import_module(f"langgraph.{m}"), "__all__", ()) for m in modules.split())
+    shared = {name for each in exported for name in each} & {*treadle.__all__}
+    assert shared - names.exports(names.ADAPTER) == set()

@@ -27,6 +27,8 @@ Checkpoint = Annotated[
 ]
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
+"""Some providers repeat a reply's tool calls among its content."""
 _SPEAKERS = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 
 
@@ -248,7 +250,10 @@ def _is_message(value: Any) -> bool:
 
 def _message_text(message: dict[str, Any]) -> str:
     content = message.get("content", "")
-    parts = [content] if isinstance(content, str) else [p.get("text", f"[{p.get('type')}]") for p in content]
+    blocks = [{"text": content}] if isinstance(content, str) else content
+    parts = [
+        each.get("text", f"[{each.get('type')}]") for each in blocks if each.get("type") not in _CALL_BLOCKS
+    ]
     for call in message.get("tool_calls", ()):
         parts.append(f"-> {call.get('name')}({call.get('arguments') or _compact(call.get('args', {}))})")
     name = f" ({one_line(message['name'])})" if message.get("name") else ""

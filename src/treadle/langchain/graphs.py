@@ -62,18 +62,19 @@ class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[mi
         return super().events(input, config, **options)
 
     def _as_served(self, config: Any, context: Any) -> tuple[Any, Any]:
-        """The config and the context of a run that the server or the chat starts.
+        """The config and the context of a run that the server, the chat or a replay starts.
 
         Apps that were written for LangGraph's server count on always having a context, and on a client's
         settings being both there and in `configurable`.
         """
         schema = self.describe().context_schema
         names = _field_names(schema)
-        if not names or current_task() is not None or not isinstance(context, dict | None):
+        given = {} if context is None or context is graph.ABSENT else context
+        if not names or current_task() is not None or not isinstance(given, dict):
             return config, context
         configurable = merge_configs(self.config, config)["configurable"]
-        shared = {key: value for key, value in (context or {}).items() if key in names - _NOT_A_CLIENTS}
-        settings = {key: configurable[key] for key in names & configurable.keys()} | (context or {})
+        shared = {key: value for key, value in given.items() if key in names - _NOT_A_CLIENTS}
+        settings = {key: configurable[key] for key in names & configurable.keys()} | given
         with suppress(TypeError, ValueError):  # It has a field with no default, which nobody gave.
             context = schema(**settings)
         return merge_configs({"configurable": shared}, config), context
