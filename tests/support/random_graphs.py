@@ -116,47 +116,50 @@ def graph_specs(draw, depth=0, pauses=True, conflicts=True, defer_beside_sends=T
     return GraphSpec(tuple(draw(st.permutations(nodes))), tuple(edges), tuple(joins), entry, *gates)
 
 
+def pick(lib, depth, choices, state):
+    log_key = LEVELS[depth][1]
+    log = state.get(log_key, [])
+    if len(log) >= LONGEST_LOG - 2 * depth:
+        return []
+    return [
+        lib.Send(hop.target, {log_key: [*log, "sent"], "seen": state["seen"]}) if hop.sent else hop.target
+        for hop in choices[len(log) % len(choices)]
+    ]
+
+
+def action_of(lib, node, depth, on_run):
+    log_key = LEVELS[depth][1]
+    child = node.subgraph and build(lib, node.subgraph, None, depth + 1, on_run)
+    if child and not node.called:
+        return child
+
+    def run(state):
+        on_run(node.name)
+        answers = [lib.interrupt(f"{node.name}?{number}") for number in range(node.questions)]
+        if node.silent:
+            return None
+        mark = f"{node.name}{len(state[log_key])}{''.join(answers)}"
+        update = {log_key: [mark], "seen": child.invoke({"seen": [mark]})["seen"] if child else [mark]}
+        if node.sets_last:
+            update["last"] = mark
+        return lib.Command(update=update, goto=pick(lib, depth, node.jumps, state)) if node.jumps else update
+
+    return run
+
+
 def build(lib, spec, checkpointer=None, depth=0, on_run=lambda name: None):
     """`lib` has StateGraph, Command, Send and interrupt. `on_run` hears each node and router start."""
-    schema, log_key = LEVELS[depth]
-
-    def pick(choices, state):
-        log = state.get(log_key, [])
-        if len(log) >= LONGEST_LOG - 2 * depth:
-            return []
-        return [
-            lib.Send(hop.target, {log_key: [*log, "sent"], "seen": state["seen"]}) if hop.sent else hop.target
-            for hop in choices[len(log) % len(choices)]
-        ]
 
     def router(choices):
         def route(state):
             on_run("router")
-            return pick(choices, state) or END
+            return pick(lib, depth, choices, state) or END
 
         return route
 
-    def action(node):
-        child = node.subgraph and build(lib, node.subgraph, None, depth + 1, on_run)
-        if child and not node.called:
-            return child
-
-        def run(state):
-            on_run(node.name)
-            answers = [lib.interrupt(f"{node.name}?{number}") for number in range(node.questions)]
-            if node.silent:
-                return None
-            mark = f"{node.name}{len(state[log_key])}{''.join(answers)}"
-            update = {log_key: [mark], "seen": child.invoke({"seen": [mark]})["seen"] if child else [mark]}
-            if node.sets_last:
-                update["last"] = mark
-            return lib.Command(update=update, goto=pick(node.jumps, state)) if node.jumps else update
-
-        return run
-
-    builder = lib.StateGraph(schema)
+    builder = lib.StateGraph(LEVELS[depth][0])
     for node in spec.nodes:
-        builder.add_node(node.name, action(node), defer=node.defer)
+        builder.add_node(node.name, action_of(lib, node, depth, on_run), defer=node.defer)
         if node.branches:
             builder.add_conditional_edges(node.name, router(node.branches))
     for source, target in spec.edges:

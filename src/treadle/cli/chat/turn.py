@@ -83,15 +83,8 @@ class Turn:
 
     def _take(self, event: Event) -> None:
         match event:
-            case TokenEvent(reasoning=True):
-                self._thought = (self._thought + event.text)[-200:]
             case TokenEvent():
-                if event.message_id not in self._replies:
-                    self._end(event.task_id)
-                    self._replies[event.message_id] = _Reply(event.agent, event.task_id)
-                reply, self._thought = self._replies[event.message_id], ""
-                reply.unprinted += event.text
-                reply.whole += event.text
+                self._take_token(event)
             case StreamRestartEvent():
                 void = self._replies.pop(event.message_id, None)
                 if void and void.unprinted != void.whole:
@@ -111,9 +104,23 @@ class Turn:
                 self._end(event.task_id)
                 self._thought = ""
             case DoneEvent():
-                self._print_unstreamed(event.values)
-                if self._usage.total_tokens and not event.interrupts:
-                    self._screen.remark(f"\n{self._summary()}")
+                self._finish(event)
+
+    def _take_token(self, event: TokenEvent) -> None:
+        if event.reasoning:
+            self._thought = (self._thought + event.text)[-200:]
+            return
+        if event.message_id not in self._replies:
+            self._end(event.task_id)
+            self._replies[event.message_id] = _Reply(event.agent, event.task_id)
+        reply, self._thought = self._replies[event.message_id], ""
+        reply.unprinted += event.text
+        reply.whole += event.text
+
+    def _finish(self, event: DoneEvent) -> None:
+        self._print_unstreamed(event.values)
+        if self._usage.total_tokens and not event.interrupts:
+            self._screen.remark(f"\n{self._summary()}")
 
     def _end(self, task_id: str | None) -> None:
         for reply in self._replies.values():
