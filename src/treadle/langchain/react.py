@@ -130,15 +130,14 @@ def _connect(builder: StateGraph, tools: ToolNode, first: str, last: str, finish
         messages = read_key(state, "messages")
         if calls := last_exchange(messages).unanswered:
             return [Send("tools", [call]) for call in calls] if sends or is_hooked else "tools"
-        return first if messages and isinstance(messages[-1], ToolMessage) else finish
+        return first if is_hooked and messages and isinstance(messages[-1], ToolMessage) else finish
 
     @never_blocks
     def after_tools(state: Any) -> str:
         calls = last_exchange(read_key(state, "messages")).calls
         return END if any(call["name"] in direct for call in calls) else first
 
-    # Only a hook or an edit can answer the calls, and a drawing need not show the edit.
-    builder.add_conditional_edges(last, should_continue, ["tools", finish, first])
+    builder.add_conditional_edges(last, should_continue, ["tools", finish, *[first] * is_hooked])
     if direct:
         builder.add_conditional_edges("tools", after_tools, [first, END])
     else:

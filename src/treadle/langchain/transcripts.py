@@ -46,11 +46,16 @@ def answer(call: Any, content: Any, status: Literal["success", "error"] = "error
 def with_calls_closed(messages: Sequence[Any]) -> list[Any]:
     """The messages for a request. A provider refuses a call with no result, so each such call gets one."""
     history = [*messages]
-    answered = {None, *(each.tool_call_id for each in history if isinstance(each, ToolMessage))}
+    # `isinstance` is slow on pydantic's classes, so it is asked once for each class, not for each message.
+    classes = {*map(type, history)}
+    replies, results = (
+        {cls for cls in classes if issubclass(cls, kind)} for kind in (AIMessage, ToolMessage)
+    )
+    answered = {None, *(each.tool_call_id for each in history if type(each) in results)}
     closed = []
     for message in history:
         closed.append(message)
-        if isinstance(message, AIMessage) and (message.tool_calls or message.invalid_tool_calls):
+        if type(message) in replies and (message.tool_calls or message.invalid_tool_calls):
             closed += [answer(call, NO_RESULT) for call in message.tool_calls if call["id"] not in answered]
             closed += [answer(c, _UNREADABLE) for c in message.invalid_tool_calls if c["id"] not in answered]
     return closed

@@ -225,6 +225,16 @@ def test_blocked_data_never_reaches_the_model_or_the_error():
     with pytest.raises(made.PIIDetectionError) as raised:
         agent.invoke({"messages": "I am a@b.example"}, THREAD)
     assert not model.asked and "a@b" not in str(raised.value)
+    assert agent.invoke({"messages": "Hello."}, THREAD)["messages"][0].text == "I am [REDACTED_EMAIL]"
+    assert "a@b" not in repr(model.asked)
+
+
+def test_a_detector_reads_each_clean_message_once():
+    read = []
+    agent = agent_with(made.PIIMiddleware("name", detector=lambda text: read.append(text) or []))
+    for text in ("one", "two"):
+        agent.invoke({"messages": text}, THREAD)
+    assert read == ["one", "two"]
 
 
 def test_two_plans_in_one_reply_are_both_refused():

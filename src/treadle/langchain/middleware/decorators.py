@@ -41,10 +41,18 @@ def _of_function(
         return partial(
             _of_function, hook, state_schema=state_schema, tools=tools, can_jump_to=can_jump_to, name=name
         )
-    method = partial(func)  # It is not bound to the instance, and it can carry the jumps.
+
+    # A node's parameters are given by name, and the function may have named its own anything.
+    # A `wrap_` hook's request and handler come by position, in the same two places.
+    def blocking(self: Any, state: Any, runtime: Any) -> Any:
+        return func(state, runtime)
+
+    async def awaited(self: Any, state: Any, runtime: Any) -> Any:
+        return await func(state, runtime)
+
+    form, method = (f"a{hook}", awaited) if flows.is_async(func) else (hook, blocking)
     setattr(method, JUMPS, getattr(func, JUMPS, ()) if can_jump_to is None else can_jump_to)
-    form = f"a{hook}" if flows.is_async(func) else hook
-    members = {form: staticmethod(method), "state_schema": state_schema or AgentState, "tools": tools or []}
+    members = {form: method, "state_schema": state_schema or AgentState, "tools": tools or []}
     return _instance(name or getattr(func, "__name__", hook), members)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
@@ -17,6 +18,10 @@ from treadle.langchain.middleware.redaction import RedactionRule, Strategy
 from treadle.langchain.model_calls import TAG_NOSTREAM
 from treadle.langchain.tool_node import ToolCallRequest
 from treadle.langchain.transcripts import last_exchange
+from treadle.tools.runtime import digest
+
+_MOST_KNOWN = 20_000
+"""How many clean texts are remembered. The history is checked at every call, and a detector may be slow."""
 
 
 class PIIMiddleware(AgentMiddleware):
@@ -39,6 +44,7 @@ class PIIMiddleware(AgentMiddleware):
         self.pii_type, self.strategy, self.detector = pii_type, strategy, self._rule.detector
         self.apply_to_input, self.apply_to_output = apply_to_input, apply_to_output
         self.apply_to_tool_results = apply_to_tool_results
+        self._known_clean: set[str] = set()
         kind = re.escape(pii_type)
         self._replacements = re.compile(rf"(\[REDACTED_(?i:{kind})\]|<{kind}_hash:[0-9a-f]{{8}}>)")
 
@@ -48,12 +54,18 @@ class PIIMiddleware(AgentMiddleware):
 
     def before_model(self, state: Any, runtime: Any) -> Any:
         messages = state["messages"]
-        suspects: list[Any] = (
-            [m for m in messages if isinstance(m, HumanMessage)] if self.apply_to_input else []
-        )
-        if self.apply_to_tool_results:  # A hook or a person may have given a result, with no tool.
-            suspects += last_exchange(messages).results
-        return self._update(suspects)
+        said = [m for m in messages if isinstance(m, HumanMessage)] if self.apply_to_input else []
+        # A hook or a person may have given a result, with no tool.
+        results = last_exchange(messages).results if self.apply_to_tool_results else []
+        task = graph.current_task()
+        if self.strategy == "block" and task is not None and task.can_pause:
+            # A message that was blocked stays on its thread, and must not block every later turn.
+            return self._update([*said[-1:], *results]) or self._redacting._update(said[:-1])
+        return self._update([*said, *results])
+
+    @cached_property
+    def _redacting(self) -> "PIIMiddleware":
+        return PIIMiddleware(self.pii_type, detector=self.detector)
 
     def after_model(self, state: Any, runtime: Any) -> Any:
         reply = last_exchange(state["messages"]).reply
@@ -99,10 +111,7 @@ class PIIMiddleware(AgentMiddleware):
 
     def _hidden(self, content: Any) -> Any:
         if isinstance(content, str):
-            # A pattern such as \d+ would match its own replacement, again at every model call.
-            pieces = self._replacements.split(content)
-            pieces[::2] = [self._rule.apply(piece)[0] for piece in pieces[::2]]
-            return "".join(pieces)
+            return self._hidden_in_text(content)
         if isinstance(content, list):
             return [*map(self._hidden, content)]
         return (
@@ -110,6 +119,18 @@ class PIIMiddleware(AgentMiddleware):
             if isinstance(content.get("text"), str)
             else content
         )
+
+    def _hidden_in_text(self, text: str) -> str:
+        if (key := digest(text)) in self._known_clean:
+            return text
+        # A pattern such as \d+ would match its own replacement, again at every model call.
+        pieces = self._replacements.split(text)
+        pieces[::2] = [self._rule.apply(piece)[0] for piece in pieces[::2]]
+        if (hidden := "".join(pieces)) == text:
+            if len(self._known_clean) >= _MOST_KNOWN:
+                self._known_clean.clear()
+            self._known_clean.add(key)
+        return hidden
 
 
 def _unstreamed(handler: Handler, request: Any) -> Flow[Any]:

@@ -120,10 +120,16 @@ class SummarizationMiddleware(AgentMiddleware):
     def _reaches(self, messages: Sequence[Any], unit: str, amount: int) -> bool:
         if unit == "messages":
             return len(messages) >= amount
+        return self._reported(messages) >= amount or self.token_counter(messages) >= amount
+
+    def _reported(self, messages: Sequence[Any]) -> int:
+        """The tokens of the last call, if they were counted by the provider of this middleware's model."""
         reply = last_exchange(messages).reply
-        is_reported = reply and reply.usage_metadata and reply.response_metadata.get("model_provider")
-        reported = reply.usage_metadata["total_tokens"] if is_reported else 0  # type: ignore[index, union-attr]
-        return reported >= amount or self.token_counter(messages) >= amount
+        if not reply or not reply.usage_metadata or not isinstance(self.model, BaseChatModel):
+            return 0
+        provider = reply.response_metadata.get("model_provider", "").removesuffix("_converse")
+        is_same = provider and provider in self.model._get_ls_params().get("ls_provider", "")
+        return reply.usage_metadata["total_tokens"] if is_same else 0
 
     def _cut(self, messages: list[Any]) -> int:
         """The place of the first message to keep."""

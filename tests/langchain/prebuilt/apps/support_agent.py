@@ -154,8 +154,8 @@ def story_hooks_run_in_order_and_jump(provider):
         return None
 
     @after_agent
-    def sign(state, runtime):
-        runtime.stream_writer("closed")
+    def sign(state, run):
+        run.stream_writer("closed")
 
     agent = create_agent(
         GPT,
@@ -293,6 +293,18 @@ def story_long_threads_are_summarized_and_cleared(provider):
     stream = agent.stream(asks("Check four."), THREAD, stream_mode="messages")
     said = [str(chunk.text) for chunk, _ in stream if isinstance(chunk, AIMessage) and chunk.text]
     return said, agent.get_state(THREAD).values
+
+
+def story_the_providers_own_count_triggers_a_summary(provider):
+    def asked_twice(writer):
+        summary = SummarizationMiddleware(
+            writer, trigger=("tokens", 500), keep=("tokens", 8), summary_prompt="{messages}"
+        )
+        agent = create_agent(GPT, middleware=[summary], checkpointer=InMemorySaver())
+        provider.script(Reply("A long answer.", usage=(400, 200, 0)), *["Short."] * (1 + (writer is GPT)))
+        return [agent.invoke(asks(text), THREAD) for text in ("One?", "Two?")]
+
+    return asked_twice(GPT), asked_twice(CLAUDE)
 
 
 def story_personal_data_is_hidden(provider):

@@ -92,7 +92,11 @@ def story_a_booking_is_streamed_node_by_node(provider):
     )
     provider.script("Booked.", "To Oslo.")
     updates = list(agent.stream(asks("Somewhere cheap.", traveller="Ada"), THREAD, stream_mode="updates"))
-    return updates, agent.invoke(asks("Where to?"), THREAD), sorted(agent.get_graph().nodes)
+    return (
+        updates,
+        agent.invoke(asks("Where to?"), THREAD),
+        sorted((edge.source, edge.target) for edge in agent.get_graph().edges),
+    )
 
 
 async def story_tokens_carry_their_node(provider):
