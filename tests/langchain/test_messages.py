@@ -21,6 +21,7 @@ from treadle.langchain import (
     to_langchain,
 )
 from treadle.langchain.storing import copy_message
+from treadle.storage.codec.trees import decode, encode
 
 
 class Verdict(BaseModel):
@@ -66,6 +67,13 @@ def test_messages_come_back_from_a_saver_as_they_went_in(saver):
     values = graph.get_state(THREAD).values
     assert values["summary"] == "Be kind."
     assert [(type(m), dict(m)) for m in values["messages"]] == [(type(m), dict(m)) for m in given]
+
+
+def test_the_stored_form_stays_as_it_is():
+    call = {"name": "f", "args": {}, "id": "c", "type": "tool_call"}
+    fields = {"content": "Hi.", "type": "ai", "id": "1", "tool_calls": [call], "mood": "calm"}
+    stored = {"$": "object", "class": "langchain:ai", "v": fields}
+    assert encode(lc.AIMessage(**fields)) == stored and decode(stored) == lc.AIMessage(**fields)
 
 
 def test_a_cold_read_gives_equal_messages(tmp_path):

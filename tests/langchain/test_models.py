@@ -10,7 +10,7 @@ import treadle
 from tests.support.fake_provider import FakeProvider, Reply
 from tests.support.langchain import THREAD, Scripted, calling, one_node, tool_loop
 from treadle import Budget, BudgetExceededError, InMemorySaver, Observer, TokenEvent, UsageEvent, create_agent
-from treadle.langchain import init_chat_model, init_embeddings, model_calls
+from treadle.langchain import InMemoryStore, init_chat_model, init_embeddings, model_calls
 
 
 def add(a: int, b: int) -> int:
@@ -65,6 +65,27 @@ def test_nostream_keeps_tokens_out_and_a_model_does_not_stream_unasked():
         one_node(lambda state: {"messages": model.invoke("x")}).invoke({"messages": []})["messages"][0].text
         == "two  spaces"
     )
+
+
+def test_the_tokens_of_a_failed_attempt_are_taken_back():
+    class Flaky(Scripted):
+        def _stream(self, *args, **options):
+            yield next(super()._stream(*args, **options))
+            raise ConnectionError
+
+    model = Flaky(replies=["lost words"]).with_fallbacks([Scripted(replies=["kept"])])
+    events = list(one_node(lambda state: {"messages": model.invoke("x")}).events({"messages": []}))
+    lost, restart, kept = (
+        each for each in events if isinstance(each, TokenEvent | treadle.StreamRestartEvent)
+    )
+    assert (lost.text, restart.message_id, kept.text) == ("lost", lost.message_id, "kept")
+
+
+def test_a_store_takes_its_embeddings_by_name(monkeypatch):
+    monkeypatch.setitem(sys.modules, "langchain.embeddings", None)
+    monkeypatch.setenv("OPENAI_API_KEY", "k")
+    store = InMemoryStore(index={"embed": "openai:text-embedding-3-small", "dims": 1536})
+    assert store._index.embedder.model == "text-embedding-3-small"
 
 
 def test_a_model_streams_from_a_graph_that_was_not_ported_too():

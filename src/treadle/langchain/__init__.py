@@ -51,7 +51,6 @@ from treadle.langchain.hints import (
     HumanInterrupt,
     HumanInterruptConfig,
     HumanResponse,
-    IndexConfig,
     InputT,
     Messages,
     OutputT,
@@ -66,6 +65,13 @@ from treadle.langchain.reducer import MessagesState, add_messages
 from treadle.langchain.remote import RemoteException, RemoteGraph
 from treadle.langchain.runnables import RunnableCallable, patch_configurable
 from treadle.langchain.running import get_config, get_runtime, get_store, interrupt
+from treadle.langchain.stores import (
+    AsyncPostgresStore,
+    AsyncSqliteStore,
+    InMemoryStore,
+    PostgresStore,
+    SqliteStore,
+)
 from treadle.langchain.storing import register_messages, register_shared
 from treadle.langchain.tool_node import (
     AsyncToolCallWrapper,
@@ -87,14 +93,11 @@ from treadle.storage.savers import (
 )
 from treadle.storage.savers import Saver as BaseCheckpointSaver
 from treadle.storage.stores import (
-    AsyncPostgresStore,
-    AsyncSqliteStore,
     BaseStore,
-    InMemoryStore,
+    IndexConfig,
     Item,
-    PostgresStore,
     SearchItem,
-    SqliteStore,
+    TTLConfig,
 )
 
 CompiledStateGraph = Pregel = CompiledGraph
@@ -175,6 +178,7 @@ __all__ = [
     "StateT",
     "StreamMode",
     "StreamWriter",
+    "TTLConfig",
     "ToolCallRequest",
     "ToolCallWithContext",
     "ToolCallWrapper",

@@ -1,6 +1,6 @@
 """Names that ported code uses only to annotate, or to build plain dicts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from typing_extensions import TypedDict, TypeVar
@@ -22,12 +22,6 @@ CheckpointMetadata: TypeAlias = Mapping[str, Any]
 
 class DeprecatedKwargs(TypedDict):
     pass
-
-
-class IndexConfig(TypedDict, total=False):
-    dims: int
-    embed: Any
-    fields: Sequence[str] | None
 
 
 class HumanInterruptConfig(TypedDict):

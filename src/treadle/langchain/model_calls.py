@@ -23,7 +23,7 @@ from treadle.graph import Task, current_task
 from treadle.langchain.messages import as_own_reply, reasoning_in
 from treadle.langchain.replaying import offer_answer, withdraw_answer
 from treadle.langchain.requests import as_own_request
-from treadle.models import ReportedCall, TokenEvent
+from treadle.models import ReportedCall, StreamRestartEvent, TokenEvent
 
 T = TypeVar("T")
 
@@ -85,7 +85,9 @@ class TokenRelay(_ModelHandler):
             _send(stream, reply)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **about: Any) -> None:
-        self.streams.pop(run_id, None)
+        if stream := self.streams.pop(run_id, None):
+            for message_id in stream.sent:  # A retry or a fallback may follow.
+                stream.task.emit(StreamRestartEvent, message_id=message_id)
 
 
 def _send(stream: _Stream, message: BaseMessage) -> None:

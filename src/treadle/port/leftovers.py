@@ -28,7 +28,7 @@ _STATEMENT = re.compile(
     r"|\b(?:thread_id|checkpoint_id|prefix)\b|\bdelete from\b"
 )
 _TABLE_NAME = re.compile(r"checkpoint_(?:blobs|writes|migrations)")
-_MODULE_NAME = re.compile(r"(?:langgraph|langchain\.agents)(?:\.\w+)+(?::\w+)?")
+_MODULE_NAME = re.compile(r"(?:langgraph|langchain\.(?:agents|chat_models|embeddings))(?:\.\w+)+(?::\w+)?")
 _FILE_NAME = re.compile(r"langgraph\.(?:json|db|sqlite3?|log|png|md|txt|ya?ml|com|dev)")
 _REQUIREMENT = re.compile(
     r"""(?:^\s*(?:- )?|["'])(langgraph(?![-_]sdk)(?:[-_][\w-]+)?|langchain)"""

@@ -11,7 +11,7 @@ from opentelemetry.trace import SpanKind, StatusCode, Tracer, use_span
 from treadle.agents import LLMNode
 from treadle.errors import RunDrainedError
 from treadle.graph import GraphCall, Observer, Pause, Span, current_task
-from treadle.messages import AIMessage, AnyMessage, TextPart, ToolMessage
+from treadle.messages import AIMessage, AnyMessage, TextPart, ToolMessage, to_message
 from treadle.models import ModelRequest
 from treadle.tools.results import to_content
 
@@ -111,6 +111,8 @@ class Spans(Observer):
             result = watched.output
             has_message = isinstance(result, list) and result and isinstance(result[0], ToolMessage)
             shown = result[0] if has_message else result
+            if hasattr(shown, "tool_call_id") and hasattr(shown, "content"):  # It may be another library's.
+                shown = to_message(shown)
             if isinstance(shown, ToolMessage) and shown.status == "error":
                 span.set_attribute("error.type", "tool_error")
                 span.set_status(StatusCode.ERROR)
