@@ -88,6 +88,13 @@ def test_a_store_takes_its_embeddings_by_name(monkeypatch):
     assert store._index.embedder.model == "text-embedding-3-small"
 
 
+@pytest.mark.parametrize(
+    "name", ["amazon_bedrock:us.anthropic.claude-haiku-4-5-20251001-v1:0", "groq:llama-3.3-70b-versatile"]
+)
+def test_other_providers_models_have_prices(name):
+    assert treadle.price_of(name, treadle.Usage(1000, 1000)) > 0
+
+
 def test_a_model_streams_from_a_graph_that_was_not_ported_too():
     model = Scripted(replies=["one two"])
     builder = treadle.StateGraph(treadle.MessagesState).add_node(

@@ -59,6 +59,7 @@ from treadle.langchain.hints import (
 )
 from treadle.langchain.injection import InjectedState, InjectedStore, ToolRuntime
 from treadle.langchain.model_calls import TAG_HIDDEN, TAG_NOSTREAM, watch_model_calls
+from treadle.langchain.models import register_sellers
 from treadle.langchain.providers import init_chat_model, init_embeddings
 from treadle.langchain.react import create_react_agent
 from treadle.langchain.reducer import MessagesState, add_messages
@@ -203,6 +204,7 @@ __all__ = [
 
 register_messages()
 register_shared()
+register_sellers()
 register_command()
 watch_model_calls()
 register_adapter("langchain_core", adapt)

@@ -12,8 +12,21 @@ from treadle.langchain.callbacks import config_for
 from treadle.langchain.messages import as_langchain_messages, as_own_reply, reasoning_in
 from treadle.langchain.model_calls import COUNTED
 from treadle.messages import AIMessage
-from treadle.models import ChatModel, ModelRequest
+from treadle.models import ChatModel, ModelRequest, register_profile
 from treadle.models.events import TokenSink
+
+_SELLERS = {
+    "amazon_bedrock": "aws",
+    "google_genai|google_vertexai": "google",
+    "xai": "x-ai",
+    **{name: name for name in ("cohere", "deepseek", "fireworks", "groq", "mistral", "together")},
+}
+"""Whose prices hold for a provider, by the name that its LangChain models give it."""
+
+
+def register_sellers() -> None:
+    for provider, seller in _SELLERS.items():
+        register_profile(provider=provider, seller=seller)
 
 
 class LangChainModel(ChatModel):
