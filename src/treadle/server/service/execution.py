@@ -175,8 +175,8 @@ class Executor:
             is_spent = False
         if not is_spent:
             ending.pop("output", None)  # The thread has it. A copy for each turn would grow quadratically.
-            self.threads.refresh(thread)
-        if not self.runs.finish(run, status, ending, epoch) and epoch is not None:
+        summary = None if is_spent else self.threads.refreshing(thread)
+        if not self.runs.finish(run, status, ending, epoch, after=summary) and epoch is not None:
             return False
         if is_spent:  # Only now: until the run is finished, the log is what keeps it from being repeated.
             self.threads.drop_log(thread)

@@ -19,6 +19,7 @@ from treadle.server.service.catalog import Catalog
 from treadle.server.service.errors import DATABASE_FAILED, NotFoundError
 from treadle.server.service.outline import Outline, strictest
 from treadle.server.service.requests import ThreadSearch
+from treadle.server.service.tables.sql import Statement
 from treadle.server.service.tables.threads import GONE, STALE, Summary, Thread, ThreadTable
 from treadle.server.service.views import View
 from treadle.storage.savers import Saver, ThreadInfo
@@ -154,6 +155,14 @@ class Threads:
             return thread
         self.table.summarize(thread, self._summary(thread, info))
         return self.table.get(thread.thread_id)
+
+    def refreshing(self, thread: Thread) -> Statement | None:
+        """Like `refresh`, but the statement that stores the summary is left to go with another write."""
+        info = self.info(thread)
+        if info is None or thread.status == GONE:
+            self.refresh(thread)
+            return None
+        return self.table.summarizing(thread, self._summary(thread, info))
 
     def _without_log(self, thread: Thread) -> Thread | None:
         if thread.status == GONE:

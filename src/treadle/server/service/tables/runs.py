@@ -17,7 +17,7 @@ from treadle.server.service.errors import ConflictError, NotFoundError, TooManyE
 from treadle.server.service.limits import Limits
 from treadle.server.service.requests import RunRequest
 from treadle.server.service.tables.schema import ERASED, NOT_ERASED, UNFINISHED
-from treadle.server.service.tables.sql import Database, Query
+from treadle.server.service.tables.sql import Database, Query, Statement
 
 R = TypeVar("R", bound=RunRequest)
 RunStatus: TypeAlias = Literal["pending", "running", "success", "error", "interrupted", "timeout"]
@@ -220,11 +220,21 @@ class RunTable:
             request = CASE WHEN {ends} THEN :request ELSE request END"""
         return self._change(run.run_id, changes, reason=reason, request=_erased(run))
 
-    def finish(self, run: Run, status: RunStatus, ending: dict[str, Any], epoch: int | None = None) -> bool:
-        """False if it had ended, or if an epoch is given and a later attempt has begun."""
+    def finish(
+        self,
+        run: Run,
+        status: RunStatus,
+        ending: dict[str, Any],
+        epoch: int | None = None,
+        after: Statement | None = None,
+    ) -> bool:
+        """False if it had ended, or if an epoch is given and a later attempt has begun.
+
+        `after` is an update of the thread's row, to make in the same commit.
+        """
         changes = "status = :status, ending = :ending, request = :request"
         values = {"status": status, "ending": wire.dumps(ending).decode(), "request": _erased(run)}
-        return bool(self._change(run.run_id, changes, epoch, **values))
+        return bool(self._change(run.run_id, changes, epoch, after=after, **values))
 
     def erase_leftovers(self) -> int:
         """Erase the requests of runs that an earlier version ended, and count them."""
@@ -251,12 +261,21 @@ class RunTable:
         self._db.query("DELETE FROM treadle_runs WHERE run_id = :run_id", {"run_id": run_id})
 
     def _change(
-        self, run_id: str, changes: str, epoch: int | None = None, *, where: str = "true", **values: Any
+        self,
+        run_id: str,
+        changes: str,
+        epoch: int | None = None,
+        *,
+        where: str = "true",
+        after: Statement | None = None,
+        **values: Any,
     ) -> Run | None:
         fence = "" if epoch is None else "AND epoch = :epoch"
         sql = f"""UPDATE treadle_runs SET {changes}, updated_at = :now
             WHERE run_id = :run_id AND {UNFINISHED} {fence} AND {where} RETURNING {_COLUMNS}"""
-        return self._one(sql, run_id=run_id, epoch=epoch, now=time(), server_id=self.server_id, **values)
+        values |= {"run_id": run_id, "epoch": epoch, "now": time(), "server_id": self.server_id}
+        rows = self._db.update_after(after, sql, values) if after else self._db.query(sql, values)
+        return next(map(_run, rows), None)
 
     def _one(self, sql: str, **values: Any) -> Run | None:
         return next(map(_run, self._db.query(sql, values)), None)

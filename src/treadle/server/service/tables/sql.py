@@ -15,6 +15,7 @@ from treadle.storage.sql.sqlite import SqliteDatabase
 P = ParamSpec("P")
 T = TypeVar("T")
 Query: TypeAlias = Callable[[str, Mapping[str, Any]], list[Any]]
+Statement: TypeAlias = tuple[str, Mapping[str, Any]]
 
 _POOL_SIZE = 8
 _WAL_PAGES = 2000
@@ -55,6 +56,16 @@ class Database:
     def query(self, sql: str, values: Mapping[str, Any]) -> list[Any]:
         """Run one statement, which must be safe to repeat."""
         return self._db.execute(sql if isinstance(self._db, SqliteDatabase) else _for_psycopg(sql), values)
+
+    def update_after(self, first: Statement, sql: str, values: Mapping[str, Any]) -> list[Any]:
+        """Run two UPDATEs with one commit, and give the rows of the second, which has WHERE and RETURNING."""
+        if isinstance(self._db, SqliteDatabase):
+            return self.transact(lambda query: (query(*first), query(sql, values))[1])
+        # As one statement, so that a process which freezes holds no lock. The count keeps the locks in order.
+        before = re.sub(r":(\w+)", r":first_\1", first[0])
+        after = sql.replace("RETURNING", "AND (SELECT count(*) FROM first) >= 0 RETURNING")
+        renamed = {f"first_{name}": value for name, value in first[1].items()}
+        return self.query(f"WITH first AS ({before} RETURNING 1) {after}", {**renamed, **values})
 
     def transact(self, work: Callable[[Query], T]) -> T:
         """Do some work, which must be safe to repeat, in one transaction."""

@@ -17,7 +17,7 @@ from treadle.server.service import wire
 from treadle.server.service.callers import NOBODY, Caller
 from treadle.server.service.requests import ThreadSearch
 from treadle.server.service.tables.schema import UNFINISHED
-from treadle.server.service.tables.sql import Database, Query
+from treadle.server.service.tables.sql import Database, Query, Statement
 
 GONE = "gone"
 """The status of a thread whose log is not where its graph keeps threads. No caller sees it."""
@@ -129,6 +129,9 @@ class ThreadTable:
         self._db.transact(merge)
 
     def summarize(self, thread: Thread, summary: Summary) -> None:
+        self._db.query(*self.summarizing(thread, summary))
+
+    def summarizing(self, thread: Thread, summary: Summary) -> Statement:
         words = _words(thread.thread_id, thread.owner, summary.title, summary.preview)
         values = {"thread_id": thread.thread_id, "graph": thread.graph, "words": words}
         sql = f"""UPDATE treadle_served_threads SET
@@ -136,9 +139,7 @@ class ThreadTable:
             preview = :preview, interrupts = :interrupts, words = :words,
             updated_at = CASE WHEN updated_at > :updated_at THEN updated_at ELSE :updated_at END
             WHERE {_THIS}"""
-        self._db.query(
-            sql, summary._asdict() | values | {"interrupts": wire.dumps(summary.interrupts).decode()}
-        )
+        return sql, summary._asdict() | values | {"interrupts": wire.dumps(summary.interrupts).decode()}
 
     def keep(self, thread_id: str) -> None:
         """Make a temporary thread a lasting one."""
