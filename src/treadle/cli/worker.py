@@ -19,6 +19,9 @@ def worker(
     attempts: Annotated[
         int, typer.Option(min=1, help="How many workers may die under a run before it ends as an error.")
     ] = 5,
+    handover_seconds: Annotated[
+        float, typer.Option(min=0.01, help="How long a run that needs newer code waits for another worker.")
+    ] = 600,
 ) -> None:
     """Execute the runs that servers queue."""
     import asyncio
@@ -34,7 +37,7 @@ def worker(
     graphs = load_targets(targets, db)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # In an outage, it warns at every retry.
-    limits = Limits(attempts=attempts, drain_seconds=drain_seconds)
+    limits = Limits(attempts=attempts, drain_seconds=drain_seconds, handover_seconds=handover_seconds)
     this = Worker(graphs, db, concurrency=concurrency, limits=limits)
 
     async def work() -> None:
