@@ -10,12 +10,16 @@ from tests.support.server import Endpoint, eventually, serving
 from treadle.server import Limits
 
 EACH_SECOND = "* * * * * *"
+FULL = {"note": "x" * 16_370}
+"""Metadata that has no room left for the id of its cron."""
 SCHEDULES = "SELECT schedule_name FROM treadle_queue.workflow_schedules"
 
 
 def test_each_tick_starts_one_run_until_the_cron_or_its_thread_is_gone(fleet, servers, sql):
     client, thread = servers[0].client, servers[0].new_thread()
-    threaded = client.crons.create_for_thread(thread, "job", schedule=EACH_SECOND, input={"name": "t"})
+    threaded = client.crons.create_for_thread(
+        thread, "job", schedule=EACH_SECOND, input={"name": "t"}, metadata=FULL
+    )
     kept = client.crons.create("job", schedule=EACH_SECOND, input={"name": "k"}, on_run_completed="keep")
     fleet.workers(2)
     eventually(lambda: len(client.runs.list(thread, status="success")) >= 2)

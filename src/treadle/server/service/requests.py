@@ -5,13 +5,24 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import orjson
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from treadle.errors import did_you_mean
 from treadle.graph import Command, Send
 from treadle.server.service.errors import InvalidRequestError
 
 B = TypeVar("B", bound=BaseModel)
+
+STORED = object()
+"""The context in which an accepted request is read back. The server may have added to its metadata."""
 
 _METADATA_BYTES = 16_384
 _FILTER_VALUES = 100
@@ -24,8 +35,8 @@ def _usable_id(thread_id: str) -> str:
     return thread_id
 
 
-def _small(metadata: dict[str, Any]) -> dict[str, Any]:
-    if len(orjson.dumps(metadata)) > _METADATA_BYTES:
+def _small(metadata: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    if info.context is not STORED and len(orjson.dumps(metadata)) > _METADATA_BYTES:
         raise ValueError(f"metadata may take {_METADATA_BYTES} bytes as JSON")
     return metadata
 

@@ -15,7 +15,7 @@ from treadle.server.service import wire
 from treadle.server.service.callers import GRANTS, NOBODY, Caller
 from treadle.server.service.errors import ConflictError, NotFoundError, TooManyError
 from treadle.server.service.limits import Limits
-from treadle.server.service.requests import RunRequest
+from treadle.server.service.requests import STORED, RunRequest
 from treadle.server.service.tables.schema import ERASED, NOT_ERASED, UNFINISHED
 from treadle.server.service.tables.sql import Database, Query, Statement
 
@@ -303,7 +303,7 @@ def restored(kind: type[R], text: str, owner: str) -> tuple[R, Caller]:
     """The reverse of `stored`."""
     data = orjson.loads(text)
     author = Caller(owner, data.pop("grants", GRANTS if owner == NOBODY else ()))
-    return kind.model_validate(data), author
+    return kind.model_validate(data, context=STORED), author
 
 
 def _erased(run: Run) -> str:
