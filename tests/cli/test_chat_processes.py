@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from threading import Event
 
 import pytest
 
@@ -118,3 +119,21 @@ def test_with_no_key_the_local_model_calculates_and_a_new_process_recalls_the_qu
 
     second = run(tmp_path, "chat", "--thread", "t", "-m", "What did I just ask you?", timeout=1800)
     assert "1234" in second.stdout and "5678" in second.stdout
+
+
+def test_a_line_typed_during_a_turn_steers_it(provider, tmp_path):
+    typed = Event()
+
+    def once_typed(request):
+        assert typed.wait(30)
+        return CALCULATION
+
+    provider.script(once_typed)
+    with Terminal(tmp_path, "chat") as terminal:
+        terminal.say(QUESTION)
+        terminal.expect("1 s · Ctrl-C stops")
+        terminal.type("In wordz\x7fs\rhalf a li")
+        terminal.expect("Steering: In words")
+        typed.set()
+        terminal.expect("You said: In words")
+        terminal.expect("\n> half a li")

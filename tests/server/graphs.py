@@ -32,6 +32,8 @@ def reply(request):
         return AIMessage(
             "One moment.", tool_calls=[{"name": last.text, "args": {"city": "Oslo"}}], usage=USAGE
         )
+    if last.text.startswith("wait /"):
+        return AIMessage(tool_calls=[{"name": "weather", "args": {"city": last.text[5:]}}])
     if last.text == "fail":
         return RuntimeError("the model is down")
     return AIMessage(f"You said {last.text}", usage=USAGE, model="openai:gpt-4o")
@@ -40,6 +42,8 @@ def reply(request):
 @tool
 def weather(city: str) -> str:
     """Today's weather."""
+    while city.startswith("/") and not Path(city, "go").exists():
+        time.sleep(0.01)
     return ScriptedModel([AIMessage(f"rain in {city}", usage=USAGE)]).invoke("Look outside.").text
 
 

@@ -81,6 +81,7 @@ class LLMNode(MessagesNode):
         if summarize and max_context_tokens is not None:
             summary = Summary(max_context_tokens, None if summarize is True else summarize)
             self._summary = methods_named("wrap_model_call", [summary.hooks()])
+        self.takes_steering = messages_key == "messages"
         self._take_on_own(middleware)
 
     def _take_on(self, middleware: Sequence[Hooks]) -> None:

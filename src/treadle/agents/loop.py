@@ -24,6 +24,8 @@ from treadle.tools.graphs import AgentTool
 
 
 class _HookNode(FlowNode):
+    takes_steering: bool | None = False
+
     def __init__(self, method: Method) -> None:
         self._method = method
 
@@ -60,6 +62,9 @@ class AgentLoop:
         builder, hooks = self._builder, self._hooks
         for name, node in (hooks["before_turn"] | hooks["before_model"]).items():
             builder.add_node(name, node)
+        # A steered message joins at the top of the loop, so that the before_model hooks see it too.
+        for name, listener in [*hooks["before_model"].items(), ("model", llm)]:
+            listener.takes_steering = name == self._top
         llm.follows_members = bool(self._members)
         builder.add_node(llm)
         for runner in runners:

@@ -61,6 +61,7 @@ from treadle.graph.builder import StateGraph
 from treadle.graph.compiled import CompiledGraph, GraphTool
 from treadle.graph.functions import never_blocks, read_function
 from treadle.graph.running import AnyConfig, Ending, RunHandle, RunOptions
+from treadle.graph.steering import Steered
 from treadle.graph.threads import ThreadReader
 from treadle.storage.codec.classes import register_immutable
 from treadle.storage.codec.trees import register_type
@@ -119,6 +120,7 @@ __all__ = [
     "Span",
     "StateGraph",
     "StateSnapshot",
+    "Steered",
     "Step",
     "StreamMode",
     "StreamWriter",

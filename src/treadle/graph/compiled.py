@@ -26,6 +26,7 @@ from treadle.engine.thread.snapshots import StateSnapshot, describe
 from treadle.errors import ConfigError
 from treadle.flows import Flow, Outbox, Parallel
 from treadle.graph.running import AnyConfig, ChunkReader, EventReader, Modes, RunHandle, RunOptions, confined
+from treadle.graph.steering import Steered, send, waiting
 from treadle.storage.log.reader import steadily
 from treadle.storage.saver import Saver
 
@@ -267,6 +268,23 @@ class CompiledGraph:
     async def aupdate_state(self, config: AnyConfig, values: Any, as_node: str | None = None) -> Config:
         return await flows.arun(self._update_state(config, values, as_node))
 
+    def steer(self, config: AnyConfig, text: str) -> Steered:
+        """Send a user's message to a thread, from any process. Its run's next model call sees it.
+
+        If the result's `is_running` is false, the message waits for the next run, which input None starts.
+        """
+        return flows.run(self._steer(config, text))
+
+    async def asteer(self, config: AnyConfig, text: str) -> Steered:
+        return await flows.arun(self._steer(config, text))
+
+    def waiting_steers(self, config: AnyConfig) -> list[Steered]:
+        """The messages from `steer` that no run has taken yet, oldest first."""
+        return flows.run(self._waiting_steers(config))
+
+    async def awaiting_steers(self, config: AnyConfig) -> list[Steered]:
+        return await flows.arun(self._waiting_steers(config))
+
     def get_graph(self, config: AnyConfig | None = None, *, xray: bool | int = False) -> "Drawing":
         """The nodes and edges, for drawing. `xray` opens subgraphs: all of them, or so many levels."""
         from treadle.graph.drawing import draw
@@ -343,6 +361,14 @@ class CompiledGraph:
         saver, merged = self._thread(config, "get_state")
         read = partial(reading.state_at, self._program, merged, subgraphs)
         return saver.perform(steadily, saver, thread_id_of(merged), read)
+
+    def _steer(self, config: AnyConfig, text: str) -> Flow[Steered]:
+        saver, merged = self._thread(config, "steer")
+        return saver.perform(send, self._program, saver, thread_id_of(merged), text)
+
+    def _waiting_steers(self, config: AnyConfig) -> Flow[list[Steered]]:
+        saver, merged = self._thread(config, "waiting_steers")
+        return saver.perform(waiting, saver, thread_id_of(merged))
 
     def _update_state(self, config: AnyConfig, values: Any, as_node: str | None) -> Flow[Config]:
         from treadle.engine.run.edits import edit

@@ -37,6 +37,10 @@ class Conversation:
     def events(self, given: Any) -> Generator[Event, None, None]:
         return self.graph.events(given, self.config)
 
+    def is_steered(self) -> bool:
+        """Whether messages from `steer` wait for a run."""
+        return bool(self.graph.waiting_steers(self.config))
+
     def reopening(self) -> str:
         """The command that goes on with this thread."""
         model = ["--model", self.model] if self.model and not self.why_model else []

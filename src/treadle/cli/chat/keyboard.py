@@ -28,8 +28,8 @@ class Keyboard:
                 key_bindings=keys,
             )
 
-    def message(self) -> str:
-        return self._messages.prompt() if self.is_terminal else _piped("> ")
+    def message(self, draft: str = "") -> str:
+        return self._messages.prompt(default=draft) if self.is_terminal else _piped("> ")
 
     def answer(self, label: str, draft: str = "") -> str:
         if not self.is_terminal:

@@ -1,7 +1,7 @@
 """The interactive chat: read a line, take a turn, and ask whatever the thread then waits for."""
 
 import json
-from contextlib import closing
+from contextlib import closing, nullcontext
 from importlib import import_module
 from threading import Thread
 from typing import Any
@@ -10,9 +10,10 @@ from treadle.cli.chat.conversation import Conversation, is_approval, new_thread_
 from treadle.cli.chat.keyboard import Keyboard
 from treadle.cli.chat.screen import Screen
 from treadle.cli.chat.turn import Turn
+from treadle.cli.chat.typing_ahead import TypingAhead
 from treadle.cli.chat.wording import as_json, read_answer
 from treadle.cli.text import make_console, wants_tracebacks
-from treadle.errors import AnswerError, ConfigError, did_you_mean
+from treadle.errors import AnswerError, ConfigError, TreadleError, did_you_mean
 from treadle.graph import Command, Interrupt
 from treadle.messages import HumanMessage
 from treadle.models import init_chat_model
@@ -24,7 +25,10 @@ COMMANDS = {
     "/help": "Show this",
     "/exit": "Leave, as Ctrl-D does",
 }
-KEYS = "Ctrl-C stops a turn. Alt-Enter starts a new line. Up and Ctrl-R find earlier messages."
+KEYS = (
+    "A line that you type during a turn steers it. Ctrl-C stops a turn.\n"
+    "Alt-Enter starts a new line. Up and Ctrl-R find earlier messages."
+)
 
 _SDKS = {"anthropic": "anthropic", "openai": "openai", "openai-chat": "openai", "ollama": "openai"}
 
@@ -34,6 +38,7 @@ class ChatLoop:
         self._conversation = conversation
         self._screen = Screen(make_console(), make_console(stderr=True), conversation.graph.name)
         self._keyboard = Keyboard(COMMANDS, (m.text for m in conversation.messages() if m.type == "human"))
+        self._typing = TypingAhead(self._steer) if self._keyboard.is_terminal else None
         self._loaded: str | None = None
         self._failed = False
 
@@ -60,7 +65,7 @@ class ChatLoop:
         screen.remark(f"{self._model_line()} /help lists the commands.")
         screen.recent(conversation.messages())
         state = conversation.state()
-        if state.next and not state.interrupts:
+        if (state.next or conversation.is_steered()) and not state.interrupts:
             screen.remark("\nThe last turn did not finish. /continue goes on with it.", "yellow")
 
     def _preload(self) -> None:
@@ -75,8 +80,11 @@ class ChatLoop:
 
     def _read(self) -> str:
         self._screen.console.print()
+        draft = ""
+        if self._typing is not None:
+            draft, self._typing.draft = self._typing.draft, ""
         try:
-            return self._keyboard.message().strip()
+            return self._keyboard.message(draft).strip()
         except KeyboardInterrupt:
             if not self._keyboard.is_terminal:
                 raise
@@ -126,7 +134,7 @@ class ChatLoop:
 
     def _continue(self) -> None:
         state = self._conversation.state()
-        if not state.next and not state.interrupts:
+        if not state.next and not state.interrupts and not self._conversation.is_steered():
             self._screen.remark("Nothing is unfinished.")
             return
         if not state.interrupts:
@@ -147,11 +155,26 @@ class ChatLoop:
                 self._screen.error(error)
         if state.next:
             self._screen.remark(f"\nPaused before {', '.join(state.next)}. /continue goes on.", "yellow")
+        elif self._conversation.is_steered():  # It was sent just after the run had ended.
+            self._continue()
+
+    def _steer(self, line: str) -> bool:
+        """A command, and a line that cannot be sent, stay typed for the next prompt."""
+        if line.split()[0] in COMMANDS:
+            return False
+        try:
+            self._conversation.graph.steer(self._conversation.config, line)
+        except TreadleError as error:
+            self._screen.error(error)
+            return False
+        self._screen.remark(f"\nSteering: {line}", "cyan")
+        return True
 
     def _take_turn(self, given: Any) -> None:
         self._load_local_model()
-        turn = Turn(self._screen, self._conversation.messages())
-        with closing(self._conversation.events(given)) as events:
+        turn = Turn(self._screen, self._conversation.messages(), self._typing)
+        listening = self._typing.listening() if self._typing else nullcontext()
+        with listening, closing(self._conversation.events(given)) as events:
             turn.follow(events)
 
     def _load_local_model(self) -> None:

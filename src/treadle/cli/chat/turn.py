@@ -15,6 +15,7 @@ from rich.text import Text
 from treadle.cli.chat.conversation import messages_of
 from treadle.cli.chat.markdown import split_finished
 from treadle.cli.chat.screen import Screen
+from treadle.cli.chat.typing_ahead import TypingAhead
 from treadle.cli.chat.wording import call_line
 from treadle.cli.text import one_line
 from treadle.graph import DoneEvent, Event, NodeEndEvent
@@ -38,7 +39,10 @@ class _Reply:
 class Turn:
     """Agents may write at the same time. The first to start is shown, and the others wait until it ends."""
 
-    def __init__(self, screen: Screen, before: Iterable[AnyMessage]) -> None:
+    def __init__(
+        self, screen: Screen, before: Iterable[AnyMessage], typing: TypingAhead | None = None
+    ) -> None:
+        self._typing = typing
         self._screen = screen
         self._before = list(before)
         self._shown: set[str] = set()
@@ -60,6 +64,7 @@ class Turn:
             while not over.wait(FRAME_SECONDS):
                 with drawing:
                     if not over.is_set():
+                        self._read_keys()
                         live.refresh()
 
         try:
@@ -80,6 +85,10 @@ class Turn:
                     self._print_finished()
                 finally:
                     live.stop()
+
+    def _read_keys(self) -> None:
+        if self._typing is not None:
+            self._typing.poll()
 
     def _take(self, event: Event) -> None:
         match event:
@@ -171,3 +180,7 @@ class Turn:
             frame = self._spinner.render(time.monotonic())
             assert isinstance(frame, Text)
             yield Text.assemble(frame, " ", (activity, "dim"), no_wrap=True, overflow="ellipsis")
+        if self._typing is not None and self._typing.draft:
+            yield Text.assemble(
+                ("steer> ", "bold cyan"), self._typing.draft[8 - options.max_width :], no_wrap=True
+            )

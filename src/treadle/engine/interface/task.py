@@ -287,6 +287,8 @@ class FlowNode(ABC):
     """The graphs that it may call, by the labels to draw them with."""
     salvages = False
     """Whether it has a `salvage`."""
+    takes_steering: bool | None = None
+    """Whether messages from `graph.steer` join the state just before it runs. None goes by its edges."""
 
     @abstractmethod
     def flow(self, state: Any, task: Task) -> Flow[Any]:

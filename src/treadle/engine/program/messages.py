@@ -1,4 +1,4 @@
-"""Which classes the `messages` stream carries. The engine knows nothing else of messages but their `id`."""
+"""Which classes the `messages` stream carries. The engine knows nothing else of messages but two ids."""
 
 from functools import lru_cache
 
@@ -12,6 +12,10 @@ def register_message(cls: type, *, streamed: bool = True) -> None:
     """
     _streamed[cls] = streamed
     is_message.cache_clear()
+
+
+def is_tool_result(message: object) -> bool:
+    return "tool_call_id" in message if isinstance(message, dict) else hasattr(message, "tool_call_id")
 
 
 @lru_cache(maxsize=1024)

@@ -34,6 +34,8 @@ class Run:
     """Nothing is committed until the run ends."""
     control: RunControl | None = None
     begins_turn = False
+    follows_up = False
+    """Its own turn is over, and it takes another for the messages that came too late for that."""
     has_context = False
     undo_input: Callable[[], None] | None = None
     """Takes back the update that came with an answer, if the answer is refused."""

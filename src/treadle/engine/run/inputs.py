@@ -19,7 +19,7 @@ from treadle.engine.thread.places import Role, is_latest
 from treadle.errors import did_you_mean
 
 
-def start_turn(frame: Frame, before: Checkpoint | None, salvaged: list[list[Update]]) -> None:
+def start_turn(frame: Frame, before: Checkpoint | None, salvaged: list[list[Update]], **marks: Any) -> None:
     """Add the checkpoint of `frame.input`. What `before` still had to do is dropped, but for the salvaged."""
     program, given, is_node = frame.program, frame.input, frame.place.role is Role.NODE
     channels, jumps = program.channels, list[str | Send]()
@@ -38,7 +38,7 @@ def start_turn(frame: Frame, before: Checkpoint | None, salvaged: list[list[Upda
         except ValueError as error:
             error.add_note(f"The input does not fit {program.input.schema.__name__}; nothing was stored.")
             raise
-    frame.store_checkpoint(checkpoint, before, outer=frame.outer.checkpoint if frame.outer else None)
+    frame.store_checkpoint(checkpoint, before, outer=frame.outer.checkpoint if frame.outer else None, **marks)
     if frame.audience.listeners:
         frame.announce("checkpointed", checkpoint)
 

@@ -13,6 +13,7 @@ from treadle.engine.program.outcomes import for_parent
 from treadle.engine.program.state import Values, blamed_keys
 from treadle.engine.run.frame import Frame
 from treadle.engine.run.jobs import execute, fail
+from treadle.engine.run.steering import has_letters, holds_the_conversation, steer_step
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import FINISHED, writes_of
 from treadle.engine.thread.places import Role
@@ -44,6 +45,7 @@ def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
 def _steps(frame: Frame, *, gate_is_open: bool) -> Flow[None]:
     has_gates = bool(frame.setup.interrupt_before or frame.setup.interrupt_after)
     needs_opening = frame.log is not None or frame.audience.listeners or frame.run.control is not None
+    is_steerable = frame.log is not None and holds_the_conversation(frame)
     while not frame.checkpoint.upward:
         jobs = frame.checkpoint.jobs
         if frame.checkpoint.step >= frame.last_step:
@@ -54,8 +56,11 @@ def _steps(frame: Frame, *, gate_is_open: bool) -> Flow[None]:
             return
         gate_is_open = False
         # Applying the input runs no user code unless it has routers, so it needs no commit of its own.
-        if needs_opening and (jobs[0].node != START or frame.program.nodes[START].routers):
-            yield from _open_step(frame)
+        # Steered messages must reach the state in the commit that says that they were taken.
+        if needs_opening and (
+            jobs[0].node != START or (frame.program.nodes[START].routers and not frame.run.follows_up)
+        ):
+            yield from _open_step(frame, is_steerable)
         if len(jobs) == 1 and not frame.audience.live and jobs[0].outcome is None:
             yield from execute(frame, jobs[0], True)
         else:
@@ -93,7 +98,7 @@ def _too_many_steps(frame: Frame) -> GraphRecursionError:
     )
 
 
-def _open_step(frame: Frame) -> Flow[None]:
+def _open_step(frame: Frame, is_steerable: bool) -> Flow[None]:
     control = frame.run.control
     if control is not None and control.draining:
         raise RunDrainedError(
@@ -106,6 +111,9 @@ def _open_step(frame: Frame) -> Flow[None]:
         frame.audience.deliver()
         if frame.audience.paced:
             yield FLUSH
+    # The commit above has shown whether there are letters, unless it was put off or a reader came after it.
+    if is_steerable and (frame.run.lazy or frame.audience.paced or has_letters(frame)):
+        yield from steer_step(frame)
 
 
 def _close_step(frame: Frame) -> None:

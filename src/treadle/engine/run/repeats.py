@@ -41,6 +41,11 @@ class KeyedCall:
         if not self.began_at:
             self._log.add(self._scope, self._mark)
 
+    def reopen(self) -> None:
+        """The call goes on after all, so a retry must go on with it."""
+        self._mark.pop("ended", None)
+        self._log.add(self._scope, self._mark)
+
     def end(self) -> None:
         self._log.add(self._scope, {**self._mark, "ended": True})
 

@@ -10,9 +10,10 @@ from treadle.engine.run.inputs import amend, end_turn, salvage, start_turn, stor
 from treadle.engine.run.interrupts import already_answered, is_answer, match_answers
 from treadle.engine.run.loop import advance, check_nodes_exist, is_gated
 from treadle.engine.run.repeats import Glimpse, KeyedCall
+from treadle.engine.run.steering import as_update, has_letters, mark_taken, new_letters
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.places import is_latest
-from treadle.errors import AnswerError, ConfigError, InvalidUpdateError
+from treadle.errors import AnswerError, ConfigError, InvalidUpdateError, ThreadBusyError
 from treadle.flows import Flow
 from treadle.storage.codec.trees import encode
 from treadle.storage.log.marks import is_of_turn
@@ -51,11 +52,44 @@ def _on_its_thread(frame: Frame) -> Flow[None]:
     if saver is True:
         raise ConfigError("checkpointer=True is for subgraphs. Give the outermost graph a saver.")
     if isinstance(saver, Saver):
-        glimpse = Glimpse(frame, saver)
-        return on_thread(
-            frame, saver, _run_stored(frame, glimpse), glimpse.take if glimpse.is_needed else None
-        )
+        return _run_with_follow_ups(frame, saver)
     return _run_unstored(frame)
+
+
+def _run_with_follow_ups(frame: Frame, saver: Saver) -> Flow[None]:
+    """Only the commit that frees the thread can tell for sure whether a message came before the end."""
+    glimpse = Glimpse(frame, saver)
+    yield from on_thread(
+        frame, saver, _run_stored(frame, glimpse), glimpse.take if glimpse.is_needed else None
+    )
+    while has_letters(frame):
+        log = frame.log
+        try:
+            if not (yield from on_thread(frame, saver, _follow_up(frame))):
+                return
+        except ThreadBusyError:
+            if frame.log is not log:
+                raise
+            return  # Another run has the thread, and takes the letters.
+
+
+def _follow_up(frame: Frame) -> Flow[bool]:
+    """Take a turn whose input is the waiting letters. Says whether there was one to take."""
+    run, call = frame.run, None
+    run.memos, frame.input = {}, None
+    letters = yield from new_letters(frame)
+    latest = (yield from load(frame, latest=True)) if letters else None
+    if latest is None or latest.jobs:  # Another run came in between, and has paused or failed.
+        return False
+    if frame.config["configurable"].get("idempotency_key") is not None:
+        call = yield from frame.on_saver(KeyedCall, frame)
+        call.reopen()
+    run.begins_turn = run.follows_up = True
+    run.undo_input, frame.input = None, as_update(letters)
+    start_turn(frame, latest, [], steered=True)
+    mark_taken(frame, letters)
+    yield from _advance_call(frame, call, resumed=False)
+    return True
 
 
 def _run_unstored(frame: Frame) -> Flow[None]:
@@ -83,6 +117,10 @@ def _run_stored(frame: Frame, glimpse: Glimpse) -> Flow[None]:
         call.begin()
     if is_answer(frame.input):
         yield from frame.commit(sync=True)
+    yield from _advance_call(frame, call, resumed=resumed)
+
+
+def _advance_call(frame: Frame, call: KeyedCall | None, *, resumed: bool) -> Flow[None]:
     try:
         yield from advance(frame, resumed=resumed)
     except Pause:
@@ -132,8 +170,15 @@ def _meet(frame: Frame, named: Checkpoint | None, glimpse: Glimpse, *, is_repeat
     if named is not None and named.jobs:
         frame.checkpoint = named
         salvaged = yield from frame.on_saver(lambda: salvage(frame) if is_latest(log, "", named.seq) else [])
-    _start(frame, named, salvaged)
+    yield from _start_after_letters(frame, named, salvaged)
     return False
+
+
+def _start_after_letters(frame: Frame, before: Checkpoint | None, salvaged: list[list[Values]]) -> Flow[None]:
+    """Messages that an earlier run did not get to were sent before this input, so they go before it."""
+    letters = (yield from new_letters(frame)) if has_letters(frame) else []
+    _start(frame, before, [*salvaged, [as_update(letters)]] if letters else salvaged)
+    mark_taken(frame, letters)
 
 
 def _only_ends(given: object) -> bool:

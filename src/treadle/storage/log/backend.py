@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
+from treadle.errors import ConfigError
 from treadle.flows import IO, Flow
 from treadle.storage.log.cache import ThreadCache
 
@@ -23,6 +24,13 @@ class Record(NamedTuple):
 
 to_record: Callable[[tuple[int, str, bytes]], Record] = partial(tuple.__new__, Record)
 """`Record._make`, at C speed."""
+
+
+class Letter(NamedTuple):
+    """What anyone may leave for a thread's holder, without a lease."""
+
+    id: str
+    body: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +111,31 @@ class LogBackend(ABC):
     def held(self, thread_id: str) -> Lease | None:
         """The lease that this object holds on the thread. It is asked when Ctrl-C cut `acquire` short."""
         return None
+
+    def post(self, thread_id: str, letter: Letter) -> ThreadStatus | None:
+        """Add to the thread's inbox in a synced commit, and give its status. With no such thread, give None.
+
+        If the status is "busy", the holder's `release` must see the letter. A thread's removal empties its
+        inbox. This and the next three methods are needed only for `graph.steer`.
+        """
+        raise ConfigError(
+            f"{type(self).__name__} has no inbox, so its threads cannot be steered. "
+            "Give it the methods post, inbox, discard and has_seen_letters."
+        )
+
+    def inbox(self, thread_id: str) -> list[Letter]:
+        """The thread's letters, oldest first."""
+        return []
+
+    def discard(self, thread_id: str, ids: Sequence[str]) -> None:  # noqa: B027
+        """Remove those of these letters that are still there."""
+
+    def has_seen_letters(self, thread_id: str) -> bool:
+        """Whether the inbox held any at the last `acquire`, `append` or `release`. It must not block.
+
+        True is always safe, and costs a call of `inbox`.
+        """
+        return False
 
     def close(self) -> None:  # noqa: B027
         """Give up connections and background threads."""

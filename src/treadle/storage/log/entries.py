@@ -62,6 +62,7 @@ class CheckpointBody(TypedDict, total=False):
     graph: str
     replaces: int
     restated: bool
+    steered: bool
     migrations: int
     validated: bool
     context: bool

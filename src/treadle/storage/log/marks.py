@@ -60,7 +60,7 @@ def after_pruning(entries: Iterable[Entry]) -> Iterator[MarkEntry]:
 
 
 def _ends_a_call(later: CheckpointEntry) -> bool:
-    return later.source != "loop" and "restated" not in later.body
+    return later.source != "loop" and "restated" not in later.body and "steered" not in later.body
 
 
 def _ends_a_turn(later: CheckpointEntry) -> bool:

@@ -2,7 +2,7 @@
 
 from os import PathLike
 
-from treadle.storage.log.backend import Lease, Record, ThreadInfo
+from treadle.storage.log.backend import Lease, Letter, Record, ThreadInfo
 from treadle.storage.saver import Saver
 from treadle.storage.savers.memory import InMemorySaver
 from treadle.storage.savers.postgres import PostgresSaver
@@ -14,6 +14,7 @@ __all__ = [
     "AsyncSqliteSaver",
     "InMemorySaver",
     "Lease",
+    "Letter",
     "MemorySaver",
     "PostgresSaver",
     "Record",

@@ -15,7 +15,7 @@ from time import sleep
 import pytest
 
 from treadle.errors import StorageError, ThreadBusyError
-from treadle.storage.log.backend import Lease, Record, ThreadInfo, ThreadStatus
+from treadle.storage.log.backend import Lease, Letter, Record, ThreadInfo, ThreadStatus
 from treadle.storage.saver import Saver
 
 
@@ -225,3 +225,28 @@ class SaverConformance:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(take_turns, range(8)))
         assert saver.read("t") == _records(range(160, 0, -1))
+
+    def test_an_inbox_takes_letters_without_a_lease(self, saver: Saver) -> None:
+        if type(saver).post is Saver.post:
+            pytest.skip("this saver has no inbox")
+        first, second, third = (Letter(name, name.encode() + b"\0") for name in "cba")
+        assert saver.post("t", first) is None
+        _turn(saver, status="interrupted")
+        assert saver.post("t", first) == _info(saver).status == "interrupted"
+        lease = _hold(saver)
+        assert saver.has_seen_letters("t")
+        saver.discard("t", [first.id, "unknown"])
+        saver.append(lease, _records([2]), sync=True)
+        assert saver.post("t", second) == "busy"
+        saver.append(lease, _records([3]))
+        assert saver.has_seen_letters("t")
+        saver.discard("t", [second.id])
+        saver.append(lease, _records([4]), sync=True)
+        assert [saver.post("t", each) for each in (second, third)] == ["busy", "busy"]
+        saver.release(lease, "idle")
+        assert saver.has_seen_letters("t")
+        assert (saver.inbox("t"), saver.inbox("other")) == ([second, third], [])
+        assert saver.list_threads(status="idle") == [_info(saver)]
+        saver.delete_thread("t")
+        _turn(saver)
+        assert saver.inbox("t") == []

@@ -28,6 +28,7 @@ class LeasingSaver(Saver, ForkAware):
         self._held: dict[str, Lease | None] = {}
         self._inherited: set[Lease] = set()
         self._watches: dict[str, Watch] = {}
+        self._with_letters: set[str] = set()
         self._closing = Event()
         self._heart: Thread | None = None
         Saver.__init__(self)
@@ -89,11 +90,18 @@ class LeasingSaver(Saver, ForkAware):
     def held(self, thread_id: str) -> Lease | None:
         return self._held.get(thread_id)
 
+    def has_seen_letters(self, thread_id: str) -> bool:
+        return thread_id in self._with_letters
+
+    def _saw(self, thread_id: str, has_letters: bool) -> None:
+        (self._with_letters.add if has_letters else self._with_letters.discard)(thread_id)
+
     def close(self) -> None:
         self._closing.set()
 
     def _delete(self, thread_id: str) -> Flow[None]:
         yield from super()._delete(thread_id)
+        self._saw(str(thread_id), False)
         yield IO(self._erase_traces, str(thread_id))
 
     def _check_not_inherited(self, lease: Lease) -> None:

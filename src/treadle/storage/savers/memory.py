@@ -8,7 +8,7 @@ from operator import attrgetter
 from time import time
 
 from treadle.errors import StorageError
-from treadle.storage.log.backend import Lease, Record, ThreadInfo, ThreadStatus
+from treadle.storage.log.backend import Lease, Letter, Record, ThreadInfo, ThreadStatus
 from treadle.storage.saver import Saver
 from treadle.storage.savers.rules import check_listing, lease_lost, new_salt
 from treadle.storage.sql.forks import ForkAware
@@ -28,6 +28,7 @@ class _Thread:
     graph: str | None = None
     records: list[Record] = field(default_factory=list)
     by_scope: dict[str, list[Record]] = field(default_factory=dict)
+    letters: tuple[Letter, ...] = ()
     indexed: int = 0
     """How many of the records are in `by_scope`."""
 
@@ -138,6 +139,26 @@ class InMemorySaver(Saver, ForkAware):
             newest = sorted(self._threads.values(), key=attrgetter("updated_at"))[::-1]
             threads = [thread.info() for thread in newest]
         return [thread for thread in threads if status in (None, thread.status)][offset:][:limit]
+
+    def post(self, thread_id: str, letter: Letter) -> ThreadStatus | None:
+        with self._lock:
+            if (thread := self._threads.get(thread_id)) is None:
+                return None
+            thread.letters += (letter,)
+            return thread.info().status
+
+    def inbox(self, thread_id: str) -> list[Letter]:
+        thread = self._threads.get(thread_id)
+        return list(thread.letters) if thread else []
+
+    def discard(self, thread_id: str, ids: Sequence[str]) -> None:
+        with self._lock:
+            if thread := self._threads.get(thread_id):
+                thread.letters = tuple(letter for letter in thread.letters if letter.id not in ids)
+
+    def has_seen_letters(self, thread_id: str) -> bool:
+        thread = self._threads.get(thread_id)
+        return thread is not None and bool(thread.letters)
 
     def _in_child(self) -> None:
         """The child has a copy of the threads, and no run of the parent's will ever free one of those."""

@@ -12,14 +12,19 @@ from datetime import UTC
 from typing import Any
 
 from treadle.errors import StorageError
-from treadle.storage.log.backend import Lease, Record, ThreadInfo, ThreadStatus, to_record
+from treadle.storage.log.backend import Lease, Letter, Record, ThreadInfo, ThreadStatus, to_record
 from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
+from treadle.storage.savers.inboxes import HAS_LETTERS, PLAIN_STATUS, PLUSES
 from treadle.storage.savers.leases import LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, lease_lost, new_salt
 from treadle.storage.savers.served import deletions
 from treadle.storage.sql.database import PostgresAddress, Schema
 from treadle.storage.sql.postgres import Connection, PostgresDatabase, digest, fetch
 
+_INBOX_TABLE = """
+    CREATE TABLE treadle_inbox (
+        salt text, id text, thread_id text NOT NULL, place bigint GENERATED ALWAYS AS IDENTITY,
+        body bytea NOT NULL, PRIMARY KEY (salt, id))"""
 _SCHEMA = Schema(
     "threads",
     2,
@@ -35,6 +40,7 @@ _SCHEMA = Schema(
             thread bytea, seq bigint, scope text COLLATE "C" NOT NULL, body bytea NOT NULL,
             PRIMARY KEY (thread, seq))""",
         "CREATE INDEX treadle_records_by_scope ON treadle_records (thread, scope, seq)",
+        _INBOX_TABLE,
     ],
     langgraph_column=("checkpoints", "checkpoint_ns"),
     older=(1,),
@@ -48,7 +54,7 @@ _EXPIRY = "clock_timestamp() + make_interval(secs => %(seconds)s)"
 _FENCE = "id = %(id)s AND salt = %(salt)s AND epoch = %(epoch)s AND holder = %(holder)s"
 _GIVEN = "unnest(%(seqs)b::bigint[], %(scopes)b::text[], %(bodies)b::bytea[]) AS given (seq, scope, body)"
 _ADD = f"INSERT INTO treadle_records SELECT id, given.* FROM fenced, {_GIVEN}"
-_STATUS = "CASE WHEN holder IS NULL THEN status WHEN expires_at > now() THEN 'busy' ELSE 'error' END"
+_STATUS = f"CASE WHEN holder IS NULL THEN {PLAIN_STATUS} WHEN expires_at > now() THEN 'busy' ELSE 'error' END"
 _INFO = f"SELECT thread_id, {_STATUS}, graph, created_at, updated_at, salt FROM treadle_threads"
 
 # An abandoned claim expires at the epoch.
@@ -63,10 +69,10 @@ _TAKE = f"""
         epoch = t.epoch + 1, holder = excluded.holder, expires_at = {_EXPIRY},
         graph = coalesce(excluded.graph, t.graph),
         updated_at = CASE WHEN excluded.graph IS NULL THEN t.updated_at ELSE now() END,
-        status = CASE WHEN t.holder IS NULL THEN t.status ELSE 'error' END
+        status = CASE WHEN t.holder IS NULL THEN t.status ELSE 'error' || {PLUSES.format("t.status")} END
     WHERE t.holder IS NULL OR t.holder = excluded.holder OR t.expires_at = 'epoch'
         OR (t.holder, t.expires_at) = (%(lapsed_holder)s::text, %(lapsed_expiry)s::timestamptz)
-    RETURNING epoch, salt, head,
+    RETURNING {HAS_LETTERS}, epoch, salt, head,
         (SELECT body FROM treadle_records WHERE thread = t.id AND seq = t.head AND scope = '')"""
 _RENEW = f"""
     UPDATE treadle_threads SET expires_at = {_EXPIRY} WHERE id IN (
@@ -75,20 +81,20 @@ _RENEW = f"""
 _APPEND = f"""
     WITH fenced AS (
         UPDATE treadle_threads SET head = greatest(head, %(head)s), expires_at = {_EXPIRY}
-        WHERE {_FENCE} RETURNING id
+        WHERE {_FENCE} RETURNING id, status
     ), added AS ({_ADD})
-    SELECT FROM fenced"""
+    SELECT {HAS_LETTERS} FROM fenced"""
 _FREE = f"""
     WITH fenced AS (
         UPDATE treadle_threads SET
             head = greatest(head, %(head)s), holder = NULL, expires_at = NULL,
-            status = coalesce(%(status)s, status),
+            status = coalesce(%(status)s::text || {PLUSES.format("status")}, status),
             updated_at = CASE WHEN %(changed)s THEN now() ELSE updated_at END
-        WHERE {_FENCE} AND greatest(head, %(head)s) > 0 RETURNING id
+        WHERE {_FENCE} AND greatest(head, %(head)s) > 0 RETURNING id, status
     ), dropped AS (
         DELETE FROM treadle_threads WHERE {_FENCE} AND greatest(head, %(head)s) = 0 RETURNING id
     ), added AS ({_ADD})
-    SELECT FROM fenced UNION ALL SELECT FROM dropped"""
+    SELECT {HAS_LETTERS} FROM fenced UNION ALL SELECT false FROM dropped"""
 _REWRITE = f"""
     WITH fenced AS (
         UPDATE treadle_threads SET head = %(head)s, expires_at = {_EXPIRY} WHERE {_FENCE} RETURNING id
@@ -105,6 +111,24 @@ _READ_ALL = _READ + "seq < %(before)s ORDER BY seq DESC LIMIT %(limit)s"
 _READ_SCOPE = f"""{_READ} scope >= %(scope)s AND (scope, seq) < (%(scope)s, %(before)s)
     ORDER BY scope DESC, seq DESC LIMIT %(limit)s"""
 
+# The row is locked before the letter gets its place, so letters are committed in the order of their places.
+_POST = f"""
+    WITH locked AS (
+        SELECT salt, thread_id, {_STATUS} AS shown FROM treadle_threads WHERE id = %(id)s FOR UPDATE
+    ), added AS (
+        INSERT INTO treadle_inbox (salt, id, thread_id, body)
+        SELECT salt, %(letter)s, thread_id, %(body)s FROM locked ON CONFLICT DO NOTHING RETURNING 1
+    ), counted AS (
+        UPDATE treadle_threads SET status = status || '+' WHERE id = %(id)s AND EXISTS (SELECT FROM added))
+    SELECT shown FROM locked"""
+_SALT_IF_LETTERS = f"SELECT salt FROM treadle_threads WHERE id = %(id)s AND {HAS_LETTERS}"
+_DISCARD = f"""
+    WITH removed AS (
+        DELETE FROM treadle_inbox WHERE salt = ({_SALT_IF_LETTERS} FOR UPDATE) AND id = ANY(%(ids)b::text[])
+        RETURNING 1)
+    UPDATE treadle_threads SET status = left(status, length(status) - (SELECT count(*) FROM removed)::int)
+    WHERE id = %(id)s"""
+
 
 class PostgresSaver(LeasingSaver):
     """Keeps threads in the PostgreSQL database at `url`, over at most `pool_size` + 1 connections."""
@@ -113,7 +137,7 @@ class PostgresSaver(LeasingSaver):
         self, url: PostgresAddress, *, pool_size: int = 10, lease_seconds: float = LEASE_SECONDS
     ) -> None:
         super().__init__(lease_seconds)
-        self._has_written = False
+        self._has_written = self._has_posted = False
         self._holder = new_holder_name(lease_seconds)
         self._db = PostgresDatabase(url, _SCHEMA, pool_size, _BY_INDEX)
         # Heartbeats have a connection of their own, so that a busy pool cannot starve them.
@@ -150,6 +174,22 @@ class PostgresSaver(LeasingSaver):
             ORDER BY updated_at DESC, id LIMIT %(limit)s OFFSET %(offset)s"""
         return list(map(_info, self._db.execute(query, {"status": status, "limit": limit, "offset": offset})))
 
+    def post(self, thread_id: str, letter: Letter) -> ThreadStatus | None:
+        if not self._has_posted:
+            self._db.install(_has_inbox, [_INBOX_TABLE])  # A database of version 1 has none.
+            self._db.execute(_SCHEMA.raise_version)
+            self._has_posted = True
+        rows = self._db.execute(_POST, {"id": digest(thread_id), "letter": letter.id, "body": letter.body})
+        return rows[0][0] if rows else None
+
+    def inbox(self, thread_id: str) -> list[Letter]:
+        salts = self._db.execute(_SALT_IF_LETTERS, {"id": digest(thread_id)})
+        query = "SELECT place, id, body FROM treadle_inbox WHERE salt = %s"
+        return [Letter(*row[1:]) for salt in salts for row in sorted(self._db.execute(query, salt))]
+
+    def discard(self, thread_id: str, ids: Sequence[str]) -> None:
+        self._db.execute(_DISCARD, {"id": digest(thread_id), "ids": list(ids)})
+
     def close(self) -> None:
         super().close()
         self._db.close()
@@ -172,7 +212,8 @@ class PostgresSaver(LeasingSaver):
         rows = self._db.execute(_TAKE, values)
         if not rows:
             return None
-        [(epoch, salt, head, body)] = rows
+        [(has_letters, epoch, salt, head, body)] = rows
+        self._saw(thread_id, has_letters)
         return Lease(thread_id, epoch, salt, head, None if body is None else Record(head, "", body))
 
     def _claim_on(self, thread_id: str) -> Claim | None:
@@ -228,7 +269,8 @@ class PostgresSaver(LeasingSaver):
             attempts += 1
             refusal: Exception
             try:
-                if fetch(connection, sql, values):
+                if rows := fetch(connection, sql, values):
+                    self._saw(lease.thread_id, rows[0][0])
                     return
                 refusal = lease_lost(lease)
             except UniqueViolation:
@@ -236,8 +278,14 @@ class PostgresSaver(LeasingSaver):
             # The refusal may be due to an earlier attempt of this very call, which did commit.
             if attempts == 1 or fetch(connection, _COUNT_STORED, values) != [(len(values["seqs"]),)]:
                 raise refusal
+            self._saw(lease.thread_id, True)  # The reply that would have told is lost.
 
         self._db.run(attempt)
+
+
+def _has_inbox(connection: Connection) -> bool:
+    query = "SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'treadle_inbox'"
+    return bool(fetch(connection, query))
 
 
 def _info(row: Sequence[Any]) -> ThreadInfo:

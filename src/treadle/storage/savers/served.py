@@ -1,4 +1,4 @@
-"""What a server that shares the database keeps about a thread, and which must go when the thread does.
+"""What the database keeps about a thread beside its log, and which must go when the thread does.
 
 A thread may be deleted where no server runs, as by `treadle threads delete`, so the saver does this.
 """
@@ -6,6 +6,7 @@ A thread may be deleted where no server runs, as by `treadle threads delete`, so
 from collections.abc import Collection
 
 _DELETIONS = {
+    "treadle_inbox": "thread_id = {}",
     "treadle_parts": "run_id IN (SELECT run_id FROM treadle_runs WHERE thread_id = {})",
     "treadle_runs": "thread_id = {}",
     "treadle_served_threads": "thread_id = {}",

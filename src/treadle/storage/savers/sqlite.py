@@ -8,8 +8,9 @@ from itertools import chain
 from time import time
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from treadle.storage.log.backend import Lease, Record, ThreadInfo, ThreadStatus, to_record
+from treadle.storage.log.backend import Lease, Letter, Record, ThreadInfo, ThreadStatus, to_record
 from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
+from treadle.storage.savers.inboxes import HAS_LETTERS, PLAIN_STATUS, PLUSES
 from treadle.storage.savers.leases import LeasingSaver
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, new_salt, thread_lost
 from treadle.storage.savers.served import deletions
@@ -46,7 +47,7 @@ _OF_LAST = f"(SELECT {{}} FROM treadle_records r WHERE {_OF_THREAD} ORDER BY r.i
 # An abandoned claim expires at 0.
 _CLAIMED = "CASE WHEN expires_at > 0 THEN is_held(holder, thread_id) ELSE 0 END"
 _STATUS = f"""
-    CASE WHEN holder IS NULL THEN status
+    CASE WHEN holder IS NULL THEN {PLAIN_STATUS}
     WHEN expires_at > {_NOW} AND {_CLAIMED} THEN 'busy' ELSE 'error' END"""
 _INFO = f"SELECT thread_id, {_STATUS}, graph, created_at, updated_at, salt FROM treadle_threads"
 
@@ -59,20 +60,24 @@ _TAKE = f"""
     ON CONFLICT (thread_id) DO UPDATE SET
         epoch = epoch + 1, holder = :holder, expires_at = excluded.expires_at,
         graph = coalesce(:graph, graph), updated_at = iif(:graph IS NULL, updated_at, :time),
-        status = iif(holder IS NULL, status, 'error')
+        status = iif(holder IS NULL, status, 'error' || {PLUSES.format("status")})
     WHERE holder IS NULL OR holder = :holder OR NOT {_CLAIMED}
         OR (holder, expires_at) = (:lapsed_holder, :lapsed_expiry)
-    RETURNING epoch, salt, {_OF_LAST.format(f"r.id & {MAX_SEQ}")},
+    RETURNING {HAS_LETTERS}, epoch, salt, {_OF_LAST.format(f"r.id & {MAX_SEQ}")},
         {_OF_LAST.format("iif(r.scope = '', CAST(r.body AS BLOB), NULL)")}"""
 _RENEW = f"""
     UPDATE treadle_threads SET expires_at = {_NOW} + ?
     WHERE thread_id IN (SELECT value FROM json_each(?)) AND holder = ?"""
 _ABANDON = "UPDATE treadle_threads SET expires_at = 0 WHERE thread_id = ? AND holder = ?"
-_TOUCH = f"UPDATE treadle_threads SET expires_at = max(expires_at + 0.001, {_NOW} + ?5) WHERE {_FENCE}"
+_TOUCH = f"""
+    UPDATE treadle_threads SET expires_at = max(expires_at + 0.001, {_NOW} + ?5)
+    WHERE {_FENCE} RETURNING {HAS_LETTERS}"""
 _FREE = f"""
     UPDATE treadle_threads
-    SET holder = NULL, expires_at = NULL, status = coalesce(?5, status), updated_at = coalesce(?6, updated_at)
+    SET holder = NULL, expires_at = NULL, updated_at = coalesce(?6, updated_at),
+        status = coalesce(?5 || {PLUSES.format("status")}, status)
     WHERE {_FENCE}"""
+_FREE_IF_NO_LETTERS = f"{_FREE} AND NOT {HAS_LETTERS}"
 _DROP_IF_EMPTY = f"""
     DELETE FROM treadle_threads
     WHERE thread_id = ? AND NOT EXISTS (SELECT 1 FROM treadle_records r WHERE {_OF_THREAD})"""
@@ -84,6 +89,16 @@ _READ = f"""
 _READ_ALL, _READ_ROOT = _READ.format(""), _READ.format("AND scope = ?4")
 _READ_SCOPE = _READ.format("AND scope = ?4 AND scope != ''")
 _ROWS_PER_INSERT = 32
+
+_INBOX_TABLE = """
+    CREATE TABLE IF NOT EXISTS treadle_inbox (
+        place INTEGER PRIMARY KEY, thread_id TEXT NOT NULL, salt TEXT NOT NULL, id TEXT NOT NULL,
+        body BLOB NOT NULL, UNIQUE (salt, id))"""
+_COUNT_LETTER = f"""
+    UPDATE treadle_threads SET status = status || '+' WHERE thread_id = ? RETURNING salt, {_STATUS}"""
+_SALT_IF_LETTERS = f"SELECT salt FROM treadle_threads WHERE thread_id = ? AND {HAS_LETTERS}"
+_DISCARD = f"DELETE FROM treadle_inbox WHERE salt = ({_SALT_IF_LETTERS}) AND id = ?"
+_UNCOUNT = "UPDATE treadle_threads SET status = substr(status, 1, length(status) - ?) WHERE thread_id = ?"
 
 _Fence: TypeAlias = tuple[str, str, int, str]
 """The parameters of `_FENCE`."""
@@ -111,7 +126,7 @@ class SqliteSaver(LeasingSaver):
     def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
         fence = self._fence(lease)
         if not sync and 0 < len(records) <= _ROWS_PER_INSERT:
-            self._db.write(partial(_insert, fence, records))
+            self._db.write(partial(self._add_few, fence, records))
             return
 
         def add(connection: "Connection") -> None:
@@ -151,6 +166,32 @@ class SqliteSaver(LeasingSaver):
         query = f"{_INFO} WHERE ?1 IS NULL OR {_STATUS} = ?1 ORDER BY updated_at DESC, id LIMIT ?2 OFFSET ?3"
         return list(map(_info, self._db.execute(query, (status, -1 if limit is None else limit, offset))))
 
+    def post(self, thread_id: str, letter: Letter) -> ThreadStatus | None:
+        def add(connection: "Connection") -> Any:
+            for salt, status in connection.execute(_COUNT_LETTER, (thread_id,)).fetchall():
+                connection.execute(_SCHEMA.raise_version)
+                connection.execute(_INBOX_TABLE)
+                row = thread_id, salt, *letter
+                connection.execute("INSERT INTO treadle_inbox VALUES (NULL, ?, ?, ?, ?)", row)
+                return status
+            return None
+
+        status: ThreadStatus | None = self._db.transact(add, sync=True)
+        return status
+
+    def inbox(self, thread_id: str) -> list[Letter]:
+        salts = self._db.execute(_SALT_IF_LETTERS, (thread_id,))
+        query = "SELECT id, body FROM treadle_inbox WHERE salt = ? ORDER BY place"
+        return [Letter(*row) for salt in salts for row in self._db.execute(query, salt)]
+
+    def discard(self, thread_id: str, ids: Sequence[str]) -> None:
+        def remove(connection: "Connection") -> None:
+            if connection.execute(_SALT_IF_LETTERS, (thread_id,)).fetchall():
+                removed = connection.executemany(_DISCARD, [(thread_id, each) for each in ids]).rowcount
+                connection.execute(_UNCOUNT, (max(removed, 0), thread_id))
+
+        self._db.transact(remove)
+
     def close(self) -> None:
         super().close()
         self._db.close()
@@ -173,7 +214,8 @@ class SqliteSaver(LeasingSaver):
         rows = self._db.execute(_TAKE, values)
         if not rows:
             return None
-        [(epoch, salt, head, body)] = rows
+        [(has_letters, epoch, salt, head, body)] = rows
+        self._saw(thread_id, has_letters)
         return Lease(thread_id, epoch, salt, head or 0, None if body is None else to_record((head, "", body)))
 
     def _claim_on(self, thread_id: str) -> Claim | None:
@@ -185,9 +227,11 @@ class SqliteSaver(LeasingSaver):
 
         def free(connection: "Connection") -> None:
             _insert(fence, records, connection)
-            updated_at = time() if status or records else None
-            if not connection.execute(_FREE, (*fence, status, updated_at)).rowcount:
+            values = *fence, status, time() if status or records else None
+            has_letters = not connection.execute(_FREE_IF_NO_LETTERS, values).rowcount
+            if has_letters and not connection.execute(_FREE, values).rowcount:
                 raise thread_lost(fence[0])
+            self._saw(lease.thread_id, has_letters)
             if not records:
                 connection.execute(_DROP_IF_EMPTY, (lease.thread_id,))
 
@@ -218,8 +262,17 @@ class SqliteSaver(LeasingSaver):
 
     def _touch(self, connection: "Connection", fence: _Fence) -> None:
         """Check the fence by changing the thread's row, as a commit that changes nothing is not synced."""
-        if not connection.execute(_TOUCH, (*fence, self._lease_seconds)).rowcount:
+        rows = connection.execute(_TOUCH, (*fence, self._lease_seconds)).fetchall()
+        if not rows:
             raise thread_lost(fence[0])
+        self._saw(fence[0], rows[0][0])
+
+    def _add_few(self, fence: _Fence, records: Sequence[Record], connection: "Connection") -> None:
+        """The first statement does nothing if there are letters, which is the cheapest way to learn that."""
+        sql = _insert_sql(len(records), unless_letters=True)
+        if not connection.execute(sql, [*fence, *chain(*records)]).rowcount:
+            _insert(fence, records, connection)
+            self._saw(fence[0], True)
 
 
 def _is_held(presence: "Presence", held: dict[str, Lease | None], holder: str, thread_id: str) -> bool:
@@ -234,12 +287,13 @@ def _insert(fence: _Fence, records: Sequence[Record], connection: "Connection") 
 
 
 @cache
-def _insert_sql(rows: int) -> str:
+def _insert_sql(rows: int, unless_letters: bool = False) -> str:
     """One statement that checks the fence and adds the rows."""
     values = ", ".join(f"(?{n}, ?{n + 1}, ?{n + 2})" for n in range(5, 5 + 3 * rows, 3))
     return f"""
         INSERT INTO treadle_records SELECT id << 32 | column1, column2, column3
-        FROM (VALUES {values}) CROSS JOIN treadle_threads WHERE {_FENCE}"""
+        FROM (VALUES {values}) CROSS JOIN treadle_threads
+        WHERE {_FENCE} {f"AND NOT {HAS_LETTERS}" if unless_letters else ""}"""
 
 
 def _info(row: Sequence[Any]) -> ThreadInfo:

@@ -57,6 +57,21 @@ class RunChoice(Body):
     status: Literal["pending", "running", "all"] | None = None
 
 
+class Steer(Body):
+    text: str
+
+
+@router.post("/threads/{thread_id}/steer")
+async def steer(session: CurrentSession, request: Request, thread_id: str) -> Response:
+    sent = await session.runs.steer(thread_id, (await read(request, Steer)).text)
+    return Json({"id": sent.id, "text": sent.text, "running": sent.is_running})
+
+
+@router.get("/threads/{thread_id}/steer")
+async def waiting_steers(session: CurrentSession, thread_id: str) -> Response:
+    return Json([{"id": each.id, "text": each.text} for each in await session.runs.waiting_steers(thread_id)])
+
+
 @router.post("/threads/{thread_id}/runs/stream")
 @router.post("/runs/stream")
 async def stream(session: CurrentSession, request: Request) -> Response:

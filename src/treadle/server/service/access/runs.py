@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 from dataclasses import replace
+from time import monotonic
 from typing import Any
 from uuid import NAMESPACE_OID, uuid4, uuid5
 
 import orjson
 
 from treadle.errors import ConfigError, StorageError
-from treadle.graph import INTERRUPT, Event, Interrupt
+from treadle.graph import INTERRUPT, CompiledGraph, Event, Interrupt, Steered
 from treadle.server.service import wire
 from treadle.server.service.admission import check_request
 from treadle.server.service.callers import Caller
@@ -27,6 +28,8 @@ from treadle.server.service.views import View, shown_error
 
 _POLL_SECONDS = {True: 0.5, False: 2.0}
 """By whether the server is one of a fleet."""
+_START_SECONDS = 10
+"""How long a steered message waits for the first run of its thread to begin."""
 _DELETED = Failure("NotFound", "The run was rolled back, or deleted.")
 _PRUNED = Failure(
     "NotFound", "The run's last checkpoint was pruned, or cannot be read. Ask for the thread's state."
@@ -88,6 +91,44 @@ class RunAccess:
         return await self.start(
             thread_id, validated(RunRequest, {**request, "if_not_exists": "create", **options})
         )
+
+    async def steer(self, thread_id: str, text: str) -> Steered:
+        """Send a person's message into the thread's run. If none is under way, it waits for the next."""
+        service, deadline = self._service, monotonic() + _START_SECONDS
+        while True:
+            thread = await off_loop(service.threads.find, self._caller, thread_id, temporary=True)
+            is_due = any(
+                is_open for _, is_open in await off_loop(service.runs.line, thread.thread_id, thread.owner)
+            )
+            if await off_loop(service.threads.info, thread):
+                break
+            if not is_due or monotonic() > deadline:
+                raise ConflictError(
+                    f"No run has begun on thread {thread_id!r:.80}. Send this as a run's input."
+                )
+            await asyncio.sleep(0.05)
+        graph = await off_loop(self._graph_of, thread)
+        writable = service.threads.outline(thread).writable
+        if writable is not None and "messages" not in writable:
+            self._caller.require("write", "add messages to this graph")
+        return await graph.asteer({"configurable": {"thread_id": thread.thread_id}}, text)
+
+    async def waiting_steers(self, thread_id: str) -> list[Steered]:
+        threads = self._service.threads
+        thread = await off_loop(threads.find, self._caller, thread_id)
+        if not await off_loop(threads.info, thread):
+            return []
+        readable = threads.outline(thread).readable
+        if readable is not None and "messages" not in readable:
+            self._caller.require("read", "read this graph's messages")
+        graph = await off_loop(self._graph_of, thread)
+        return await graph.awaiting_steers({"configurable": {"thread_id": thread.thread_id}})
+
+    def _graph_of(self, thread: Thread) -> CompiledGraph:
+        threads = self._service.threads
+        if (name := threads.graph_name(thread)) is None:
+            raise ConflictError("The thread's graph is not served here, so it cannot be steered.")
+        return self._service.catalog.graph(name).with_storage(threads.saver(thread))
 
     async def get(self, thread_id: str | None, run_id: str) -> Run:
         """With no thread's id, it may be a run of any of the caller's threads."""
