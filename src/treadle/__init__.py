@@ -19,6 +19,7 @@ _PACKAGES = (
     "agents",
     "tracing",
     "mcp",
+    "long_tasks",
 )
 # `from treadle import flows` asks for an attribute first, and must not load every package to look for it.
 _SUBPACKAGES = {
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from treadle.errors import *  # noqa: F403
     from treadle.files import *  # noqa: F403
     from treadle.graph import *  # noqa: F403
+    from treadle.long_tasks import *  # noqa: F403
     from treadle.mcp import *  # noqa: F403
     from treadle.messages import *  # noqa: F403
     from treadle.middleware import *  # noqa: F403

@@ -7,6 +7,7 @@ from typing import Self
 
 __all__ = [
     "AnswerError",
+    "ApprovalOutdatedError",
     "BudgetExceededError",
     "ConfigError",
     "GraphDefinitionError",
@@ -48,6 +49,10 @@ class InvalidUpdateError(TreadleError, ValueError):
 
 class AnswerError(InvalidUpdateError):
     """An answer was refused: nothing waits for it, or it does not fit the question."""
+
+
+class ApprovalOutdatedError(TreadleError):
+    """A tool raises it, before it acts, if what its `preview` showed is no longer true. It then asks anew."""
 
 
 class GraphRecursionError(TreadleError, RecursionError):

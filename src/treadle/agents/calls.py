@@ -101,7 +101,9 @@ class CallRun:
 
         toolbox = _Toolbox(self, task, "hook")
         runtime = ToolRuntime.of(task, self.state(), call, "", toolbox)
-        request = ToolCallRequest(call, bench.tools.get(call.name), runtime, task, task.graph_call)
+        request = ToolCallRequest(
+            call, bench.tools.get(call.name), runtime, task, task.graph_call, self.is_inner
+        )
         result = toolbox.added_to(
             (yield from through_tool_hooks(bench.middleware, request, innermost, bench.messages_key))
         )

@@ -77,7 +77,8 @@ def build_agent(
         )
     offered = [*_converted(tools), *members.values()]
     middleware = [
-        replace(each, tools=_converted(each.tools)) for each in hooks_of(options.get("middleware", ()))
+        replace(each, tools=_converted(each.tools), unlisted_tools=_converted(each.unlisted_tools))
+        for each in hooks_of(options.get("middleware", ()))
     ]
     llm = LLMNode(
         model,

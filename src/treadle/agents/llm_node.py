@@ -72,9 +72,10 @@ class LLMNode(MessagesNode):
         self._tools = _specs(tools) or (self.model.bound.tools if isinstance(self.model, ChatModel) else ())
         self._prompt = _prompt_function(system_prompt) if callable(system_prompt) else None
         self._system = () if callable(system_prompt) else _system_messages(system_prompt)
-        self._max_tokens = max_context_tokens
+        self.max_context_tokens = max_context_tokens
         self._format = _output_format(response_format)
         self._instructions: tuple[str, ...] = ()
+        self._middleware: list[Hooks] = []
         self._hooks: list[Method] = []
         # The summary goes outside the user's hooks, and outside the attempts at a typed answer.
         self._summary: list[Method] = []
@@ -87,7 +88,8 @@ class LLMNode(MessagesNode):
     def _take_on(self, middleware: Sequence[Hooks]) -> None:
         self._tools = _specs([*self._tools, *(tool for each in middleware for tool in each.tools)])
         self._instructions += tuple(each.instructions for each in middleware if each.instructions)
-        self._hooks = [*methods_named("wrap_model_call", middleware), *self._hooks]
+        self._middleware = sorted([*middleware, *self._middleware], key=lambda each: each.innermost)
+        self._hooks = methods_named("wrap_model_call", self._middleware)
 
     def _work(self, state: Any, task: Task) -> Flow[Any]:
         history = self._history(state, task)
@@ -117,8 +119,8 @@ class LLMNode(MessagesNode):
             own: list[Command[Any]] = []
             reply = yield from through_model_hooks(self._summary, asked, lambda fit: answer(fit.plain()), own)
             more.update(*(command.update for command in own))
-        elif self._max_tokens is not None:
-            reply = yield from answer((yield from fit_window(request, self._max_tokens)).request)
+        elif self.max_context_tokens is not None:
+            reply = yield from answer((yield from fit_window(request, self.max_context_tokens)).request)
         else:
             reply = yield from (answer(request) if self._hooks or self._format else model.flow(request))
         if (agent := task.graph_call.agent) is not None and reply.name is None:

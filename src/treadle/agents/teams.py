@@ -1,7 +1,7 @@
 """Teams of agents: a supervisor that gives out tasks, and a swarm that passes the conversation around."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Unpack
+from typing import Annotated, Any, Unpack
 
 from treadle.agents.create import Agent, AgentOptions, budgeted, build_agent
 from treadle.agents.handoffs import ACTIVE_AGENT
@@ -13,7 +13,7 @@ from treadle.middleware import Budget, Middleware
 from treadle.storage.saver import Saver
 from treadle.storage.stores import BaseStore
 from treadle.tools import ToolLike
-from treadle.tools.graphs import AgentTool
+from treadle.tools.graphs import AgentTool, SharedReducer
 from treadle.tools.runtime import read_key
 
 SUPERVISOR_PROMPT = (
@@ -58,7 +58,10 @@ def create_swarm(
     first = default_active_agent or next(iter(members))
     _check_member(first, members, "default_active_agent")
     # Every member's keys are the swarm's too, so that they last from turn to turn.
-    keys = {key: Any for agent in members.values() for key in agent.describe().state_keys}
+    keys: dict[str, Any] = {key: Any for agent in members.values() for key in agent.describe().state_keys}
+    for agent in members.values():
+        reducers = agent.describe().reducers.items()
+        keys |= {key: Annotated[Any, each] for key, each in reducers if isinstance(each, SharedReducer)}
     builder: StateGraph = StateGraph(agent_state(state_schema, keys | {ACTIVE_AGENT: str}), context_schema)
     for member, agent in members.items():
         for target in agent.describe().parent_destinations:

@@ -50,7 +50,7 @@ class ToolNode(MessagesNode):
         self._take_on_own(middleware)
 
     def _take_on(self, middleware: Sequence[Hooks]) -> None:
-        added = runnable(tool for each in middleware for tool in each.tools)
+        added = runnable(tool for each in middleware for tool in (*each.tools, *each.unlisted_tools))
         hooked = [each for each in middleware if each.among(_TOOL_HOOKS)]
         tools = to_tools([*self.tools_by_name.values(), *added])
         self._set(replace(self._bench, tools=tools, middleware=(*hooked, *self._bench.middleware)))

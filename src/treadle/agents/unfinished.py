@@ -15,7 +15,7 @@ from treadle.messages import ToolCall, ToolMessage
 from treadle.messages.repair import NO_RESULT
 from treadle.middleware.chains import HANDLED
 from treadle.tools import approvals
-from treadle.tools.execution import APPROVED, DOUBT
+from treadle.tools.execution import APPROVED, DOUBT, is_outdated
 from treadle.tools.graphs import AgentTool
 from treadle.tools.idempotency import CallKey
 from treadle.tools.results import Result, commands_of, failure, joined, message_of
@@ -42,7 +42,12 @@ def closed(bench: Bench, call: ToolCall, key: str, task: Task) -> Result:
     }
     own = {name: value for name, value in marks.items() if "/" not in name}
     for name, value in reversed(own.items()):
-        if name.startswith((APPROVED, HANDLED)) and isinstance(value, list) and value:
+        if (
+            name.startswith((APPROVED, HANDLED))
+            and isinstance(value, list)
+            and value
+            and not is_outdated(value[0])
+        ):
             # Hooks may hide or change a result, and these have not seen it to the end.
             return joined(failure(call, WITHHELD), commands_of(value[0])) if bench.middleware else value[0]
     is_in_doubt = any(name.endswith(DOUBT) and value for name, value in own.items())
@@ -53,9 +58,11 @@ def closed(bench: Bench, call: ToolCall, key: str, task: Task) -> Result:
     if is_unknown and tool is not None and tool.reads_runtime and not tool.only_steers:
         flows.run(CallKey.of(task, key, call, tool.spec)).leave_open()
     inner = list(_inner_results(marks))
-    done = tool.results_so_far(task, key) if isinstance(tool, AgentTool) else list(map(message_of, inner))
+    done, commands = list(map(message_of, inner)), [each for result in inner for each in commands_of(result)]
+    if isinstance(tool, AgentTool):
+        done, commands = tool.work_so_far(task, key)
     message = failure(call, (NO_RESULT if is_unknown else UNANSWERED) + _listed(done))
-    return joined(message, [command for result in inner for command in commands_of(result)])
+    return joined(message, commands)
 
 
 def _inner_results(marks: dict[str, Any]) -> Iterator[Result]:

@@ -1,4 +1,14 @@
-"""The one place where the bytes of a user's file become text."""
+"""The one place where the bytes of a user's file become text, and text becomes such bytes again."""
+
+import codecs
+
+_FORMS = (
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+    (b"", "utf-8"),
+    (b"", "cp1252"),
+)
 
 
 def decode_text(data: bytes, name: str = "The file") -> str:
@@ -22,3 +32,17 @@ def decode_text(data: bytes, name: str = "The file") -> str:
     if match is None or is_binary:
         raise ValueError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Save it as text, in UTF-8.")
     return text
+
+
+def encode_like(text: str, original: bytes, name: str = "The file") -> bytes:
+    """The text in the encoding of `original`, and with its byte-order mark if it has one."""
+    before = decode_text(original, name) if original else ""
+    for mark, encoding in _FORMS:
+        if mark + before.encode(encoding, "replace") == original:
+            try:
+                return mark + text.encode(encoding)
+            except UnicodeEncodeError as error:
+                raise ValueError(
+                    f"{name} is saved as {encoding}, which has no {text[error.start]!r}. Spell it otherwise."
+                ) from None
+    raise ValueError(f"{name} could not be saved again in its own encoding. Save it as UTF-8 first.")

@@ -62,6 +62,10 @@ class Folder:
         """The whole of a text file, with its own line ends."""
         return _text(self.file(path))
 
+    def data(self, path: str) -> bytes:
+        """The bytes of a file that is neither a database nor too large to read."""
+        return _data(self.file(path))
+
     def list_files(self, path: str = ".") -> str:
         """List the files and folders in a folder.
 
@@ -133,9 +137,14 @@ class Folder:
 
 
 def _text(path: Path) -> str:
+    data = _data(path)
+    return decode_text(data, path.name) if data else ""
+
+
+def _data(path: Path) -> bytes:
     if is_database(path):
         raise ValueError(f"{path.name} is a SQLite database, not text.")
     if (size := path.stat().st_size) > MAX_FILE_BYTES:
         raise ValueError(f"{path.name} is over the limit of {MAX_FILE_BYTES // 10**6} MB.")
     # An empty file is not opened, since it may be serving as a lock.
-    return decode_text(path.read_bytes(), path.name) if size else ""
+    return path.read_bytes() if size else b""

@@ -27,12 +27,14 @@ class Middleware(Wrapper):
 
     tools: Sequence[ToolLike] = ()
     """Added to the agent's own."""
+    unlisted_tools: Sequence[ToolLike] = ()
+    """They run when they are called, as the agent's own do, but no request lists them."""
     state_schema: Any = None
     """A TypedDict whose keys are added to the agent's state."""
     instructions: str = ""
     """Added to the system prompt."""
     innermost: bool = False
-    """Puts its `wrap_every_` hooks inside all others, as whatever stands in for a model or tool must be."""
+    """Puts `wrap_model_call` and the `wrap_every_` hooks inside all others, to see what is really sent."""
     nested = True
 
     def before_turn(self, state: Any, runtime: Runtime[Any]) -> Any:
@@ -113,6 +115,7 @@ class Middleware(Wrapper):
             self.state_schema,
             self.instructions,
             self.innermost,
+            tuple(self.unlisted_tools),
         )
 
     def _own(self, name: str) -> Callable[..., Any] | None:

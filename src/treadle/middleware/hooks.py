@@ -36,6 +36,7 @@ class Hooks(Wrapper):
     state_schema: Any = None
     instructions: str = ""
     innermost: bool = False
+    unlisted_tools: tuple[ToolLike, ...] = ()
 
     nested = True
 
@@ -52,7 +53,7 @@ class Hooks(Wrapper):
                 f"{self.name}.{name} would never run: only create_agent makes nodes of such hooks. "
                 "In a graph of your own, add a node that does its work."
             )
-        if self.among(IN_NODES) or self.tools or self.instructions:
+        if self.among(IN_NODES) or self.tools or self.unlisted_tools or self.instructions:
             if not any(isinstance(node.action, HookedNode) for node in call.graph.nodes.values()):
                 raise ConfigError(
                     f"{self.name} acts on a graph's own LLMNode and ToolNode, and this graph has neither. "

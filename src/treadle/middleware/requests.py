@@ -98,6 +98,8 @@ class ToolCallRequest:
     """The task that makes the call."""
     owner: GraphCall = field(repr=False)
     """The call of the graph that this middleware was given to."""
+    is_inner: bool = False
+    """Another tool made the call, so no model reads its result. Only an agent's own hooks are told."""
 
     @property
     def name(self) -> str:

@@ -4,7 +4,7 @@ from treadle.tools.base import BaseTool
 from treadle.tools.convert import ToolLike, to_tools, tool
 from treadle.tools.events import ToolEndEvent, ToolStartEvent
 from treadle.tools.functions import Tool
-from treadle.tools.graphs import total_usage
+from treadle.tools.graphs import SharedReducer, total_usage
 from treadle.tools.runtime import InjectedState, InjectedStore, InjectedToolCallId, ToolRuntime
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "InjectedState",
     "InjectedStore",
     "InjectedToolCallId",
+    "SharedReducer",
     "Tool",
     "ToolEndEvent",
     "ToolLike",

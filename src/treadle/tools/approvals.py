@@ -94,11 +94,14 @@ def asking_task(tool: Executable, task: Task | None) -> Task:
     return task
 
 
-def ask(tool: Executable, call: ToolCall, task: Task, key: str | None, doubt: str) -> ToolCall | Rejection:
+def ask(
+    tool: Executable, call: ToolCall, task: Task, key: str | None, doubt: str, shown: Mapping[str, Any]
+) -> ToolCall | Rejection:
     """Pause until there is an answer. Gives the call to run, which may have been edited."""
     from pydantic import AfterValidator, WithJsonSchema
 
     question = {
+        **shown,
         "type": "approval",
         "tool": call.name,
         "args": call.parsed(),

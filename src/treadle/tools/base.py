@@ -84,6 +84,14 @@ class BaseTool:
         """`run`, in the forms that it was written in."""
         return Method.of(overriding(self.run, BaseTool.run), overriding(self.arun, BaseTool.arun))
 
+    def preview(self, args: dict[str, Any], runtime: ToolRuntime) -> Any:
+        """A dict to add to the question when the call needs approval, such as a diff. It must not act."""
+        raise NotImplementedError
+
+    def previewer(self) -> Method | None:
+        """`preview`, if it was written."""
+        return Method.of(overriding(self.preview, BaseTool.preview))
+
     def parse(self, call: ToolCall) -> dict[str, Any]:
         """The arguments for `run`, or a ValueError whose text is meant for the model."""
         text = call.arguments

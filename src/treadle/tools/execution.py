@@ -4,17 +4,22 @@ An approval is good for one execution, yet a node runs again after every pause, 
 approved call stores that it has begun before it does anything, and stores its outcome as soon as it has one,
 even if its run has been stopped by then. Run again, it gives that outcome. If there is none, nobody knows
 whether it took effect, and the person is asked again and told why.
+
+A tool may show the person what it would do. That preview is stored, since the approval is for what was seen.
+If the tool then finds that the world has moved on, it says so, and the person is asked about a new preview.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from types import CoroutineType, GeneratorType
 from typing import Any, Literal, TypeAlias
 
-from treadle.errors import ConfigError, NodeTimeoutError
+from treadle.errors import ApprovalOutdatedError, ConfigError, NodeTimeoutError
 from treadle.flows import IO, Cancelled, Flow, Parallel, check_cancelled
+from treadle.flows.methods import Method
 from treadle.graph import AnyConfig, ParentCommand, Pause, Span, Task, Wrapper, current_task, merge_configs
 from treadle.messages import ToolCall
 from treadle.models.notes import noting_task
@@ -32,6 +37,8 @@ APPROVED = "approved-"
 """How the key of an approved execution's record starts. The record is `[outcome]`, or `[]`."""
 DOUBT = ".doubt"
 """How the key of its mark ends. The mark says why it may not simply run again, and is empty if it may."""
+OUTDATED = "What this call would change has changed since it was approved, so it did not run."
+"""The outcome of an execution that found its preview to be no longer true."""
 
 _CUT_OFF = "This call was approved and began, but was cut off. It may or may not have taken effect."
 _FAILED = "This call was approved and ran, but failed with {}. It may or may not have taken effect."
@@ -59,6 +66,7 @@ class Execution:
         self.task = task
         self._config = config
         self._caller = caller
+        self._shown: dict[str, Any] | None = None
 
     def runtime(self, idempotency_key: str = "") -> ToolRuntime:
         if (task := current_task()) is not None:
@@ -96,11 +104,13 @@ class Execution:
         place = () if keeper is task else (*task.graph_call.path, str(task.step), str(task.job_id[1]))
         name = APPROVED + digest(*place, proposed.name, proposed.arguments)[:12]
         name, doubt = f"{name}-{task.next_number(name)}", ""
+        if (previewer := self.tool.previewer()) is not None:
+            return (yield from self._with_previews(previewer, task, keeper, name))
         starts_by_order = yield from self._asks_by_order(task, keeper, name)
         for number in count():
             key = f"{name}-{number}"
             by_order = starts_by_order and not number
-            decision = approvals.ask(self.tool, self.call, task, None if by_order else key, doubt)
+            decision = approvals.ask(self.tool, self.call, task, None if by_order else key, doubt, {})
             if isinstance(decision, approvals.Rejection):
                 return decision
             ending, earlier_doubt = keeper.recall(key), keeper.recall(key + DOUBT)
@@ -117,6 +127,44 @@ class Execution:
             if not doubt:
                 break
         return (yield from self._once(task, keeper, key))
+
+    def _with_previews(self, previewer: Method, task: Task, keeper: Task, name: str) -> Flow[Any]:
+        doubt = ""
+        for number in count():
+            key = f"{name}-{number}"
+            if not doubt:  # A call that may have taken effect would now preview a second effect.
+                preview = yield from self._preview(previewer, task, keeper, f"{key}.preview")
+                if "outcome" in preview:
+                    return preview["outcome"]
+                self._shown = preview["shown"]
+            shown = {**(self._shown or {}), **({"reason": OUTDATED} if number else {})}
+            decision = approvals.ask(self.tool, self.call, task, key, doubt, shown)
+            if isinstance(decision, approvals.Rejection):
+                return decision
+            if decision is not self.call:
+                self.call, self.args = decision, self.tool.parse(decision)
+            ending = keeper.recall(key)
+            doubt = "" if ending else _NOT_STORED if ending == [] else keeper.recall(key + DOUBT, "")
+            if not doubt:
+                outcome = ending[0] if ending else (yield from self._once(task, keeper, key))
+                if not is_outdated(outcome):
+                    return outcome
+
+    def _preview(self, previewer: Method, task: Task, keeper: Task, key: str) -> Flow[dict[str, Any]]:
+        """What is to be shown, or the outcome of a call that fails before there is anything to ask."""
+
+        def work(inner: Task) -> Flow[dict[str, Any]]:
+            try:
+                return {"shown": dict((yield from previewer.call(self.args, self.runtime())))}
+            except Exception as error:
+                return {"outcome": self.raised(error)}
+
+        preview: dict[str, Any] | None = keeper.recall(key)
+        if preview is None:
+            preview = yield from task.record(key, work)
+            if keeper is not task:
+                yield IO(keeper.keep, key, preview)
+        return preview
 
     def _asks_by_order(self, task: Task, keeper: Task, name: str) -> Flow[bool]:
         """Calls that share a task ask by key, so that none can take another's answer.
@@ -159,13 +207,16 @@ class Execution:
 
         yield IO(keeper.keep, key + DOUBT, _CUT_OFF)
         try:
-            return (yield from self._perform(keep_if_late))
+            outcome = yield from self._perform(keep_if_late)
         except Pause:  # It has a question of its own, and is written to run again from its start.
             yield IO(keeper.keep, key + DOUBT, "")
             raise
         except Exception as error:
             yield IO(keeper.keep, key + DOUBT, _FAILED.format(type(error).__name__))
             raise
+        if is_outdated(outcome):
+            yield IO(keeper.keep, key + DOUBT, "")
+        return outcome
 
     def _wrapped(self, perform: Proceed) -> Flow[Any]:
         """Put the note, the span and the run's middleware around the work, from the inside out."""
@@ -188,11 +239,15 @@ class Execution:
             key = yield from CallKey.of(task, task.key, self.call, tool.spec)
         try:
             runtime = self.runtime(key.value if key else "") if tool.reads_runtime else _NO_RUNTIME
+            if self._shown is not None:
+                runtime = replace(runtime, approved=self._shown)
             value = yield from _run(tool, self.args, runtime, on_return)
             if key is not None:
                 key.settle()
             return self.returned(value)
         except (Exception, ParentCommand) as error:
+            if self._shown is not None and isinstance(error, ApprovalOutdatedError):
+                return OUTDATED
             if key is not None and hides_the_outcome(error):
                 key.leave_open()
             return self.raised(error)
@@ -216,6 +271,10 @@ def _was_for_another(call: ToolCall, task: Task) -> bool:
     marked = f"{task.key}/{APPROVED}".removeprefix("/")
     asked = [each.value.get("call_id") for each in progress.questions if isinstance(each.value, dict)]
     return call.id in asked or any(key.startswith(marked) for key in progress.recorded)
+
+
+def is_outdated(outcome: Any) -> bool:
+    return type(outcome) is str and outcome == OUTDATED
 
 
 def _ending(outcome: Any) -> list[Any]:

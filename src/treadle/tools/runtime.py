@@ -42,6 +42,8 @@ class ToolRuntime(Generic[C]):
     tool_call_id: str = ""
     idempotency_key: str = ""
     """The same when this call runs again, or is retried after a timeout. Other calls have other keys."""
+    approved: Mapping[str, Any] | None = None
+    """What the tool's `preview` gave for the question that was approved, if it has one and asked."""
     stream_writer: StreamWriter = lambda data: None
     toolbox: Toolbox | None = field(default=None, repr=False)
 

@@ -6,7 +6,8 @@
     {"$": [seq, i]}                                        item i of that record's "shared" list
 
 A splice with a "key" takes its runs from that key of the state instead. A run may also be
-{"edit": i, "v": packed}, which is item i of the old list, changed.
+{"edit": i, "v": packed}, which is item i of the old list, changed. A splice of a string has runs of the old
+string's characters, and new text.
 """
 
 from collections import Counter
@@ -17,6 +18,7 @@ from treadle.errors import StorageError
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.models import fields_in
 from treadle.storage.codec.trees import LONG, FrozenTree, Tree, shared_prefix
+from treadle.storage.log.text_runs import text_runs
 
 _LONG_TEXT = 64
 _BIG_ITEM = 256
@@ -47,6 +49,13 @@ class SharedList(list[Tree]):
     """A long list that a record holds many times, and so also becomes a reference."""
 
     __slots__ = ()
+
+
+def _changed_text(new: str, old: str) -> Tree:
+    if new.startswith(old):
+        return {"$": "more", "v": new[len(old) :]}
+    runs = text_runs(new, old)
+    return LongText(new) if runs is None else {"$": "splice", "v": runs}
 
 
 def too_deep() -> StorageError:
@@ -90,9 +99,7 @@ class Packer:
         if kind is str:
             if len(new) < _LONG_TEXT:
                 return new
-            if type(old) is str and len(old) >= _LONG_TEXT and new.startswith(old):
-                return {"$": "more", "v": new[len(old) :]}
-            return LongText(new)
+            return _changed_text(new, old) if type(old) is str and len(old) >= _LONG_TEXT else LongText(new)
         if kind is FrozenTree:
             return self._patch(new, old) if type(old) in _DICTS else new
         if kind is not dict and kind is not list:
@@ -267,7 +274,9 @@ class Unpacker:
         parts = old if type(old) in _DICTS else self._stand_in
         return {key: self.unpack(item, parts.get(key)) for key, item in packed.items()}
 
-    def _spliced(self, runs: list[Any], source: list[Tree]) -> list[Tree]:
+    def _spliced(self, runs: list[Any], source: list[Tree] | str) -> Tree:
+        if isinstance(source, str):
+            return "".join(run if isinstance(run, str) else source[run[0] : run[1]] for run in runs)
         if self._anywhere and runs == [[0, len(source)]]:
             return source
         items: list[Tree] = []

@@ -1,0 +1,68 @@
+"""A plan that the model keeps up, in the state, where no summary can lose it."""
+
+from typing import Any, TypedDict
+
+from treadle.flows import Flow
+from treadle.graph import Command
+from treadle.long_tasks.reminders import kept, results_sent, with_reminder
+from treadle.messages import ToolMessage
+from treadle.middleware import Middleware, ModelCallRequest
+from treadle.tools import BaseTool, ToolRuntime
+
+MOST_STEPS = 50
+LONGEST_STEP = 300
+
+_HEADING = "Your plan now has"
+_MARKS = {"pending": "[ ]", "in_progress": "[>]", "done": "[x]"}
+_STEP = {
+    "type": "object",
+    "properties": {
+        "text": {"type": "string", "minLength": 1, "maxLength": LONGEST_STEP},
+        "status": {"type": "string", "enum": list(_MARKS)},
+    },
+    "required": ["text", "status"],
+    "additionalProperties": False,
+}
+
+
+class PlanState(TypedDict, total=False):
+    plan: list[dict[str, str]]
+
+
+class _UpdatePlan(BaseTool):
+    def __init__(self) -> None:
+        steps = {"type": "array", "items": _STEP, "maxItems": MOST_STEPS}
+        schema = {"properties": {"steps": steps}, "required": ["steps"], "additionalProperties": False}
+        about = "Replace your plan. Give every step, in order, with those that are done."
+        super().__init__("update_plan", about, schema, sequential=True)
+
+    def run(self, args: dict[str, Any], runtime: ToolRuntime) -> Any:
+        update = {"plan": args["steps"]}
+        result = ToolMessage(_checklist(args["steps"]), runtime.tool_call_id, artifact=update)
+        return [result, Command(update=update)]
+
+
+class Plan(Middleware):
+    """Gives the model `update_plan`, and shows it the plan again once that has left its window."""
+
+    state_schema = PlanState
+    instructions = (
+        "For a task of several steps, first make a plan with update_plan. "
+        "Update it as you start and finish each step, and when you learn that it must change."
+    )
+    innermost = True
+
+    def __init__(self) -> None:
+        self.tools = (_UpdatePlan(),)
+
+    def wrap_model_call(self, request: ModelCallRequest, handler: Any) -> Flow[Any]:
+        if steps := kept(request.task, self):
+            sent, checklist = results_sent(request), _checklist(steps)
+            if not sent.startswith(checklist, max(sent.rfind(_HEADING), 0)):
+                request = with_reminder(request, f"{checklist}\nThis is newer than any plan below.")
+        return (yield from handler(request))
+
+
+def _checklist(steps: list[dict[str, str]]) -> str:
+    lines = [f"{_MARKS.get(step['status'], '[?]')} {' '.join(step['text'].split())}" for step in steps]
+    return "\n".join([f"{_HEADING} {len(steps)} {'step' if len(steps) == 1 else 'steps'}.", *lines])
