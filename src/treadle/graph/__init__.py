@@ -13,6 +13,7 @@ from treadle.engine.interface.control import (
     Command,
     GraphBubbleUp,
     Interrupt,
+    NodeError,
     Overwrite,
     ParentCommand,
     Pause,
@@ -40,6 +41,7 @@ from treadle.engine.interface.events import (
 from treadle.engine.interface.keys import EphemeralValue, IsLastStep, RemainingSteps, UntrackedValue
 from treadle.engine.interface.observer import Chunk, Observer, Span, add_observer, remove_observer
 from treadle.engine.interface.task import (
+    ExecutionInfo,
     FlowNode,
     Function,
     GraphCall,
@@ -53,18 +55,27 @@ from treadle.engine.interface.task import (
 from treadle.engine.program.messages import register_message
 from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy
 from treadle.engine.program.state import Reducer, isolated
-from treadle.engine.run.interrupts import interrupt
+from treadle.engine.run.interrupts import NodeInterrupt, interrupt
 from treadle.engine.run.retries import within
 from treadle.engine.thread.reading import Step
 from treadle.engine.thread.snapshots import StateSnapshot, TaskSnapshot
 from treadle.graph.builder import StateGraph
 from treadle.graph.compiled import CompiledGraph, GraphTool
 from treadle.graph.functions import never_blocks, read_function
-from treadle.graph.running import AnyConfig, Ending, RunHandle, RunOptions
+from treadle.graph.running import (
+    AnyConfig,
+    Ending,
+    GraphOutput,
+    RunHandle,
+    RunOptions,
+    StateUpdate,
+    StreamPart,
+)
 from treadle.graph.steering import Steered
 from treadle.graph.threads import ThreadReader
 from treadle.storage.codec.classes import register_immutable
 from treadle.storage.codec.trees import register_type
+from treadle.storage.log.backend import CheckpointTuple
 
 GraphInterrupt = Pause
 RunnableConfig = Config
@@ -78,6 +89,7 @@ __all__ = [
     "START",
     "AnyConfig",
     "CachePolicy",
+    "CheckpointTuple",
     "Chunk",
     "Command",
     "CompiledGraph",
@@ -88,12 +100,14 @@ __all__ = [
     "Ending",
     "EphemeralValue",
     "Event",
+    "ExecutionInfo",
     "FlowNode",
     "Function",
     "GraphBubbleUp",
     "GraphCall",
     "GraphInfo",
     "GraphInterrupt",
+    "GraphOutput",
     "GraphTool",
     "InMemoryCache",
     "Interrupt",
@@ -101,7 +115,9 @@ __all__ = [
     "IsLastStep",
     "Memo",
     "NodeEndEvent",
+    "NodeError",
     "NodeInfo",
+    "NodeInterrupt",
     "NodeStartEvent",
     "Observer",
     "Overwrite",
@@ -120,9 +136,11 @@ __all__ = [
     "Span",
     "StateGraph",
     "StateSnapshot",
+    "StateUpdate",
     "Steered",
     "Step",
     "StreamMode",
+    "StreamPart",
     "StreamWriter",
     "Task",
     "TaskSnapshot",
@@ -132,6 +150,7 @@ __all__ = [
     "add_observer",
     "as_task",
     "current_task",
+    "entrypoint",
     "get_config",
     "get_runtime",
     "get_store",
@@ -149,13 +168,15 @@ __all__ = [
     "task",
     "within",
 ]
+_LAZY = {"task": "treadle.engine.run.recorded", "entrypoint": "treadle.graph.entrypoints"}
 
 if TYPE_CHECKING:
     from treadle.engine.run.recorded import task
+    from treadle.graph.entrypoints import entrypoint
 else:
 
     def __getattr__(name):
         """`task` needs asyncio, which takes longer to import than all of Treadle."""
-        if name != "task":
+        if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return import_module("treadle.engine.run.recorded").task
+        return getattr(import_module(_LAZY[name]), name)

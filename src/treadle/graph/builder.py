@@ -1,6 +1,8 @@
 """StateGraph: describe nodes and edges, then compile them."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias
 
@@ -11,6 +13,7 @@ from treadle.engine.interface.task import FlowNode, Wrapper
 from treadle.engine.program.nodes import MOST_NESTING, Node, Program, Router
 from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy, as_policies
 from treadle.engine.program.state import Channels
+from treadle.engine.run.retries import seconds_of
 from treadle.engine.run.subgraph_node import SubgraphNode
 from treadle.engine.run.subgraphs import too_deep
 from treadle.errors import GraphDefinitionError
@@ -21,8 +24,6 @@ from treadle.graph.wiring import check_gates, check_migrations, check_renamed, w
 from treadle.storage.saver import Saver
 
 if TYPE_CHECKING:
-    from datetime import timedelta
-
     from typing_extensions import TypeVar
 
     S = TypeVar("S", default=Any)
@@ -59,6 +60,7 @@ class StateGraph(Generic[S]):
         self._context_schema = context_schema
         self._nodes = {START: Node(START, None, self._state)}
         self._actions: dict[str, Any] = {}
+        self._defaults: dict[str, Any] = {}
         self._edges: list[tuple[tuple[str, ...], str]] = []
         self._routers: list[tuple[str, Router]] = []
 
@@ -84,7 +86,8 @@ class StateGraph(Generic[S]):
         *,
         retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
         cache_policy: CachePolicy | None = None,
-        timeout: "float | timedelta | None" = None,
+        timeout: float | timedelta | None = None,
+        error_handler: Callable[..., Any] | None = None,
         defer: bool = False,
         destinations: Mapping[str, str] | Sequence[str] | None = None,
         input_schema: Any = None,
@@ -96,7 +99,11 @@ class StateGraph(Generic[S]):
             action = node
         name = self._new_name(_plain(node) if isinstance(node, str) else _name_of(node))
         added = Node(name, None, self._state, retry=as_policies(retry_policy), cache=cache_policy)
-        added.timeout, added.defer, added.metadata = _seconds(name, timeout), defer, dict(metadata or {})
+        added.timeout, added.defer, added.metadata = (
+            seconds_of(f"node {name!r}", timeout),
+            defer,
+            dict(metadata or {}),
+        )
         added.calls = tuple(_program_of(graph, name) for graph in subgraphs)
         runnable = action if isinstance(action, CompiledGraph | FlowNode) else adapted(action, "node")
         if isinstance(runnable, CompiledGraph):
@@ -115,7 +122,27 @@ class StateGraph(Generic[S]):
         added.destinations = (
             dict(destinations) if isinstance(destinations, Mapping) else dict.fromkeys(destinations or ())
         )
+        if error_handler is not None:
+            _add_handler(added, error_handler)
         self._nodes[name], self._actions[name] = added, action
+        return self
+
+    def set_node_defaults(
+        self,
+        *,
+        retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
+        cache_policy: CachePolicy | None = None,
+        error_handler: Callable[..., Any] | None = None,
+        timeout: float | timedelta | None = None,
+    ) -> Self:
+        """Policies for every node that has none of its own, whenever it is added."""
+        given = {
+            "retry": as_policies(retry_policy),
+            "cache": cache_policy,
+            "timeout": seconds_of("every node", timeout),
+            "handler": error_handler,
+        }
+        self._defaults |= {name: policy for name, policy in given.items() if policy}
         return self
 
     def add_sequence(self, nodes: Sequence[Action | tuple[str, Action]]) -> Self:
@@ -203,7 +230,11 @@ class StateGraph(Generic[S]):
             raise GraphDefinitionError(
                 f"checkpointer must be a Treadle saver, such as SqliteSaver(path), not {checkpointer!r}."
             )
-        nodes, joins = wire(self._nodes, self._edges, self._routers)
+        nodes, joins = wire(
+            {name: self._with_defaults(node) for name, node in self._nodes.items()},
+            self._edges,
+            self._routers,
+        )
         views = [self._input, self._output, *(node.view for node in nodes.values())]
         program = Program(
             name=name,
@@ -232,6 +263,16 @@ class StateGraph(Generic[S]):
         )
         return self.compiled_class(program)
 
+    def _with_defaults(self, node: Node) -> Node:
+        lacking = {name: policy for name, policy in self._defaults.items() if not getattr(node, name)}
+        if node.action is None or not lacking:
+            return node
+        handler = lacking.pop("handler", None)
+        node = replace(node, **lacking)
+        if handler is not None:
+            _add_handler(node, handler)
+        return node
+
     def _new_name(self, name: str) -> str:
         if name in self._nodes or name == END:
             raise GraphDefinitionError(f"The node name {name!r} is already taken. Choose another.")
@@ -245,11 +286,9 @@ class StateGraph(Generic[S]):
         return None if self._state.kind == "whole" else functions.state_schema_of(fn)
 
 
-def _seconds(node: str, timeout: Any) -> float | None:
-    seconds: float | None = timeout.total_seconds() if hasattr(timeout, "total_seconds") else timeout
-    if seconds is not None and not seconds > 0:
-        raise GraphDefinitionError(f"The timeout of node {node!r} must be more than 0 seconds.")
-    return seconds
+def _add_handler(node: Node, handler: Callable[..., Any]) -> None:
+    node.handler = Node(node.name, functions.read_handler(handler, node.name), node.view)
+    node.destinations = dict.fromkeys(functions.jumps_of(handler)) | node.destinations
 
 
 def _program_of(graph: object, node: str) -> Program:

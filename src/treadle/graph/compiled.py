@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypedDict, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
 from treadle import flows
 from treadle.engine.interface.config import Config, merge
@@ -23,9 +23,20 @@ from treadle.engine.run.subgraphs import nested_frame, salvage_call
 from treadle.engine.thread import reading
 from treadle.engine.thread.places import Role, thread_id_of
 from treadle.engine.thread.snapshots import StateSnapshot, describe
-from treadle.errors import ConfigError
+from treadle.errors import ConfigError, InvalidUpdateError, did_you_mean
 from treadle.flows import Flow, Outbox, Parallel
-from treadle.graph.running import AnyConfig, ChunkReader, EventReader, Modes, RunHandle, RunOptions, confined
+from treadle.graph.running import (
+    SHAPING,
+    AllOptions,
+    AnyConfig,
+    ChunkReader,
+    EventReader,
+    Modes,
+    RunHandle,
+    RunOptions,
+    StateUpdate,
+    confined,
+)
 from treadle.graph.steering import Steered, send, waiting
 from treadle.storage.log.reader import steadily
 from treadle.storage.saver import Saver
@@ -34,6 +45,7 @@ if TYPE_CHECKING:
     from treadle.graph.drawing import Drawing
 
 T = TypeVar("T")
+Supersteps: TypeAlias = Sequence[Sequence[StateUpdate | tuple[Any, str | None]]]
 
 
 class Settings(TypedDict, total=False):
@@ -52,6 +64,12 @@ class GraphTool(NamedTuple):
     graph: "CompiledGraph"
     name: str | None
     options: dict[str, Any]
+
+
+def _json_schema(schema: Any) -> dict[str, Any] | None:
+    from treadle.graph.json_schemas import json_schema
+
+    return json_schema(schema)
 
 
 class _Setting(Generic[T]):
@@ -87,6 +105,7 @@ class CompiledGraph:
     cache = _Setting[InMemoryCache | None]()
     builder = _Setting[Any]()
     config = _Setting[Config]()
+    context_schema = _Setting[Any]()
 
     @property
     def nodes(self) -> dict[str, Any]:
@@ -148,7 +167,7 @@ class CompiledGraph:
         *,
         stream_mode: Modes = "values",
         subgraphs: bool = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[AllOptions],
     ) -> Any:
         """Run to the end or to a pause, and return the state. Input None continues the thread."""
         return flows.run(self._invoke(input, config, stream_mode, subgraphs, options))
@@ -160,7 +179,7 @@ class CompiledGraph:
         *,
         stream_mode: Modes = "values",
         subgraphs: bool = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[AllOptions],
     ) -> Any:
         return await flows.arun(self._invoke(input, config, stream_mode, subgraphs, options))
 
@@ -171,7 +190,7 @@ class CompiledGraph:
         *,
         stream_mode: Modes | None = None,
         subgraphs: bool = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[AllOptions],
     ) -> Generator[Any, None, None]:
         """Run, yielding chunks ("updates" by default). No step starts until its reader asks for more."""
         return flows.stream(*self._stream(input, config, stream_mode or "updates", subgraphs, options))
@@ -183,7 +202,7 @@ class CompiledGraph:
         *,
         stream_mode: Modes | None = None,
         subgraphs: bool = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[AllOptions],
     ) -> AsyncGenerator[Any, None]:
         return flows.astream(*self._stream(input, config, stream_mode or "updates", subgraphs, options))
 
@@ -285,6 +304,40 @@ class CompiledGraph:
     async def awaiting_steers(self, config: AnyConfig) -> list[Steered]:
         return await flows.arun(self._waiting_steers(config))
 
+    def bulk_update_state(self, config: AnyConfig, supersteps: Supersteps) -> Config:
+        """Write several steps, each as a list of the (values, as_node) that count as running side by side."""
+        return flows.run(self._bulk_update_state(config, supersteps))
+
+    async def abulk_update_state(self, config: AnyConfig, supersteps: Supersteps) -> Config:
+        return await flows.arun(self._bulk_update_state(config, supersteps))
+
+    def get_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> "Iterator[tuple[str, CompiledGraph]]":
+        """Each graph that a node is, or is declared to call, under the node's name. Deeper ones as "a|b"."""
+        for name, node in self._program.nodes.items():
+            for program in dict.fromkeys(node.subgraphs):
+                graph = self.builder.nodes[name] if node.graph else CompiledGraph(program)
+                deeper = graph.get_subgraphs(recurse=True) if recurse else ()
+                for path, each in [(name, graph), *((f"{name}|{path}", each) for path, each in deeper)]:
+                    if namespace in (None, path):
+                        yield path, each
+
+    async def aget_subgraphs(
+        self, *, namespace: str | None = None, recurse: bool = False
+    ) -> "AsyncIterator[tuple[str, CompiledGraph]]":
+        for found in self.get_subgraphs(namespace=namespace, recurse=recurse):
+            yield found
+
+    def get_input_jsonschema(self, config: AnyConfig | None = None) -> dict[str, Any]:
+        return _json_schema(self._program.input.schema) or {}
+
+    def get_output_jsonschema(self, config: AnyConfig | None = None) -> dict[str, Any]:
+        return _json_schema(self._program.output.schema) or {}
+
+    def get_context_jsonschema(self) -> dict[str, Any] | None:
+        return _json_schema(self._program.context_schema)
+
     def get_graph(self, config: AnyConfig | None = None, *, xray: bool | int = False) -> "Drawing":
         """The nodes and edges, for drawing. `xray` opens subgraphs: all of them, or so many levels."""
         from treadle.graph.drawing import draw
@@ -301,13 +354,16 @@ class CompiledGraph:
         return f"<CompiledGraph {self.name!r}: {', '.join(list(self._program.nodes)[1:])}>"
 
     def _invoke(
-        self, given: Any, config: AnyConfig | None, modes: Modes, subgraphs: bool, options: RunOptions
+        self, given: Any, config: AnyConfig | None, modes: Modes, subgraphs: bool, options: Any
     ) -> Flow[Any]:
+        shape, options = self._shape(options, subgraphs)
         if modes == "values":
-            return RunHandle(self._program, given, config, options).flow()
+            handle = RunHandle(self._program, given, config, options)
+            return shape.result(handle) if shape else handle.flow()
         chunks: list[Any] = []
-        observers = [*options.get("observers", ()), ChunkReader(chunks.append, modes, subgraphs)]
-        handle = RunHandle(self._program, given, config, {**options, "observers": observers})
+        reader = (shape.reader if shape else ChunkReader)(chunks.append, modes, subgraphs)
+        observers = [*options.get("observers", ()), reader]
+        handle = RunHandle(self._program, given, config, options | {"observers": observers})
 
         def collect() -> Flow[list[Any]]:
             yield from handle.flow()
@@ -316,11 +372,22 @@ class CompiledGraph:
         return collect()
 
     def _stream(
-        self, given: Any, config: AnyConfig | None, modes: Modes | None, subgraphs: bool, options: RunOptions
+        self, given: Any, config: AnyConfig | None, modes: Modes | None, subgraphs: bool, options: Any
     ) -> tuple[Flow[Any], Outbox]:
         outbox = Outbox()
-        reader = EventReader(outbox.put) if modes is None else ChunkReader(outbox.put, modes, subgraphs)
+        reader: Observer = EventReader(outbox.put)
+        if modes is not None:
+            shape, options = self._shape(options, subgraphs)
+            reader = (shape.reader if shape else ChunkReader)(outbox.put, modes, subgraphs)
         return RunHandle(self._program, given, config, options, reader).flow(), outbox
+
+    def _shape(self, options: Any, subgraphs: bool) -> tuple[Any, Any]:
+        """The call's Shape, if it asks for one, and the options that are left for the run."""
+        if not options or SHAPING.isdisjoint(options):
+            return None, options
+        from treadle.graph.shaping import Shape
+
+        return Shape(self._program, options := dict(options), subgraphs), options
 
     def _batch(
         self,
@@ -370,12 +437,29 @@ class CompiledGraph:
         saver, merged = self._thread(config, "waiting_steers")
         return saver.perform(waiting, saver, thread_id_of(merged))
 
-    def _update_state(self, config: AnyConfig, values: Any, as_node: str | None) -> Flow[Config]:
+    def _bulk_update_state(self, config: AnyConfig, supersteps: Supersteps) -> Flow[Config]:
+        steps = [[StateUpdate(*update) for update in step] for step in supersteps]
+        if not steps or not all(steps):
+            raise InvalidUpdateError("bulk_update_state needs at least one step, and an update in each.")
+        for update in (update for step in steps if len(step) > 1 for update in step):
+            if update.as_node not in self._program.nodes:
+                hint = did_you_mean(update.as_node, self._program.nodes)
+                raise InvalidUpdateError(f"In a step of several updates, each as_node must be a node. {hint}")
+        latest = merge(config)
+        for first, *others in steps:
+            beside = [(update.values, str(update.as_node)) for update in others]
+            made = yield from self._update_state(latest, first.values, first.as_node, beside)
+            latest = merge(latest, made)
+        return made
+
+    def _update_state(
+        self, config: AnyConfig, values: Any, as_node: str | None, beside: Sequence[tuple[Any, str]] = ()
+    ) -> Flow[Config]:
         from treadle.engine.run.edits import edit
 
         saver, merged = self._thread(config, "update_state")
         frame = Frame.outermost(Run(), self._program, merged)
         frame.equip((), self._program.middleware, of_run=False)
-        checkpoint = yield from on_thread(frame, saver, edit(frame, values, as_node))
+        checkpoint = yield from on_thread(frame, saver, edit(frame, values, as_node, beside))
         assert frame.log is not None
         return describe(frame.log, checkpoint, {})[0]

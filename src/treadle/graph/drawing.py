@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from treadle.engine.interface.control import END, START
 from treadle.engine.program.nodes import Node, Program
+from treadle.graph import pictures
 
 
 class DrawnNode(NamedTuple):
@@ -41,8 +43,8 @@ class Drawing:
             "edges": [{k: v for k, v in edge._asdict().items() if v} for edge in self.edges],
         }
 
-    def draw_mermaid(self, *, with_styles: bool = False) -> str:
-        """The flowchart. It has no styles of its own; `with_styles` is for ported code."""
+    def draw_mermaid(self, **styles: Any) -> str:
+        """The flowchart. It has no styles of its own, and ignores those that ported code asks for."""
         lines = ["graph TD;"]
         opened: list[str] = []
         for node in self.nodes.values():
@@ -60,6 +62,25 @@ class Drawing:
             arrow = ("-.->" if edge.conditional else "-->") + (f"|{_label(edge.data)}|" if edge.data else "")
             lines.append(f"\t{_id(edge.source)} {arrow} {_id(edge.target)};")
         return "\n".join(lines) + "\n"
+
+    def draw_ascii(self) -> str:
+        """A box for each node, with its edges under it."""
+        return pictures.as_text([*self.nodes], self.edges)
+
+    def print_ascii(self) -> None:
+        print(self.draw_ascii())
+
+    def draw_mermaid_png(
+        self, *, output_file_path: str | None = None, background_color: str = "white", **styles: Any
+    ) -> bytes:
+        """A picture, which Pillow draws on this machine. It needs the `draw` extra."""
+        picture = pictures.as_png([*self.nodes], self.edges, background_color)
+        if output_file_path is not None:
+            Path(output_file_path).write_bytes(picture)
+        return picture
+
+    def draw_png(self, output_file_path: str | None = None, **styles: Any) -> bytes:
+        return self.draw_mermaid_png(output_file_path=output_file_path)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         text = self.draw_mermaid()

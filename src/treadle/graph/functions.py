@@ -7,9 +7,10 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from treadle.engine.interface.control import Command
+from treadle.engine.interface.control import Command, NodeError
 from treadle.engine.interface.task import Function
 from treadle.engine.run.attempt import INJECTABLE
+from treadle.engine.run.handlers import HandlerNode
 from treadle.errors import GraphDefinitionError
 from treadle.flows import Await, Call, is_async
 from treadle.graph.schemas import has_keys
@@ -54,7 +55,7 @@ def _code_of(fn: Any) -> Any:
     return inspect.unwrap(fn if inspect.isroutine(fn) else type(fn).__call__)
 
 
-def _hint(fn: Any, name: str) -> Any:
+def hint_of(fn: Any, name: str) -> Any:
     """One annotation. Another that cannot be resolved does not hide it."""
     code = _code_of(fn)
     with suppress(Exception):
@@ -74,14 +75,36 @@ def _closure(code: Any) -> dict[str, Any]:
 def state_schema_of(fn: Any) -> Any:
     """The annotation of its first parameter, if that is a state schema."""
     with suppress(ValueError, StopIteration):
-        hint = _hint(fn, next(iter(signature(fn).parameters)))
+        hint = hint_of(fn, next(iter(signature(fn).parameters)))
         return hint if has_keys(hint) else None
     return None
 
 
+def ends_of(fn: Any) -> tuple[Any, Any]:
+    """The annotations of its first parameter and of its result."""
+    return hint_of(fn, next(iter(signature(fn).parameters))) or Any, hint_of(fn, "return") or Any
+
+
+def extras_of(fn: Any) -> list[str]:
+    """The names of its parameters after the first."""
+    return [*signature(fn).parameters][1:] if callable(fn) else []
+
+
+def is_generator(fn: Any) -> bool:
+    return inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn)
+
+
+def read_handler(fn: Callable[..., Any], node: str) -> HandlerNode:
+    """An error handler takes what a node may, and a parameter that is a NodeError or is named `error`."""
+    name = next((each for each in extras_of(fn) if each == "error" or hint_of(fn, each) is NodeError), None)
+    ready: dict[str, Any] = {name: None} if name else {}
+    what = f"The error_handler of node {node!r}"
+    return HandlerNode(read_function(partial(fn, **ready) if ready else fn, what), name)
+
+
 def routes_of(router: Any) -> tuple[str, ...] | None:
     """The names in a return annotation such as `Literal["a", "b"]`."""
-    hint = _hint(router, "return")
+    hint = hint_of(router, "return")
     return (
         tuple(getattr(name, "value", name) for name in get_args(hint))
         if get_origin(hint) is Literal
@@ -91,7 +114,7 @@ def routes_of(router: Any) -> tuple[str, ...] | None:
 
 def jumps_of(node: Any) -> list[str]:
     """The names in a return annotation such as `Command[Literal["a", "b"]]`."""
-    hint = _hint(node, "return")
+    hint = hint_of(node, "return")
     commands = [part for part in (hint, *get_args(hint)) if _is_command(get_origin(part))]
     return [name for command in commands for name in get_args(get_args(command)[0]) if isinstance(name, str)]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import is_dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
+from typing import Any, Generic, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict, TypeVar
 
 from treadle.engine.interface.config import OF_ONE_CALL, Config, StreamMode, merge, one_of
 from treadle.engine.interface.control import (
@@ -31,6 +31,7 @@ from treadle.graph.wiring import check_gates
 from treadle.storage.codec.classes import is_pydantic
 from treadle.storage.saver import Saver
 
+T_co = TypeVar("T_co", covariant=True)
 AnyConfig: TypeAlias = Config | Mapping[str, Any]
 Modes: TypeAlias = StreamMode | Sequence[StreamMode]
 
@@ -49,6 +50,60 @@ class RunOptions(TypedDict, total=False):
     """Print each update and state."""
 
 
+class CallOptions(RunOptions, total=False):
+    """What `invoke` and `stream` take beyond a run's options."""
+
+    print_mode: Modes
+    """Print the chunks of these modes as well."""
+    checkpoint_during: bool | None
+    """False stands for `durability="exit"`."""
+
+
+class KeyOptions(CallOptions, total=False):
+    output_keys: str | Sequence[str] | None
+    """Give only these keys, or with one name its bare value."""
+
+
+class AllOptions(KeyOptions, total=False):
+    version: Literal["v1", "v2"]
+
+
+SHAPING = AllOptions.__optional_keys__ - RunOptions.__optional_keys__
+
+
+class StreamPart(TypedDict):
+    """A chunk of `stream(version="v2")`."""
+
+    type: StreamMode
+    ns: tuple[str, ...]
+    data: Any
+    interrupts: NotRequired[tuple[Interrupt, ...]]
+    """Only in the `values` mode."""
+
+
+class GraphOutput(Generic[T_co]):
+    """What `invoke(version="v2")` gives. A pydantic or dataclass output is an instance of its class."""
+
+    def __init__(self, value: T_co, interrupts: tuple[Interrupt, ...] = ()) -> None:
+        self.value = value
+        self.interrupts = interrupts
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GraphOutput) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return f"GraphOutput(value={self.value!r}, interrupts={self.interrupts!r})"
+
+
+class StateUpdate(NamedTuple):
+    """One update of `bulk_update_state`."""
+
+    values: Any
+    as_node: str | None = None
+    task_id: str | None = None
+    """It is not used."""
+
+
 class Ending(NamedTuple):
     """Where a run stopped."""
 
@@ -60,6 +115,8 @@ class Ending(NamedTuple):
 
 class ChunkReader(Observer):
     """Gives chunks in the shapes of `stream`: with their namespace and mode only where those can vary."""
+
+    wants_calls = True
 
     def __init__(self, put: Callable[[Any], object], modes: Modes, subgraphs: bool) -> None:
         self.stream_modes = [modes] if isinstance(modes, str) else modes
@@ -104,6 +161,8 @@ class RunHandle:
         else:
             frame = _root_frame(program, config, options, task)
         self._frame, frame.input = frame, given
+        self.output = frame.program.output
+        """The keys that the flow gives."""
         if options:
             _apply(frame, options)
         if program.debug if options.get("debug") is None else options["debug"]:
@@ -144,7 +203,7 @@ class RunHandle:
             values, interrupts = frame.checkpoint.values, ()
             frame.announce("ended", values, ())
             frame.audience.deliver()
-        output = frame.program.output.pick(values)
+        output = self.output.pick(values)
         if interrupts:
             return {**(output if isinstance(output, dict) else {}), INTERRUPT: list(interrupts)}
         return output

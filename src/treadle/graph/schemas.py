@@ -11,7 +11,7 @@ from itertools import chain
 from types import CodeType, FunctionType, MethodType, ModuleType, NoneType, UnionType
 from typing import Annotated, Any, Literal, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
-from treadle.engine.interface.keys import KeyMark, OneStepLeft, StepsLeft
+from treadle.engine.interface.keys import KeyMark, OneStepLeft, StepsLeft, UntrackedValue
 from treadle.engine.program.state import WHOLE, Channels, ReducerLike, View
 from treadle.engine.program.state.reducers import Reducer, Wrapping, is_pure
 from treadle.engine.program.state.validation import is_same
@@ -72,12 +72,13 @@ def add_schema(channels: Channels, schema: Any) -> View:
 
 def _view_of(channels: Channels, schema: Any, kind: Any, keys: tuple[str, ...]) -> View:
     counts = {key: channels.marks[key] for key in keys if key not in channels.keys}
-    if not counts:
+    untracked = frozenset(key for key in keys if channels.marks.get(key) is UntrackedValue)
+    if not counts and not untracked:
         return View(schema, kind, keys, channels.flat)
-    from treadle.engine.program.marked import CountingView
+    from treadle.engine.program.marked import MarkedView
 
-    view = CountingView(schema, kind, keys, channels.flat)
-    view.counts = counts
+    view = MarkedView(schema, kind, keys, channels.flat)
+    view.counts, view.untracked = counts, untracked
     return view
 
 

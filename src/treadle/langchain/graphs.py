@@ -198,6 +198,16 @@ def _yields(action: object) -> bool:
     return isgeneratorfunction(action) or isasyncgenfunction(action)
 
 
+class entrypoint(graph.entrypoint):
+    """The function's graph is a runnable, and LangChain's callbacks see it."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **_renamed(options, config_schema="context_schema", retry="retry_policy"))
+
+    def __call__(self, fn: Callable[..., Any]) -> CompiledGraph:
+        return with_context(super().__call__(fn))
+
+
 def _renamed(options: dict[str, Any], **new_names: str) -> dict[str, Any]:
     return {new_names.get(name, name): value for name, value in options.items() if value is not None}
 

@@ -1,12 +1,15 @@
 """Saver: a log's back end, with all that users do to threads without their graph."""
 
+import builtins
+from collections.abc import AsyncIterator, Iterator, Mapping
 from datetime import timedelta
 from functools import partial
+from itertools import islice
 from typing import Any, Self
 
 from treadle import flows
 from treadle.flows import Flow
-from treadle.storage.log.backend import LogBackend, ThreadInfo, ThreadStatus
+from treadle.storage.log.backend import CheckpointTuple, LogBackend, ThreadInfo, ThreadStatus
 
 
 class Saver(LogBackend):
@@ -48,9 +51,9 @@ class Saver(LogBackend):
 
     async def alist_threads(
         self, *, status: ThreadStatus | None = None, limit: int | None = None, offset: int = 0
-    ) -> list[ThreadInfo]:
+    ) -> builtins.list[ThreadInfo]:
         listing = partial(self.list_threads, status=status, limit=limit, offset=offset)
-        threads: list[ThreadInfo] = await flows.arun(self.perform(listing))
+        threads: builtins.list[ThreadInfo] = await flows.arun(self.perform(listing))
         return threads
 
     @classmethod
@@ -76,6 +79,49 @@ class Saver(LogBackend):
 
     async def aclose(self) -> None:
         await flows.arun(self.perform(self.close))
+
+    def get_tuple(self, config: Mapping[str, Any]) -> CheckpointTuple | None:
+        """The thread's latest checkpoint, or the one that the config names, read without its graph."""
+        from treadle.storage.log.tuples import tuple_at
+
+        return tuple_at(self, config)
+
+    def get(self, config: Mapping[str, Any]) -> dict[str, Any] | None:
+        found = self.get_tuple(config)
+        return found.checkpoint if found else None
+
+    def list(
+        self,
+        config: Mapping[str, Any] | None,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """A thread's checkpoints, or with None those of every thread. Each graph's come newest first."""
+        from treadle.storage.log.tuples import tuples_in
+
+        return islice(tuples_in(self, config, filter or {}, before), limit)
+
+    async def aget_tuple(self, config: Mapping[str, Any]) -> CheckpointTuple | None:
+        found: CheckpointTuple | None = await flows.arun(self.perform(self.get_tuple, config))
+        return found
+
+    async def aget(self, config: Mapping[str, Any]) -> dict[str, Any] | None:
+        found = await self.aget_tuple(config)
+        return found.checkpoint if found else None
+
+    async def alist(
+        self,
+        config: Mapping[str, Any] | None,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        before: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        listing = self.list(config, filter=filter, before=before, limit=limit)
+        while found := await flows.arun(self.perform(next, listing, None)):
+            yield found
 
     def _delete(self, thread_id: str) -> Flow[None]:
         from treadle.storage.log.upkeep import delete

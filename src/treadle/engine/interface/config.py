@@ -9,7 +9,7 @@ from treadle.storage.codec.trees import register_type
 StreamMode: TypeAlias = Literal["values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"]
 
 RECURSION_LIMIT = 10_000
-OF_ONE_CALL = ("checkpoint_id", "checkpoint_ns", "idempotency_key")
+OF_ONE_CALL = ("checkpoint_id", "checkpoint_ns", "checkpoint_map", "idempotency_key")
 """Keys of `configurable` that would mislead any other call."""
 _LIMITS = ("recursion_limit", "max_concurrency")
 _OWN_KEYS = {"configurable", "metadata", "tags", "run_name", "run_id", "callbacks", *_LIMITS}
@@ -65,6 +65,7 @@ def merge(*configs: Mapping[str, Any] | None) -> Config:
                 merged["configurable"][key] = value
     if isinstance(merged["configurable"].get("checkpoint_ns"), TaskAddress):
         del merged["configurable"]["checkpoint_ns"]  # It says who passed the config on, not what to address.
+        merged["configurable"].pop("checkpoint_map", None)
     return cast(Config, merged)
 
 

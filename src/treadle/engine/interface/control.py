@@ -64,6 +64,14 @@ class Interrupt:
     response_schema: dict[str, Any] | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class NodeError:
+    """What an `error_handler` is told."""
+
+    node: str
+    error: BaseException
+
+
 class GraphBubbleUp(BaseException):
     """Unwinds a task without being a failure. It is no Exception, so `except Exception` lets it pass."""
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+import treadle
 from treadle.engine.interface.config import Config, TaskAddress
 from treadle.engine.interface.task import Runtime, StreamWriter, Task
 from treadle.errors import ConfigError
@@ -57,7 +58,7 @@ def get_config() -> Config:
     return require_task("get_config()").user_config()
 
 
-def get_store() -> Any:
+def get_store() -> "treadle.BaseStore | Any":
     """The store that the running graph was compiled with, or None."""
     return require_task("get_store()").runtime.store
 

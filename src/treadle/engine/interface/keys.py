@@ -18,7 +18,7 @@ class EphemeralValue(KeyMark):
 
 
 class UntrackedValue(KeyMark):
-    """The key is never stored, so it may hold any object. Its value lasts until the run ends or pauses."""
+    """The key is never stored or copied, so it may hold any object, until the run ends or pauses."""
 
 
 class StepsLeft(KeyMark):

@@ -45,6 +45,9 @@ class Observer:
     wants_tokens: bool = False
     """Whether models should stream, so that `on_event` gets their tokens."""
 
+    wants_calls: bool = False
+    """Whether `on_chunk` also gets the chunks of @tasks, whose results are no part of the state."""
+
     def on_event(self, event: Event) -> None:
         """Hear what `graph.events()` would yield."""
 

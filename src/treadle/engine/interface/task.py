@@ -7,11 +7,12 @@ or a @task, gets a Task of its own.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
+import treadle
 from treadle.engine.interface.config import Config
-from treadle.engine.interface.control import Interrupt
+from treadle.engine.interface.control import Interrupt, RunControl
 from treadle.engine.interface.description import GraphInfo
 from treadle.engine.interface.events import Event
 from treadle.engine.interface.observer import Span
@@ -27,13 +28,52 @@ else:
 StreamWriter: TypeAlias = Callable[[Any], None]
 
 
+PREVIOUS = "__previous__"
+"""The hidden key in which an @entrypoint keeps what its last turn saved."""
+
+
+class ExecutionInfo(NamedTuple):
+    """Where a node is running."""
+
+    checkpoint_id: str
+    checkpoint_ns: str
+    task_id: str
+    thread_id: str | None = None
+    run_id: str | None = None
+    """The config's `run_id`, if it has one."""
+    node_attempt: int = 1
+    node_first_attempt_time: float | None = None
+
+
 @dataclass(frozen=True)
 class Runtime(Generic[ContextT]):
     """What a run offers its nodes beside the state."""
 
     context: ContextT = None  # type: ignore[assignment]
-    store: Any = None
+    store: "treadle.BaseStore | None" = None  # Named through the package, which loads stores at first use.
     stream_writer: StreamWriter = lambda data: None
+    _task: "Task | None" = field(default=None, repr=False, compare=False)
+
+    @property
+    def execution_info(self) -> ExecutionInfo | None:
+        return self._task.execution_info if self._task else None
+
+    @property
+    def previous(self) -> Any:
+        """What the last turn of an @entrypoint saved."""
+        return self._task.previous if self._task else None
+
+    @property
+    def control(self) -> RunControl | None:
+        return self._task.control if self._task else None
+
+    @property
+    def drain_requested(self) -> bool:
+        return self.control is not None and self.control.draining
+
+    def override(self, **changes: Any) -> "Runtime[Any]":
+        """A copy with another context, store or stream_writer."""
+        return replace(self, **changes)
 
 
 class Function(NamedTuple):
@@ -184,6 +224,18 @@ class Task(ABC):
     @property
     @abstractmethod
     def runtime(self) -> Runtime[Any]: ...
+
+    @property
+    @abstractmethod
+    def execution_info(self) -> ExecutionInfo: ...
+
+    @property
+    @abstractmethod
+    def previous(self) -> Any: ...
+
+    @property
+    @abstractmethod
+    def control(self) -> RunControl | None: ...
 
     @property
     @abstractmethod

@@ -43,7 +43,10 @@ class Audience:
             if observer.stream_modes:
                 more.listeners += (ChunkListener(observer),)
         if paced:
-            more.paced, more.live = True, any(each.is_live for each in more.listeners[-1:])
+            more.paced, more.live = (
+                True,
+                stage.program.is_function or any(each.is_live for each in more.listeners[-1:]),
+            )
         return more
 
     def for_subgraph(self) -> "Audience":

@@ -6,15 +6,16 @@ from datetime import UTC, datetime
 from typing import Any, get_args
 
 from treadle.engine.interface.config import StreamMode, one_of
-from treadle.engine.interface.control import ABSENT, INTERRUPT, START, Interrupt
+from treadle.engine.interface.control import ABSENT, END, INTERRUPT, START, Interrupt
 from treadle.engine.interface.observer import Chunk, Observer
-from treadle.engine.observe.listener import Listener, Stage, metadata_of
-from treadle.engine.program.marked import CountingView
+from treadle.engine.observe.listener import CallNews, Listener, Stage, metadata_of
+from treadle.engine.program.marked import MarkedView
 from treadle.engine.program.messages import is_message
-from treadle.engine.program.state import Values, View, isolated, lent
+from treadle.engine.program.state import WHOLE, Values, View, isolated, lent
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import APPLIED, Job, task_id
+from treadle.engine.thread.jobs import APPLIED, HANDLED, Job
 from treadle.engine.thread.snapshots import describe, shown_update, task_snapshot
+from treadle.storage.log.entries import task_id
 
 _MODES = get_args(StreamMode)
 
@@ -26,7 +27,7 @@ class ChunkListener(Listener):
         self._traces_tasks = not self._modes.isdisjoint(("tasks", "debug"))
         self._streamed: set[Any] = set()
         """The ids of the messages that were sent."""
-        self.hears_subgraphs = observer.subgraphs
+        self.hears_subgraphs, self.hears_calls = observer.subgraphs, observer.wants_calls
         self.wants_tokens = "messages" in self._modes
         self.is_live = observer.subgraphs or not self._modes.isdisjoint(("messages", "custom"))
 
@@ -48,10 +49,12 @@ class ChunkListener(Listener):
         if self.wants_tokens and checkpoint.namespace:
             # An earlier run has streamed these, and the subgraph will hand them to its parent again.
             self._streamed |= {message.id for message in _messages_in(checkpoint.values)} - {None}
-        self.step_ended(stage, checkpoint, bool(checkpoint.values))
+        if checkpoint.values:
+            self._send(stage, "values", lambda: stage.program.channels.everything(checkpoint.values))
+        self.checkpointed(stage, checkpoint)
 
     def step_ended(self, stage: Stage, checkpoint: Checkpoint, wrote: bool) -> None:
-        if wrote:
+        if wrote and not (stage.program.is_function and checkpoint.jobs):
             self._send(stage, "values", lambda: stage.program.channels.everything(checkpoint.values))
         self.checkpointed(stage, checkpoint)
 
@@ -78,6 +81,29 @@ class ChunkListener(Listener):
         if self._traces_tasks:
             self._trace(stage, "tasks", "task_result", checkpoint.step + 1, _ended(stage, job).copy)
 
+    def call_started(self, stage: Stage, call: CallNews, given: Any) -> None:
+        if self._traces_tasks:
+            started = {"id": call.id, "name": call.name, "input": given, "triggers": ("__pregel_push",)}
+            self._trace(stage, "tasks", "task", call.checkpoint.step + 1, started.copy)
+
+    def call_ended(
+        self, stage: Stage, job: Job, call: CallNews, result: Any, error: Exception | None
+    ) -> None:
+        if error is None:
+            if self.wants_tokens:
+                self._whole_messages(stage, call.checkpoint, job, [{WHOLE: result}])
+            self._send(stage, "updates", lambda: {call.name: isolated(result)})
+        if self._traces_tasks:
+            returned = {} if error else {"__return__": isolated(result)}
+            ended: dict[str, Any] = {
+                "id": call.id,
+                "name": call.name,
+                "error": error,
+                "result": returned,
+                "interrupts": [],
+            }
+            self._trace(stage, "tasks", "task_result", call.checkpoint.step + 1, ended.copy)
+
     def gated(self, stage: Stage) -> None:
         self._send(stage, "updates", lambda: {INTERRUPT: ()})
 
@@ -95,12 +121,13 @@ class ChunkListener(Listener):
         self._send(stage, "debug", lambda: {**stamp, "payload": build()})
 
     def _update(self, stage: Stage, job: Job, cached: bool) -> None:
+        name = f"__error_handler__{job.node}" if job.recorded.get(HANDLED) else job.node
         marks = {"__metadata__": {"cached": True}} if cached else {}
-        self._send(stage, "updates", lambda: {job.node: shown_update(stage.program, job), **marks})
+        self._send(stage, "updates", lambda: {name: shown_update(stage.program, job), **marks})
 
     def _interrupted(self, stage: Stage, values: Values, interrupts: tuple[Interrupt, ...]) -> None:
         def with_questions() -> dict[str, Any]:
-            state = stage.program.channels.everything(values)
+            state = None if stage.program.is_function else stage.program.channels.everything(values)
             return {**(state if type(state) is dict else {}), INTERRUPT: interrupts}
 
         self._send(stage, "updates", lambda: {INTERRUPT: interrupts})
@@ -108,6 +135,8 @@ class ChunkListener(Listener):
 
     def _whole_messages(self, stage: Stage, checkpoint: Checkpoint, job: Job, updates: list[Values]) -> None:
         """Messages that a node returns are streamed too, unless they were as tokens or are old."""
+        if stage.program.is_function:  # What it saves is not news.
+            updates = [{WHOLE: update.get(WHOLE)} for update in updates]
         new = [each for update in updates for each in _messages_in(update) if each.id not in self._streamed]
         old = {message.id for message in _messages_in(checkpoint.values)} if new else ()
         for message in new:
@@ -135,19 +164,21 @@ def _started(stage: Stage, checkpoint: Checkpoint, job: Job) -> dict[str, Any]:
         "id": task_id(stage.salt, job.id),
         "name": job.node,
         "input": _given(stage, checkpoint, node.view) if job.arg is ABSENT else lent(job.arg),
-        "triggers": job.triggers,
+        "triggers": (START,) if stage.program.is_function else job.triggers,
         **({"metadata": labels} if labels else {}),
     }
 
 
 def _given(stage: Stage, checkpoint: Checkpoint, view: View) -> Any:
-    if isinstance(view, CountingView):
+    if isinstance(view, MarkedView):
         return view.build_at(checkpoint.values, stage.last_step - checkpoint.step - 1)
     return view.build(checkpoint.values)
 
 
 def _ended(stage: Stage, job: Job) -> dict[str, Any]:
     result = shown_update(stage.program, job) if job.outcome else None
+    if job.outcome and job.outcome.updates and WHOLE in stage.program.channels.keys:
+        result = {END if stage.program.is_function else WHOLE: result}
     return {
         "id": task_id(stage.salt, job.id),
         "name": job.node,

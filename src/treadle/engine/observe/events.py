@@ -15,8 +15,9 @@ from treadle.engine.interface.observer import Observer
 from treadle.engine.observe.listener import Listener, Stage
 from treadle.engine.program.state import Values
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import Job, task_id
+from treadle.engine.thread.jobs import Job
 from treadle.engine.thread.snapshots import shown_update
+from treadle.storage.log.entries import task_id
 
 
 class EventListener(Listener):

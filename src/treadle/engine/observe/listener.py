@@ -1,6 +1,6 @@
 """A Listener turns what happens in the engine into what one Observer asked for."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from treadle.engine.interface.config import Config
 from treadle.engine.interface.control import Interrupt
@@ -8,9 +8,10 @@ from treadle.engine.interface.events import Event
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import Values
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import Job, task_id
+from treadle.engine.thread.jobs import Job
 from treadle.engine.thread.places import Place
 from treadle.storage.log.appender import Appender
+from treadle.storage.log.entries import task_id
 
 
 class Stage(Protocol):
@@ -28,6 +29,14 @@ class Stage(Protocol):
 
     @property
     def salt(self) -> str: ...
+
+
+class CallNews(NamedTuple):
+    """A call of a @task."""
+
+    id: str
+    name: str
+    checkpoint: Checkpoint
 
 
 def metadata_of(stage: Stage, checkpoint: Checkpoint, job: Job) -> dict[str, Any]:
@@ -48,6 +57,7 @@ def metadata_of(stage: Stage, checkpoint: Checkpoint, job: Job) -> dict[str, Any
 
 class Listener:
     hears_subgraphs = True
+    hears_calls = False
     wants_tokens = False
     is_live = True
     """It hears things while a node runs."""
@@ -57,6 +67,10 @@ class Listener:
     def step_started(self, stage: Stage) -> None: ...
     def job_ended(self, stage: Stage, checkpoint: Checkpoint, job: Job, cached: bool) -> None: ...
     def step_ended(self, stage: Stage, checkpoint: Checkpoint, wrote: bool) -> None: ...
+    def call_started(self, stage: Stage, call: CallNews, given: Any) -> None: ...
+    def call_ended(
+        self, stage: Stage, job: Job, call: CallNews, result: Any, error: Exception | None
+    ) -> None: ...
     def gated(self, stage: Stage) -> None: ...
     def ended(self, stage: Stage, values: Values, interrupts: tuple[Interrupt, ...]) -> None: ...
     def custom(self, stage: Stage, job: Job, data: Any) -> None: ...

@@ -11,7 +11,7 @@ from typing import Any
 from treadle.engine.interface.config import RECURSION_LIMIT
 from treadle.engine.interface.current import running_task
 from treadle.engine.interface.keys import EphemeralValue, KeyMark, OneStepLeft, StepsLeft, UntrackedValue
-from treadle.engine.program.state import Channels, Update, Values, View
+from treadle.engine.program.state import Channels, Update, Values, View, lent
 from treadle.engine.program.state.channels import Writes
 from treadle.engine.program.state.validation import Checked
 
@@ -22,10 +22,18 @@ def without(values: Values, keys: frozenset[str]) -> Values:
     return values if keys.isdisjoint(values) else {k: v for k, v in values.items() if k not in keys}
 
 
-class CountingView(View):
-    """The view of a schema that has `RemainingSteps` or `IsLastStep`."""
+def _only(values: Values, keys: frozenset[str]) -> Values:
+    return {key: value for key, value in values.items() if key in keys}
+
+
+class MarkedView(View):
+    """The view of a schema that counts steps, or has untracked keys. Those are never copied."""
 
     counts: Mapping[str, type[KeyMark]]
+    untracked: frozenset[str]
+
+    def pick(self, values: Values) -> Any:
+        return super().pick(without(values, self.untracked)) | _only(values, self.untracked)
 
     def build(self, values: Values) -> Any:
         task = running_task.get()
@@ -37,7 +45,13 @@ class CountingView(View):
         counts = {
             key: remaining if mark is StepsLeft else remaining == 1 for key, mark in self.counts.items()
         }
-        return super().build(values | counts)
+        own = counts | _only(values, self.untracked)
+        if self.kind == "dict":
+            state = super().build(without(values, self.untracked))
+            state.update(own)
+            return state
+        tracked = _only(values, frozenset(self.keys) - self.untracked)
+        return self._object({}, {key: lent(value) for key, value in tracked.items()} | own)
 
 
 class MarkedChannels(Channels):
@@ -54,9 +68,8 @@ class MarkedChannels(Channels):
         return without(values, self._ephemeral)
 
     def as_update(self, written: Any, writer: str) -> Update:
-        if self._counts:
-            written = without(self.as_dict(written, writer), self._counts)
-        return super().as_update(written, writer)
+        written = without(self.as_dict(written, writer), self._counts)
+        return super().as_update(without(written, self.untracked), writer) | _only(written, self.untracked)
 
     def _reduced(self, values: Values, writes: Writes) -> Values:
         # An answer's update or a migration is no step, and must leave what the waiting nodes are to read.

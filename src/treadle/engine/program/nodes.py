@@ -63,6 +63,8 @@ class Node:
     retry: tuple[RetryPolicy, ...] = ()
     cache: CachePolicy | None = None
     timeout: float | None = None
+    handler: "Node | None" = None
+    """What runs in its place when it has failed. It has the same name, and no edges."""
     defer: bool = False
     destinations: dict[str, str | None] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -112,6 +114,8 @@ class Program:
     config: Config
     builder: Any
     debug: bool
+    is_function: bool = False
+    """It is an @entrypoint."""
 
     def __post_init__(self) -> None:
         _compiled[next(_serials)] = self
@@ -163,7 +167,7 @@ class Program:
     @cached_property
     def info(self) -> GraphInfo:
         def named(keys: Iterable[str]) -> tuple[str, ...]:
-            return tuple(key for key in keys if key != WHOLE and key in self.channels.keys)
+            return tuple(key for key in keys if WHOLE not in self.channels.keys and key in self.channels.keys)
 
         def describe(node: Node) -> NodeInfo:
             subgraphs = tuple(graph.info for graph in dict.fromkeys(node.subgraphs))

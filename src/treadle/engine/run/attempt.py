@@ -4,21 +4,32 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
+from time import time
 from typing import Any, Protocol, TypeVar, cast
 
 from treadle.engine.interface.config import OF_ONE_CALL, RECURSION_LIMIT, Config, TaskAddress
-from treadle.engine.interface.control import ABSENT, Pause
+from treadle.engine.interface.control import ABSENT, Pause, RunControl
 from treadle.engine.interface.current import as_task
 from treadle.engine.interface.events import Event
 from treadle.engine.interface.observer import Span
-from treadle.engine.interface.task import Function, GraphCall, Progress, Runtime, Task, Wrapper
+from treadle.engine.interface.task import (
+    PREVIOUS,
+    ExecutionInfo,
+    Function,
+    GraphCall,
+    Progress,
+    Runtime,
+    Task,
+    Wrapper,
+)
 from treadle.engine.observe.listener import metadata_of
 from treadle.engine.program.outcomes import interpret
 from treadle.engine.program.state import isolated, lent, owned
 from treadle.engine.run.frame import Frame
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import FAILED, Job, task_id
+from treadle.engine.thread.jobs import FAILED, Job
 from treadle.flows import Await, Call, Flow, Promise, Wait
+from treadle.storage.log.entries import task_id
 
 T = TypeVar("T")
 
@@ -28,7 +39,8 @@ class Spawned(Protocol):
 
     promise: Promise[Any]
     collected: bool
-    stop: Callable[[], object]
+
+    def stop(self) -> None: ...
 
 
 class Attempt(Task):
@@ -37,6 +49,11 @@ class Attempt(Task):
     above: "Attempt | None" = None
     """The attempt whose recorded call this is."""
     was_cached = False
+    number = 1
+    """Which try at the job this is, in this run."""
+    first_tried_at: float | None = None
+    handles: Exception | None = None
+    """The node's failure, if this is an attempt of its error handler."""
     redoes = False
     """The last attempt failed in the node's own code, so the graphs that it called to their end run again."""
     inner_failures: Sequence[BaseException] = ()
@@ -93,7 +110,9 @@ class Attempt(Task):
         address = TaskAddress(metadata["langgraph_checkpoint_ns"])
         address.task, address.process = self, os.getpid()
         own = {key: value for key, value in self.config["configurable"].items() if key not in OF_ONE_CALL}
-        configurable = self.configurable_class({**own, "checkpoint_ns": address})
+        seqs = {**self.frame.place.checkpoints_above(), self.frame.namespace: self.checkpoint.seq}
+        own["checkpoint_map"] = {namespace: self._checkpoint_id(seq) for namespace, seq in seqs.items()}
+        configurable = self.configurable_class({**own, "checkpoint_id": None, "checkpoint_ns": address})
         return cast(
             Config, {**self.config, **self.extra_config, "metadata": metadata, "configurable": configurable}
         )
@@ -104,7 +123,35 @@ class Attempt(Task):
 
     @property
     def runtime(self) -> Runtime[Any]:
-        return Runtime(self.frame.setup.context, self.frame.setup.store, self.write)
+        return Runtime(self.frame.setup.context, self.frame.setup.store, self.write, self)
+
+    @property
+    def execution_info(self) -> ExecutionInfo:
+        if self.above is not None:
+            return self.above.execution_info
+        self.first_tried_at = self.first_tried_at or time()
+        thread_id, run_id = self.config["configurable"].get("thread_id"), self.config.get("run_id")
+        return ExecutionInfo(
+            self._checkpoint_id(self.checkpoint.seq),
+            self.metadata["langgraph_checkpoint_ns"],
+            self.id,
+            None if thread_id is None else str(thread_id),
+            None if run_id is None else str(run_id),
+            self.number,
+            self.first_tried_at,
+        )
+
+    def _checkpoint_id(self, seq: int) -> str:
+        log = self.frame.run.log
+        return log.checkpoint_id(seq) if log else task_id(self.frame.salt, (seq, 0))
+
+    @property
+    def previous(self) -> Any:
+        return lent(self.values.get(PREVIOUS))
+
+    @property
+    def control(self) -> RunControl | None:
+        return self.frame.run.control
 
     @property
     def values(self) -> Mapping[str, Any]:

@@ -22,7 +22,7 @@ from treadle.storage.codec.digests import digest_of
 
 T = TypeVar("T")
 
-_NO_SAY_IN_A_RESULT = {"thread_id", "checkpoint_map", "on_busy", "busy_timeout", *OF_ONE_CALL}
+_NO_SAY_IN_A_RESULT = {"thread_id", "on_busy", "busy_timeout", *OF_ONE_CALL}
 
 
 def caching(task: Attempt, policy: CachePolicy, code: object, args: Any, work: Flow[T]) -> Flow[T]:

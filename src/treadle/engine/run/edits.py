@@ -1,7 +1,8 @@
 """update_state: a made-up outcome of some node, sent the way that every outcome goes."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 from treadle.engine.interface.control import ABSENT, END, START, Send
 from treadle.engine.interface.current import as_task
@@ -26,9 +27,11 @@ from treadle.flows import Flow
 from treadle.storage.log.reader import Log
 
 COPY = "__copy__"
+Beside: TypeAlias = Sequence[tuple[Any, str]]
+"""More updates for the same step, each with the node that it counts as."""
 
 
-def edit(root: Frame, written: Any, as_node: str | None) -> Flow[Checkpoint]:
+def edit(root: Frame, written: Any, as_node: str | None, beside: Beside = ()) -> Flow[Checkpoint]:
     """Add a checkpoint after the one that the frame's config names."""
     log = root.log
     assert log is not None
@@ -45,7 +48,7 @@ def edit(root: Frame, written: Any, as_node: str | None) -> Flow[Checkpoint]:
     if as_node == COPY and before is not None:
         fork(frame, before)
     else:
-        yield from _Edit(frame, twins, before, as_node, is_present).apply(written)
+        yield from _Edit(frame, twins, before, as_node, is_present).apply(written, beside)
     # The graphs above hold copies of a subgraph's questions, and the edit may have removed some.
     gone = asked - {question.id for question in frame.checkpoint.open_questions}
     if before and before.namespace and gone and is_present:
@@ -99,9 +102,9 @@ class _Edit:
         self._waiting = [job for job in self._jobs if job.outcome is None]
         self._counts_as_last_step = as_node is None or as_node in before.ran
 
-    def apply(self, written: Any) -> Flow[None]:
+    def apply(self, written: Any, beside: Beside) -> Flow[None]:
         frame, before = self._frame, self._before
-        program, stays = frame.program, self._stays_in_step()
+        program, stays = frame.program, not beside and self._stays_in_step()
         writer = START if stays or self._as_node == END else self._as_node or _last_to_run(program, before)
         outcome = interpret(program, writer, written, has_parent=False)
         waiting_writes = writes_of(self._finished)
@@ -112,19 +115,33 @@ class _Edit:
         after = before.next("update", self._jobs)
         routes = not stays and self._as_node != END
         after.values, outcome.routes = yield from self._agreed(writer, outcome, values, routes=routes)
+        own = [(writer, outcome.updates)]
+        if beside:
+            own += yield from self._add_made_up(beside, values)
+            after.values = program.channels.apply(values, own)
+            program.channels.validate(after.values, own)
         if stays:
             for job in self._finished:
                 job.advance("applied")
         else:
             self._plan(after, writer, outcome if routes else Outcome([]))
-        after.jobs = [
-            carried_past(program, job, outcome.updates, before.values, after.values) for job in after.jobs
-        ]
+        updates = [update for _, each in own for update in each]
+        after.jobs = [carried_past(program, job, updates, before.values, after.values) for job in after.jobs]
         handed: list[Update] = [
-            *(update for _, updates in waiting_writes for update in updates),
-            *outcome.updates,
+            *(update for _, each in waiting_writes for update in each),
+            *updates,
         ]
         frame.store_checkpoint(after, self._stored, extra={"handed": handed} if before.namespace else None)
+
+    def _add_made_up(self, beside: Beside, values: Values) -> Flow[list[tuple[str, list[Update]]]]:
+        """Count these nodes among the step's finished jobs, and give their writes."""
+        jobs = [Job(node) for _, node in beside]
+        for job, (written, node) in zip(jobs, beside, strict=True):
+            outcome = interpret(self._frame.program, node, written, has_parent=False)
+            _, outcome.routes = yield from self._agreed(node, outcome, values, routes=True)
+            job.advance("writes", outcome)
+        self._finished += jobs
+        return writes_of(jobs)
 
     def _stays_in_step(self) -> bool:
         """Whether the step that is under way keeps all its jobs, rather than being planned again."""

@@ -3,11 +3,11 @@
 from treadle.engine.run.frame import Frame
 from treadle.engine.run.interrupts import is_answer
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import APPLIED, Job, task_id
+from treadle.engine.thread.jobs import APPLIED, Job
 from treadle.engine.thread.loading import Loader
 from treadle.engine.thread.places import Place, Role, callers, is_latest
 from treadle.errors import ConfigError
-from treadle.storage.log.entries import Caller, CheckpointEntry
+from treadle.storage.log.entries import Caller, CheckpointEntry, task_id
 from treadle.storage.log.reader import Log
 
 

@@ -4,7 +4,7 @@ import re
 from typing import Any, TypeVar, overload
 
 from treadle.engine.interface.control import ABSENT, Command, Interrupt, Pause
-from treadle.engine.interface.current import require_task
+from treadle.engine.interface.current import require_task, running_task
 from treadle.engine.program.state import isolated, owned
 from treadle.engine.program.state.validation import is_same
 from treadle.engine.run.attempt import Attempt
@@ -26,8 +26,6 @@ def interrupt(value: Any = None, response_schema: Any = None, *, key: str | None
     `response_schema` is a type that pydantic can check, or a JSON Schema. An answer that does not fit is
     refused, and the question stays open. Questions are told apart by their order, or else by their `key`.
     """
-    from hashlib import blake2b
-
     task = require_task("interrupt()")
     assert isinstance(task, Attempt)
     run = task.frame.run
@@ -36,10 +34,7 @@ def interrupt(value: Any = None, response_schema: Any = None, *, key: str | None
             f"Node {task.node.name!r} called interrupt(), but no graph above it has a checkpointer to "
             "keep the paused thread. Use compile(checkpointer=InMemorySaver()) and give a thread_id."
         )
-    counter = "" if key is None else f"={key}="
-    place = f"{_place(task)}/{counter}{task.next_number(f'questions{counter}')}"
-    # The salt stays outside the hash, so that a copy of the thread can work out its own ids.
-    question_id = blake2b(place.encode(errors="replace"), digest_size=8).hexdigest() + run.salt[:16]
+    question_id = _next_id(task, key)
     if task.job.doubts and any(
         q.id == question_id and not is_same(q.value, value) for q in task.job.questions
     ):
@@ -56,6 +51,24 @@ def interrupt(value: Any = None, response_schema: Any = None, *, key: str | None
             refusal.__cause__ = error
             run.refusals.append(refusal)
     raise Pause([Interrupt(owned(value), question_id, _json_schema(response_schema))])
+
+
+class NodeInterrupt(Pause):
+    """Raise it to pause with a message that takes no answer. Input None runs the node again."""
+
+    def __init__(self, value: Any, id: str | None = None) -> None:
+        task = running_task.get()
+        id = id or (_next_id(task, "NodeInterrupt") if isinstance(task, Attempt) else "")
+        super().__init__([Interrupt(owned(value), id)])
+
+
+def _next_id(task: Attempt, key: str | None) -> str:
+    from hashlib import blake2b
+
+    counter = "" if key is None else f"={key}="
+    place = f"{_place(task)}/{counter}{task.next_number(f'questions{counter}')}"
+    # The salt stays outside the hash, so that a copy of the thread can work out its own ids.
+    return blake2b(place.encode(errors="replace"), digest_size=8).hexdigest() + task.frame.salt[:16]
 
 
 def _place(task: Attempt) -> str:

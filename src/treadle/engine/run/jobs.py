@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from time import time
 from typing import Any
 
 from treadle.engine.interface.control import ABSENT, ParentCommand, Pause
@@ -11,6 +12,7 @@ from treadle.engine.interface.task import FlowNode, Function
 from treadle.engine.program.outcomes import Outcome, interpret
 from treadle.engine.program.policies import retry_delay
 from treadle.engine.program.state import lent
+from treadle.engine.run import handlers
 from treadle.engine.run.attempt import Attempt
 from treadle.engine.run.frame import Frame
 from treadle.engine.run.retries import within
@@ -24,6 +26,9 @@ from treadle.flows import Flow, Sleep
 def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
     """Run a job and buffer how it ended. A lone job's record is committed with the checkpoint after it."""
     task, checkpoint, failures = Attempt(frame, job), frame.checkpoint, 0
+    if task.node.retry or task.node.handler:
+        task.first_tried_at = time()
+        task = handlers.first_attempt(task)
     while True:
         try:
             yield from _attempt(task, alone)
@@ -34,6 +39,10 @@ def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
                 yield Sleep(delay)
                 last, task = task, Attempt(frame, job)
                 task.redoes = all(failure is not error for failure in last.inner_failures)
+                task.number, task.first_tried_at = failures + 1, last.first_tried_at
+                continue
+            if task.node.handler and (handler := handlers.after_failure(task, error)):
+                task = handler
                 continue
             error.add_note(f"In node {job.node!r}, at step {checkpoint.step + 1}.")
             fail(frame, job, error, task.notes)

@@ -1,10 +1,10 @@
 """Running some work again when it fails, and giving up on it when it is slow."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from treadle.engine.program.policies import RetryPolicy, retry_delay
-from treadle.errors import NodeTimeoutError
+from treadle.errors import GraphDefinitionError, NodeTimeoutError
 from treadle.flows import Flow, Parallel, Sleep
 
 T = TypeVar("T")
@@ -21,6 +21,13 @@ def retrying(policies: Sequence[RetryPolicy], attempt: Callable[[], Flow[T]]) ->
             if delay is None:
                 raise
         yield Sleep(delay)
+
+
+def seconds_of(what: str, timeout: Any) -> float | None:
+    seconds: float | None = timeout.total_seconds() if hasattr(timeout, "total_seconds") else timeout
+    if seconds is not None and not seconds > 0:
+        raise GraphDefinitionError(f"The timeout of {what} must be more than 0 seconds.")
+    return seconds
 
 
 def within(seconds: float, what: str, work: Flow[T]) -> Flow[T]:

@@ -78,6 +78,8 @@ def _place_of(task: Attempt, program: Program, role: Role) -> Place:
         own = child_namespace("", job.planned_as, task.id, call)
         namespace = f"{outer.namespace}|{own}" if outer.namespace else own
         stream_path = (*outer.stream_path, own)
+        if number and not task.key:  # Streams show a later call as a level of its own, as LangGraph's do.
+            stream_path = (*outer.stream_path, own.removesuffix(f":{call}"), str(number))
     caller = Caller(job.origin, job.index, call)
     return Place(role, namespace, caller, (*outer.path, name), stored_path, stream_path, outer)
 

@@ -28,6 +28,9 @@ class Status(StrEnum):
 
 PLANNED, PAUSED, FAILED, FINISHED, APPLIED = Status
 
+HANDLED = "!failure"
+"""The key under which a job records the failure that its node's error handler has taken over."""
+
 _ENDINGS = {"writes": FINISHED, "paused": PAUSED, "error": FAILED}
 # The status after each move. A move that a status does not list cannot happen there, and is ignored.
 _MOVES: Mapping[Status, Mapping[str, Status]] = {
@@ -124,9 +127,3 @@ class Job:
 def writes_of(jobs: Iterable[Job]) -> list[tuple[str, list[Update]]]:
     """The writes that wait for the end of the step, with their writers."""
     return [(job.node, job.outcome.updates) for job in jobs if job.status is FINISHED and job.outcome]
-
-
-def task_id(salt: str, job: JobId) -> str:
-    """A job's id as users see it."""
-    origin, index = job
-    return f"{origin:08x}-{index >> 16:04x}-{index & 0xFFFF:04x}-{salt[:4]}-{salt[4:16]}"

@@ -4,6 +4,7 @@ A subgraph's namespace is its parent's, then "|node:task id", then ":call" if th
 One that keeps its state from call to call has no task ids in it.
 """
 
+import re
 from enum import Enum
 from typing import NamedTuple
 
@@ -59,7 +60,9 @@ def locate(log: Log, config: Config) -> CheckpointEntry | None:
     """The checkpoint with the config's id, or else the latest in its namespace."""
     checkpoint_id = config["configurable"].get("checkpoint_id")
     if not checkpoint_id:
-        return log.latest(config["configurable"].get("checkpoint_ns") or "")
+        namespace = config["configurable"].get("checkpoint_ns") or ""
+        # A stream's namespace, joined by "|", has a later call's number as a level of its own.
+        return log.latest(namespace and re.sub(r"(:[0-9a-f-]{36})\|(\d+)(?=\||$)", r"\1:#\2", namespace))
     entry = log.find(str(checkpoint_id))
     if entry is None:
         raise ConfigError(

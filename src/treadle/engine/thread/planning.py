@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from treadle.engine.interface.control import ABSENT, Send
 from treadle.engine.program.nodes import Program
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import Job
+from treadle.engine.thread.jobs import HANDLED, Job
 
 
 def plan(program: Program, before: Checkpoint, finished: Sequence[Job], after: Checkpoint) -> None:
@@ -49,7 +49,7 @@ def _after_waiting(
     ran = {job.node for job in finished if job.arg is ABSENT and job.origin}
     joins = {key: seen for key, seen in before.joins.items() if not _used(program, key, seen, ran)}
     for job in finished:
-        for join in program.nodes[job.node].joins:
+        for join in () if job.recorded.get(HANDLED) else program.nodes[job.node].joins:
             joins[join.key] = joins.get(join.key, frozenset()) | {job.node}
     after.joins, after.deferred = joins, (before.deferred - ran) | program.deferred.intersection(wanted)
     joined = {program.joins[key].target for key, seen in joins.items() if seen == program.joins[key].sources}

@@ -9,9 +9,9 @@ from treadle.engine.interface.control import ABSENT, START, Interrupt
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import WHOLE, isolated, shallow
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import APPLIED, FAILED, PAUSED, Job, task_id
+from treadle.engine.thread.jobs import APPLIED, FAILED, PAUSED, Job
 from treadle.engine.thread.places import LASTING, callers, child_namespace
-from treadle.storage.log.entries import node_path
+from treadle.storage.log.entries import node_path, task_id
 from treadle.storage.log.reader import Log
 
 
@@ -105,7 +105,7 @@ def task_snapshot(
         result = isolated(job.arg.get(WHOLE, job.arg))
     elif job.outcome is not None:
         result = shown_update(program, job)
-        result = {} if result is None else result
+        result = {} if result is None and not (program and WHOLE in program.channels.keys) else result
     error = job.error if job.error is None or isinstance(job.error, str) else repr(job.error)
     state = address(waiting[-1]) if calls else None
     return TaskSnapshot(

@@ -4,9 +4,9 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, Response
 
+from treadle.graph.json_schemas import example_of
 from treadle.server.service import validated, wire
 from treadle.server.service.requests import Name, Offset, PageSize, ThreadSearch
-from treadle.server.service.schemas import example_of
 from treadle.server.web import CurrentSession, Json, large_json
 
 router = APIRouter(prefix="/inspector")

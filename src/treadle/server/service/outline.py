@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from treadle.agents import LLMNode, ToolNode
 from treadle.graph import GraphInfo, NodeInfo
-from treadle.server.service.schemas import hints_of
+from treadle.graph.json_schemas import hints_of
 
 
 @dataclass(frozen=True, slots=True)

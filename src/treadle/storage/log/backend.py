@@ -62,6 +62,18 @@ class ThreadInfo:
     salt: str
 
 
+class CheckpointTuple(NamedTuple):
+    """A checkpoint as `Saver.get_tuple` gives it."""
+
+    config: dict[str, Any]
+    checkpoint: dict[str, Any]
+    """Its `id`, its time as `ts`, and the state as `channel_values`."""
+    metadata: dict[str, Any]
+    parent_config: dict[str, Any] | None = None
+    pending_writes: list[tuple[str, str, Any]] | None = None
+    """The task's id, the key and the value of each write that followed it."""
+
+
 class LogBackend(ABC):
     """Its methods are safe to call from any thread, and fail with StorageError."""
 

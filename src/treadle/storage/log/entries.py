@@ -187,3 +187,9 @@ def task_scope(checkpoint: int) -> str:
 def node_path(namespace: str) -> list[str]:
     """The names of the nodes that lead to a subgraph."""
     return [part.partition(":")[0].partition("@")[0] for part in namespace.split("|") if part]
+
+
+def task_id(salt: str, job: JobId) -> str:
+    """A job's id as users see it."""
+    origin, index = job
+    return f"{origin:08x}-{index >> 16:04x}-{index & 0xFFFF:04x}-{salt[:4]}-{salt[4:16]}"

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from treadle.graph import GraphInfo
+from treadle.graph.json_schemas import json_schema
 from treadle.server.service.callers import Caller
 from treadle.server.service.catalog import Catalog
 from treadle.server.service.errors import InvalidRequestError
-from treadle.server.service.schemas import json_schema
 
 
 class GraphAccess:

@@ -1,11 +1,12 @@
 """JSON Schemas of a graph's input, output, state and context."""
 
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
+from treadle.engine.interface.keys import IsLastStep, RemainingSteps
 from treadle.graph.schemas import has_keys
 from treadle.storage.codec.classes import is_pydantic
 
@@ -32,8 +33,12 @@ def _describe(hint: Any, definitions: dict[str, Any], within: tuple[Any, ...]) -
     # Key by key, as pydantic refuses the standard library's TypedDict before Python 3.12.
     if isinstance(hint, type) and has_keys(hint) and not is_pydantic(hint):
         hints = {} if hint in within else hints_of(hint)
+        hints = {key: inner for key, inner in hints.items() if inner not in (RemainingSteps, IsLastStep)}
         properties = {key: _describe(inner, definitions, (*within, hint)) for key, inner in hints.items()}
-        return {"title": hint.__name__, "type": "object", "properties": properties}
+        required = (
+            {"required": needed} if (needed := [key for key in hints if _is_required(hint, key)]) else {}
+        )
+        return {"title": hint.__name__, "type": "object", "properties": properties, **required}
     while get_origin(hint) in (Required, NotRequired):
         hint = get_args(hint)[0]
     try:
@@ -44,6 +49,13 @@ def _describe(hint: Any, definitions: dict[str, Any], within: tuple[Any, ...]) -
         return {"type": "array"} if get_origin(bare) is list else {}
     definitions.update(described.pop("$defs", {}))
     return described
+
+
+def _is_required(schema: Any, key: str) -> bool:
+    if not is_dataclass(schema):
+        return key in schema.__required_keys__
+    field = schema.__dataclass_fields__[key]
+    return field.default is MISSING and field.default_factory is MISSING
 
 
 def hints_of(schema: Any) -> dict[str, Any]:
