@@ -178,3 +178,17 @@ def test_middleware_that_was_not_ported_runs_as_it_is(drive, tmp_path):
     result = drive(agent).invoke(ASKED, THREAD)
     assert result.keys() == {"messages", "todos"} and result["todos"] == plan
     assert result["messages"][-2].text == "/notes.txt" and "limit" in result["messages"][-1].text
+
+
+@pytest.mark.filterwarnings("ignore:.*beta")
+def test_langchains_shell_and_tool_search_run_as_they_are(tmp_path):
+    from langchain.agents import middleware as theirs
+
+    replies = [calling(("shell", {"command": "X=kept"}), ("tool_search", {"query": "ping"}))]
+    model = Scripted(replies=[*replies, calling(("shell", {"command": "echo $X"})), "Done."])
+    middleware = [theirs.ShellToolMiddleware(tmp_path), theirs.ToolSearchMiddleware(searchable_tools=[ping])]
+    result = create_agent(model, [ping], middleware=middleware, checkpointer=InMemorySaver()).invoke(
+        ASKED, THREAD
+    )
+    assert result["messages"][-2].text.strip() == "kept"
+    assert ["ping" in str(options["tools"][2:]) for _, options in model.asked] == [False, True, True]
