@@ -3,7 +3,7 @@ from typing import Annotated
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, tool
+from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, StructuredTool, tool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import BaseModel
 
@@ -160,6 +160,14 @@ def test_an_error_ends_the_run_unless_it_is_handled_and_wrappers_can_change_a_ca
 
 def test_a_pydantic_class_is_a_tool():
     assert ToolNode([Query]).invoke([calling(("Query", {"text": "a"}))])[0].text == "text='a'"
+
+
+def test_a_hidden_parameter_called_runtime_gets_the_runtime():
+    def served(runtime: Annotated[object, InjectedToolArg] = None, **arguments):
+        return f"{runtime.tool_call_id} {arguments}"
+
+    given = StructuredTool(name="served", description="Served.", args_schema={"type": "object"}, func=served)
+    assert ToolNode([given]).invoke([calling(("served", {"a": 1}))])[0].text == "call_0 {'a': 1}"
 
 
 def test_a_command_must_answer_its_call():

@@ -102,6 +102,8 @@ class Injections:
                     f"The tool {self._tool_name!r} needs a store. Compile the graph with store=."
                 )
             return runtime.store
+        if kind is InjectedToolArg and name == "runtime":  # This is how LangChain's MCP tools ask for it.
+            return runtime
         if kind is own.InjectedToolCallId:
             return runtime.tool_call_id
         if issubclass(kind, ToolRuntime | own.ToolRuntime):
