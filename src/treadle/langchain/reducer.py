@@ -41,13 +41,10 @@ class AddMessages(Reducer):
         """With only a `format`, it gives a reducer that keeps content in that form."""
         if left is ABSENT and right is ABSENT:
             return AddMessages(format)
-        old, new = _identified(left), _identified(right)
+        new = _identified(right)
         if format or self._format:
-            return _in_openai_format(_merged(old, new))
-        ids = {*map(_id_of, new)}
-        if len(ids) == len(new) and RemoveMessage not in map(type, new) and ids.isdisjoint(map(_id_of, old)):
-            return old + new
-        return _merged(old, new)
+            return _in_openai_format(_merged(_identified(left), new))
+        return [*left, *new] if _only_appends(left, new) else _merged(_identified(left), new)
 
     def first(self, write: Any) -> Any:
         return self([], write)
@@ -65,6 +62,14 @@ class AddMessages(Reducer):
         known = {REMOVE_ALL_MESSAGES, *map(_id_of, _identified(current))}
         known |= {message.id for batch in batches for message in batch if type(message) is not RemoveMessage}
         return [[message for message in batch if message.id in known] for batch in batches]
+
+
+def _only_appends(left: Any, new: list[BaseMessage]) -> bool:
+    """The usual case. The ids of a long history are read once, at C speed."""
+    ids = {None, "", *map(_id_of, new)}
+    if len(ids) < len(new) + 2 or RemoveMessage in map(type, new) or not isinstance(left, list):
+        return False
+    return all(map(_is_whole, {*map(type, left)})) and ids.isdisjoint(map(_id_of, left))
 
 
 def _identified(given: Any) -> list[BaseMessage]:
