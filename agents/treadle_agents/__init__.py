@@ -2,6 +2,7 @@
 
 from treadle_agents.analyst import create_analyst
 from treadle_agents.assistant import create_assistant
+from treadle_agents.coder import create_coder
 from treadle_agents.defaults import default_model
 from treadle_agents.researcher import create_researcher
 from treadle_agents.support import create_support
@@ -10,9 +11,10 @@ __all__ = [
     "NAMES",
     "create_analyst",
     "create_assistant",
+    "create_coder",
     "create_researcher",
     "create_support",
     "default_model",
 ]
 
-NAMES = ("assistant", "analyst", "researcher", "support")
+NAMES = ("assistant", "analyst", "coder", "researcher", "support")

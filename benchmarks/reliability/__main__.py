@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from benchmarks.reliability import crashes, growth, guards, mishaps, outages, rivals
+from benchmarks.reliability import crashes, growth, guards, long_task, mishaps, outages, rivals
 from tests.support.pgbouncer import pgbouncer
 from tests.support.postgres import PostgresServer
 
@@ -39,6 +39,7 @@ def scenarios(new_db, folder, server):
     return {
         "kills": lambda: crashes.random_kills(new_db(), folder, 200),
         "appends": lambda: crashes.failing_appends(new_db(), folder, ("refusal", "lost reply", "kill")),
+        "long-task": lambda: long_task.killed_again_and_again(new_db(), folder, 200, 20),
         "turns": lambda: rivals.one_thread(new_db(), 8, 100),
         "approval": lambda: rivals.one_approval(new_db(), folder, 8, 25),
         "cut-off": lambda: guards.killed_after_approval(new_db(), folder, 5),

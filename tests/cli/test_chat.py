@@ -252,3 +252,16 @@ def test_a_file_target_imports_its_neighbours_and_hides_no_module(treadle, tmp_p
     (folder / "json.py").write_text("from neighbour_of_json import app\n")
     assert "tools --> model;" in treadle("draw", "my app/json.py:app").out
     assert sys.modules["json"] is json
+
+
+def test_the_coder_shows_its_plan_and_a_diff_and_edits_once_approved(treadle, provider):
+    Path("a.py").write_text("x = 1\ny = 2\n")
+    steps = [{"text": "Read [red]it", "status": "done"}, {"text": "Mend\x1b it", "status": "in_progress"}]
+    edit = {"path": "a.py", "old_text": "y = 2", "new_text": "y = 3\x1b[2J"}
+    provider.script(Reply(calls=[("update_plan", {"steps": steps}), ("edit_file", edit)]), "Mended.")
+    out = treadle("chat", "coder", "--thread", "t", typed=["/plan", "Mend it", "y", "/plan"]).out
+    plan = "Plan, 1 of 2 done\n  ✓ Read [red]it\n  ▸ Mend\\x1b it"
+    assert "There is no plan." in out and out.count(plan) == 2 and "\x1b" not in out
+    assert "│ -y = 2 " in out and "│ +y = 3\\x1b[2J " in out
+    assert Path("a.py").read_text() == "x = 1\ny = 3\x1b[2J\n"
+    assert plan in treadle("chat", "--thread", "t").out

@@ -8,6 +8,7 @@ from treadle.cli.chat.screen import Screen
 from treadle.cli.chat.turn import Turn
 from treadle.cli.text import one_line, safe
 from treadle.engine.interface.events import NodeEndEvent
+from treadle.graph import Interrupt
 from treadle.models import TokenEvent
 
 
@@ -54,3 +55,14 @@ def test_agents_that_write_at_once_are_shown_one_after_the_other():
     end = NodeEndEvent(path=(), agent="b", task_id="b", step=1, update=None)
     events = [token("a", "A1 "), token("b", "B1 "), token("b", "B2"), end, token("a", "A2")]
     assert shown(lambda screen: Turn(screen, []).follow(events)) == "a\nA1 A2\n\nb\nB1 B2"
+
+
+def test_an_approval_that_is_asked_again_says_why():
+    value = {"type": "approval", "tool": "pay", "args": {"cents": 5}, "reason": "It was cut off."}
+    text = shown(lambda screen: screen.question(Interrupt(value, id="1")))
+    assert "It was cut off." in text and "cents: 5" in text
+
+
+@pytest.mark.parametrize("plan", ["Dig.", ["Dig."], [{"text": "Dig.", "status": []}], [], None])
+def test_a_key_that_is_only_named_plan_is_not_shown(plan):
+    assert shown(lambda screen: screen.plan({"plan": plan})) == ""

@@ -178,8 +178,8 @@ def test_subagents_in_parallel_lose_no_edit(root, drive, asks):
 
 
 def test_a_rule_says_which_paths_ask_and_deleting_asks_too(root):
-    workspace = Workspace(root, needs_approval=lambda path: path != "notes")
-    calls = write("notes", "x"), ("delete_file", {"path": "a.txt"})
+    workspace = Workspace(root, needs_approval=lambda path: path == "a.txt")
+    calls = write("notes", "x"), ("delete_file", {"path": "./b/../a.txt"})
     agent, _ = scripted([calling(*calls), "Done."], middleware=[workspace])
     assert agent.invoke({"messages": "Go"}, THREAD)["__interrupt__"][0].value["diff"].endswith("-one\n-two")
     agent.invoke(YES, THREAD)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.agents import THREAD, calling, results, scripted
-from treadle import GraphDefinitionError, LLMNode, Plan, Summary
+from treadle import GraphDefinitionError, InvalidUpdateError, LLMNode, Plan, Summary
 from treadle.testing import ScriptedModel
 
 
@@ -49,5 +49,7 @@ def test_a_bad_plan_is_refused():
     agent, _ = scripted([calling(plan(dig="soon")), "Done."], middleware=[Plan()])
     state = agent.invoke({"messages": "Go"}, THREAD)
     assert "in_progress" in results(state)[0].text and "plan" not in state
+    with pytest.raises(InvalidUpdateError, match="list of steps"):
+        agent.invoke({"messages": "Go", "plan": "Dig."}, THREAD)
     with pytest.raises(GraphDefinitionError, match="state key 'plan'"):
         LLMNode(ScriptedModel(["Hi"]), middleware=[Plan()]).invoke({"messages": ["Go"]})

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 import pytest
+from pydantic import BaseModel
 
 from tests.support.agents import THREAD, calling, member, results, scripted, texts
 from treadle import (
@@ -14,6 +15,7 @@ from treadle import (
     LLMNode,
     MessagesState,
     StateGraph,
+    Summary,
     ToolNode,
     ToolRuntime,
     Workspace,
@@ -119,18 +121,31 @@ def test_other_kinds_of_state_and_graph():
     class Data:
         messages: Annotated[list, add_messages] = field(default_factory=list)
 
+    class Model(BaseModel):
+        messages: Annotated[list, add_messages] = []
+
     class Own(MessagesState, WorkspaceState): ...
 
     class Clashing(MessagesState):
         files: dict
 
-    assert run({"a": "x"}, edit("a", "x", "y"), state_schema=Data)["files"] == {"a": "y"}
+    for schema in (Data, Model):
+        assert run({"a": "x"}, edit("a", "x", "y"), state_schema=schema)["files"] == {"a": "y"}
     with pytest.raises(GraphDefinitionError, match="inherit from WorkspaceState"):
         run({"a": "x"}, edit("a", "x", "y"), state_schema=Clashing)
     builder = StateGraph(Own).add_node(LLMNode(ScriptedModel([calling(write("a", "x")), "Done."])))
     builder.add_node(ToolNode([])).add_edge(START, "llm").add_edge("tools", "llm")
     graph = builder.add_conditional_edges("llm", tools_condition).compile(middleware=[Workspace()])
     assert graph.invoke({"messages": "Go"})["files"] == {"a": "x"}
+
+
+def test_odd_names_and_letters_are_stored_as_they_are(saver):
+    text = "\0\ud800\u2028😀 and a line of text\n" * 100 + "END"
+    helper = worker("helper", calling(edit("$", "END", "\ud801\u2028"), edit("$", "\ud801", "\ud801!")))
+    agent, _ = scripted([tasks("helper"), "Done."], [helper], middleware=[Workspace()], checkpointer=saver)
+    agent.invoke({"messages": "Go", "files": {"$": text}}, THREAD)
+    saver.thread_cache.forget("t")
+    assert agent.get_state(THREAD).values["files"] == {"$": text.replace("END", "\ud801!\u2028")}
 
 
 def test_an_edit_costs_its_own_size_in_storage(saver):
@@ -210,7 +225,7 @@ def test_a_paused_subagents_edits_are_made_once(saver, team, answer):
     assert lead.invoke(answer, THREAD)["files"] == {"a": "slow quick END"}
 
 
-@pytest.mark.parametrize("window", [None, 2000])
+@pytest.mark.parametrize("window", [None, "option", "summary"])
 @pytest.mark.parametrize("in_folder", [False, True])
 def test_a_large_result_goes_to_a_file_that_pages_whole(tmp_path, window, in_folder):
     rows = [f"row {n}" for n in range(800 if window else 6000)]
@@ -232,7 +247,9 @@ def test_a_large_result_goes_to_a_file_that_pages_whole(tmp_path, window, in_fol
         return calling(read(reply.path, start_line=int(onward[1]))) if onward else "Done."
 
     workspace = Workspace(tmp_path if in_folder else None)
-    agent, _ = scripted(reply, [export], middleware=[workspace], max_context_tokens=window)
+    summary = [Summary(2000, ScriptedModel(lambda request: "Rows."))] if window == "summary" else []
+    limit = 2000 if window == "option" else None
+    agent, _ = scripted(reply, [export], middleware=[workspace, *summary], max_context_tokens=limit)
     assert len(results(agent.invoke({"messages": "Go"}, THREAD))[0].text) < 2500
     assert pages == rows
     assert not list(tmp_path.iterdir())

@@ -1,6 +1,6 @@
 """The scenarios of docs/reliability.md at a small size. Each asserts its own outcome."""
 
-from benchmarks.reliability import crashes, growth, guards, mishaps, outages, rivals
+from benchmarks.reliability import crashes, growth, guards, long_task, mishaps, outages, rivals
 from tests.support.backends import private_postgres
 
 SHORT_LEASE = 0.5
@@ -8,6 +8,10 @@ SHORT_LEASE = 0.5
 
 def test_random_kills(db, tmp_path):
     crashes.random_kills(db, tmp_path, 4, SHORT_LEASE)
+
+
+def test_a_long_task_that_is_killed_ends_with_the_same_files(db, tmp_path):
+    long_task.killed_again_and_again(db, tmp_path, 20, 2, SHORT_LEASE, ["thread", "approved folder"])
 
 
 def test_a_failure_at_every_append(db, tmp_path):

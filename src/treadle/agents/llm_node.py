@@ -72,7 +72,7 @@ class LLMNode(MessagesNode):
         self._tools = _specs(tools) or (self.model.bound.tools if isinstance(self.model, ChatModel) else ())
         self._prompt = _prompt_function(system_prompt) if callable(system_prompt) else None
         self._system = () if callable(system_prompt) else _system_messages(system_prompt)
-        self.max_context_tokens = max_context_tokens
+        self._max_tokens = max_context_tokens
         self._format = _output_format(response_format)
         self._instructions: tuple[str, ...] = ()
         self._middleware: list[Hooks] = []
@@ -84,6 +84,13 @@ class LLMNode(MessagesNode):
             self._summary = methods_named("wrap_model_call", [summary.hooks()])
         self.takes_steering = messages_key == "messages"
         self._take_on_own(middleware)
+
+    @property
+    def window(self) -> int | None:
+        """The most tokens that a request may have, by the node's own option or by a `Summary`."""
+        owners = (getattr(hook.flow, "__self__", None) for hook in self._hooks)
+        limits = [self._max_tokens, *(each.max_tokens for each in owners if isinstance(each, Summary))]
+        return min(filter(None, limits), default=None)
 
     def _take_on(self, middleware: Sequence[Hooks]) -> None:
         self._tools = _specs([*self._tools, *(tool for each in middleware for tool in each.tools)])
@@ -119,8 +126,8 @@ class LLMNode(MessagesNode):
             own: list[Command[Any]] = []
             reply = yield from through_model_hooks(self._summary, asked, lambda fit: answer(fit.plain()), own)
             more.update(*(command.update for command in own))
-        elif self.max_context_tokens is not None:
-            reply = yield from answer((yield from fit_window(request, self.max_context_tokens)).request)
+        elif self._max_tokens is not None:
+            reply = yield from answer((yield from fit_window(request, self._max_tokens)).request)
         else:
             reply = yield from (answer(request) if self._hooks or self._format else model.flow(request))
         if (agent := task.graph_call.agent) is not None and reply.name is None:

@@ -2,6 +2,7 @@
 
 from typing import Any, TypedDict
 
+from treadle.errors import InvalidUpdateError
 from treadle.flows import Flow
 from treadle.graph import Command
 from treadle.long_tasks.reminders import kept, results_sent, with_reminder
@@ -64,5 +65,11 @@ class Plan(Middleware):
 
 
 def _checklist(steps: list[dict[str, str]]) -> str:
-    lines = [f"{_MARKS.get(step['status'], '[?]')} {' '.join(step['text'].split())}" for step in steps]
+    try:
+        lines = [f"{_MARKS[step['status']]} {' '.join(step['text'].split())}" for step in steps]
+    except (TypeError, KeyError, AttributeError):
+        raise InvalidUpdateError(
+            f"The state key 'plan' holds {steps!r:.80}. Set it to a list of steps, each with a 'text' and a "
+            f"'status' of {', '.join(_MARKS)}. If the key is for something else, give it another name."
+        ) from None
     return "\n".join([f"{_HEADING} {len(steps)} {'step' if len(steps) == 1 else 'steps'}.", *lines])

@@ -46,8 +46,12 @@ class Skills(Middleware):
     state_schema = SkillsState
     innermost = True
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._skills = _read_all(Path(folder).expanduser().absolute())
+    def __init__(self, folder: str | os.PathLike[str], *more: str | os.PathLike[str]) -> None:
+        """Of two skills with one name, that of the earlier folder counts."""
+        self._skills: dict[str, _Skill] = {}
+        for each in (folder, *more):
+            for name, skill in _read_all(Path(each).expanduser().absolute()).items():
+                self._skills.setdefault(name, skill)
         if self._skills:
             lines = [f"- {skill.name}: {skill.description}" for skill in self._skills.values()]
             self.instructions = "\n".join([_INSTRUCTIONS, *lines])

@@ -43,7 +43,7 @@ class Summary(Middleware):
         """With no `model`, the agent's own writes the summary."""
         if not (isinstance(max_tokens, int) and max_tokens > 0):
             raise ConfigError(f"A Summary's max_tokens must be a whole number above 0, not {max_tokens!r}.")
-        self._max_tokens = max_tokens
+        self.max_tokens = max_tokens
         self._model = model
 
     def wrap_model_call(self, request: ModelCallRequest, handler: Handler) -> Flow[Any]:
@@ -53,7 +53,7 @@ class Summary(Middleware):
                 "`summarized_through: str` to the schema, or use create_agent."
             )
         summarizer = resolve_model(self._model or request.model)
-        fitted, update = yield from _fit(request.plain(), self._max_tokens, summarizer, request.task)
+        fitted, update = yield from _fit(request.plain(), self.max_tokens, summarizer, request.task)
         reply = yield from handler(replace(request, messages=fitted.messages))
         return [reply, Command(update=update)] if update else reply
 

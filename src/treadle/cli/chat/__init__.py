@@ -39,7 +39,7 @@ def chat(
 ) -> None:
     """Talk to an agent.
 
-    The ready-made agents are assistant, analyst, researcher and support.
+    The ready-made agents are assistant, analyst, coder, researcher and support.
     """
     from treadle.cli.chat.opening import open_conversation
 

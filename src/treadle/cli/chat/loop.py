@@ -22,6 +22,7 @@ COMMANDS = {
     "/model": "Show the model, or change it: /model provider:name",
     "/new": "Start a new thread",
     "/continue": "Go on with a turn that stopped, failed or waits for an answer",
+    "/plan": "Show the agent's plan",
     "/help": "Show this",
     "/exit": "Leave, as Ctrl-D does",
 }
@@ -65,6 +66,7 @@ class ChatLoop:
         screen.remark(f"{self._model_line()} /help lists the commands.")
         screen.recent(conversation.messages())
         state = conversation.state()
+        screen.plan(state.values)
         if (state.next or conversation.is_steered()) and not state.interrupts:
             screen.remark("\nThe last turn did not finish. /continue goes on with it.", "yellow")
 
@@ -121,6 +123,8 @@ class ChatLoop:
                 if name:
                     conversation.model, conversation.why_model = init_chat_model(" ".join(name)).name, None
                 screen.remark(self._model_line())
+            case ["/plan"]:
+                self._show_plan()
             case ["/continue"]:
                 self._continue()
             case [word, *_] if word in COMMANDS:
@@ -131,6 +135,10 @@ class ChatLoop:
                 screen.new_turn()
                 self._take_turn({"messages": [HumanMessage(line)]})
                 self._settle()
+
+    def _show_plan(self) -> None:
+        if not self._screen.plan(self._conversation.state().values):
+            self._screen.remark("There is no plan.")
 
     def _continue(self) -> None:
         state = self._conversation.state()

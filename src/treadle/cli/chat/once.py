@@ -33,6 +33,9 @@ def answer_once(conversation: Conversation, text: str) -> int:
         error.add_note(about)
         raise
     if done.interrupts or done.next:
+        for question in filter(is_approval, done.interrupts):
+            if diff := question.value.get("diff"):
+                _remark(diff)
         waits = " and ".join(map(question_line, done.interrupts)) or f"leave to run {', '.join(done.next)}"
         _remark(f"Paused for {waits}\nTo go on: {conversation.reopening()}")
         return PAUSED

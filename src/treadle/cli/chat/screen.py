@@ -1,6 +1,7 @@
 """What the chat prints for good: replies, tool calls, questions and remarks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
@@ -10,6 +11,7 @@ from rich.text import Text
 
 from treadle.cli.chat.conversation import is_approval
 from treadle.cli.chat.markdown import render
+from treadle.cli.chat.progress import diff_text, plan_text
 from treadle.cli.chat.wording import as_json, as_text, call_line
 from treadle.cli.text import error_line, one_line, safe
 from treadle.graph import Interrupt
@@ -59,6 +61,9 @@ class Screen:
     ) -> None:
         failed = result is not None and result.status == "error"
         self._begin(agent)
+        if result is not None and not failed and not brief and (plan := plan_text(result.artifact)):
+            self.console.print(plan)
+            return
         self.console.print(
             Text.assemble(("● ", "red" if failed else "green"), call_line(call.name, call.args))
         )
@@ -71,16 +76,20 @@ class Screen:
                 Padding(Text("\n".join(shown), "red" if failed else "dim"), (0, 0, 0, 2), expand=False)
             )
 
+    def plan(self, values: Any) -> bool:
+        """Show the plan in a thread's state, and say whether there is one."""
+        if plan := plan_text(values):
+            self.console.print()
+            self.console.print(plan)
+        return bool(plan)
+
     def question(self, question: Interrupt) -> None:
         """Nothing is cut short here: the user approves exactly what is shown."""
         value, title = question.value, "Question"
         body: list[RenderableType] = []
         if is_approval(question):
             title = f"{value.get('agent') or self._lead} wants to run {value['tool']}"
-            for name, given in value["args"].items():
-                is_long = isinstance(given, str) and "\n" in given
-                label = (f"{one_line(name)}:", "bold")
-                body.append(Text.assemble(label, safe(f"\n{given}" if is_long else f" {as_json(given)}")))
+            body += _approval(value)
         else:
             body.append(Text(safe(as_text(value, indent=2))))
             if question.response_schema:
@@ -114,3 +123,15 @@ class Screen:
         if agent and agent != self._speaker:
             self._speaker = agent
             self.console.print(Text(one_line(agent), "bold magenta"))
+
+
+def _approval(value: Mapping[str, Any]) -> Iterator[Text]:
+    if reason := value.get("reason"):
+        yield Text(safe(reason), "yellow")
+    if isinstance(value.get("diff"), str):
+        yield diff_text(value["diff"])
+        return
+    for name, given in value["args"].items():
+        is_long = isinstance(given, str) and "\n" in given
+        label = (f"{one_line(name)}:", "bold")
+        yield Text.assemble(label, safe(f"\n{given}" if is_long else f" {as_json(given)}"))

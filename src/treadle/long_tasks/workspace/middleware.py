@@ -7,13 +7,13 @@ from typing import Any
 from treadle.agents import LLMNode
 from treadle.errors import ConfigError, GraphDefinitionError
 from treadle.files import read_page
-from treadle.flows import Flow
+from treadle.flows import Flow, is_async
 from treadle.graph import Command, Task, require_task
 from treadle.long_tasks.reminders import with_reminder
 from treadle.long_tasks.workspace.changes import Change, delete_file, edit_file, version_of, write_file
 from treadle.long_tasks.workspace.in_thread import ThreadFiles
 from treadle.long_tasks.workspace.on_disk import DiskFiles
-from treadle.long_tasks.workspace.state import REJECTED, FilesReducer, WorkspaceState
+from treadle.long_tasks.workspace.state import REJECTED, FilesReducer, WorkspaceState, clean_path
 from treadle.messages import TextPart, ToolMessage
 from treadle.middleware import Middleware, ModelCallRequest, ToolCallRequest
 from treadle.tools import Tool, ToolRuntime
@@ -33,7 +33,7 @@ _INSTRUCTIONS = (
 class Workspace(Middleware):
     """Tools to list, search, read and change files, which live in the thread unless there is a `folder`.
 
-    Changes to a folder need approval unless `needs_approval` says otherwise. It may be a rule on `path`.
+    Changes to a folder need approval unless `needs_approval` says otherwise. It may be a rule on the path.
     A tool result of over `max_result_chars` goes to a file. By default that follows the agent's window.
     """
 
@@ -44,7 +44,7 @@ class Workspace(Middleware):
         self,
         folder: str | os.PathLike[str] | None = None,
         *,
-        needs_approval: bool | Callable[..., Any] | None = None,
+        needs_approval: bool | Callable[[str], bool] | None = None,
         max_result_chars: int | None = None,
     ) -> None:
         if max_result_chars is not None and not (
@@ -56,6 +56,8 @@ class Workspace(Middleware):
         self._disk = None if folder is None else DiskFiles(folder)
         self._max_result_chars = max_result_chars
         asks = folder is not None if needs_approval is None else needs_approval
+        if is_async(asks):
+            raise ConfigError("A Workspace's needs_approval is True, False or a plain function of a path.")
         # Reading is sequential too, so that it sees the changes before it in the same reply.
         self.tools = (
             Tool(self.list_files, sequential=True),
@@ -121,7 +123,7 @@ class Workspace(Middleware):
         if self._max_result_chars is not None:
             return self._max_result_chars
         actions = (node.action for node in task.graph_call.graph.nodes.values())
-        windows = [each.max_context_tokens for each in actions if isinstance(each, LLMNode)]
+        windows = [each.window for each in actions if isinstance(each, LLMNode)]
         return max(min([LONGEST_RESULT, *(size * 2 // 3 for size in windows if size)]), SHORTEST_RESULT)
 
 
@@ -131,7 +133,11 @@ class _ChangingTool(Tool):
     def __init__(
         self, describe: Callable[..., Change], disk: DiskFiles | None, asks: bool | Callable[..., Any]
     ) -> None:
-        super().__init__(describe, sequential=True, needs_approval=asks)
+        def rule(path: str) -> bool:
+            """Another spelling of a path, or a link to it, must not get past the user's rule."""
+            return bool(callable(asks) and asks(clean_path(path) if disk is None else disk.real_name(path)))
+
+        super().__init__(describe, sequential=True, needs_approval=rule if callable(asks) else asks)
         self._disk = disk
 
     def preview(self, args: dict[str, Any], runtime: ToolRuntime) -> dict[str, str]:

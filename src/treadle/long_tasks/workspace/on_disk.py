@@ -59,6 +59,9 @@ class DiskFiles(Folder):
             raise ConfigError(f"There is no folder {self._top}. Make it first, or name another.")
         super().__init__(self._top)
 
+    def real_name(self, path: str) -> str:
+        return self.resolve(path).relative_to(self._top).as_posix()
+
     def preview(self, path: str, change: Change) -> dict[str, str]:
         file = self._read(path, change)
         return {"diff": diff_texts(file.name, file.text, file.after(change)[0]), "version": file.version}
