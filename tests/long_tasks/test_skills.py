@@ -60,6 +60,7 @@ def test_only_the_description_is_in_the_prompt_and_the_rest_loads_on_demand(tmp_
         ("---\nname: tea\ndescription: [Tea]\n---", "must be text"),
         ("---\nname: tea\ndescription: Use when: tea\n---", "not YAML, on line 3"),
         (f"---\nname: tea\ndescription: {'x' * 1025}\n---", "over 1024"),
+        ("---\nname: tea\ndescription:\xa0Tea\nlicense: MIT\n---", "on line 3: it has the invisible"),
         (bytes(100), "not UTF-8"),
     ],
     ids=lambda value: repr(value[:24]),

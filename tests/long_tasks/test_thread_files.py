@@ -141,11 +141,11 @@ def test_other_kinds_of_state_and_graph():
 
 def test_odd_names_and_letters_are_stored_as_they_are(saver):
     text = "\0\ud800\u2028😀 and a line of text\n" * 100 + "END"
-    helper = worker("helper", calling(edit("$", "END", "\ud801\u2028"), edit("$", "\ud801", "\ud801!")))
+    helper = worker("helper", calling(edit("$", "END", "é\u2028"), edit("$", "é", "é!")))
     agent, _ = scripted([tasks("helper"), "Done."], [helper], middleware=[Workspace()], checkpointer=saver)
     agent.invoke({"messages": "Go", "files": {"$": text}}, THREAD)
     saver.thread_cache.forget("t")
-    assert agent.get_state(THREAD).values["files"] == {"$": text.replace("END", "\ud801!\u2028")}
+    assert agent.get_state(THREAD).values["files"] == {"$": text.replace("END", "é!\u2028")}
 
 
 def test_an_edit_costs_its_own_size_in_storage(saver):

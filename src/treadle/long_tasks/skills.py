@@ -21,6 +21,7 @@ PAGE = 30_000
 """Enough for the whole of a SKILL.md of the size that the format recommends."""
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
+_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]|(?<![^\s:])\xa0")
 _NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
 _INSTRUCTIONS = (
     "Skills are instructions for kinds of task. Before you start on a task that one of these fits, "
@@ -161,12 +162,19 @@ def _fields(front_matter: str) -> dict[str, Any]:
         # This loader makes only text, lists and dicts, so `name: 2024` and `description: No` stay as typed.
         fields = yaml.load(front_matter, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
-        raise ValueError(
-            f"Its front matter is not YAML{f', on line {mark.line + 1}' if mark else ''}: {problem}. "
-            "Indent with spaces, and put quotation marks around a value that has a colon."
-        ) from None
+        raise ValueError(f"Its front matter is not YAML{_cause(error, front_matter)}") from None
     return fields if isinstance(fields, dict) else {}
+
+
+def _cause(error: Exception, text: str) -> str:
+    if unseen := _UNSEEN.search(text):
+        line = text.count("\n", 0, unseen.start()) + 1
+        return f", on line {line}: it has the invisible character {unseen[0]!a}. Type that line again."
+    mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
+    return (
+        f"{f', on line {mark.line + 1}' if mark else ''}: {problem}. "
+        "Indent with spaces, and put quotation marks around a value that has a colon."
+    )
 
 
 def _text_field(fields: dict[str, Any], key: str) -> str:
