@@ -10,7 +10,7 @@ from treadle.engine.program.state import Update
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, Job
 from treadle.errors import StorageError
-from treadle.storage.codec.trees import Encoder, Tree, is_own_tree
+from treadle.storage.codec.trees import Encoder, FrozenTree, Tree
 from treadle.storage.log.appender import NEW_CHAIN, Appender
 from treadle.storage.log.baseline import EMPTY, Baseline
 from treadle.storage.log.delta import Packer
@@ -98,12 +98,14 @@ def _data_of(
     log: Appender, checkpoint: Checkpoint, base: Baseline, extra: Mapping[str, Any] | None
 ) -> dict[str, Tree]:
     given = [job for job in checkpoint.jobs if job.arg is not ABSENT]
-    encoder, pack = base.encoder(log.memo), Packer(base.trees, True).data
-    data = {"args": pack([_encode_arg(encoder, job) for job in given])} if given else {}
+    encoder, data = base.encoder(log.memo), {}
+    if given:
+        brief = encoder.brief(given[0].arg) if given[0].node == START and len(given) == 1 else None
+        data["args"] = [brief] if brief else _packed(base, [_encode_arg(encoder, job) for job in given])
     parts = ("metadata", checkpoint.metadata), ("upward", checkpoint.upward), ("jumps", checkpoint.jumps)
     for name, value in (*parts, *extra.items()) if extra else parts:
         if value:
-            data[name] = pack(encoder.encode(value, "a checkpoint's {}", name))
+            data[name] = _packed(base, encoder.encode(value, "a checkpoint's {}", name))
     return data
 
 
@@ -134,9 +136,15 @@ def write_move(
     notes: Sequence[Any] = (),
 ) -> None:
     """Buffer a job's move. The arguments are those of `Job.advance`, and what the task has noted."""
-    data = _plain_outcome(value) if move == "writes" and not notes else None
-    if data is None:
-        data = _move_data(log, checkpoint.baseline, job, move, value, key, notes)
+    base = checkpoint.baseline
+    encoder = base.encoder(log.memo)
+    if move == "writes":
+        data = _outcome_data(encoder, base, job, value)
+    else:
+        value = f"{value!r:.2000}" if move == "error" else value
+        data = {move: _packed(base, encoder.encode(value, _WHAT_MOVED.get(move, move), job.node, key))}
+    if notes:
+        data["notes"] = [[*note[:-1], _packed(base, encoder.encode(note[-1], "a note"))] for note in notes]
     body: TaskBody = {"task": job.index, "data": data}
     if key:
         body["key"] = key
@@ -145,40 +153,19 @@ def write_move(
     log.add(task_scope(job.origin), body)
 
 
-def _plain_outcome(outcome: Outcome) -> dict[str, Tree] | None:
-    """The data of an outcome that needs no encoding. A counter's stored step is a tenth quicker for it."""
-    if outcome.jumps or outcome.upward or len(outcome.updates) != 1 or not is_own_tree(outcome.updates[0]):
-        return None
-    if not outcome.routes:
-        return {"writes": outcome.updates}
-    return (
-        {"writes": outcome.updates, "routes": outcome.routes}
-        if {*map(type, outcome.routes)} == {str}
-        else None
-    )
-
-
-def _move_data(
-    log: Appender, base: Baseline, job: Job, move: Move, value: Any, key: str, notes: Sequence[Any]
-) -> dict[str, Tree]:
-    encoder, packer = base.encoder(log.memo), Packer(base.trees, True)
-    if move == "writes":
-        data = _outcome_data(encoder, packer, job, value)
-    else:
-        value = f"{value!r:.2000}" if move == "error" else value
-        data = {move: packer.data(encoder.encode(value, _WHAT_MOVED.get(move, move), job.node, key))}
-    if notes:
-        data["notes"] = [[*note[:-1], packer.data(encoder.encode(note[-1], "a note"))] for note in notes]
-    return data
-
-
-def _outcome_data(encoder: Encoder, packer: Packer, job: Job, outcome: Outcome) -> dict[str, Tree]:
-    data = {"writes": packer.data(_encode_updates(encoder, outcome.updates, job.node))}
-    if routes := outcome.routes:
+def _outcome_data(encoder: Encoder, base: Baseline, job: Job, outcome: Outcome) -> dict[str, Tree]:
+    updates, routes = outcome.updates, outcome.routes
+    brief = encoder.brief(updates[0]) if len(updates) == 1 else None
+    data = {"writes": [brief] if brief else _packed(base, _encode_updates(encoder, updates, job.node))}
+    if routes:
         is_name = len(routes) == 1 and type(routes[0]) is str
-        data["routes"] = routes if is_name else packer.data(encoder.encode(routes, "a Send's argument"))
+        data["routes"] = routes if is_name else _packed(base, encoder.encode(routes, "a Send's argument"))
     if outcome.jumps:
-        data["jumps"] = packer.data(encoder.encode(outcome.jumps, "a Send's argument"))
+        data["jumps"] = _packed(base, encoder.encode(outcome.jumps, "a Send's argument"))
     if outcome.upward:
-        data["upward"] = packer.data(encoder.encode(outcome.upward, "a Command for the parent"))
+        data["upward"] = _packed(base, encoder.encode(outcome.upward, "a Command for the parent"))
     return data
+
+
+def _packed(base: Baseline, tree: Tree) -> Tree:
+    return tree if type(tree) is FrozenTree else Packer(base.trees, True).data(tree)

@@ -108,7 +108,7 @@ class Loader:
             if "joins" in body or "deferred" in body:
                 checkpoint.joins = dict(self._joins(body.get("joins", {})))
                 checkpoint.deferred = frozenset(map(self._name, body.get("deferred", ())))
-            if data := log.data(entry):
+            if "data" in body and (data := log.data(entry)):
                 checkpoint.metadata = self._decoder.decode(data.get("metadata", {}))
                 checkpoint.upward = self._decoder.decode(data.get("upward", []))
                 checkpoint.jumps = self._targets(data.get("jumps", []))

@@ -60,6 +60,8 @@ def register_immutable(cls: type) -> None:
     _clear_caches()
 
 
+@cached
+@lru_cache(maxsize=1024)
 def is_immutable(cls: type) -> bool:
     return not _immutable.isdisjoint(cls.__mro__)
 

@@ -61,19 +61,6 @@ def decode(tree: Tree) -> Any:
     return Decoder().decode(tree)
 
 
-def is_own_tree(update: dict[str, Any]) -> bool:
-    """Whether an update holds only ints, booleans, None and short ASCII text, which are stored as is."""
-    for key, value in update.items():
-        cls = type(value)
-        if cls is int:
-            is_plain = -(2**63) <= value < 2**63
-        else:
-            is_plain = cls is bool or value is None or (cls is str and len(value) < 64 and value.isascii())
-        if not is_plain or key == "$" or type(key) is not str or not key.isascii():
-            return False
-    return True
-
-
 def shared_prefix(one: Sequence[Any], other: Sequence[Any]) -> int:
     """How many leading items are the very same objects."""
     if all(map(is_, one, other)):
@@ -138,6 +125,42 @@ class Encoder:
         except _UnstorableError as error:
             problem = error.args[0]
         raise StorageError(f"Cannot store {where.format(*names) if names else where}: {problem}")
+
+    def brief(self, update: dict[str, Any]) -> Tree:
+        """The tree of an update that has nothing to gain from packing, or else None.
+
+        It holds only small values and short lists of immutable objects, as most do. A counter's stored
+        step is a tenth quicker for it.
+        """
+        tree = {}
+        for key, value in update.items():
+            cls = type(value)
+            if key == "$" or type(key) is not str or not key.isascii():
+                return None
+            if cls is list and self._is_few_objects(value, self._trees.get(key)):
+                tree[key] = self.objects(value, key)
+            elif (cls is int and -(2**63) <= value < 2**63) or (
+                cls is str and len(value) < 64 and value.isascii()
+            ):
+                tree[key] = value
+            else:
+                return None
+        return tree
+
+    @staticmethod
+    def _is_few_objects(items: list[Any], old: Tree) -> bool:
+        """A list about as long as the stored one may well repeat it, and is packed."""
+        is_short = len(items) < 4 and (type(old) is not list or not 0 < len(old) <= 4 * len(items))
+        return is_short and all(map(classes.is_immutable, map(type, items)))
+
+    def objects(self, items: list[Any], key: str) -> list[Tree]:
+        """The trees of a key's new items. Most are objects, and have just been encoded or are about to be."""
+        trees = []
+        for item in items:
+            if remembered := self._memo.get(id(item)):
+                self.classes[type(item)] = remembered[1]["class"]
+            trees.append(remembered[1] if remembered else self.encode(item, "state key {!r}", key))
+        return trees
 
     def _tree(self, value: Any) -> Tree:
         cls = type(value)
@@ -407,7 +430,11 @@ class Decoder:
             return lambda tree: models.build_dataclass(
                 cls, layout, models.by_name(cls, self._own_fields(cls, tree), layout.names)
             )
-        return lambda tree: models.build_dataclass(cls, layout, self._own_fields(cls, tree))
+        return partial(self._dataclass, cls, layout)
+
+    def _dataclass(self, cls: type, layout: models.Layout, tree: Tree) -> Any:
+        is_text = {*map(type, tree.values())} == {str}  # As a plain message is.
+        return models.build_dataclass(cls, layout, tree if is_text else self._own_fields(cls, tree))
 
     def _own_fields(self, cls: type, tree: Tree) -> dict[str, Any]:
         """The class may have been a pydantic model when the object was stored."""

@@ -39,7 +39,7 @@ class Baseline:
             if new is old:
                 after.trees[key] = tree
             elif type(old) is list and type(new) is list and 0 < shared_prefix(old, new) == len(old):
-                after.trees[key] = tree + encoder.encode(new[len(old) :], "state key {!r}", key)
+                after.trees[key] = tree + encoder.objects(new[len(old) :], key)
                 after.appended[key] = len(old)
             elif type(new) is int and -(2**63) <= new < 2**63:
                 after.trees[key] = new

@@ -34,9 +34,9 @@ class ThreadCache:
 
     def put(self, thread_id: str, recent: Recent) -> None:
         with self._own_lock():
-            self.forget(thread_id)
+            old = self._threads.pop(thread_id, None)
             self._threads[thread_id] = recent
-            self._weight += recent.weight
+            self._weight += recent.weight - (old.weight if old else 0)
             while len(self._threads) > _MOST_THREADS or (
                 self._weight > _MOST_BYTES and len(self._threads) > 1
             ):

@@ -164,7 +164,8 @@ class Packer:
         return None
 
     def _grown(self, new: list[Tree], length: int) -> Tree:
-        return {"$": "more", "v": [*map(self.pack, new[length:])]}
+        added = new[length:]
+        return {"$": "more", "v": added if {*map(type, added)} == {FrozenTree} else [*map(self.pack, added)]}
 
     def _runs(self, new: list[Tree], old: list[Tree], start: int) -> list[Any]:
         runs: list[Any] = [[0, start]]
@@ -304,7 +305,9 @@ class Unpacker:
             old: Any = self.state.get(key)
             tag = packed.get("$") if type(packed) is dict else None
             if tag == "more" and key in owned:
-                old += self.unpack(packed["v"])
+                for item in packed["v"]:  # A chat's load is mostly this, with a reference for each message.
+                    reference = item.get("$") if type(item) is dict else None
+                    old.append(self._fetch(*reference) if type(reference) is list else self.unpack(item))
                 continue
             changed[key] = self.unpack(packed, old)
             if tag == "more" and type(old) is list:

@@ -199,12 +199,15 @@ class Log:
         chain: list[CheckpointEntry] = []
         recent = self.recent
         while seq and seq not in self._states:
-            entry = self.checkpoint(seq)
+            entry = self._entries.get(seq)
+            if type(entry) is not CheckpointEntry:
+                entry = self.checkpoint(seq)
+            body = entry.body
             # A restored backup may use a seq again, but not with the same time.
-            if recent is not None and seq == recent.seq and entry.body["at"] == recent.at:
+            if recent is not None and seq == recent.seq and body["at"] == recent.at:
                 return recent.baseline.trees, chain
-            if "values" in entry.body:
-                return entry.body["values"], chain
+            if "values" in body:
+                return body["values"], chain
             chain.append(entry)
             if (seq := entry.base) >= entry.seq:
                 raise self.damaged(f"record {entry.seq} depends on a later one")
