@@ -217,3 +217,49 @@ def test_a_thread_from_before_a_migration_replays():
 def test_migrations_are_a_list_of_functions():
     with pytest.raises(GraphDefinitionError, match="list of plain functions"):
         build(New, {"idle": lambda state: None}, migrations=split_name)
+
+
+class Payment(TypedDict, total=False):
+    log: Annotated[list, operator.add]
+    to: str
+    fee: int
+
+
+class OldPayment(TypedDict, total=False):
+    log: Annotated[list, operator.add]
+    payee: str
+    cost: int
+
+
+def paying(saver, *, is_old, is_called=False):
+    schema, to, fee = (OldPayment, "payee", "cost") if is_old else (Payment, "to", "fee")
+    steps = [
+        ("quote", lambda state: {fee: 5, "log": ["quoted"]}),
+        ("pay", lambda state: {"log": [interrupt(state[to]) and f"paid {state[to]}"]}),
+    ]
+    child = StateGraph(schema).add_sequence(steps).add_entry("quote").compile()
+    node = (lambda state: {"log": child.invoke({to: state[to]})["log"]}) if is_called else child
+    names = {"payee": "to", "cost": "fee"}
+    migrations = [] if is_old else [lambda values: {names.get(key, key): values[key] for key in values}]
+    return StateGraph(schema).add_node("child", node).add_entry("child").compile(saver, migrations=migrations)
+
+
+@pytest.mark.parametrize("is_called", [False, True])
+@pytest.mark.parametrize(("edit", "payee"), [({"to": "B"}, "B"), ({"log": ["note"]}, "A")])
+def test_an_edit_reaches_a_subgraph_that_began_before_a_migration(drive, saver, is_called, edit, payee):
+    drive(paying(saver, is_old=True, is_called=is_called)).invoke({"payee": "A"}, THREAD)
+    graph = drive(paying(saver, is_old=False, is_called=is_called))
+    graph.update_state(THREAD, edit)
+    assert graph.invoke(None, THREAD)["__interrupt__"][0].value == payee
+    log = graph.invoke(Command(resume=True), THREAD)["log"]
+    assert log == [*edit.get("log", ()), "quoted", f"paid {payee}"]
+
+
+@pytest.mark.parametrize("edits", [False, True])
+def test_a_migrated_subgraph_that_is_edited_or_forked_hands_over_its_old_writes(drive, saver, edits):
+    drive(paying(saver, is_old=True)).invoke({"payee": "A", "log": ["in"]}, THREAD)
+    graph = drive(paying(saver, is_old=False))
+    inner = graph.get_state(THREAD, subgraphs=True).tasks[0].state.config
+    graph.invoke(None, graph.update_state(inner, {"log": ["note"]}) if edits else inner)
+    log = ["in", "quoted", *["note"] * edits, "paid A"]
+    assert graph.invoke(Command(resume=True), THREAD) == {"to": "A", "fee": 5, "log": log}

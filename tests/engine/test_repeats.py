@@ -14,6 +14,7 @@ from treadle import (
     ConfigError,
     InMemoryCache,
     InMemorySaver,
+    RetryPolicy,
     StateGraph,
     ThreadReader,
     interrupt,
@@ -239,3 +240,48 @@ def test_a_context_object_that_was_changed_is_another_context():
 def test_a_result_that_depends_on_the_thread_is_not_given_to_another():
     graph = cached(lambda state, config: {"note": config["configurable"]["thread_id"]}, InMemorySaver())
     assert [graph.invoke({}, on(thread_id))["note"] for thread_id in "ab"] == ["a", "b"]
+
+
+def reads(how):
+    return lambda state, config: {"log": [how(config)]}
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        reads(lambda config: config["metadata"]["user"]),
+        reads(lambda config: "{thread_id}".format(**config["configurable"])),
+        reads(lambda config: dict(config["configurable"].items())["thread_id"]),
+        chain(inner=reads(lambda config: config["configurable"]["thread_id"])).compile(),
+        cached(reads(lambda config: config["metadata"].get("user")), None),
+    ],
+    ids=["metadata", "unpacked", "items", "subgraph", "cached subgraph"],
+)
+def test_a_result_that_depends_on_who_asks_is_not_cached(drive, node):
+    graph = drive(cached(node, InMemorySaver()))
+    for name in "ab":
+        assert graph.invoke({}, on(name) | {"metadata": {"user": name}}) == {"log": [name]}
+
+
+@pytest.mark.parametrize("as_task", [False, True])
+def test_a_retry_waits_for_the_blocking_attempt_that_timed_out(drive, as_task):
+    happened, released = [], threading.Event()
+
+    def work(state):
+        happened.append("began")
+        if len(happened) == 1:
+            assert released.wait(10)
+        happened.append("ended")
+
+    def release_soon(error):
+        threading.Timer(0.05, released.set).start()
+        return True
+
+    policy = {
+        "timeout": 0.1,
+        "retry_policy": RetryPolicy(initial_interval=0, max_attempts=50, retry_on=release_soon),
+    }
+    node = (lambda state: task(**policy)(work)(state).result()) if as_task else work
+    builder = StateGraph(Logged).add_node("work", node, **({} if as_task else policy))
+    drive(builder.add_entry("work").compile()).invoke({})
+    assert happened[:4] == ["began", "ended"] * 2

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from time import time
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from treadle.engine.interface.config import OF_ONE_CALL, RECURSION_LIMIT, Config, TaskAddress
 from treadle.engine.interface.control import ABSENT, Pause, RunControl
@@ -32,6 +32,7 @@ from treadle.flows import Await, Call, Flow, Promise, Wait
 from treadle.storage.log.entries import task_id
 
 T = TypeVar("T")
+WatchConfig: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class Spawned(Protocol):
@@ -58,7 +59,8 @@ class Attempt(Task):
     """The last attempt failed in the node's own code, so the graphs that it called to their end run again."""
     inner_failures: Sequence[BaseException] = ()
     """The errors that came out of its subgraphs."""
-    configurable_class: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    watch_config: WatchConfig | None = None
+    """Set if its result may be cached, to learn which parts of the config its code reads."""
 
     def __init__(self, frame: Frame, job: Job, checkpoint: Checkpoint | None = None) -> None:
         self.frame = frame
@@ -73,7 +75,7 @@ class Attempt(Task):
         """The attempt for one of its recorded calls."""
         inner = Attempt(self.frame, self.job, self.checkpoint)
         inner.key, inner.above, inner.redoes = self._full(key), self, self.redoes
-        inner.extra_config, inner.configurable_class = self.extra_config, self.configurable_class
+        inner.extra_config, inner.watch_config = self.extra_config, self.watch_config
         return inner
 
     @property
@@ -112,10 +114,17 @@ class Attempt(Task):
         own = {key: value for key, value in self.config["configurable"].items() if key not in OF_ONE_CALL}
         seqs = {**self.frame.place.checkpoints_above(), self.frame.namespace: self.checkpoint.seq}
         own["checkpoint_map"] = {namespace: self._checkpoint_id(seq) for namespace, seq in seqs.items()}
-        configurable = self.configurable_class({**own, "checkpoint_id": None, "checkpoint_ns": address})
+        configurable = {**own, "checkpoint_id": None, "checkpoint_ns": address}
+        if self.frame.setup.cache is not None and (watch := self.config_watcher()):
+            configurable, metadata = watch(configurable), watch(metadata)
         return cast(
             Config, {**self.config, **self.extra_config, "metadata": metadata, "configurable": configurable}
         )
+
+    def config_watcher(self) -> WatchConfig | None:
+        """Its own watch, or that of the nearest task that it runs inside."""
+        caller = self.frame.caller
+        return self.watch_config or (caller.config_watcher() if isinstance(caller, Attempt) else None)
 
     @property
     def metadata(self) -> dict[str, Any]:

@@ -2,19 +2,20 @@
 
 A result may stand in for another only if nothing else could have shaped it. So the key holds the config's
 `configurable` and the context beside the input, and a result is not kept at all if a person had a say in
-it, or if the code looked at which thread it ran on.
+it, or if the code, or a graph that it ran, looked at its thread's id or at the call's metadata.
 """
 
-from collections.abc import Hashable, Mapping
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from treadle.engine.interface.config import OF_ONE_CALL
 from treadle.engine.interface.control import ABSENT
 from treadle.engine.program.policies import CachePolicy
 from treadle.engine.program.state import isolated
-from treadle.engine.run.attempt import Attempt
+from treadle.engine.run.attempt import Attempt, WatchConfig
 from treadle.engine.thread.jobs import PAUSED
 from treadle.errors import StorageError
 from treadle.flows import Flow
@@ -46,9 +47,9 @@ def caching(task: Attempt, policy: CachePolicy, code: object, args: Any, work: F
         task.was_cached = True
         return result
     seen: set[str] = set()
-    task.configurable_class = partial(_Watched, seen=seen)
+    task.watch_config = partial(_watched, seen, task.config_watcher())
     result = yield from work
-    if "thread_id" not in seen:
+    if seen.isdisjoint(("thread_id", *(task.config.get("metadata") or ()))):
         cache.put(key, isolated(result), policy.ttl)
     return result
 
@@ -60,20 +61,44 @@ def _has_paused(task: Attempt) -> bool:
     return has_paused or (task.frame.log is None and isinstance(caller, Attempt) and _has_paused(caller))
 
 
-class _Watched(dict[str, Any]):
-    """A `configurable` that tells which of its keys are read."""
+def _watched(seen: set[str], outer: WatchConfig | None, items: dict[str, Any]) -> dict[str, Any]:
+    """`outer` is the watch of a cached node around this one, which must hear of the same reads."""
+    watched = cast(_Watched, outer(items)) if outer else _Watched(items)
+    watched.seen = (seen, *watched.seen)
+    return watched
 
-    def __init__(self, items: Mapping[str, Any] = {}, seen: set[str] | None = None) -> None:
-        super().__init__(items)
-        self._seen = set() if seen is None else seen
+
+class _Watched(dict[str, Any]):
+    """A part of a config that tells which of its keys are read."""
+
+    seen: tuple[set[str], ...] = ()
+
+    def _saw(self, keys: Iterable[str]) -> None:
+        """Treadle copies a config only to pass it on, and what it gives to other code is watched again."""
+        if not sys._getframe(2).f_globals.get("__name__", "").startswith("treadle."):
+            for each in self.seen:
+                each.update(keys)
 
     def __getitem__(self, key: str) -> Any:
-        self._seen.add(key)
+        self._saw((key,))
         return super().__getitem__(key)
 
     def get(self, key: str, default: Any = None) -> Any:
-        self._seen.add(key)
+        for each in self.seen:
+            each.add(key)
         return super().get(key, default)
+
+    def __iter__(self) -> Iterator[str]:
+        """With this defined, `{**self}`, `dict(self)` and `copy` read each value through `__getitem__`."""
+        return super().__iter__()
+
+    def items(self) -> Any:
+        self._saw(self.keys())
+        return super().items()
+
+    def values(self) -> Any:
+        self._saw(self.keys())
+        return super().values()
 
 
 @dataclass(frozen=True, eq=False)

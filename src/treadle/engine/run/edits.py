@@ -12,14 +12,15 @@ from treadle.engine.program.state import Update, Values
 from treadle.engine.program.state.validation import is_same
 from treadle.engine.run.attempt import Attempt
 from treadle.engine.run.carrying import carried_past
-from treadle.engine.run.forks import fork, frame_at, waiting_callers
+from treadle.engine.run.forks import fork, frame_at, load_handed, waiting_callers
 from treadle.engine.run.frame import Frame
 from treadle.engine.run.holding import load
+from treadle.engine.run.inputs import handed_anew
 from treadle.engine.run.routing import route, with_own_writes
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, PAUSED, Job, writes_of
 from treadle.engine.thread.loading import Loader
-from treadle.engine.thread.places import is_latest
+from treadle.engine.thread.places import Role, is_latest
 from treadle.engine.thread.planning import plan
 from treadle.engine.thread.programs import programs_at
 from treadle.errors import ConfigError, InvalidUpdateError, did_you_mean
@@ -67,7 +68,7 @@ def _frames_in(root: Frame, log: Log, before: Checkpoint) -> list[Frame]:
     if not loaders:
         raise _cannot_tell(before)
     frames = [frame_at(root, loader, entry, before.namespace, before.caller) for loader in loaders]
-    frames[0].handed = loaders[0].handed(entry)
+    load_handed(frames[0], root, loaders[0], before)
     return frames
 
 
@@ -100,6 +101,7 @@ class _Edit:
         )
         self._finished = [job for job in self._jobs if job.outcome is not None]
         self._waiting = [job for job in self._jobs if job.outcome is None]
+        self._waiting_updates = [update for _, each in writes_of(self._finished) for update in each]
         self._counts_as_last_step = as_node is None or as_node in before.ran
 
     def apply(self, written: Any, beside: Beside) -> Flow[None]:
@@ -127,11 +129,17 @@ class _Edit:
             self._plan(after, writer, outcome if routes else Outcome([]))
         updates = [update for _, each in own for update in each]
         after.jobs = [carried_past(program, job, updates, before.values, after.values) for job in after.jobs]
-        handed: list[Update] = [
-            *(update for _, each in waiting_writes for update in each),
-            *updates,
-        ]
-        frame.store_checkpoint(after, self._stored, extra={"handed": handed} if before.namespace else None)
+        self._store(after, values, updates)
+
+    def _store(self, after: Checkpoint, unedited: Values, edits: list[Update]) -> None:
+        """In a subgraph, the checkpoint also holds the writes that it made part of the state."""
+        frame, before = self._frame, self._before
+        handed, marks = self._waiting_updates, {}
+        if before.is_migrated and frame.place.role is Role.NODE:
+            frame.handed += handed
+            handed, marks = handed_anew(frame, before, unedited, before.values), {"restated": True}
+        extra = {"handed": [*handed, *edits]} if before.namespace else None
+        frame.store_checkpoint(after, self._stored, outer=None, extra=extra, **marks)
 
     def _add_made_up(self, beside: Beside, values: Values) -> Flow[list[tuple[str, list[Update]]]]:
         """Count these nodes among the step's finished jobs, and give their writes."""

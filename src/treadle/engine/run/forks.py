@@ -1,6 +1,7 @@
 """Going on from a named checkpoint. A fork plans new jobs, so it inherits no result and no answer."""
 
 from treadle.engine.run.frame import Frame
+from treadle.engine.run.inputs import handed_anew
 from treadle.engine.run.interrupts import is_answer
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, Job
@@ -58,7 +59,7 @@ def _settle_above(frame: Frame, log: Log, named: Checkpoint, *, replays: bool, a
         loader = Loader.at(log, frame.program, entry)
         old = loader.load(entry)
         above = frame_at(frame, loader, entry, namespace, Caller(above.checkpoint.seq, place, call))
-        above.handed = loader.handed(entry)
+        load_handed(above, frame, loader, old)
         fork(above, old)
 
 
@@ -72,6 +73,17 @@ def frame_at(
     if loader.program is None:  # What is copied stays the work of the graph that wrote it.
         frame.keep_marks_of(entry)
     return frame
+
+
+def load_handed(frame: Frame, root: Frame, loader: Loader, checkpoint: Checkpoint) -> None:
+    """Give the frame of a subgraph that is not running its writes so far, in today's shape."""
+    log = loader.log
+    entry = log.checkpoint(checkpoint.seq)
+    frame.handed = loader.handed(entry)
+    if checkpoint.is_migrated and frame.place.role is Role.NODE:
+        caller = next(iter(callers(log, entry)), None)
+        given = Loader.at(log, root.program, caller).load(caller).values if caller else {}
+        frame.handed = handed_anew(frame, checkpoint, checkpoint.values, given)
 
 
 def waiting_callers(root: Frame, log: Log, entry: CheckpointEntry) -> list[tuple[Checkpoint, Job]] | None:

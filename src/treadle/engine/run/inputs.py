@@ -138,20 +138,19 @@ def store_migrated(frame: Frame) -> None:
     after = before.replacement(before.jobs)
     after.values = before.present_values(frame.program)
     if frame.place.role is Role.NODE:
-        frame.handed = _handed_anew(frame, after.values)
+        assert frame.outer is not None
+        frame.handed = handed_anew(frame, before, after.values, frame.outer.checkpoint.values)
     for job in before.jobs:
         job.advance("applied")
     frame.store_checkpoint(after, before, extra={"handed": frame.handed}, replaces=before.seq, restated=True)
 
 
-def _handed_anew(frame: Frame, values: Values) -> list[Update]:
-    """A subgraph's writes are in the old shape. The migrated values stand for them."""
-    assert frame.outer is not None
-    before, keys = frame.checkpoint, frame.program.channels.keys
+def handed_anew(frame: Frame, before: Checkpoint, values: Values, given: Values) -> list[Update]:
+    """A subgraph's writes are in the old shape. Migrated values stand for them. `given` are the parent's."""
+    keys = frame.program.channels.keys
     writes = [*frame.handed, *(update for _, updates in writes_of(before.jobs) for update in updates)]
     written = {key for update in writes for key in update}
     # A migration may have moved what it wrote to another key, which then differs from the parent's.
-    given = frame.outer.checkpoint.values
     own = [
         key
         for key in keys

@@ -15,12 +15,12 @@ from treadle.engine.program.state import lent
 from treadle.engine.run import handlers
 from treadle.engine.run.attempt import Attempt
 from treadle.engine.run.frame import Frame
-from treadle.engine.run.retries import within
+from treadle.engine.run.retries import before_retry, within
 from treadle.engine.run.routing import route, with_own_writes
 from treadle.engine.thread.jobs import PAUSED, Job
 from treadle.engine.thread.places import ROOT
 from treadle.errors import StorageError
-from treadle.flows import Flow, Sleep
+from treadle.flows import Flow
 
 
 def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
@@ -36,7 +36,7 @@ def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
             failures += 1
             delay = retry_delay(task.node.retry, error, failures) if task.node.retry else None
             if delay is not None:
-                yield Sleep(delay)
+                yield from before_retry(error, delay)
                 last, task = task, Attempt(frame, job)
                 task.redoes = all(failure is not error for failure in last.inner_failures)
                 task.number, task.first_tried_at = failures + 1, last.first_tried_at

@@ -9,6 +9,7 @@ from treadle.engine.run.frame import Frame
 from treadle.engine.run.inputs import read_input
 from treadle.engine.thread.jobs import Job
 from treadle.engine.thread.loading import Loader
+from treadle.engine.thread.migrations import pending_migrations
 from treadle.engine.thread.places import Role
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.trees import Tree, encode
@@ -19,12 +20,19 @@ def pass_edit_down(frame: Frame, caller: Job, loader: Loader, entry: CheckpointE
     """Bring a resumed subgraph in line with what it is given now. False if it must start afresh."""
     log, chain = loader.log, list(loader.since_input(entry))
     if chain[-1].source != "input":  # Its beginning was pruned, so there is nothing to compare with.
-        return True
+        return False
     told = next((data["given"] for data in map(log.data, chain) if "given" in data), None)
     old: dict[str, Tree] = _plain(told or log.data(chain[-1])["args"][0])
     new = _as_before(old, _given(frame, chain[-1]), _given(frame, chain[-1]))
     keys = caller.edited if frame.place.role is Role.NODE else old.keys() | new.keys()
     changed = {key: new.get(key, ABSENT) for key in keys if old.get(key, ABSENT) != new.get(key, ABSENT)}
+    if changed and pending_migrations(frame.program, log, chain[-1]):
+        # Its input and its writes are in an older shape, so nothing can be added to them.
+        start = loader.load(chain[-1]).values
+        return all(
+            tree == (_plain(encode(start[key], "the input")) if key in start else ABSENT)
+            for key, tree in changed.items()
+        )
     if not all(only_adds(old.get(key, ABSENT), tree) for key, tree in changed.items()):
         return False
     if changed:

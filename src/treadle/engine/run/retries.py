@@ -1,13 +1,20 @@
 """Running some work again when it fails, and giving up on it when it is slow."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from time import monotonic
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from treadle.engine.program.policies import RetryPolicy, retry_delay
 from treadle.errors import GraphDefinitionError, NodeTimeoutError
-from treadle.flows import Flow, Parallel, Sleep
+from treadle.flows import Flow, Parallel, Scope, Sleep, Wait, current_scope
+from treadle.storage.log.hold import LINGER_SECONDS
 
 T = TypeVar("T")
+
+_timed_out: WeakKeyDictionary[Exception, Scope] = WeakKeyDictionary()
+"""The scope of the work that each timeout gave up on."""
 
 
 def retrying(policies: Sequence[RetryPolicy], attempt: Callable[[], Flow[T]]) -> Flow[T]:
@@ -20,7 +27,8 @@ def retrying(policies: Sequence[RetryPolicy], attempt: Callable[[], Flow[T]]) ->
             delay = retry_delay(policies, error, attempts)
             if delay is None:
                 raise
-        yield Sleep(delay)
+            wait = before_retry(error, delay)
+        yield from wait
 
 
 def seconds_of(what: str, timeout: Any) -> float | None:
@@ -32,9 +40,26 @@ def seconds_of(what: str, timeout: Any) -> float | None:
 
 def within(seconds: float, what: str, work: Flow[T]) -> Flow[T]:
     """The work's result, or a NodeTimeoutError that names `what` once the time is up."""
-    results: list[T] | None = yield Parallel([work], timeout=seconds)
+    scope = Scope()
+    token = current_scope.set(scope)
+    try:
+        results: list[T] | None = yield Parallel([work], timeout=seconds)
+    finally:
+        with suppress(ValueError):  # An abandoned run is collected in another context.
+            current_scope.reset(token)
     if results is None:
-        raise NodeTimeoutError(
+        error = NodeTimeoutError(
             f"{what} ran for more than {seconds:g} s. Make it faster or raise its timeout."
         )
+        _timed_out[error] = scope
+        raise error
     return results[0]
+
+
+def before_retry(error: Exception, delay: float) -> Flow[None]:
+    """Wait out the delay, and for a while any blocking code that timed out, so as not to run beside it."""
+    scope = _timed_out.get(error) if type(error) is NodeTimeoutError else None
+    deadline = monotonic() + LINGER_SECONDS
+    yield Sleep(delay)
+    for straggler in tuple(scope.stragglers) if scope else ():
+        yield Wait(straggler, max(0, deadline - monotonic()))

@@ -136,10 +136,9 @@ def _begin_stored(frame: Frame, caller: Attempt) -> bool:
         _begin(frame, caller, frame.checkpoint if frame.program.checkpointer is True else None)
         return False
     loader, entry = found
-    was_migrated = frame.checkpoint.is_migrated
     check_nodes_exist(frame)
     store_migrated(frame)
-    if caller.job.edited and not was_migrated and not pass_edit_down(frame, caller.job, loader, entry):
+    if caller.job.edited and not pass_edit_down(frame, caller.job, loader, entry):
         *_, start = loader.since_input(entry)
         last_call = loader.log.get(start.parent) if frame.program.checkpointer is True else None
         frame.handed = []
