@@ -67,7 +67,15 @@ class Budget(Middleware):
         return reply
 
     def wrap_every_tool_call(self, request: ToolCallRequest, handler: Handler) -> Flow[Any]:
-        yield from self._admit(request.owner, "tool_calls", ("tool_calls",))
+        def count(_: object = None) -> Flow[None]:
+            yield from self._admit(request.owner, "tool_calls", ("tool_calls",))
+
+        task = request.task
+        if request.tool is not None and request.tool.only_steers:
+            # A subagent, or code, is entered again after each of its pauses, and is still one call.
+            yield from task.record(f"counted-{task.next_number('counted')}", count)
+        else:
+            yield from count()
         return (yield from handler(request))
 
     def hooks(self) -> Hooks:
