@@ -24,6 +24,7 @@ _PACKAGES = (
 # `from treadle import flows` asks for an attribute first, and must not load every package to look for it.
 _SUBPACKAGES = {
     "adapters",
+    "evals",
     "langchain",
     "port",
     "cli",
