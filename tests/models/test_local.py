@@ -2,7 +2,16 @@ import importlib.util
 
 import pytest
 
-from treadle import AIMessage, MissingExtraError, ModelError, ToolMessage, ToolSpec, Usage, init_chat_model
+from treadle import (
+    AIMessage,
+    ConfigError,
+    MissingExtraError,
+    ModelError,
+    ToolMessage,
+    ToolSpec,
+    Usage,
+    init_chat_model,
+)
 from treadle.models.providers import local
 from treadle.models.providers.local_prompt import ReplyReader, native_chat, prompted_chat
 
@@ -70,8 +79,12 @@ def test_a_missing_extra_says_what_to_install():
 
 
 @needs_torch
-def test_a_small_model_answers_and_streams(tmp_path):
-    model = init_chat_model(SMALL, max_tokens=6)
+@pytest.mark.parametrize("dtype", [None, "int8"])
+def test_a_small_model_answers_and_streams(tmp_path, monkeypatch, dtype):
+    monkeypatch.setattr(local, "_loaded", {})
+    # The kernel for a few tokens rounds more coarsely, which would pass for a fault of the prompt's cache.
+    monkeypatch.setattr("treadle.models.providers.local_int8._FEW_TOKENS", 0)
+    model = init_chat_model(SMALL, max_tokens=6, dtype=dtype)
     reply, chunks = model.invoke("Tell a story."), list(model.stream("Tell a story."))
     assert reply.text and "".join(chunk.text for chunk in chunks) == reply.text and len(chunks) > 2
     assert (reply.stop_reason, reply.usage.output_tokens) == ("length", 6)
@@ -79,11 +92,13 @@ def test_a_small_model_answers_and_streams(tmp_path):
     from_cache = model.invoke(longer).text
     model.invoke([("system", "Unrelated."), "Hi"])
     assert model.invoke(longer).text == from_cache
-    assert all(cache.take([1, 2, 3]) is not None for *_, cache in local._loaded.values())
+    assert all(cache.take([1, 2, 3]).get_seq_length() for *_, cache in local._loaded.values())
+    for option in ({"use_cache": False}, {"cache_implementation": "dynamic"}):
+        assert init_chat_model(SMALL, max_tokens=2, dtype=dtype, **option).invoke("Hi").text
     with pytest.raises(ModelError, match="max_context_tokens"):
         model.invoke("word " * 9000)
     with pytest.raises(ModelError, match="could not be loaded"):
-        init_chat_model(f"local:{tmp_path}").invoke("Hi")
+        init_chat_model(f"local:{tmp_path}", dtype=dtype).invoke("Hi")
 
 
 @needs_torch
@@ -96,3 +111,94 @@ def test_a_models_own_tool_template_is_used():
         "{% for t in tools or [] %}{{ t.function.name }}:{% endfor %}{{ messages[-1].role }}"
     )
     assert local.render_prompt(tokenizer, tool_request()) == "add:tool"
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "dtype", "gpu", "expected"),
+    [
+        (local.DEFAULT_MODEL, None, None, None, ("cpu", "int8")),
+        (local.DEFAULT_MODEL, "cpu", None, "cuda", ("cpu", "int8")),
+        (local.DEFAULT_MODEL, None, "float32", None, ("cpu", "float32")),
+        (local.DEFAULT_MODEL, None, None, "cuda", ("cuda", "auto")),
+        (local.DEFAULT_MODEL, None, None, "mps", ("mps", "auto")),
+        ("other/model", None, None, None, ("cpu", "float32")),
+        ("other/model", None, "int8", "cuda", ("cpu", "int8")),
+    ],
+)
+def test_only_the_default_model_on_a_cpu_is_quantized_unasked(name, device, dtype, gpu, expected):
+    assert local.choose_placement(name, device, dtype, gpu) == expected
+
+
+def test_int8_on_a_gpu_is_refused():
+    with pytest.raises(ConfigError, match="only on a CPU"):
+        init_chat_model(SMALL, dtype="int8", device="cuda")
+
+
+@needs_torch
+@pytest.mark.parametrize("count", [1, 5, 140])
+@pytest.mark.parametrize("kernel", ["multiply_packed", "multiply_integers", "multiply_widened"])
+def test_an_int8_layer_agrees_with_float32_despite_a_huge_activation(monkeypatch, kernel, count):
+    import torch
+
+    from treadle.models.providers import local_int8
+
+    monkeypatch.setattr(local_int8, "_choose_kernel", lambda _: getattr(local_int8, kernel))
+    torch.manual_seed(0)
+    if kernel == "multiply_integers" and not local_int8.is_usable(local_int8.multiply_integers, 64):
+        pytest.skip("this processor does not use the integer kernel")
+    layer, inputs = torch.nn.Linear(128, 2051).requires_grad_(False), torch.randn(2, count, 128)
+    layer.weight[7] = layer.weight[:, 3] = 0
+    inputs[..., 3] = 300
+    outputs = local_int8.Int8Linear(layer.weight, layer.bias)(inputs)
+    torch.testing.assert_close(outputs, layer(inputs), atol=0.04, rtol=0)
+
+
+@needs_torch
+def test_a_kernel_that_is_wrong_or_slow_is_not_used(monkeypatch):
+    from treadle.models.providers import local_int8
+
+    plain, clock = local_int8.multiply_widened, []
+
+    def costing(seconds, factor=1):
+        return lambda *sample: clock.append(seconds) or plain(*sample) * factor
+
+    monkeypatch.setattr(local_int8, "repeat", lambda run, **_: [(run(), clock[-1])[1]])
+    monkeypatch.setattr(local_int8, "multiply_widened", costing(2))
+    assert local_int8.is_usable(costing(1), 1)
+    assert not local_int8.is_usable(costing(9), 1)
+    assert not local_int8.is_usable(costing(1, factor=0.9), 1)
+
+
+def save_tiny_model(folder, kind, **sizes):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(kind, vocab_size=99, hidden_size=64, num_hidden_layers=2, **sizes)
+    model = AutoModelForCausalLM.from_config(config).eval()
+    model.save_pretrained(folder, max_shard_size="100KB")
+    return model
+
+
+@needs_torch
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "gpt_neox"])
+def test_a_folder_in_shards_loads_in_int8(tmp_path, kind):
+    import torch
+
+    from treadle.models.providers.local_int8 import Int8Linear, load_int8
+
+    sizes = {"num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 100}
+    exact, ids = save_tiny_model(tmp_path, kind, **sizes), torch.arange(30)[None]
+    model = load_int8(str(tmp_path))
+    assert isinstance(model.get_output_embeddings(), Int8Linear)
+    with torch.no_grad():
+        torch.testing.assert_close(model(ids).logits, exact(ids).logits, atol=0.02, rtol=0)
+
+
+@needs_torch
+def test_an_architecture_that_cannot_run_in_int8_says_so(tmp_path):
+    from treadle.models.providers.local_int8 import load_int8
+
+    save_tiny_model(tmp_path, "mamba")
+    with pytest.raises(ModelError, match="Leave that option out"):
+        load_int8(str(tmp_path))

@@ -34,6 +34,10 @@ class LocalModel(ChatModel):
             raise ConfigError(
                 f"A local: model runs in this process and takes no {option}. For a server, use openai-chat:."
             )
+        if dtype == "int8" and device not in (None, "cpu"):
+            raise ConfigError(
+                f'dtype="int8" runs only on a CPU, not on {device!r}. Leave out one of the two.'
+            )
         self.name = f"local:{name or DEFAULT_MODEL}"
         self._weights = (os.path.expanduser(name or DEFAULT_MODEL), device, dtype)
         self._settings = settings
@@ -56,7 +60,7 @@ class LocalModel(ChatModel):
             check_cancelled()
         try:
             if self._weights not in _loaded:
-                _loaded[self._weights] = (*_load(*self._weights), _PromptCache())
+                _loaded[self._weights] = _load(*self._weights)
             return self._generate(*_loaded[self._weights], request, tokens)
         except (RuntimeError, ValueError, MemoryError) as error:
             raise ModelError(
@@ -89,12 +93,14 @@ class LocalModel(ChatModel):
             request.tools, tokens.put if tokens else None, prompt.rstrip().endswith("<think>")
         )
         cache_name = _cache_name()
+        chooses_cache = settings.keys() & {"use_cache", "cache_implementation"}
+        state = None if chooses_cache else cache.take(inputs["input_ids"][0].tolist())
         generated = model.generate(
             input_ids=inputs["input_ids"],
             attention_mask=inputs["attention_mask"],
             streamer=_Streamer(tokenizer, ends, reader.feed),
             tokenizer=tokenizer,
-            **{cache_name: cache.take(inputs["input_ids"][0].tolist())},
+            **{cache_name: state},
             return_dict_in_generate=True,
             **{"eos_token_id": list(ends), "pad_token_id": tokenizer.eos_token_id, **settings},
         )
@@ -138,22 +144,33 @@ def _generation_settings(given: Json) -> Json:
     return {"max_new_tokens": MAX_TOKENS, "do_sample": "temperature" in settings, **settings}
 
 
-def _load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any]:
+def _load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any, "_PromptCache"]:
     torch, transformers = import_extra("torch", "local"), import_extra("transformers", "local")
-    if device is None:
-        device = (
-            "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-        )
-    dtype = dtype or ("float32" if device == "cpu" else "auto")  # Most CPUs are slow at half precision.
+    gpu = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+    device, dtype = choose_placement(name, device, dtype, gpu)
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        if dtype == "int8":
+            from treadle.models.providers.local_int8 import empty_cache, load_int8
+
+            model = load_int8(name)
+            return tokenizer, model, _PromptCache(lambda: empty_cache(model))
         model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise ModelError(
             f"local:{name} could not be loaded: {_first_line(error)} Give a Hugging Face name or a folder; "
             "the first use of a name needs the network."
         ) from error
-    return tokenizer, model.to(device)
+    return tokenizer, model.to(device), _PromptCache()
+
+
+def choose_placement(name: str, device: str | None, dtype: str | None, gpu: str | None) -> tuple[str, str]:
+    """The device and the type to run in. Only the default model is known to answer as well in int8."""
+    if dtype == "int8":
+        return "cpu", dtype
+    device = device or gpu or "cpu"
+    on_cpu = "int8" if name == DEFAULT_MODEL else "float32"  # Most CPUs are slow at half precision.
+    return device, dtype or (on_cpu if device == "cpu" else "auto")
 
 
 def _cache_name() -> str:
@@ -170,7 +187,8 @@ def _first_line(error: BaseException) -> str:
 class _PromptCache:
     """The last call's attention state. Each turn repeats the one before, and on a CPU that is most of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, empty: Callable[[], Any] = lambda: None) -> None:
+        self._empty = empty
         self._ids: list[int] = []
         self._state: Any = None
 
@@ -179,7 +197,7 @@ class _PromptCache:
         state, self._state = self._state, None
         shared = sum(takewhile(bool, map(eq, self._ids, ids[:-1])))
         if state is None or not shared:
-            return None
+            return self._empty()
         if extra := state.get_seq_length() - shared:
             state.crop(-extra)
         return state
