@@ -30,16 +30,8 @@ from treadle.engine.interface.current import (
     require_task,
 )
 from treadle.engine.interface.description import GraphInfo, NodeInfo
-from treadle.engine.interface.events import (
-    CustomEvent,
-    DoneEvent,
-    Event,
-    InterruptEvent,
-    NodeEndEvent,
-    NodeStartEvent,
-)
 from treadle.engine.interface.keys import EphemeralValue, IsLastStep, RemainingSteps, UntrackedValue
-from treadle.engine.interface.observer import Chunk, Observer, Span, add_observer, remove_observer
+from treadle.engine.interface.observer import Chunk, Event, Observer, Span, add_observer, remove_observer
 from treadle.engine.interface.task import (
     ExecutionInfo,
     FlowNode,
@@ -168,15 +160,27 @@ __all__ = [
     "task",
     "within",
 ]
-_LAZY = {"task": "treadle.engine.run.recorded", "entrypoint": "treadle.graph.entrypoints"}
+_EVENTS = ("CustomEvent", "DoneEvent", "InterruptEvent", "NodeEndEvent", "NodeStartEvent")
+_LAZY = {
+    "task": "treadle.engine.run.recorded",
+    "entrypoint": "treadle.graph.entrypoints",
+    **dict.fromkeys(_EVENTS, "treadle.engine.interface.events"),
+}
 
 if TYPE_CHECKING:
+    from treadle.engine.interface.events import (
+        CustomEvent,
+        DoneEvent,
+        InterruptEvent,
+        NodeEndEvent,
+        NodeStartEvent,
+    )
     from treadle.engine.run.recorded import task
     from treadle.graph.entrypoints import entrypoint
 else:
 
     def __getattr__(name):
-        """`task` needs asyncio, which takes longer to import than all of Treadle."""
+        """`task` needs asyncio, which is slow to import, and the events take 4 ms to define."""
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(_LAZY[name]), name)

@@ -11,8 +11,7 @@ from treadle import flows
 from treadle.engine.interface.config import Config, merge
 from treadle.engine.interface.current import current_task
 from treadle.engine.interface.description import GraphInfo
-from treadle.engine.interface.events import Event
-from treadle.engine.interface.observer import Observer
+from treadle.engine.interface.observer import Event, Observer
 from treadle.engine.interface.task import Task, Wrapper
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.policies import InMemoryCache

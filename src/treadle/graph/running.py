@@ -14,8 +14,7 @@ from treadle.engine.interface.control import (
     ParentCommand,
     RunControl,
 )
-from treadle.engine.interface.events import Event
-from treadle.engine.interface.observer import Chunk, Observer, everywhere
+from treadle.engine.interface.observer import Chunk, Event, Observer, everywhere
 from treadle.engine.interface.task import Task, Wrapper
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.outcomes import interpret

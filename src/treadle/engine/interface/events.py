@@ -1,23 +1,10 @@
-"""The typed events of `graph.events()`. Models and tools add their own kinds."""
+"""The kinds of event that the engine itself sends."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from treadle.engine.interface.control import Interrupt
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Event:
-    path: tuple[str, ...]
-    """The node names from the outermost graph down to the node that this is about."""
-    agent: str | None
-    """The name of the innermost named graph on that path."""
-    task_id: str | None
-    """Tells apart parallel runs of one node."""
-
-    @property
-    def node(self) -> str | None:
-        return self.path[-1] if self.path else None
+from treadle.engine.interface.observer import Event
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

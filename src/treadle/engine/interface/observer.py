@@ -6,7 +6,22 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from treadle.engine.interface.config import StreamMode
-from treadle.engine.interface.events import Event
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    """What `graph.events()` yields. Models and tools add kinds of their own."""
+
+    path: tuple[str, ...]
+    """The node names from the outermost graph down to the node that this is about."""
+    agent: str | None
+    """The name of the innermost named graph on that path."""
+    task_id: str | None
+    """Tells apart parallel runs of one node."""
+
+    @property
+    def node(self) -> str | None:
+        return self.path[-1] if self.path else None
 
 
 class Chunk(NamedTuple):

@@ -14,8 +14,7 @@ import treadle
 from treadle.engine.interface.config import Config
 from treadle.engine.interface.control import Interrupt, RunControl
 from treadle.engine.interface.description import GraphInfo
-from treadle.engine.interface.events import Event
-from treadle.engine.interface.observer import Span
+from treadle.engine.interface.observer import Event, Span
 from treadle.flows import Await, Call, Flow
 
 T = TypeVar("T")

@@ -6,12 +6,11 @@ from treadle.engine.interface.control import START, Interrupt
 from treadle.engine.interface.events import (
     CustomEvent,
     DoneEvent,
-    Event,
     InterruptEvent,
     NodeEndEvent,
     NodeStartEvent,
 )
-from treadle.engine.interface.observer import Observer
+from treadle.engine.interface.observer import Event, Observer
 from treadle.engine.observe.listener import Listener, Stage
 from treadle.engine.program.state import Values
 from treadle.engine.thread.checkpoint import Checkpoint

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 from treadle.engine.interface.config import Config
 from treadle.engine.interface.control import Interrupt
-from treadle.engine.interface.events import Event
+from treadle.engine.interface.observer import Event
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import Values
 from treadle.engine.thread.checkpoint import Checkpoint

@@ -10,8 +10,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast
 from treadle.engine.interface.config import OF_ONE_CALL, RECURSION_LIMIT, Config, TaskAddress
 from treadle.engine.interface.control import ABSENT, Pause, RunControl
 from treadle.engine.interface.current import as_task
-from treadle.engine.interface.events import Event
-from treadle.engine.interface.observer import Span
+from treadle.engine.interface.observer import Event, Span
 from treadle.engine.interface.task import (
     PREVIOUS,
     ExecutionInfo,
