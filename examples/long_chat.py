@@ -8,8 +8,10 @@ summarizer = ScriptedModel(lambda request: "The user is telling a long story abo
 agent = create_agent(model, max_context_tokens=1000, summarize=summarizer, checkpointer=InMemorySaver())
 
 if __name__ == "__main__":
+    thread = {"configurable": {"thread_id": "story"}}
     for night in range(30):
         story = f"On night {night} the lighthouse keeper " + "waited and " * 30 + "slept."
-        state = agent.invoke({"messages": story}, {"configurable": {"thread_id": "story"}})
+        agent.invoke({"messages": story}, thread)
+    state = agent.get_state(thread).values
     print(f"{len(state['messages'])} messages stored, {len(model.requests[-1])} sent")
     print("Summary:", state["summary"])

@@ -21,6 +21,6 @@ builder = StateGraph(State).add_node(pay).add_edge(START, "pay")
 if __name__ == "__main__":
     thread = {"configurable": {"thread_id": "invoice-7"}}
     with SqliteSaver("approvals.db") as saver:
-        print(builder.compile(saver).invoke({"amount": 120}, thread)["__interrupt__"][0].value)
+        print(builder.compile(saver).invoke({"amount": 120}, thread, version="v2").interrupts[0].value)
     with SqliteSaver("approvals.db") as saver:
         print(builder.compile(saver).invoke(Command(resume=True), thread))

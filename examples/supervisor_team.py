@@ -1,6 +1,6 @@
 """A supervisor asks two scouts at once. Each sees only its own task, and speaks under its own name."""
 
-from treadle import AIMessage, ToolEndEvent, create_agent, create_supervisor
+from treadle import AIMessage, DoneEvent, ToolEndEvent, create_agent, create_supervisor
 from treadle.testing import ScriptedModel
 
 trains = create_agent(ScriptedModel(["7 hours, 60 euros."]), name="trains", description="Finds trains.")
@@ -13,4 +13,5 @@ if __name__ == "__main__":
     for event in team.events({"messages": "The cheapest way to Bergen on Friday?"}):
         if isinstance(event, ToolEndEvent):
             print(f"{event.call.name}: {event.result.text}")
-    print(event.values["messages"][-1].text)
+        elif isinstance(event, DoneEvent):
+            print(event.values["messages"][-1].text)

@@ -26,4 +26,5 @@ if __name__ == "__main__":
     before_writing = next(state for state in graph.get_state_history(thread) if state.next == ("write",))
     print(graph.invoke(None, graph.update_state(before_writing.config, {"topic": "lathes"})))
     for state in graph.get_state_history(thread):
-        print(state.metadata["step"], state.metadata["source"], state.values)
+        metadata = state.metadata or {}
+        print(metadata["step"], metadata["source"], state.values)

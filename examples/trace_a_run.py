@@ -24,8 +24,8 @@ create_agent(model, [weather], name="forecaster").invoke({"messages": "Oslo or B
 
 
 def show(parent, depth):
-    for span in sorted(exporter.get_finished_spans(), key=lambda span: span.start_time):
-        if span.parent == parent:
+    for span in sorted(exporter.get_finished_spans(), key=lambda span: span.start_time or 0):
+        if span.parent == parent and span.start_time and span.end_time:
             print(f"{'  ' * depth}{span.name}  {(span.end_time - span.start_time) / 1e6:.1f} ms")
             show(span.context, depth + 1)
 

@@ -89,6 +89,7 @@ __all__ = [
     "Config",
     "CustomEvent",
     "DoneEvent",
+    "Drawing",
     "Ending",
     "EphemeralValue",
     "Event",
@@ -164,6 +165,7 @@ _EVENTS = ("CustomEvent", "DoneEvent", "InterruptEvent", "NodeEndEvent", "NodeSt
 _LAZY = {
     "task": "treadle.engine.run.recorded",
     "entrypoint": "treadle.graph.entrypoints",
+    "Drawing": "treadle.graph.drawing",
     **dict.fromkeys(_EVENTS, "treadle.engine.interface.events"),
 }
 
@@ -176,6 +178,7 @@ if TYPE_CHECKING:
         NodeStartEvent,
     )
     from treadle.engine.run.recorded import task
+    from treadle.graph.drawing import Drawing
     from treadle.graph.entrypoints import entrypoint
 else:
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, Never, Self, TypeAlias, TypedDict, Unpack, overload
 
+import treadle
 from treadle.adapters import adapted
 from treadle.engine.interface.control import END, START
 from treadle.engine.interface.observer import Observer
@@ -19,31 +20,51 @@ from treadle.engine.run.subgraphs import too_deep
 from treadle.errors import GraphDefinitionError
 from treadle.graph import functions
 from treadle.graph.compiled import CompiledGraph
-from treadle.graph.schemas import add_schema, classes_in, compiled_channels, validate_by
+from treadle.graph.generics import Action, ContextT, InputT, OutputT, StateT, T, Takes
+from treadle.graph.schemas import add_schema, classes_in, compiled_channels, names_keys, validate_by
 from treadle.graph.wiring import check_gates, check_migrations, check_renamed, wire
 from treadle.storage.saver import Saver
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeVar
-
-    S = TypeVar("S", default=Any)
-else:
-    from typing import TypeVar
-
-    S = TypeVar("S")
-
-Action: TypeAlias = Callable[..., Any] | FlowNode | CompiledGraph
 PathMap: TypeAlias = Mapping[Any, str] | Sequence[str] | None
 
 
-class StateGraph(Generic[S]):
+class NodeOptions(TypedDict, total=False):
+    retry_policy: RetryPolicy | Sequence[RetryPolicy] | None
+    cache_policy: CachePolicy | None
+    timeout: float | timedelta | None
+    error_handler: Takes[Never] | None
+    defer: bool
+    destinations: Mapping[str, str] | Sequence[str] | None
+    metadata: Mapping[str, Any] | None
+    subgraphs: Sequence[CompiledGraph]
+
+
+class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     """A graph whose nodes share a typed state. Every method but `compile` returns the builder."""
 
-    compiled_class: type[CompiledGraph] = CompiledGraph
+    compiled_class: type[CompiledGraph[Any, Any, Any, Any]] = CompiledGraph
     """What `compile` makes, for subclasses."""
     ignores_unknown_names = False
     """A subclass sets it to get a warning, and no error, for a write or a route to an unknown name."""
 
+    @overload
+    def __init__(
+        self,
+        state_schema: type[StateT],
+        context_schema: type[ContextT] | None = None,
+        *,
+        input_schema: type[InputT] | None = None,
+        output_schema: type[OutputT] | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "StateGraph[Any, Any, Any, Any]",
+        state_schema: object,
+        context_schema: object = None,
+        *,
+        input_schema: object = None,
+        output_schema: object = None,
+    ) -> None: ...
     def __init__(
         self,
         state_schema: Any,
@@ -67,7 +88,7 @@ class StateGraph(Generic[S]):
     if not TYPE_CHECKING:
 
         def __class_getitem__(cls, types):
-            """Ported code may also name the context, input and output types."""
+            """Before Python 3.13, `Generic` would insist on all four types."""
             return cls
 
     @property
@@ -79,10 +100,37 @@ class StateGraph(Generic[S]):
     def edges(self) -> set[tuple[str, str]]:
         return {(source, target) for sources, target in self._edges for source in sources}
 
+    @overload
     def add_node(
         self,
-        node: str | Action,
-        action: Action | None = None,
+        node: str | Action[dict[str, Any]],
+        action: Action[dict[str, Any]] | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> Self: ...
+    @overload
+    def add_node(
+        self, node: str | Action[StateT], action: Action[StateT] | None = None, **options: Unpack[NodeOptions]
+    ) -> Self: ...
+    @overload
+    def add_node(
+        self,
+        node: str | Action[InputT],
+        action: Action[InputT] | None = None,
+        **options: Unpack[NodeOptions],
+    ) -> Self: ...
+    @overload
+    def add_node(
+        self,
+        node: str | Action[T],
+        action: Action[T] | None = None,
+        *,
+        input_schema: type[T] | None,
+        **options: Unpack[NodeOptions],
+    ) -> Self: ...
+    def add_node(
+        self,
+        node: Any,
+        action: Any = None,
         *,
         retry_policy: RetryPolicy | Sequence[RetryPolicy] | None = None,
         cache_policy: CachePolicy | None = None,
@@ -117,7 +165,8 @@ class StateGraph(Generic[S]):
             destinations = destinations or functions.jumps_of(runnable)
         if any(graph.depth >= MOST_NESTING for graph in added.subgraphs):
             raise too_deep(name)
-        if input_schema is not None:
+        # A type without keys, such as `str`, only tells type checkers what the node's Sends carry.
+        if input_schema is not None and (self._state.kind == "whole" or names_keys(input_schema)):
             added.view = add_schema(self._channels, input_schema)
         added.destinations = (
             dict(destinations) if isinstance(destinations, Mapping) else dict.fromkeys(destinations or ())
@@ -145,7 +194,7 @@ class StateGraph(Generic[S]):
         self._defaults |= {name: policy for name, policy in given.items() if policy}
         return self
 
-    def add_sequence(self, nodes: Sequence[Action | tuple[str, Action]]) -> Self:
+    def add_sequence(self, nodes: Sequence[Action[Never] | tuple[str, Action[Never]]]) -> Self:
         """Add nodes, with an edge from each to the next."""
         if not nodes:
             raise GraphDefinitionError("add_sequence needs at least one node.")
@@ -161,7 +210,7 @@ class StateGraph(Generic[S]):
         start_key: str | Sequence[str],
         end_key: str | None = None,
         *,
-        condition: Callable[..., Any] | None = None,
+        condition: Takes[Never] | None = None,
         path_map: PathMap = None,
     ) -> Self:
         """Go to `end_key` after a node, or after all of a list of nodes; or go where `condition` says."""
@@ -177,7 +226,7 @@ class StateGraph(Generic[S]):
         self._edges.append((sources, _plain(end_key)))
         return self
 
-    def add_conditional_edges(self, source: str, path: Callable[..., Any], path_map: PathMap = None) -> Self:
+    def add_conditional_edges(self, source: str, path: Takes[Never], path_map: PathMap = None) -> Self:
         """After `source`, go where `path` says: a name, END, a Send, a list of those, or a key of the map."""
         path = adapted(path, "node")
         function = functions.read_function(path, f"The router after {source!r}")
@@ -201,19 +250,19 @@ class StateGraph(Generic[S]):
     def set_finish_point(self, key: str) -> Self:
         return self.add_edge(key, END)
 
-    def add_conditional_entry(self, source: str, path: Callable[..., Any], path_map: PathMap = None) -> Self:
+    def add_conditional_entry(self, source: str, path: Takes[Never], path_map: PathMap = None) -> Self:
         if source != START:
             raise GraphDefinitionError(f"A conditional entry begins at START, not {source!r}.")
         return self.add_conditional_edges(START, path, path_map)
 
-    def set_conditional_entry_point(self, path: Callable[..., Any], path_map: PathMap = None) -> Self:
+    def set_conditional_entry_point(self, path: Takes[Never], path_map: PathMap = None) -> Self:
         return self.add_conditional_edges(START, path, path_map)
 
     def compile(
         self,
         checkpointer: Saver | bool | None = None,
         *,
-        store: Any = None,
+        store: "treadle.BaseStore | None" = None,
         cache: InMemoryCache | None = None,
         interrupt_before: Iterable[str] | None = None,
         interrupt_after: Iterable[str] | None = None,
@@ -224,7 +273,7 @@ class StateGraph(Generic[S]):
         middleware: Sequence[Wrapper] = (),
         observers: Sequence[Observer] = (),
         debug: bool = False,
-    ) -> CompiledGraph:
+    ) -> CompiledGraph[StateT, ContextT, InputT, OutputT]:
         """Check the graph and make it runnable. Later changes to the builder do not reach it."""
         if not isinstance(checkpointer, Saver | bool | None):
             raise GraphDefinitionError(

@@ -5,8 +5,22 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeAlias, TypedDict, TypeVar, Unpack, cast
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
+import treadle
 from treadle import flows
 from treadle.engine.interface.config import Config, merge
 from treadle.engine.interface.current import current_task
@@ -24,12 +38,15 @@ from treadle.engine.thread.places import Role, thread_id_of
 from treadle.engine.thread.snapshots import StateSnapshot, describe
 from treadle.errors import ConfigError, InvalidUpdateError, did_you_mean
 from treadle.flows import Flow, Outbox, Parallel
+from treadle.graph.generics import ContextT, Given, InputT, ObjectT, OutputT, StateT, Unknown
 from treadle.graph.running import (
     SHAPING,
     AllOptions,
     AnyConfig,
+    CallOptions,
     ChunkReader,
     EventReader,
+    GraphOutput,
     Modes,
     RunHandle,
     RunOptions,
@@ -40,9 +57,6 @@ from treadle.graph.steering import Steered, send, waiting
 from treadle.storage.log.reader import steadily
 from treadle.storage.saver import Saver
 
-if TYPE_CHECKING:
-    from treadle.graph.drawing import Drawing
-
 T = TypeVar("T")
 Supersteps: TypeAlias = Sequence[Sequence[StateUpdate | tuple[Any, str | None]]]
 
@@ -51,7 +65,7 @@ class Settings(TypedDict, total=False):
     name: str | None
     description: str | None
     checkpointer: Saver | bool | None
-    store: Any
+    store: "treadle.BaseStore | None"
     cache: InMemoryCache | None
     middleware: tuple[Wrapper, ...]
     observers: tuple[Observer, ...]
@@ -89,18 +103,21 @@ class _Setting(Generic[T]):
         graph._program = replace(graph._program, **changes)
 
 
-class CompiledGraph:
+class CompiledGraph(Generic[StateT, ContextT, InputT, OutputT]):
     """A graph that is ready to run. It holds no state, so any number of calls may share it."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
 
-    def __class_getitem__(cls, types: Any) -> type["CompiledGraph"]:
-        return cls
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, types):
+            """Before Python 3.13, `Generic` would insist on all four types."""
+            return cls
 
     name = _Setting[str]("graph")
     checkpointer = _Setting[Saver | bool | None]()
-    store = _Setting[Any]()
+    store: "_Setting[treadle.BaseStore | Any]" = _Setting()
     cache = _Setting[InMemoryCache | None]()
     builder = _Setting[Any]()
     config = _Setting[Config]()
@@ -153,12 +170,72 @@ class CompiledGraph:
         return self._with(config=merge(self._program.config, config, more))
 
     def with_storage(
-        self, checkpointer: Saver | None = None, store: Any = None, *, name: str | None = None
+        self,
+        checkpointer: Saver | None = None,
+        store: "treadle.BaseStore | None" = None,
+        *,
+        name: str | None = None,
     ) -> Self:
         """This graph on another saver or store, or under another name. None keeps what it has."""
         given = {"checkpointer": checkpointer, "store": store, "name": name}
         return self._with(**{k: v for k, v in given.items() if v is not None})
 
+    @overload
+    def invoke(
+        self: "CompiledGraph[Any, Any, Any, Unknown]",
+        input: Any,
+        config: AnyConfig | None = None,
+        *,
+        version: Literal["v1"] = "v1",
+        **options: Unpack[CallOptions],
+    ) -> Any: ...
+    @overload
+    def invoke(
+        self: "CompiledGraph[Any, Any, Any, ObjectT]",
+        input: object,
+        config: AnyConfig | None = None,
+        *,
+        version: Literal["v1"] = "v1",
+        **options: Unpack[CallOptions],
+    ) -> dict[str, Any]: ...
+    @overload
+    def invoke(
+        self,
+        input: Given[InputT],
+        config: AnyConfig | None = None,
+        *,
+        version: Literal["v1"] = "v1",
+        **options: Unpack[CallOptions],
+    ) -> OutputT: ...
+    @overload
+    def invoke(
+        self,
+        input: Given[InputT],
+        config: AnyConfig | None = None,
+        *,
+        version: Literal["v2"],
+        **options: Unpack[CallOptions],
+    ) -> GraphOutput[OutputT]: ...
+    @overload
+    def invoke(
+        self,
+        input: Given[InputT],
+        config: AnyConfig | None = None,
+        *,
+        output_keys: str | Sequence[str] | None,
+        version: Literal["v1", "v2"] = "v1",
+        **options: Unpack[CallOptions],
+    ) -> Any: ...
+    @overload
+    def invoke(
+        self,
+        input: Given[InputT],
+        config: AnyConfig | None = None,
+        *,
+        stream_mode: Modes,
+        subgraphs: bool = False,
+        **options: Unpack[AllOptions],
+    ) -> Any: ...
     def invoke(
         self,
         input: Any,
@@ -171,6 +248,62 @@ class CompiledGraph:
         """Run to the end or to a pause, and return the state. Input None continues the thread."""
         return flows.run(self._invoke(input, config, stream_mode, subgraphs, options))
 
+    @overload
+    async def ainvoke(
+        self: "CompiledGraph[Any, Any, Any, Unknown]",
+        input: Any,
+        config: AnyConfig | None = None,
+        *,
+        version: Literal["v1"] = "v1",
+        **options: Unpack[CallOptions],
+    ) -> Any: ...
+    @overload
+    async def ainvoke(
+        self: "CompiledGraph[Any, Any, Any, ObjectT]",
+        input: object,
+        config: AnyConfig | None = None,
+        *,
+        version: Literal["v1"] = "v1",
+        **options: Unpack[CallOptions],
+    ) -> dict[str, Any]: ...
+    @overload
+    async def ainvoke(
+        self,
+        input: Given[InputT],
+        config: AnyConfig | None = None,
+        *,
+        version: Literal["v1"] = "v1",
+        **options: Unpack[CallOptions],
+    ) -> OutputT: ...
+    @overload
+    async def ainvoke(
+        self,
+        input: Given[InputT],
+        config: AnyConfig | None = None,
+        *,
+        version: Literal["v2"],
+        **options: Unpack[CallOptions],
+    ) -> GraphOutput[OutputT]: ...
+    @overload
+    async def ainvoke(
+        self,
+        input: Given[InputT],
+        config: AnyConfig | None = None,
+        *,
+        output_keys: str | Sequence[str] | None,
+        version: Literal["v1", "v2"] = "v1",
+        **options: Unpack[CallOptions],
+    ) -> Any: ...
+    @overload
+    async def ainvoke(
+        self,
+        input: Given[InputT],
+        config: AnyConfig | None = None,
+        *,
+        stream_mode: Modes,
+        subgraphs: bool = False,
+        **options: Unpack[AllOptions],
+    ) -> Any: ...
     async def ainvoke(
         self,
         input: Any,
@@ -337,13 +470,15 @@ class CompiledGraph:
     def get_context_jsonschema(self) -> dict[str, Any] | None:
         return _json_schema(self._program.context_schema)
 
-    def get_graph(self, config: AnyConfig | None = None, *, xray: bool | int = False) -> "Drawing":
+    def get_graph(self, config: AnyConfig | None = None, *, xray: bool | int = False) -> "treadle.Drawing":
         """The nodes and edges, for drawing. `xray` opens subgraphs: all of them, or so many levels."""
         from treadle.graph.drawing import draw
 
         return draw(self._program, float("inf") if xray is True else int(xray))
 
-    async def aget_graph(self, config: AnyConfig | None = None, *, xray: bool | int = False) -> "Drawing":
+    async def aget_graph(
+        self, config: AnyConfig | None = None, *, xray: bool | int = False
+    ) -> "treadle.Drawing":
         return self.get_graph(config, xray=xray)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:

@@ -58,12 +58,9 @@ class CallOptions(RunOptions, total=False):
     """False stands for `durability="exit"`."""
 
 
-class KeyOptions(CallOptions, total=False):
+class AllOptions(CallOptions, total=False):
     output_keys: str | Sequence[str] | None
     """Give only these keys, or with one name its bare value."""
-
-
-class AllOptions(KeyOptions, total=False):
     version: Literal["v1", "v2"]
 
 

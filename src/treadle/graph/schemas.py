@@ -42,16 +42,20 @@ def has_keys(schema: Any) -> bool:
     )
 
 
-def add_schema(channels: Channels, schema: Any) -> View:
-    """Give the channels a schema's keys, and return its view of the state."""
+def names_keys(schema: Any) -> bool:
+    """Whether a state schema has keys, or stands for one bare value."""
     if not (isinstance(schema, type) or get_origin(schema)):
         raise GraphDefinitionError(
             f"A state schema is a TypedDict, a pydantic model or a dataclass, not {schema!r}."
         )
     cls = get_origin(schema) or schema
-    if get_origin(schema) is Annotated or not (
-        has_keys(cls) or (isinstance(cls, type) and annotations_of(cls))
-    ):
+    return cls is not Annotated and (has_keys(cls) or bool(isinstance(cls, type) and annotations_of(cls)))
+
+
+def add_schema(channels: Channels, schema: Any) -> View:
+    """Give the channels a schema's keys, and return its view of the state."""
+    cls = get_origin(schema) or schema
+    if not names_keys(schema):
         _add_key(channels, WHOLE, schema, None)
         return View(schema, "whole", (WHOLE,), channels.flat)
     if cls not in channels.views:

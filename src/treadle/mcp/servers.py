@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import jsonc
@@ -17,8 +17,6 @@ from treadle.errors import ConfigError, did_you_mean
 from treadle.files import decode_text
 from treadle.files.env import env_stream
 from treadle.mcp.variables import Variables
-
-Servers: TypeAlias = str | os.PathLike[str] | list[str] | tuple[str, ...] | Mapping[str, Any]
 
 _LIST_KEYS = ("mcpServers", "servers", "context_servers")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
@@ -62,7 +60,7 @@ class Server:
         return text
 
 
-def read_servers(given: Servers) -> list[Server]:
+def read_servers(given: Any) -> list[Server]:
     if isinstance(given, os.PathLike) or (isinstance(given, str) and _is_config_file(given)):
         return _from_file(Path(given).expanduser())
     if isinstance(given, str):

@@ -1,8 +1,9 @@
 """The tools of MCP servers, as Treadle's own."""
 
 import json
+import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
     from mcp import types
 
     from treadle.mcp.connection import Connection
-    from treadle.mcp.servers import Servers
 
+Servers: TypeAlias = str | os.PathLike[str] | list[str] | tuple[str, ...] | Mapping[str, Any]
 Approval: TypeAlias = bool | Collection[str] | Callable[[str, dict[str, Any]], Any]
 
 # Any other kind would be refused by the providers, in this turn and in every later one.
@@ -59,9 +60,9 @@ class McpTool(Tool):
 class McpTools(list[Tool]):
     """A list of tools, whose servers run until it is closed or the process ends."""
 
-    def __init__(self, tools: Iterable[Tool] = (), connections: Iterable["Connection"] = ()) -> None:
+    def __init__(self, tools: Iterable[Tool] = (), connections: Iterable[Any] = ()) -> None:
         super().__init__(tools)
-        self._connections = list(connections)
+        self._connections: list[Connection] = list(connections)
 
     def close(self) -> None:
         flows.run(self._close())
@@ -86,7 +87,7 @@ class McpTools(list[Tool]):
 
 
 def mcp_tools(
-    servers: "Servers",
+    servers: Servers,
     *,
     needs_approval: Approval = False,
     timeout: float | None = None,
@@ -102,7 +103,7 @@ def mcp_tools(
 
 
 async def amcp_tools(
-    servers: "Servers",
+    servers: Servers,
     *,
     needs_approval: Approval = False,
     timeout: float | None = None,
@@ -111,9 +112,7 @@ async def amcp_tools(
     return await flows.arun(_connect(servers, needs_approval, timeout, startup_timeout))
 
 
-def _connect(
-    servers: "Servers", approval: Approval, timeout: float | None, patience: float
-) -> Flow[McpTools]:
+def _connect(servers: Servers, approval: Approval, timeout: float | None, patience: float) -> Flow[McpTools]:
     from treadle.mcp.servers import read_servers
 
     found = read_servers(servers)
