@@ -111,6 +111,18 @@ def test_an_untracked_value_reaches_no_record(tmp_path):
     assert not any(b"hunter2" in file.read_bytes() for file in tmp_path.iterdir() if file.is_file())
 
 
+def test_an_untracked_value_is_the_very_object_that_was_written():
+    class State(TypedDict):
+        session: Annotated[Plain, UntrackedValue]
+
+    session, seen = Plain(), []
+    builder = StateGraph(State).add_edge(START, "open")
+    builder.add_sequence(
+        [("open", lambda s: {"session": session}), ("use", lambda s: seen.append(s["session"]))]
+    )
+    assert builder.compile(InMemorySaver()).invoke({}, THREAD)["session"] is seen[0] is session
+
+
 @pytest.mark.parametrize("is_called", [False, True])
 def test_a_command_to_the_parent_may_carry_the_whole_state(is_called):
     class Parent(TypedDict):

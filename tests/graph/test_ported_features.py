@@ -107,6 +107,23 @@ def test_no_message_is_streamed_again_when_a_subgraph_resumes(subgraphs, is_call
     assert texts == ["one", "two"]
 
 
+def test_no_message_from_a_paused_step_is_streamed_again():
+    def ask(state):
+        early = treadle.task(lambda: AIMessage("task", id="1"))().result()
+        return {"messages": [early, AIMessage(treadle.interrupt("?"))]}
+
+    inner = treadle.StateGraph(MessagesState).add_node(ask).add_entry("ask").add_entry("side")
+    inner.add_node("side", lambda state: {"messages": [AIMessage("side")]})
+    graph = chain(treadle, MessagesState, inner=inner.compile())
+    runs = [
+        sorted(
+            chunk[0].text for _, chunk in graph.stream(given, THREAD, stream_mode="messages", subgraphs=True)
+        )
+        for given in ({"messages": ["hi"]}, treadle.Command(resume="answer"))
+    ]
+    assert runs == [["side", "task"], ["answer"]]
+
+
 def test_a_tasks_chunks_in_a_node():
     def scenario(lib):
         graph = chain(lib, a=lambda s: {"n": lib.task(lambda n: n * 2, name="double")(2).result()})
@@ -199,9 +216,16 @@ def test_subgraphs_and_schemas():
         builder = lib.StateGraph(State, Model).add_node("a", lambda s: None).add_edge(START, "a")
         schemas = graph.get_input_jsonschema(), graph.get_output_jsonschema()
         shapes = [(s["title"], s["required"], [p["type"] for p in s["properties"].values()]) for s in schemas]
+        assert graph.get_input_schema().model_validate({"n": "1", "log": []}).model_dump()["n"] == 1
         return names, shapes, graph.get_context_jsonschema(), builder.compile().get_context_jsonschema()
 
     assert on_both(scenario)[0] == [["middle"], ["middle", "middle|deep"]]
+
+
+def test_the_type_of_a_sends_argument_adds_no_key():
+    builder = treadle.StateGraph(State).add_node("spell", lambda word: {"log": [*word]}, input_schema=str)
+    builder.add_conditional_edges(START, lambda state: treadle.Send("spell", "ab"))
+    assert builder.compile().invoke({"n": 1}) == {"n": 1, "log": ["a", "b"]}
 
 
 def test_drawings_as_text_and_as_a_picture(tmp_path):

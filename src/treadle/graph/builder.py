@@ -198,7 +198,9 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         """Add nodes, with an edge from each to the next."""
         if not nodes:
             raise GraphDefinitionError("add_sequence needs at least one node.")
-        named = [node if isinstance(node, tuple) else (_name_of(node), node) for node in nodes]
+        named: list[tuple[str, Any]] = [
+            node if isinstance(node, tuple) else (_name_of(node), node) for node in nodes
+        ]
         for place, (name, action) in enumerate(named):
             self.add_node(name, action)
             if place:

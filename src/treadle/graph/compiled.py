@@ -79,6 +79,12 @@ class GraphTool(NamedTuple):
     options: dict[str, Any]
 
 
+def _as_model(schema: Any) -> Any:
+    from treadle.graph.json_schemas import as_model
+
+    return as_model(schema)
+
+
 def _json_schema(schema: Any) -> dict[str, Any] | None:
     from treadle.graph.json_schemas import json_schema
 
@@ -460,6 +466,13 @@ class CompiledGraph(Generic[StateT, ContextT, InputT, OutputT]):
     ) -> "AsyncIterator[tuple[str, CompiledGraph]]":
         for found in self.get_subgraphs(namespace=namespace, recurse=recurse):
             yield found
+
+    def get_input_schema(self, config: AnyConfig | None = None) -> Any:
+        """The input's schema as a pydantic model."""
+        return _as_model(self._program.input.schema)
+
+    def get_output_schema(self, config: AnyConfig | None = None) -> Any:
+        return _as_model(self._program.output.schema)
 
     def get_input_jsonschema(self, config: AnyConfig | None = None) -> dict[str, Any]:
         return _json_schema(self._program.input.schema) or {}

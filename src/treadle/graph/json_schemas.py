@@ -3,7 +3,7 @@
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Annotated, Any, NotRequired, Required, get_args, get_origin, get_type_hints
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+from pydantic import ConfigDict, PydanticUserError, RootModel, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from treadle.engine.interface.keys import IsLastStep, RemainingSteps
@@ -32,15 +32,13 @@ def json_schema(schema: Any) -> dict[str, Any] | None:
 def _describe(hint: Any, definitions: dict[str, Any], within: tuple[Any, ...]) -> dict[str, Any]:
     # Key by key, as pydantic refuses the standard library's TypedDict before Python 3.12.
     if isinstance(hint, type) and has_keys(hint) and not is_pydantic(hint):
-        hints = {} if hint in within else hints_of(hint)
-        hints = {key: inner for key, inner in hints.items() if inner not in (RemainingSteps, IsLastStep)}
+        hints = {} if hint in within else _given_hints(hint)
         properties = {key: _describe(inner, definitions, (*within, hint)) for key, inner in hints.items()}
         required = (
             {"required": needed} if (needed := [key for key in hints if _is_required(hint, key)]) else {}
         )
         return {"title": hint.__name__, "type": "object", "properties": properties, **required}
-    while get_origin(hint) in (Required, NotRequired):
-        hint = get_args(hint)[0]
+    hint = _bare(hint)
     try:
         config = None if is_pydantic(hint) else ConfigDict(arbitrary_types_allowed=True)
         described = TypeAdapter(hint, config=config).json_schema(schema_generator=_Lenient)
@@ -49,6 +47,31 @@ def _describe(hint: Any, definitions: dict[str, Any], within: tuple[Any, ...]) -
         return {"type": "array"} if get_origin(bare) is list else {}
     definitions.update(described.pop("$defs", {}))
     return described
+
+
+def as_model(schema: Any) -> Any:
+    """A pydantic model with the schema's keys, or a RootModel of a bare value."""
+    if is_pydantic(schema):
+        return schema
+    if not has_keys(schema):
+        return RootModel[schema]
+    cls = get_origin(schema) or schema
+    keys: dict[str, Any] = {
+        key: (_bare(hint), ... if _is_required(cls, key) else None) for key, hint in _given_hints(cls).items()
+    }
+    return create_model(cls.__name__, __config__=ConfigDict(arbitrary_types_allowed=True), **keys)
+
+
+def _given_hints(schema: Any) -> dict[str, Any]:
+    """The keys that count steps are in no input or output."""
+    hints = hints_of(schema).items()
+    return {key: hint for key, hint in hints if _bare(hint) not in (RemainingSteps, IsLastStep)}
+
+
+def _bare(hint: Any) -> Any:
+    while get_origin(hint) in (Required, NotRequired):
+        hint = get_args(hint)[0]
+    return hint
 
 
 def _is_required(schema: Any, key: str) -> bool:

@@ -13,7 +13,7 @@ from treadle.engine.program.marked import MarkedView
 from treadle.engine.program.messages import is_message
 from treadle.engine.program.state import WHOLE, Values, View, isolated, lent
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import APPLIED, HANDLED, Job
+from treadle.engine.thread.jobs import APPLIED, HANDLED, Job, writes_of
 from treadle.engine.thread.snapshots import describe, shown_update, task_snapshot
 from treadle.storage.log.entries import task_id
 
@@ -48,7 +48,8 @@ class ChunkListener(Listener):
     def resumed(self, stage: Stage, checkpoint: Checkpoint) -> None:
         if self.wants_tokens and checkpoint.namespace:
             # An earlier run has streamed these, and the subgraph will hand them to its parent again.
-            self._streamed |= {message.id for message in _messages_in(checkpoint.values)} - {None}
+            waiting = (update for _, updates in writes_of(checkpoint.jobs) for update in updates)
+            self._count_as_streamed(checkpoint.values, *waiting)
         if checkpoint.values:
             self._send(stage, "values", lambda: stage.program.channels.everything(checkpoint.values))
         self.checkpointed(stage, checkpoint)
@@ -104,12 +105,19 @@ class ChunkListener(Listener):
             }
             self._trace(stage, "tasks", "task_result", call.checkpoint.step + 1, ended.copy)
 
+    def call_recalled(self, result: Any) -> None:
+        if self.wants_tokens:
+            self._count_as_streamed({WHOLE: result})
+
     def gated(self, stage: Stage) -> None:
         self._send(stage, "updates", lambda: {INTERRUPT: ()})
 
     def ended(self, stage: Stage, values: Values, interrupts: tuple[Interrupt, ...]) -> None:
         if any(job.outcome and job.outcome.updates for job in stage.checkpoint.jobs):
             self._send(stage, "values", lambda: stage.program.channels.everything(values))
+
+    def _count_as_streamed(self, *values: Values) -> None:
+        self._streamed |= {message.id for each in values for message in _messages_in(each)} - {None}
 
     def _send(self, stage: Stage, mode: StreamMode, build: Callable[[], Any]) -> None:
         if mode in self._modes:

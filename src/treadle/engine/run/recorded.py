@@ -113,6 +113,9 @@ def _announced(call: Attempt, label: str, given: Any, work: Flow[T]) -> Flow[T]:
         for listener in listeners:
             listener.call_ended(frame, call.job, news, ABSENT, error)
         raise
-    for listener in listeners if is_new else ():
-        listener.call_ended(frame, call.job, news, result, None)
+    for listener in listeners:
+        if is_new:
+            listener.call_ended(frame, call.job, news, result, None)
+        else:
+            listener.call_recalled(result)
     return result
