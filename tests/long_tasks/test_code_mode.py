@@ -119,10 +119,12 @@ def test_after_a_rejection_or_a_new_message_the_model_knows_what_was_done():
 
 
 UNSTEADY = """
-import datetime, os, random, time
+import asyncio, datetime, os, random, time
 sent = []
 for n in range(4):
     text = f"{random.random()} {time.time()} {datetime.datetime.now()} {os.urandom(2).hex()} {id([])}"
+    time.sleep(0.001)
+    await asyncio.sleep(0.001)
     send(text)
     sent.append(text)
     wait(n)
@@ -182,7 +184,8 @@ BOMB = "a = [1]\nfor _ in range(60):\n    a = [a, a]\n"
     ("code", "cause"),
     [
         ("while True:\n    try:\n        pass\n    except BaseException:\n        pass", "time limit"),
-        ("import time\nwhile True:\n    time.sleep(100)", "sleep"),
+        ("import time\nwhile True:\n    time.sleep(100)", "may sleep for only"),
+        ("orders(float('nan'))", "The input of orders() cannot"),
         ("import time\nwhile True:\n    time.time()", "limit"),
         ("while True:\n    try:\n        orders()\n    except BaseException:\n        pass", "3 tool calls"),
         ("'x' * 10**10", "MemoryError"),

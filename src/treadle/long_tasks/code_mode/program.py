@@ -67,7 +67,9 @@ class Program:
         placed = dict(zip(spec.parameters.get("properties", ()), asked.args, strict=False))
         if len(placed) < len(asked.args) or not placed.keys().isdisjoint(asked.kwargs):
             return TypeError(f"{asked.name}() got too many arguments, or one twice. Pass them by name.")
-        args = to_data(placed | asked.kwargs, LONGEST_ARGUMENTS, f"The input of {asked.name}()")
+        args = to_data(
+            placed | asked.kwargs, LONGEST_ARGUMENTS, f"The input of {asked.name}()", allow_nan=False
+        )
         message = yield from self._runtime.call_tool_flow(spec.name, args)
         if message.status == "error":
             return RuntimeError(f"{asked.name}: {message.text}")

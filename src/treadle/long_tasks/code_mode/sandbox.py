@@ -54,6 +54,9 @@ class Sandbox:
         self._limits = limits
         self._earlier: Iterator[Any] = iter(())
         self._random_bytes = 0
+        self._slept = 0.0
+        self._awaited: dict[int, dict[str, Any]] = {}
+        """The results that the code gets once it awaits them, by Monty's ids for the calls."""
         self._snapshot: Any = None
         self._resources = ExitStack()
         self._running = Lock()
@@ -70,7 +73,7 @@ class Sandbox:
 
         def resume() -> Any:
             if asked.allow_eager_await:  # Models often await what they are told not to.
-                return asked.resume({"future": ...}).resume({asked.call_id: ending})
+                return self._promise(asked, ending)
             return asked.resume(ending)
 
         return self._advance(resume, earlier)
@@ -91,15 +94,10 @@ class Sandbox:
         session = pool.checkout(
             limits={
                 "max_feed_duration_secs": limits.timeout,
-                "max_total_sleep_secs": limits.timeout,
                 "max_memory": limits.max_memory_mb * 2**20,
                 "max_suspensions": 3 * limits.max_calls + _MOST_READINGS,
             },
-            os_policy={
-                "datetime": "call_host",
-                "random_start": "call_host",
-                "sleep_system_max": float("inf"),
-            },
+            os_policy={"datetime": "call_host", "random_start": "call_host", "sleep": "call_host"},
         )
         return self._resources.enter_context(session)
 
@@ -130,10 +128,14 @@ class Sandbox:
     def _serve(self, snapshot: Any) -> Any:
         """Answer what is not a tool's call. By default Monty refuses files, imports and unknown names."""
         if isinstance(snapshot, self._monty.FutureSnapshot):
-            raise CodeError("The code waits for something that will never come. Call tools without await.")
+            return snapshot.resume({each: self._awaited.pop(each) for each in snapshot.pending_call_ids})
         if isinstance(snapshot, self._monty.NameLookupSnapshot):
             name = snapshot.variable_name
             return snapshot.resume(value=_named(name)) if name in self._functions else snapshot.resume()
+        return self._serve_call(snapshot)
+
+    def _serve_call(self, snapshot: Any) -> Any:
+        value: Any
         match snapshot.is_os_function and snapshot.function_name, snapshot.args:
             case "time.time", _:
                 value = self._read(time.time)
@@ -145,9 +147,28 @@ class Sandbox:
             case "os.urandom", [int(size)] if self._random_bytes + size <= _MOST_RANDOM_BYTES:
                 self._random_bytes += size
                 value = self._read(lambda: os.urandom(size))
+            case "time.sleep", [seconds]:
+                value = self._sleep(seconds)
+            case "asyncio.sleep", [seconds, *_]:
+                return self._promise(snapshot, {"return_value": self._sleep(seconds)})
             case _:
                 return snapshot.resume_auto()
         return snapshot.resume({"return_value": value})
+
+    def _promise(self, snapshot: Any, ending: dict[str, Any]) -> Any:
+        self._awaited[snapshot.call_id] = ending
+        return snapshot.resume({"future": ...})
+
+    def _sleep(self, seconds: float) -> Any:
+        """It counts as a reading, so that a later run does not sleep again."""
+        self._slept += max(seconds, 0)
+        if not self._slept <= self._limits.timeout:
+            raise CodeError(
+                f"The code was stopped, as it may sleep for only {self._limits.timeout:g} s in all."
+            )
+        if next(self._earlier, None) is None:
+            time.sleep(max(seconds, 0))
+        self.readings.append(seconds)
 
     def _read(self, take: Callable[[], Any]) -> Any:
         earlier = next(self._earlier, None)

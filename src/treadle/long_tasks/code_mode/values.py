@@ -10,12 +10,12 @@ class UnfitError(ValueError):
     """A value cannot leave the sandbox. Its text is for the model."""
 
 
-def to_data(value: Any, limit: int, what: str) -> Any:
+def to_data(value: Any, limit: int, what: str, *, allow_nan: bool = True) -> Any:
     """The value as JSON data of about `limit` characters at most."""
     _check_size(value, limit, what)
     try:
         data = as_data(value)
-        json.dumps(data, allow_nan=True)
+        json.dumps(data, allow_nan=allow_nan)
     except (ValueError, TypeError, RecursionError) as error:
         raise UnfitError(f"{what} cannot be written as JSON: {error!s:.200}") from None
     return data
