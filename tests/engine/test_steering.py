@@ -220,11 +220,13 @@ def test_a_run_that_is_not_steered_never_reads_the_inbox(saver, monkeypatch):
     assert agent.invoke({"messages": "Paint"}, THREAD)["messages"][-1].text == "Done"
 
 
-def test_deleting_a_thread_leaves_no_text(db):
+def test_an_older_database_gets_an_inbox_and_deleting_a_thread_empties_it(db):
     with open_saver(db) as saver:
+        saver._db.execute("DROP TABLE IF EXISTS treadle_inbox")
         agent, _ = scripted(["One"], checkpointer=saver)
         agent.invoke({"messages": "Count"}, THREAD)
         agent.steer(THREAD, "A secret")
+        assert len(saver.inbox("t")) == 1
         saver.delete_thread("t")
         assert saver._db.execute("SELECT count(*) FROM treadle_inbox") == [(0,)]
 

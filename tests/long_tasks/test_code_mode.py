@@ -241,3 +241,10 @@ for each in orders():
     assert agent.invoke({"messages": "Go"}, THREAD)["files"] == {"late.txt": "ids: 3 2 1"}
     assert {each.name for each in model.requests[0].tools} == {"run_code", "search_tools", "use_tool"}
     assert "def orders" not in model.requests[0].messages[0].text
+
+
+def test_tools_that_stay_listed_can_be_called_from_code_too():
+    agent, model = coder("len(orders())", shop([]), CodeMode(keep_listed=True))
+    assert results(agent.invoke({"messages": "Go"}, THREAD))[0].text == "3"
+    assert [each.name for each in model.requests[0].tools] == ["orders", "refund", "run_code"]
+    assert "def orders" not in model.requests[0].messages[0].text

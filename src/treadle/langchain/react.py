@@ -94,7 +94,9 @@ def create_react_agent(
     default = AgentState if response_format is None else AgentStateWithStructuredResponse
     builder = StateGraph(state_schema or default, context_schema or config_schema)
     reads = _with_model_input(state_schema or default) if pre_model_hook else None
-    builder.add_node("agent", _Agent(models, prompt or state_modifier, name), input_schema=reads)
+    asking = _Agent(models, prompt or state_modifier, name)
+    asking.takes_steering = not pre_model_hook
+    builder.add_node("agent", asking, input_schema=reads)
     if node.tools_by_name:
         builder.add_node("tools", node)
     first = last = "agent"
@@ -212,6 +214,8 @@ class _Agent(FlowNode):
 
 class _PreModelHook(FlowNode):
     """What the hook chose for one model call is dropped at the next, so that the model never misses news."""
+
+    takes_steering = True
 
     def __init__(self, hook: Any) -> None:
         self._hook = _as_runnable(hook, "pre_model_hook")

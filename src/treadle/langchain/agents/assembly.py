@@ -60,6 +60,7 @@ def create_agent(
     builder = StateGraph(
         schemas.state, context_schema, input_schema=schemas.input, output_schema=schemas.output
     )
+    model_node.takes_steering = not hooks_named("before_model", middleware)
     builder.add_node("model", model_node)
     has_tools = bool(tool_node.tools_by_name or tool_hooks)
     if has_tools:
@@ -120,7 +121,9 @@ class _Routes:
             # From the closing hooks, "end" must not lead back to the first of them.
             places = self._places | ({"end": END} if hooks is self._closing else {})
             places = {jump: places[jump] for jump in hook.jumps if jump in places}
-            builder.add_node(hook.name, HookNode(hook, [*places]))
+            node = HookNode(hook, [*places])
+            node.takes_steering = hook.name == self._loop
+            builder.add_node(hook.name, node)
             if places:
                 ways = [*dict.fromkeys([following, *places.values()])]
                 builder.add_conditional_edges(hook.name, self._router(places, following), ways)

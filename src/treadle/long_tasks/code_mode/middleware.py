@@ -24,10 +24,11 @@ of its last expression, so do loops, filters and sums here and give back only wh
 loops or comprehensions, not through map() or a sort key, and without await. A tool that fails or is \
 rejected raises RuntimeError. No variable lasts from one run to the next. You can import json, re, math, \
 datetime and random. There is no open(), network, yield or third-party package."""
+_NAMES = "A function has its tool's name, with _ for -, and with _ added to a name that Python itself uses."
 _HEADING = (
-    f"Your code for {RUN_CODE} can call these functions, and any tool that you have searched for. A function "
-    "has its tool's name, with _ for -, and with _ added to a name that Python itself uses."
+    f"Your code for {RUN_CODE} can call these functions, and any tool that you have searched for. {_NAMES}"
 )
+_LISTED = f"Your code for {RUN_CODE} can call your other tools, with their arguments by name. {_NAMES}"
 
 
 class _RunCode(BaseTool):
@@ -61,7 +62,7 @@ class CodeMode(Middleware):
     """Gives the model `run_code`, whose code calls the agent's tools. Those named in `direct` stay tools.
 
     Each run of code gets `timeout` seconds, not counting its tool calls, of which it may make `max_calls`.
-    It may give back `max_output` characters.
+    It may give back `max_output` characters. With `keep_listed`, the model can also call each tool itself.
     """
 
     innermost = True
@@ -70,6 +71,7 @@ class CodeMode(Middleware):
         self,
         *,
         direct: Iterable[str] = (),
+        keep_listed: bool = False,
         timeout: float = 5,
         max_memory_mb: int = 128,
         max_calls: int = 1000,
@@ -84,11 +86,13 @@ class CodeMode(Middleware):
         if not all(isinstance(name, str) for name in names):
             raise ConfigError(f"direct takes the names of tools, not {names!r:.80}.")
         self._direct = frozenset([*names, *_ALWAYS_DIRECT])
+        self._keep_listed = keep_listed
+        self.instructions = _LISTED if keep_listed else ""
         self.tools = (_RunCode(self._direct, limits),)
 
     def wrap_model_call(self, request: ModelCallRequest, handler: Any) -> Flow[Any]:
         offered = {getattr(each, "name", ""): each for each in request.tools}
-        if RUN_CODE not in offered:  # Another hook has taken it away.
+        if self._keep_listed or RUN_CODE not in offered:  # Another hook may have taken it away.
             return (yield from handler(request))
         tools = _tools_of(request.task)
         stubs = {

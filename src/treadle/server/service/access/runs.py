@@ -96,7 +96,7 @@ class RunAccess:
         """Send a person's message into the thread's run. If none is under way, it waits for the next."""
         service, deadline = self._service, monotonic() + _START_SECONDS
         while True:
-            thread = await off_loop(service.threads.find, self._caller, thread_id, temporary=True)
+            thread = await off_loop(service.threads.find, self._caller, thread_id)
             is_due = any(
                 is_open for _, is_open in await off_loop(service.runs.line, thread.thread_id, thread.owner)
             )
