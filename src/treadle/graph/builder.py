@@ -47,24 +47,27 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     ignores_unknown_names = False
     """A subclass sets it to get a warning, and no error, for a write or a route to an unknown name."""
 
-    @overload
-    def __init__(
-        self,
-        state_schema: type[StateT],
-        context_schema: type[ContextT] | None = None,
-        *,
-        input_schema: type[InputT] | None = None,
-        output_schema: type[OutputT] | None = None,
-    ) -> None: ...
-    @overload
-    def __init__(
-        self: "StateGraph[Any, Any, Any, Any]",
-        state_schema: object,
-        context_schema: object = None,
-        *,
-        input_schema: object = None,
-        output_schema: object = None,
-    ) -> None: ...
+    if TYPE_CHECKING:
+
+        @overload
+        def __init__(
+            self,
+            state_schema: type[StateT],
+            context_schema: type[ContextT] | None = None,
+            *,
+            input_schema: type[InputT] | None = None,
+            output_schema: type[OutputT] | None = None,
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: "StateGraph[Any, Any, Any, Any]",
+            state_schema: object,
+            context_schema: object = None,
+            *,
+            input_schema: object = None,
+            output_schema: object = None,
+        ) -> None: ...
+
     def __init__(
         self,
         state_schema: Any,
@@ -100,33 +103,39 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
     def edges(self) -> set[tuple[str, str]]:
         return {(source, target) for sources, target in self._edges for source in sources}
 
-    @overload
-    def add_node(
-        self,
-        node: str | Action[dict[str, Any]],
-        action: Action[dict[str, Any]] | None = None,
-        **options: Unpack[NodeOptions],
-    ) -> Self: ...
-    @overload
-    def add_node(
-        self, node: str | Action[StateT], action: Action[StateT] | None = None, **options: Unpack[NodeOptions]
-    ) -> Self: ...
-    @overload
-    def add_node(
-        self,
-        node: str | Action[InputT],
-        action: Action[InputT] | None = None,
-        **options: Unpack[NodeOptions],
-    ) -> Self: ...
-    @overload
-    def add_node(
-        self,
-        node: str | Action[T],
-        action: Action[T] | None = None,
-        *,
-        input_schema: type[T] | None,
-        **options: Unpack[NodeOptions],
-    ) -> Self: ...
+    if TYPE_CHECKING:
+
+        @overload
+        def add_node(
+            self,
+            node: str | Action[dict[str, Any]],
+            action: Action[dict[str, Any]] | None = None,
+            **options: Unpack[NodeOptions],
+        ) -> Self: ...
+        @overload
+        def add_node(
+            self,
+            node: str | Action[StateT],
+            action: Action[StateT] | None = None,
+            **options: Unpack[NodeOptions],
+        ) -> Self: ...
+        @overload
+        def add_node(
+            self,
+            node: str | Action[InputT],
+            action: Action[InputT] | None = None,
+            **options: Unpack[NodeOptions],
+        ) -> Self: ...
+        @overload
+        def add_node(
+            self,
+            node: str | Action[T],
+            action: Action[T] | None = None,
+            *,
+            input_schema: type[T] | None,
+            **options: Unpack[NodeOptions],
+        ) -> Self: ...
+
     def add_node(
         self,
         node: Any,

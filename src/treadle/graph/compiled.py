@@ -186,62 +186,65 @@ class CompiledGraph(Generic[StateT, ContextT, InputT, OutputT]):
         given = {"checkpointer": checkpointer, "store": store, "name": name}
         return self._with(**{k: v for k, v in given.items() if v is not None})
 
-    @overload
-    def invoke(
-        self: "CompiledGraph[Any, Any, Any, Unknown]",
-        input: Any,
-        config: AnyConfig | None = None,
-        *,
-        version: Literal["v1"] = "v1",
-        **options: Unpack[CallOptions],
-    ) -> Any: ...
-    @overload
-    def invoke(
-        self: "CompiledGraph[Any, Any, Any, ObjectT]",
-        input: object,
-        config: AnyConfig | None = None,
-        *,
-        version: Literal["v1"] = "v1",
-        **options: Unpack[CallOptions],
-    ) -> dict[str, Any]: ...
-    @overload
-    def invoke(
-        self,
-        input: Given[InputT],
-        config: AnyConfig | None = None,
-        *,
-        version: Literal["v1"] = "v1",
-        **options: Unpack[CallOptions],
-    ) -> OutputT: ...
-    @overload
-    def invoke(
-        self,
-        input: Given[InputT],
-        config: AnyConfig | None = None,
-        *,
-        version: Literal["v2"],
-        **options: Unpack[CallOptions],
-    ) -> GraphOutput[OutputT]: ...
-    @overload
-    def invoke(
-        self,
-        input: Given[InputT],
-        config: AnyConfig | None = None,
-        *,
-        output_keys: str | Sequence[str] | None,
-        version: Literal["v1", "v2"] = "v1",
-        **options: Unpack[CallOptions],
-    ) -> Any: ...
-    @overload
-    def invoke(
-        self,
-        input: Given[InputT],
-        config: AnyConfig | None = None,
-        *,
-        stream_mode: Modes,
-        subgraphs: bool = False,
-        **options: Unpack[AllOptions],
-    ) -> Any: ...
+    if TYPE_CHECKING:
+
+        @overload
+        def invoke(
+            self: "CompiledGraph[Any, Any, Any, Unknown]",
+            input: Any,
+            config: AnyConfig | None = None,
+            *,
+            version: Literal["v1"] = "v1",
+            **options: Unpack[CallOptions],
+        ) -> Any: ...
+        @overload
+        def invoke(
+            self: "CompiledGraph[Any, Any, Any, ObjectT]",
+            input: object,
+            config: AnyConfig | None = None,
+            *,
+            version: Literal["v1"] = "v1",
+            **options: Unpack[CallOptions],
+        ) -> dict[str, Any]: ...
+        @overload
+        def invoke(
+            self,
+            input: Given[InputT],
+            config: AnyConfig | None = None,
+            *,
+            version: Literal["v1"] = "v1",
+            **options: Unpack[CallOptions],
+        ) -> OutputT: ...
+        @overload
+        def invoke(
+            self,
+            input: Given[InputT],
+            config: AnyConfig | None = None,
+            *,
+            version: Literal["v2"],
+            **options: Unpack[CallOptions],
+        ) -> GraphOutput[OutputT]: ...
+        @overload
+        def invoke(
+            self,
+            input: Given[InputT],
+            config: AnyConfig | None = None,
+            *,
+            output_keys: str | Sequence[str] | None,
+            version: Literal["v1", "v2"] = "v1",
+            **options: Unpack[CallOptions],
+        ) -> Any: ...
+        @overload
+        def invoke(
+            self,
+            input: Given[InputT],
+            config: AnyConfig | None = None,
+            *,
+            stream_mode: Modes,
+            subgraphs: bool = False,
+            **options: Unpack[AllOptions],
+        ) -> Any: ...
+
     def invoke(
         self,
         input: Any,
@@ -254,62 +257,65 @@ class CompiledGraph(Generic[StateT, ContextT, InputT, OutputT]):
         """Run to the end or to a pause, and return the state. Input None continues the thread."""
         return flows.run(self._invoke(input, config, stream_mode, subgraphs, options))
 
-    @overload
-    async def ainvoke(
-        self: "CompiledGraph[Any, Any, Any, Unknown]",
-        input: Any,
-        config: AnyConfig | None = None,
-        *,
-        version: Literal["v1"] = "v1",
-        **options: Unpack[CallOptions],
-    ) -> Any: ...
-    @overload
-    async def ainvoke(
-        self: "CompiledGraph[Any, Any, Any, ObjectT]",
-        input: object,
-        config: AnyConfig | None = None,
-        *,
-        version: Literal["v1"] = "v1",
-        **options: Unpack[CallOptions],
-    ) -> dict[str, Any]: ...
-    @overload
-    async def ainvoke(
-        self,
-        input: Given[InputT],
-        config: AnyConfig | None = None,
-        *,
-        version: Literal["v1"] = "v1",
-        **options: Unpack[CallOptions],
-    ) -> OutputT: ...
-    @overload
-    async def ainvoke(
-        self,
-        input: Given[InputT],
-        config: AnyConfig | None = None,
-        *,
-        version: Literal["v2"],
-        **options: Unpack[CallOptions],
-    ) -> GraphOutput[OutputT]: ...
-    @overload
-    async def ainvoke(
-        self,
-        input: Given[InputT],
-        config: AnyConfig | None = None,
-        *,
-        output_keys: str | Sequence[str] | None,
-        version: Literal["v1", "v2"] = "v1",
-        **options: Unpack[CallOptions],
-    ) -> Any: ...
-    @overload
-    async def ainvoke(
-        self,
-        input: Given[InputT],
-        config: AnyConfig | None = None,
-        *,
-        stream_mode: Modes,
-        subgraphs: bool = False,
-        **options: Unpack[AllOptions],
-    ) -> Any: ...
+    if TYPE_CHECKING:
+
+        @overload
+        async def ainvoke(
+            self: "CompiledGraph[Any, Any, Any, Unknown]",
+            input: Any,
+            config: AnyConfig | None = None,
+            *,
+            version: Literal["v1"] = "v1",
+            **options: Unpack[CallOptions],
+        ) -> Any: ...
+        @overload
+        async def ainvoke(
+            self: "CompiledGraph[Any, Any, Any, ObjectT]",
+            input: object,
+            config: AnyConfig | None = None,
+            *,
+            version: Literal["v1"] = "v1",
+            **options: Unpack[CallOptions],
+        ) -> dict[str, Any]: ...
+        @overload
+        async def ainvoke(
+            self,
+            input: Given[InputT],
+            config: AnyConfig | None = None,
+            *,
+            version: Literal["v1"] = "v1",
+            **options: Unpack[CallOptions],
+        ) -> OutputT: ...
+        @overload
+        async def ainvoke(
+            self,
+            input: Given[InputT],
+            config: AnyConfig | None = None,
+            *,
+            version: Literal["v2"],
+            **options: Unpack[CallOptions],
+        ) -> GraphOutput[OutputT]: ...
+        @overload
+        async def ainvoke(
+            self,
+            input: Given[InputT],
+            config: AnyConfig | None = None,
+            *,
+            output_keys: str | Sequence[str] | None,
+            version: Literal["v1", "v2"] = "v1",
+            **options: Unpack[CallOptions],
+        ) -> Any: ...
+        @overload
+        async def ainvoke(
+            self,
+            input: Given[InputT],
+            config: AnyConfig | None = None,
+            *,
+            stream_mode: Modes,
+            subgraphs: bool = False,
+            **options: Unpack[AllOptions],
+        ) -> Any: ...
+
     async def ainvoke(
         self,
         input: Any,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, ClassVar, Final, Generic, TypeVar
+from typing import Any, ClassVar, Final, Generic, NamedTuple, TypeVar
 
 from treadle.storage.codec.trees import register_type
 
@@ -64,8 +64,7 @@ class Interrupt:
     response_schema: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class NodeError:
+class NodeError(NamedTuple):
     """What an `error_handler` is told."""
 
     node: str
