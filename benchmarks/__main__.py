@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from benchmarks import crowd, page, sdks, startup, writes
-from benchmarks.figures import tables
+from benchmarks.figures import middle, tables
 from benchmarks.libraries import LANGGRAPH, TREADLE
 from benchmarks.timing import Plan
 from benchmarks.workloads import WORKLOADS
@@ -46,7 +46,7 @@ def parse_options():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, metavar="NAME", help="any of: %(choices)s")
     parser.add_argument("--treadle-only", action="store_true", help="leave LangGraph and Burr out")
-    parser.add_argument("--quick", action="store_true", help="fewer and shorter rounds")
+    parser.add_argument("--quick", action="store_true", help="one run, of fewer and shorter rounds")
     parser.add_argument("--profile", choices=profiled, metavar="NAME", help="profile Treadle on: %(choices)s")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md and its chart")
     options = parser.parse_args()
@@ -56,15 +56,16 @@ def parse_options():
 
 
 def measure(plan, only):
-    """Each chosen benchmark's rows, by name."""
-    results = {}
-    for name, benchmark in BENCHMARKS.items():
-        if not only or name in only or benchmark.group in only:
-            print(f"{name}: ", end="", file=sys.stderr, flush=True)
-            start = time.monotonic()
-            results[name] = list(benchmark.measure(plan))
-            print(f"measured in {time.monotonic() - start:.0f} s", file=sys.stderr)
-    return results
+    """Each chosen benchmark's rows, by name. Runs of one are kept apart, as a machine's pace drifts."""
+    chosen = [name for name, each in BENCHMARKS.items() if not only or name in only or each.group in only]
+    repeated = [name for name in chosen if BENCHMARKS[name].group == "table" or name == "cold"]
+    runs = {name: [] for name in chosen}
+    for name in chosen + repeated * (plan.runs - 1):
+        print(f"{name}: ", end="", file=sys.stderr, flush=True)
+        start = time.monotonic()
+        runs[name].append(list(BENCHMARKS[name].measure(plan)))
+        print(f"measured in {time.monotonic() - start:.0f} s", file=sys.stderr)
+    return {name: middle(each) for name, each in runs.items()}
 
 
 def profile_misses(plan, results):
@@ -77,7 +78,7 @@ def main():
     with TemporaryDirectory(prefix="treadle-benchmarks-") as scratch:
         plan = Plan((TREADLE,) if options.treadle_only else (TREADLE, LANGGRAPH), Path(scratch))
         if options.quick:
-            plan = replace(plan, rounds=3, round_seconds=0.05, quick=True)
+            plan = replace(plan, runs=1, rounds=3, round_seconds=0.05, quick=True)
         if options.profile:
             stats = BENCHMARKS[options.profile].profile(plan)
             stats.sort_stats("tottime").print_stats(30).sort_stats("cumtime").print_stats(30)

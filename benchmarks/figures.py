@@ -16,6 +16,8 @@ class Row:
     """For the chart: a label, how many times faster Treadle is, and the target."""
     behind: bool = False
     """Whether Treadle does worse than what it is compared with."""
+    ratio: float = 0.0
+    """How many times faster Treadle is, where that is what the row says."""
 
     def shown(self):
         return {**self.cells, "Result": {True: "met", False: "**missed**", None: ABSENT}[self.met]}
@@ -52,8 +54,13 @@ def faster(table, title, seconds, target=None, *, rival="LangGraph", label=None)
         "Target": str(target or ABSENT),
     }
     if not (ratio and target):
-        return Row(table, cells, behind=bool(ratio and ratio < 1))
-    return Row(table, cells, ratio >= target, label and (label, ratio, target), behind=ratio < 1)
+        return Row(table, cells, behind=bool(ratio and ratio < 1), ratio=ratio or 0.0)
+    return Row(table, cells, ratio >= target, label and (label, ratio, target), ratio < 1, ratio)
+
+
+def middle(runs):
+    """Of several runs of one benchmark, each row as it was in the run that gave its median ratio."""
+    return [sorted(rows, key=lambda row: row.ratio)[len(rows) // 2] for rows in zip(*runs, strict=True)]
 
 
 def tables(rows):

@@ -56,7 +56,7 @@ def setup(plan):
             f"- Hardware: {len(os.sched_getaffinity(0))} cores of {processor}, {memory:.0f} GiB, Linux.",
             f"- Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, PostgreSQL {postgres}.",
             f"- Packages: {', '.join(f'{name} {version(name)}' for name in PACKAGES)}.",
-            f"- Rounds: {plan.rounds}, of at least {plan.round_seconds} s a side"
+            f"- Runs: {plan.runs}, each of {plan.rounds} rounds of at least {plan.round_seconds} s a side"
             + (" (`--quick`)." if plan.quick else "."),
         ]
     )

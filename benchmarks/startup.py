@@ -77,7 +77,7 @@ def measure_cold(plan, history=HISTORY):
     timing.in_processes(plan, run, rounds=1)
     figures = timing.in_processes(plan, run, plan.rounds)
     title = f"The first turn on a thread of {history:,} messages, imports not counted"
-    yield faster("startup", title, timing.column(figures, "turn"), 3, label="Cold first turn")
+    yield faster("startup", title, timing.column(figures, "turn"), 4, label="Cold first turn")
     yield faster("startup", "That whole process, imports counted", timing.column(figures, "process"))
 
 

@@ -29,7 +29,9 @@ class Disagreement(Exception):
 class Plan:
     libraries: tuple[Library, ...]
     scratch: Path
-    rounds: int = 15
+    runs: int = 5
+    """Of each benchmark that has a target against LangGraph's time."""
+    rounds: int = 5
     round_seconds: float = 0.2
     quick: bool = False
 

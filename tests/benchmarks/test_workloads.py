@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from benchmarks import crowd, page, programs, startup, timing
-from benchmarks.figures import faster
+from benchmarks.figures import faster, middle
 from benchmarks.libraries import LANGGRAPH, TREADLE
 from benchmarks.workloads import WORKLOADS
 
@@ -62,6 +62,12 @@ def test_the_first_turn_and_the_crowd_agree(plan):
 def test_different_results_stop_the_run():
     with pytest.raises(timing.Disagreement, match="Treadle gave 2, but Burr gave 3"):
         timing.check_agreement({"Treadle": [1, 2, 9], "LangGraph": [1, 2], "Burr": [1, 3]})
+
+
+def test_a_target_is_judged_by_the_median_run():
+    runs = [[faster("speed", "A step", {"Treadle": ours, "LangGraph": 10}, 5)] for ours in (1, 4, 2, 5, 3)]
+    [row] = middle(runs)
+    assert (row.cells["Treadle"], row.met) == ("3.00 s", False)
 
 
 def test_a_miss_is_written_between_its_markers():
