@@ -248,3 +248,10 @@ def test_tools_that_stay_listed_can_be_called_from_code_too():
     assert results(agent.invoke({"messages": "Go"}, THREAD))[0].text == "3"
     assert [each.name for each in model.requests[0].tools] == ["orders", "refund", "run_code"]
     assert "def orders" not in model.requests[0].messages[0].text
+
+
+def test_a_comprehensions_variable_may_have_the_name_of_a_builtin():
+    code = (
+        "[id for id in [1]], {type: max for (type, max) in [('a', 2)]}, [input for input in [3]], max(4, 5)"
+    )
+    assert json.loads(result_of(code).text) == [[1], {"a": 2}, [3], 5]

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from tests.support.agents import THREAD, calling, member, results, scripted, texts
 from treadle import (
     START,
+    CodeMode,
     Command,
     GraphDefinitionError,
     InvalidUpdateError,
@@ -253,6 +254,18 @@ def test_a_large_result_goes_to_a_file_that_pages_whole(tmp_path, window, in_fol
     assert len(results(agent.invoke({"messages": "Go"}, THREAD))[0].text) < 2500
     assert pages == rows
     assert not list(tmp_path.iterdir())
+
+
+def test_code_reads_whole_files_and_shares_them_with_subagents():
+    text = "A line of text.\r\n" * 5000
+    code = (
+        "write_file(path='a', text=read_file(path='a') + 'END')\nhelper(task='Go')\nread_file(path='a')[-4:]"
+    )
+    helper = worker("helper", calling(edit("a", "END", "end\n")))
+    replies = [calling(("run_code", {"code": code})), "Done."]
+    agent, _ = scripted(replies, [helper], middleware=[Workspace(), CodeMode()])
+    state = agent.invoke({"messages": "Go", "files": {"a": text}}, THREAD)
+    assert state["files"] == {"a": text + "end\r\n"} and "end" in results(state)[0].text
 
 
 def test_a_tool_that_calls_tools_gets_whole_results_and_sees_its_own_edits():

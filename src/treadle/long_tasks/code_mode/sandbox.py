@@ -4,10 +4,12 @@ The interpreter is deterministic. All that can differ between two runs of the sa
 tools' results, the time, and random bytes. The last two are its *readings*, which a later run is given again.
 """
 
+import builtins
 import os
+import re
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from threading import Lock
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ from treadle.errors import import_extra
 
 _MOST_READINGS = 10_000
 _MOST_RANDOM_BYTES = 1_000_000
+_LOOP_VARIABLES = re.compile(r"\bfor\b(?=([\w\s,()\[\]*\\]{1,300}?)\bin\b)")
 
 
 class Limits(NamedTuple):
@@ -64,7 +67,9 @@ class Sandbox:
 
     def start(self, code: str, earlier: list[Any]) -> Asked | Finished:
         """`earlier` are the readings that an earlier run took up to its next call."""
-        return self._advance(lambda: self._session().feed_start(code, print_callback=self._print), earlier)
+        return self._advance(
+            lambda: self._session(code).feed_start(code, print_callback=self._print), earlier
+        )
 
     def answer(self, result: Any, earlier: list[Any]) -> Asked | Finished:
         """Go on with a call's result. An exception is raised in the code."""
@@ -87,7 +92,7 @@ class Sandbox:
             finally:
                 self._running.release()
 
-    def _session(self) -> Any:
+    def _session(self, code: str) -> Any:
         limits = self._limits
         # The pool kills a process that is stuck in one operation, and so never looks at its own clock.
         pool = self._resources.enter_context(self._monty.Monty(max_processes=1))
@@ -99,7 +104,14 @@ class Sandbox:
             },
             os_policy={"datetime": "call_host", "random_start": "call_host", "sleep": "call_host"},
         )
-        return self._resources.enter_context(session)
+        session = self._resources.enter_context(session)
+        # Outside a function, Monty reads the `id` of `[id for id in ids]` as the builtin, unless a global
+        # has that name too.
+        variables = set(re.findall(r"\w+", " ".join(_LOOP_VARIABLES.findall(code))))
+        for name in sorted(variables & vars(builtins).keys()):
+            with suppress(self._monty.MontyRuntimeError, self._monty.MontySyntaxError):  # It lacks this one.
+                session.feed_run(f"{name} = {name}")
+        return session
 
     def _advance(self, resume: Callable[[], Any], earlier: list[Any]) -> Asked | Finished:
         self.readings, self._earlier = [], iter(earlier)

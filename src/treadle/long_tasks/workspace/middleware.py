@@ -58,11 +58,13 @@ class Workspace(Middleware):
         asks = folder is not None if needs_approval is None else needs_approval
         if is_async(asks):
             raise ConfigError("A Workspace's needs_approval is True, False or a plain function of a path.")
+        self._reader = Tool(self.read_file, sequential=True)
+        self._whole_reader = Tool(self._read_whole, "read_file")
         # Reading is sequential too, so that it sees the changes before it in the same reply.
         self.tools = (
             Tool(self.list_files, sequential=True),
             Tool(self.search_files, sequential=True),
-            Tool(self.read_file, sequential=True),
+            self._reader,
             *(_ChangingTool(each, self._disk, asks) for each in (write_file, edit_file, delete_file)),
         )
 
@@ -94,7 +96,13 @@ class Workspace(Middleware):
         size = min(self._longest_result(require_task("read_file")) // 2, LONGEST_PAGE)
         return read_page(self._holder(path, runtime).text(path), start_line, start_column, size=size)
 
+    def _read_whole(self, runtime: ToolRuntime, path: str) -> str:
+        """Code that took a page for the whole file, and wrote it back, would cut the file short."""
+        return self._holder(path, runtime).text(path).replace("\r\n", "\n").replace("\r", "\n")
+
     def wrap_tool_call(self, request: ToolCallRequest, handler: Any) -> Flow[Any]:
+        if request.is_inner and request.tool is self._reader and request.args.keys() == {"path"}:
+            request = request.replace(tool=self._whole_reader)
         given = yield from handler(request)
         result, *commands = given if isinstance(given, list) else [given]
         limit = self._longest_result(request.task)
