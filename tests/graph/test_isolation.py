@@ -1,6 +1,7 @@
 """Only what a node returns changes the state, whatever anybody does to the values that they were given."""
 
 import copy
+import heapq
 import json
 import operator
 import pickle
@@ -8,8 +9,10 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple, TypedDict
 
+import orjson
 import pydantic
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -291,3 +294,32 @@ def test_a_lent_container_behaves_as_a_deep_copy_does(kind, data):
         pickle.loads(pickle.dumps(borrowed)),
     ):
         assert type(back) is kind and back == plain
+
+
+class Queued(TypedDict):
+    queue: list
+
+
+@dataclass(order=True)
+class Entry:
+    priority: int
+    job: dict = field(compare=False)
+
+
+@pytest.mark.parametrize("length", [100, 600])
+@pytest.mark.parametrize("entry", [lambda *parts: parts, lambda *parts: [*parts], Entry])
+def test_what_heapq_takes_from_a_long_list_is_the_nodes_own(entry, length):
+    def take(state):
+        first = heapq.heappop(state["queue"])
+        (first.job if isinstance(first, Entry) else first[1])["tries"] = 1
+
+    queue = [entry(number, {"tries": 0}) for number in range(length)]
+    graph = StateGraph(Queued).add_node(take).add_entry("take").compile()
+    assert graph.invoke({"queue": queue}) == {"queue": queue}
+
+
+@pytest.mark.parametrize("dump", [yaml.safe_dump, yaml.dump, json.dumps, orjson.dumps])
+def test_a_large_state_is_written_out_as_a_plain_one_is(dump):
+    given, seen = {"queue": [{"number": number} for number in range(600)]}, []
+    graph = StateGraph(Queued).add_node("write", lambda state: seen.append(dump(state))).add_entry("write")
+    assert dump(graph.compile().invoke(given)) == seen[0] == dump(given)

@@ -15,11 +15,24 @@ from pydantic import (
     AliasPath,
     BaseModel,
     Field,
+    ValidationError,
     field_validator,
     model_validator,
 )
 
-from treadle import AnyMessage, InMemorySaver, InvalidUpdateError, SqliteSaver, StateGraph, add_messages
+from treadle import (
+    AnyMessage,
+    CachePolicy,
+    Command,
+    InMemoryCache,
+    InMemorySaver,
+    InvalidUpdateError,
+    Overwrite,
+    SqliteSaver,
+    StateGraph,
+    add_messages,
+    interrupt,
+)
 
 THREAD = {"configurable": {"thread_id": "t"}}
 Marked = Annotated[str, AfterValidator(lambda text: "#" + text)]
@@ -217,3 +230,57 @@ def test_messages_in_a_pydantic_state_are_not_validated_again_when_read():
 
     graph = chain(Chat, *[lambda state: None] * 3).compile()
     assert graph.invoke({"messages": "hi"})["messages"][0].text == "hi" and checks == [1]
+
+
+class Marked(BaseModel):
+    cents: Annotated[int, AfterValidator(lambda euros: euros * 100)] = 0
+    tags: Annotated[list[Annotated[str, AfterValidator("{}!".format)]], operator.add] = []
+    seen: int = 0
+
+
+class WiderMarked(Marked):
+    more: str = ""
+
+
+def _around(node, schema=Marked, **policies):
+    return StateGraph(schema).add_node("work", node, **policies).add_entry("work")
+
+
+def _prices(state):
+    return {"seen": state.cents, "cents": 2, "tags": ["new"]}
+
+
+PRICES = _around(_prices).compile()
+
+
+@pytest.mark.parametrize("has_pause", [False, True])
+@pytest.mark.parametrize(
+    "node",
+    [
+        PRICES,
+        _around(PRICES).compile(),
+        _around(_prices, WiderMarked).compile(),
+        _around(lambda state: _prices(state) | {"tags": Overwrite([*state.tags, "new"])}).compile(),
+        lambda state: PRICES.invoke(state) | {"tags": ["new"]},
+    ],
+    ids=["node", "two deep", "wider schema", "overwrite", "called"],
+)
+def test_a_value_meets_its_validators_once_across_subgraphs(drive, node, has_pause):
+    builder = _around(node, cache_policy=CachePolicy())
+    if has_pause:
+        builder.add_node("ask", lambda state: interrupt("Go on?") and None).add_entry("ask")
+    graph = drive(builder.compile(InMemorySaver(), cache=InMemoryCache()))
+    for thread_id in ("first", "cached"):
+        thread = {"configurable": {"thread_id": thread_id}}
+        result = graph.invoke({"cents": 1, "tags": ["old"]}, thread)
+        if has_pause:
+            result = graph.invoke(Command(resume=True), thread)
+        assert result == {"cents": 200, "tags": ["old!", "new!"], "seen": 100}
+
+
+def test_a_subgraph_with_other_rules_still_validates_what_it_is_given():
+    class Strict(BaseModel):
+        cents: int = Field(0, le=50)
+
+    with pytest.raises(ValidationError):
+        _around(_around(lambda state: None, Strict).compile()).compile().invoke({"cents": 1})

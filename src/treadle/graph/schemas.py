@@ -15,6 +15,7 @@ from treadle.engine.interface.keys import KeyMark, OneStepLeft, StepsLeft, Untra
 from treadle.engine.program.state import WHOLE, Channels, ReducerLike, View
 from treadle.engine.program.state.reducers import Reducer, Wrapping, is_pure
 from treadle.engine.program.state.validation import is_same
+from treadle.engine.program.state.views import declared_alike
 from treadle.errors import GraphDefinitionError
 from treadle.signatures import annotations_of, signature
 from treadle.storage.codec.classes import declare, holds_data, is_named_tuple, is_pydantic, registrations
@@ -70,7 +71,7 @@ def add_schema(channels: Channels, schema: Any) -> View:
         kind: Any = "model" if is_pydantic(cls) else "dataclass" if is_dataclass(cls) else "dict"
         channels.views[cls] = view = _view_of(channels, cls, kind, tuple(hints))
         if kind == "model":
-            view.validated = _declared_alike(view, channels.model) | _declared_alike(view, channels.input)
+            view.validated = declared_alike(view, channels.model) | declared_alike(view, channels.input)
     return channels.views[cls]
 
 
@@ -100,7 +101,7 @@ def validate_by(channels: Channels, state: View, given: View) -> None:
         channels.model, state.validated = state, _storable_keys(state)
     if given.kind == "model" and given is not state:
         channels.input, given.validated = given, _storable_keys(given)
-        channels.shared = _declared_alike(given, channels.model)
+        channels.shared = declared_alike(given, channels.model)
 
 
 def _storable_keys(view: View) -> frozenset[str]:
@@ -124,22 +125,6 @@ def _is_storable(hint: Any, seen: set[type]) -> bool:
         with suppress(GraphDefinitionError, TypeError):
             args += tuple(_hints(cls).values() if has_keys(cls) or is_named_tuple(cls) else ())
     return all(_is_storable(arg, seen) for arg in args)
-
-
-def _declared_alike(one: View, other: View | None) -> frozenset[str]:
-    """The fields for which the other model has the same type and validators."""
-    if other is None:
-        return frozenset()
-    common = other.validated.intersection(one.keys)
-    return frozenset(key for key in common if _rules(one.schema, key) == _rules(other.schema, key))
-
-
-def _rules(model: Any, key: str) -> tuple[Any, ...]:
-    field, validators = model.model_fields[key], model.__pydantic_decorators__.field_validators.values()
-    own = [
-        getattr(each.func, "__func__", each.func) for each in validators if {key, "*"} & {*each.info.fields}
-    ]
-    return field.annotation, [note for note in field.metadata if not callable(note)], own
 
 
 def _hints(schema: Any) -> dict[str, Any]:

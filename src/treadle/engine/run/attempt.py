@@ -23,7 +23,7 @@ from treadle.engine.interface.task import (
 )
 from treadle.engine.observe.listener import metadata_of
 from treadle.engine.program.outcomes import interpret
-from treadle.engine.program.state import isolated, lent, owned
+from treadle.engine.program.state import Channels, Values, isolated, lent, owned
 from treadle.engine.run.frame import Frame
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import FAILED, Job
@@ -49,6 +49,8 @@ class Attempt(Task):
     above: "Attempt | None" = None
     """The attempt whose recorded call this is."""
     was_cached = False
+    validated: tuple[tuple[Channels, Values], ...] = ()
+    """The last states of the pydantic graphs that it ran, whose values it may write as they are."""
     number = 1
     """Which try at the job this is, in this run."""
     first_tried_at: float | None = None

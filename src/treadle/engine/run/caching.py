@@ -42,15 +42,15 @@ def caching(task: Attempt, policy: CachePolicy, code: object, args: Any, work: F
         _key_of(settings),
         _key_of(task.frame.setup.context),
     )
-    result: T = isolated(cache.get(key, ABSENT))
-    if result is not ABSENT:
-        task.was_cached = True
+    result: T
+    if (kept := cache.get(key, ABSENT)) is not ABSENT:
+        result, task.validated, task.was_cached = isolated(kept[0]), kept[1], True
         return result
     seen: set[str] = set()
     task.watch_config = partial(_watched, seen, task.config_watcher())
     result = yield from work
     if seen.isdisjoint(("thread_id", *(task.config.get("metadata") or ()))):
-        cache.put(key, isolated(result), policy.ttl)
+        cache.put(key, (isolated(result), task.validated), policy.ttl)
     return result
 
 

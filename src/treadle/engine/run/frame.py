@@ -15,7 +15,7 @@ from treadle.engine.interface.task import GraphCall, Memo, Runtime, Task, Wrappe
 from treadle.engine.observe.audience import NOBODY, Audience
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.policies import InMemoryCache
-from treadle.engine.program.state import Update
+from treadle.engine.program.state import Update, Values
 from treadle.engine.thread import journal
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import Job
@@ -172,6 +172,13 @@ class Frame(GraphCall):
                 setup.inherited = (bound, *setup.inherited)
         if observers:
             self.audience = self.audience.joined(observers, self)
+
+    def as_input(self, values: Values, update: Update) -> list[Update]:
+        """An input as writes. What the graph above has validated need not be validated again."""
+        channels, outer = self.program.channels, self.outer
+        if channels.model is None or outer is None:
+            return [update]
+        return channels.vouch(values, [update], outer.program.channels, outer.checkpoint.values)
 
     def store_checkpoint(
         self,

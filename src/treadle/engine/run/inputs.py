@@ -31,7 +31,10 @@ def start_turn(frame: Frame, before: Checkpoint | None, salvaged: list[list[Upda
     for updates in salvaged:
         values = channels.apply(values, [(START, updates)])
     checkpoint = Checkpoint(before.step + 1 if before else -1, "input", values, [Job(START, update)])
-    checkpoint.preview, checkpoint.jumps = channels.apply(values, [(START, [update])]), jumps
+    checkpoint.preview, checkpoint.jumps = (
+        channels.apply(values, [(START, frame.as_input(values, update))]),
+        jumps,
+    )
     if program.input.kind == "model":
         try:
             program.input.build(checkpoint.preview)

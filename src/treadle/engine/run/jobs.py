@@ -86,6 +86,10 @@ def _attempt(task: Attempt, alone: bool) -> Flow[None]:
             outcome = interpret(
                 frame.program, node.name, (yield from work), has_parent=frame.place is not ROOT
             )
+            for channels, theirs in task.validated:
+                outcome.updates = frame.program.channels.vouch(
+                    checkpoint.values, outcome.updates, channels, theirs
+                )
         if values is None and (alone or node.routers or (frame.program.channels.model and not job.is_sent)):
             values = with_own_writes(task, outcome, checkpoint.values, alone=alone)
         asks_routers = node.routers and values is not None and not outcome.upward

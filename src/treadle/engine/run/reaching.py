@@ -70,9 +70,9 @@ def _rebuilt(
     """These keys as they would be if the subgraph had been given this, and had then written the same."""
     values = start
     for update in (given, *writes):
-        values = frame.program.channels.apply(
-            values, [(START, [{k: v for k, v in update.items() if k in keys}])]
-        )
+        part = {key: value for key, value in update.items() if key in keys}
+        updates = frame.as_input(values, part) if update is given else [part]
+        values = frame.program.channels.apply(values, [(START, updates)])
     return {key: values[key] for key in keys}
 
 

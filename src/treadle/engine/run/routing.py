@@ -1,6 +1,6 @@
 """Finishing a job's Outcome: checking its writes against the state, and asking its node's routers."""
 
-from treadle.engine.interface.control import START, Send
+from treadle.engine.interface.control import ABSENT, START, Send
 from treadle.engine.program.outcomes import Outcome, targets
 from treadle.engine.program.state import Values
 from treadle.engine.run.attempt import Attempt
@@ -9,6 +9,8 @@ from treadle.flows import Flow
 
 def with_own_writes(task: Attempt, outcome: Outcome, values: Values, *, alone: bool) -> Values:
     """The state after this job's writes and no others, which is what its routers see."""
+    if task.node.action is None and task.job.arg is not ABSENT and outcome.updates:
+        outcome.updates = task.frame.as_input(values, task.job.arg)
     channels, writes = task.frame.program.channels, [(task.node.name, outcome.updates)]
     values = channels.apply(values, writes)
     if channels.model:

@@ -119,6 +119,8 @@ def _run_nested(frame: Frame) -> Flow[None]:
             yield from frame.commit()
             frame.audience.deliver()
         raise
+    if frame.program.channels.model is not None:
+        caller.validated += ((frame.program.channels, frame.checkpoint.values),)
     # As a node, it is committed with its job's outcome.
     if frame.audience.listeners or frame.place.role is Role.CALLED:
         yield from frame.commit()

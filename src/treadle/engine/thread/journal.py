@@ -6,7 +6,7 @@ from typing import Any
 
 from treadle.engine.interface.control import ABSENT, START
 from treadle.engine.program.outcomes import Outcome
-from treadle.engine.program.state import Update
+from treadle.engine.program.state import Update, vouched_keys
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, Job
 from treadle.errors import StorageError
@@ -156,7 +156,9 @@ def write_move(
 def _outcome_data(encoder: Encoder, base: Baseline, job: Job, outcome: Outcome) -> dict[str, Tree]:
     updates, routes = outcome.updates, outcome.routes
     brief = encoder.brief(updates[0]) if len(updates) == 1 else None
-    data = {"writes": [brief] if brief else _packed(base, _encode_updates(encoder, updates, job.node))}
+    data = {"writes": [brief] if brief else _packed(base, _encode_updates(encoder, [*updates], job.node))}
+    if type(updates) is not list:
+        data["vouched"] = sorted(vouched_keys(updates))
     if routes:
         is_name = len(routes) == 1 and type(routes[0]) is str
         data["routes"] = routes if is_name else _packed(base, encoder.encode(routes, "a Send's argument"))

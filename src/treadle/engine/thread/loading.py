@@ -6,7 +6,7 @@ from typing import Any
 from treadle.engine.interface.control import ABSENT, START, Send
 from treadle.engine.program.nodes import Program, join_key
 from treadle.engine.program.outcomes import Outcome
-from treadle.engine.program.state import Update
+from treadle.engine.program.state import Update, vouched
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import Job, writes_of
 from treadle.engine.thread.migrations import migrate, pending_migrations
@@ -119,7 +119,7 @@ class Loader:
         if entry.move != "writes":
             return self._decoder.decode(data[entry.move])
         return Outcome(
-            [*map(self._decoder.update, data["writes"])],
+            vouched([*map(self._decoder.update, data["writes"])], data.get("vouched", ())),
             self._targets(data.get("routes", [])),
             self._targets(data.get("jumps", [])),
             self._decoder.decode(data.get("upward", [])),

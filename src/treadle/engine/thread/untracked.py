@@ -8,7 +8,7 @@ from typing import Any
 from treadle.engine.interface.control import Command, Send
 from treadle.engine.program.marked import without
 from treadle.engine.program.outcomes import Outcome
-from treadle.engine.program.state import Values
+from treadle.engine.program.state import Values, vouched, vouched_keys
 from treadle.engine.thread import journal
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import Job
@@ -53,6 +53,7 @@ class UntrackingJournal:
         if move == "writes":
             seen = state | {name: new for update in value.updates for name, new in update.items()}
             updates = [without(update, self._keys) for update in value.updates]
+            updates = vouched(updates, vouched_keys(value.updates))
             value = Outcome(updates, *self._clean([value.routes, value.jumps, value.upward], seen))
         elif key == PRESENT:
             value = without(value, self._keys)

@@ -1,6 +1,15 @@
 """A graph's state: what nodes see of it, and how their writes change it."""
 
-from treadle.engine.program.state.channels import Channels, Update, blamed_keys, is_overwrite, shallow, who
+from treadle.engine.program.state.channels import (
+    Channels,
+    Update,
+    blamed_keys,
+    is_overwrite,
+    shallow,
+    vouched,
+    vouched_keys,
+    who,
+)
 from treadle.engine.program.state.copying import Copies, isolated, owned
 from treadle.engine.program.state.lending import lent
 from treadle.engine.program.state.reducers import Reducer, ReducerLike
@@ -21,5 +30,7 @@ __all__ = [
     "lent",
     "owned",
     "shallow",
+    "vouched",
+    "vouched_keys",
     "who",
 ]

@@ -6,7 +6,9 @@ works on what it is lent, and a step makes a new state that shares with the old 
 
 import operator
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias
@@ -16,7 +18,7 @@ from treadle.engine.program.state.copying import ATOMS, isolated, owned
 from treadle.engine.program.state.lending import lent
 from treadle.engine.program.state.reducers import Reducer, ReducerLike, reduce_from_none
 from treadle.engine.program.state.validation import Checked, is_same, settle
-from treadle.engine.program.state.views import WHOLE, Values, View
+from treadle.engine.program.state.views import WHOLE, Values, View, declared_alike
 from treadle.errors import InvalidUpdateError, did_you_mean
 from treadle.storage.codec.classes import is_pydantic
 from treadle.storage.codec.models import by_name
@@ -26,6 +28,24 @@ Writes: TypeAlias = list[tuple[str, list[Update]]]
 """Each writer's name with its updates, in the order in which they apply."""
 
 _MAY_OVERWRITE = frozenset({Overwrite, dict})
+
+
+class Vouched(list[Update]):
+    """One writer's updates, which leave some keys with values that another graph has validated already."""
+
+    keys: frozenset[str]
+
+
+def vouched(updates: list[Update], keys: Iterable[str]) -> list[Update]:
+    if not (keys := frozenset(keys)):
+        return updates
+    marked = Vouched(updates)
+    marked.keys = keys
+    return marked
+
+
+def vouched_keys(updates: list[Update]) -> frozenset[str]:
+    return updates.keys if isinstance(updates, Vouched) else frozenset()
 
 
 def shallow(values: Values) -> Values:
@@ -175,8 +195,30 @@ class Channels:
         """
         if self.model is None and self.input is None:
             return self._reduced(values, writes)
-        writes = [(writer, [*map(self._by_name, updates)]) for writer, updates in writes]
+        writes = [
+            (writer, vouched([*map(self._by_name, each)], vouched_keys(each))) for writer, each in writes
+        ]
         return self._settled(values, self._reduced(values, writes), writes)
+
+    def vouch(self, values: Values, updates: list[Update], other: "Channels", theirs: Values) -> list[Update]:
+        """Mark the keys that the updates leave just as another graph holds them, under the same rules.
+
+        A value that crosses into or out of a subgraph would otherwise meet its validators again.
+        """
+        if self.model is None or other.model is None:
+            return updates
+        keys = {key for update in updates for key in update if key in theirs}
+        for view in filter(None, (self.model, self.input)):
+            is_set_alike = view.schema.model_config == other.model.schema.model_config
+            keys -= {*view.keys} - (declared_alike(view, other.model) if is_set_alike else set())
+        with suppress(Exception):  # Applying them will say what is wrong.
+            after = self._reduced(
+                values, [(START, [{k: each[k] for k in keys & each.keys()} for each in updates])]
+            )
+            return vouched(
+                updates, {key for key in keys if is_same(after[key], theirs[key])} | vouched_keys(updates)
+            )
+        return updates
 
     def _reduced(self, values: Values, writes: Writes) -> Values:
         after = values.copy()
@@ -232,6 +274,8 @@ class Channels:
         written = {
             key for key in _writers(writes) if key not in before or not is_same(before[key], values[key])
         }
+        if any(type(updates) is Vouched for _, updates in writes):
+            written -= _vouched_by_all(writes)
         written.update(getattr(before, "refused", ()))
         own = written if after.is_input else written - self.shared
         if self.input is not None and (after.is_input or not own.isdisjoint(self.input.keys)):
@@ -278,6 +322,12 @@ def _varies(one: Any, other: Any) -> bool:
 
 def _writers(writes: Writes) -> dict[str, str]:
     return {key: writer for writer, updates in writes for update in updates for key in update}
+
+
+def _vouched_by_all(writes: Writes) -> set[str]:
+    """The keys whose only writer vouches for them."""
+    counts = Counter(key for _, updates in writes for key in {key for update in updates for key in update})
+    return {key for _, updates in writes for key in vouched_keys(updates) if counts[key] == 1}
 
 
 def _owned(value: Any, key: str, writer: str) -> Any:

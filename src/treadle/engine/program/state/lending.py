@@ -15,6 +15,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import compress, count, islice
 from operator import is_not
+from sys import modules
+from types import FunctionType
 from typing import Any, Self, SupportsIndex
 from weakref import ref
 
@@ -37,6 +39,10 @@ _LONGEST_SCAN = 512
 """Beyond this, to find that a list holds only immutable items costs more than a step."""
 _MOST_PARTS = 256
 _MOST_GLANCES = 4
+_LONGEST_HEAP_ENTRY = 4
+_YAML = "yaml.representer"
+
+_has_taught_yaml = False
 
 
 class _TooLargeError(Exception):
@@ -85,10 +91,37 @@ def lent(value: Any) -> Any:
 
 def _lazy(value: Any) -> Any:
     if type(value) is list:
-        return _Loan(value).list_of(value)
+        return isolated(value) if _may_be_heap(value) else _Loan(value).list_of(value)
     made = _dict_of(value, value)
     made._glances = {}
     return made
+
+
+def _may_be_heap(items: list[Any]) -> bool:
+    """`heapq` takes items out of a list without its methods, so a list of its entries is never lent."""
+    first = items[0] if items else None
+    if isinstance(first, tuple | list):  # A priority, perhaps a count, and what is queued.
+        is_entry = 1 < len(first) <= _LONGEST_HEAP_ENTRY and type(first[0]) in (int, float)
+        return is_entry and (not is_flat(first) or (type(first) is list and type(first[-1]) is str))
+    cls: Any = type(first)
+    return isinstance(cls.__lt__, FunctionType) and way_to_copy(cls) is not None
+
+
+def _is_long_and_lent(value: Any) -> bool:
+    return type(value) is list and len(value) > _LONGEST_SCAN and not _may_be_heap(value)
+
+
+def _teach_yaml() -> None:
+    """PyYAML knows containers by their exact class, and its safe dumpers refuse any other."""
+    global _has_taught_yaml
+    # Its last class is missing while another thread is still importing it.
+    dumpers = [modules[_YAML].BaseRepresenter] if hasattr(modules[_YAML], "Representer") else []
+    for dumper in dumpers:
+        dumpers += dumper.__subclasses__()
+        known = vars(dumper).get("yaml_representers", {})
+        if list in known and dict in known:
+            known.update({LentList: known[list], _Glance: known[list], LentDict: known[dict]})
+    _has_taught_yaml = bool(dumpers)
 
 
 def shown(value: Any) -> Any:
@@ -121,6 +154,8 @@ class _Loan:
     __slots__ = ("originals", "theirs")
 
     def __init__(self, originals: list[Any]) -> None:
+        if not _has_taught_yaml and _YAML in modules:
+            _teach_yaml()
         self.originals = originals
         """Held so that their ids are not used again."""
         self.theirs: dict[int, Any] = {}
@@ -266,7 +301,7 @@ class LentDict(dict[Any, Any], Borrowed):
         if type(value) in ATOMS or self._originals.get(key) is not value:
             return value
         if key not in self._twins:
-            if self._glances is not None and type(value) is list and len(value) > _LONGEST_SCAN:
+            if self._glances is not None and _is_long_and_lent(value):
                 return self._glances.setdefault(key, _Glances(value, self._twins, key)).next()
             self._twins.setdefault(key, lent(value))  # Two threads may read at once.
         twin = self[key] = self._twins[key]
@@ -411,6 +446,8 @@ for _name in ("__eq__", "__ne__", "__repr__"):
 
 
 def _dict_of(items: dict[Any, Any], originals: dict[Any, Any]) -> LentDict:
+    if not _has_taught_yaml and _YAML in modules:
+        _teach_yaml()
     made = LentDict(items)
     made._originals, made._twins = originals, {}
     return made

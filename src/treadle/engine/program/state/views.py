@@ -64,3 +64,19 @@ class View:
             if value is not ABSENT:
                 object.__setattr__(state, key, value)
         return state
+
+
+def declared_alike(one: View, other: View | None) -> frozenset[str]:
+    """The fields for which the other model has the same type and validators."""
+    if other is None:
+        return frozenset()
+    common = other.validated.intersection(one.keys)
+    return frozenset(key for key in common if _rules(one.schema, key) == _rules(other.schema, key))
+
+
+def _rules(model: Any, key: str) -> tuple[Any, ...]:
+    field, validators = model.model_fields[key], model.__pydantic_decorators__.field_validators.values()
+    own = [
+        getattr(each.func, "__func__", each.func) for each in validators if {key, "*"} & {*each.info.fields}
+    ]
+    return field.annotation, [note for note in field.metadata if not callable(note)], own
