@@ -48,6 +48,7 @@ def scenarios(new_db, folder, server):
         "killed": lambda: rivals.killed_holder(new_db()),
         "disk": lambda: outages.full_disk(new_db(), server),
         "clock": lambda: mishaps.clock_steps(new_db(), [60, -60, 8 * 3600, -8 * 3600] * 5),
+        "pools": lambda: mishaps.pools(new_db(), 10),
         "forks": lambda: mishaps.forks(new_db(), 50),
         "streams": lambda: mishaps.abandoned_streams(new_db(), 20),
         "ctrl-c": lambda: mishaps.interrupts(new_db(), 100),

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import multiprocessing
 import os
 import random
 import shutil
@@ -16,7 +17,16 @@ from pathlib import Path
 import psycopg
 
 from benchmarks.reliability.processes import Rule, Worker, chat, crowd, on, outcome_of, saver_on, turns_of
-from treadle import START, AIMessage, MessagesState, StateGraph, ThreadBusyError, create_agent
+from treadle import (
+    START,
+    AIMessage,
+    Command,
+    MessagesState,
+    StateGraph,
+    ThreadBusyError,
+    create_agent,
+    interrupt,
+)
 from treadle.storage.sql.database import is_postgres
 
 
@@ -154,6 +164,40 @@ def forks(db, rounds):
     outcome_of(_fork_during_turns, db, rounds)
     assert _said(db, "forked") == [f"{who} {n}" for n in range(rounds) for who in ("parent", "child")]
     return f"All {2 * rounds} turns of parent and children are present, in order."
+
+
+_ECHO = StateGraph(MessagesState).add_node("echo", lambda state: {"messages": state["messages"][0].text})
+_ECHO.add_entry("echo")
+
+
+def _echo(text):
+    return _ECHO.compile().invoke({"messages": text})["messages"][-1].text
+
+
+def _map_over_pools(pipe, db, rounds):
+    warnings.simplefilter("ignore", DeprecationWarning)
+    multiprocessing.current_process().daemon = False  # A daemon may have no children.
+
+    def fan_out(state):
+        with multiprocessing.get_context("fork").Pool(3) as pool:
+            echoes = pool.map(_echo, state["messages"][-1].text.split(), chunksize=1)
+        interrupt("Keep them?")
+        return {"messages": AIMessage(" ".join(echoes))}
+
+    graph = StateGraph(MessagesState).add_node(fan_out).add_entry("fan_out").compile(saver_on(db))
+    for number in range(rounds):
+        graph.invoke({"messages": " ".join(f"{number}.{item}" for item in range(8))}, on("pooled"))
+        asked, echoed = graph.invoke(Command(resume=True), on("pooled"))["messages"][-2:]
+        assert echoed.text == asked.text
+    pipe.send(rounds)
+
+
+def pools(db, rounds):
+    """A node maps a graph without a saver over a `multiprocessing.Pool`, pauses, and is resumed."""
+    assert outcome_of(_map_over_pools, db, rounds) == rounds
+    with saver_on(db) as saver:
+        assert not any("fan_out" in record.scope for record in saver.read("pooled"))
+    return f"All {8 * rounds} items got their own results, and no child wrote to the thread."
 
 
 def _abandon_streams(pipe, db):

@@ -24,7 +24,7 @@ from treadle import (
     tools_condition,
 )
 from treadle import langchain as ported
-from treadle.server import OPERATOR
+from treadle.server import OPERATOR, Caller
 from treadle.testing import ScriptedModel
 
 PAINT = {"name": "paint", "description": "Colour the page.", "parameters": {"type": "object"}}
@@ -131,7 +131,8 @@ SERVED = {
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     def auth(request):
-        return OPERATOR if request.headers["who"] == "operator" else request.headers["who"]
+        who = request.headers["who"]
+        return {"operator": OPERATOR, "staff": Caller("staff", ["release"])}.get(who, who)
 
     db = tmp_path_factory.mktemp("ag-ui") / "treadle.db"
     with serving(SERVED, db=db, auth=auth, models=MODELS) as served:
@@ -353,8 +354,10 @@ def test_cancelling_ends_the_turn(page):
     assert "refunded Oslo" not in chat.stored
 
 
-def test_the_operators_gate_is_an_interrupt(page):
-    board = page("gated")
+def test_the_operators_gate_is_an_interrupt(page, node, server):
+    users = page("gated")
+    assert users.answer(users.say("go"), True).refusal["status"] == 403
+    board = Page(node, Endpoint(server.url, {"who": "staff"}), "gated")
     seen = board.say("go")
     assert seen.interrupts[0]["message"] == "Go on to publish?"
     assert board.answer(seen, "no").refusal["status"] == 422

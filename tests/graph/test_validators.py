@@ -232,17 +232,17 @@ def test_messages_in_a_pydantic_state_are_not_validated_again_when_read():
     assert graph.invoke({"messages": "hi"})["messages"][0].text == "hi" and checks == [1]
 
 
-class Marked(BaseModel):
+class Priced(BaseModel):
     cents: Annotated[int, AfterValidator(lambda euros: euros * 100)] = 0
     tags: Annotated[list[Annotated[str, AfterValidator("{}!".format)]], operator.add] = []
     seen: int = 0
 
 
-class WiderMarked(Marked):
+class WiderPriced(Priced):
     more: str = ""
 
 
-def _around(node, schema=Marked, **policies):
+def _around(node, schema=Priced, **policies):
     return StateGraph(schema).add_node("work", node, **policies).add_entry("work")
 
 
@@ -259,7 +259,7 @@ PRICES = _around(_prices).compile()
     [
         PRICES,
         _around(PRICES).compile(),
-        _around(_prices, WiderMarked).compile(),
+        _around(_prices, WiderPriced).compile(),
         _around(lambda state: _prices(state) | {"tags": Overwrite([*state.tags, "new"])}).compile(),
         lambda state: PRICES.invoke(state) | {"tags": ["new"]},
     ],

@@ -44,6 +44,10 @@ def test_a_step_of_the_clock_evicts_nobody(db):
     mishaps.clock_steps(db, [-60, 3600])
 
 
+def test_a_pool_of_processes_leaves_its_parents_thread_alone(db):
+    mishaps.pools(db, rounds=1)
+
+
 def test_a_child_forked_during_a_turn_takes_the_next(db):
     mishaps.forks(db, rounds=2)
 

@@ -10,7 +10,7 @@ import openai
 import pytest
 from langgraph_sdk.errors import PermissionDeniedError
 
-from tests.server.graphs import GRAPHS, chat, job
+from tests.server.graphs import GRAPHS, Job, chat, job
 from tests.support.server import Endpoint, serving
 from treadle import (
     END,
@@ -39,6 +39,7 @@ CALLERS = {
     "admin": OPERATOR,
     "backend": Caller("ada", ["read", "write", "steer"]),
     "writer": Caller("ada", ["write"]),
+    "releaser": Caller("ada", ["release"]),
     "nameless": Caller("", ["read"]),
 }
 
@@ -140,6 +141,8 @@ SERVED = {
     "plain": _one(
         Plain, lambda state: {"messages": [*state["messages"], {"role": "assistant", "content": "Hm."}]}
     ),
+    "gated_after": job.builder.compile(interrupt_after=["hold"]),
+    "gated_inside": _one(Job, job.builder.compile(interrupt_before=["finish"])),
     "gated": job.builder.compile(interrupt_before=["finish"]),
 }
 
@@ -256,6 +259,40 @@ def test_the_operators_gate_stays(ada, gates):
     assert stops == [*gates, "finish"]
 
 
+@pytest.mark.parametrize("graph", ["gated", "gated_after", "gated_inside"])
+def test_only_a_grant_passes_the_operators_gate(server, ada, graph):
+    thread = ada.new_thread()
+    ada.client.runs.wait(thread, graph, input={"name": "a"})
+    waiting = ada.client.threads.get_state(thread)
+    for body in ({}, {"command": {"update": {"name": "a"}}}, {"checkpoint": waiting["checkpoint"]}):
+        reply = ada.http.post(f"/threads/{thread}/runs/wait", json={"assistant_id": graph} | body)
+        assert reply.status_code == (403 if graph == "gated" else 200)
+        assert ada.client.threads.get_state(thread)["next"] == waiting["next"] != []
+    assert "a done" in as_user(server, "releaser").client.runs.wait(thread, graph)["log"]
+
+
+def test_a_tool_runs_again_only_if_a_model_asks_again(server, ada):
+    thread = ada.new_thread()
+    messages = ada.client.runs.wait(thread, "chat", input={"messages": "weather"})["messages"]
+    history = ada.client.threads.get_history(thread, limit=100)
+    at_call = {"checkpoint": next(state for state in history if state["next"] == ["tools"])["checkpoint"]}
+    removals = {"messages": [{"type": "remove", "id": each["id"]} for each in messages[2:]]}
+    for path, body in [
+        ("runs", at_call),
+        ("runs", at_call | {"input": {"messages": []}}),
+        ("runs", at_call | {"command": {"update": {"messages": "hi"}}}),
+        ("state", at_call | {"values": None}),
+        ("state", {"values": removals}),
+    ]:
+        graph = {"assistant_id": "chat"} if path == "runs" else {}
+        assert ada.http.post(f"/threads/{thread}/{path}", json=graph | body).status_code == 403, body
+    ada.client.threads.update_state(thread, {"messages": removals["messages"][1:]})
+    assert [each for each in ada.client.runs.wait(thread, "chat")["messages"] if each["type"] == "tool"] == [
+        messages[2]
+    ]
+    assert len(as_user(server, "backend").client.runs.wait(thread, "chat", **at_call)["messages"]) == 4
+
+
 def test_a_chat_front_end_can_do_all_it_needs(ada):
     runs, threads, thread = ada.client.runs, ada.client.threads, ada.new_thread()
     first = runs.wait(thread, "chat", input={"messages": {"type": "human", "content": "weather", "id": "1"}})
@@ -348,12 +385,14 @@ def test_an_answer_without_the_turns_context_says_so_and_can_be_sent_again(ada):
     assert texts(answered)[-1] == "Here you are."
 
 
-def test_a_tools_exception_is_kept_from_the_user_too(server, ada):
+def test_a_tools_exception_is_kept_from_the_user_too(server, ada, caplog):
     thread = ada.new_thread()
     seen = streamed(ada, thread, "clumsy", input={"messages": "hi"}) + all_that_can_be_read(ada, thread)
     seen += json.dumps(ada.client.runs.wait(None, "clumsy", input={"messages": "hi"}))
     assert SECRET not in seen and "the tool failed" in seen
     shown = ada.client.threads.get_state(thread)["values"]["messages"]
+    error_id = re.search(r"error id (\S+)\.", shown[2]["content"])[1]
+    assert any(error_id in line and SECRET in line for line in caplog.messages)
     assert len(ada.client.runs.wait(thread, "clumsy", input={"messages": [*shown, "more"]})["messages"]) == 8
     assert SECRET in texts(as_user(server, "backend").client.threads.get_state(thread)["values"])[2]
 

@@ -92,6 +92,9 @@ class ParentCommand(GraphBubbleUp):
 class RunControl:
     """A handle on a run from outside it. Pass it as `control=`."""
 
+    opens_gates = True
+    """If false, going on does not pass an `interrupt_before` or `interrupt_after` that a graph declares."""
+
     def __init__(self) -> None:
         self.draining = False
 

@@ -36,7 +36,7 @@ def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
     """
     limit = frame.config.get("recursion_limit", RECURSION_LIMIT)
     frame.last_step = frame.checkpoint.step + limit + (2 if resumed else 1)
-    work = _steps(frame, gate_is_open=resumed)
+    work = _steps(frame, gate_is_open=resumed and not _is_barred(frame))
     for wrapper in reversed(frame.setup.middleware):
         work = wrapper.wrap_graph(frame, work)
     return work
@@ -75,6 +75,17 @@ def is_gated(frame: Frame) -> bool:
     return not setup.interrupt_after.isdisjoint(checkpoint.ran) or any(
         job.node in setup.interrupt_before for job in checkpoint.jobs
     )
+
+
+def _is_barred(frame: Frame) -> bool:
+    """Whether it stands at one of its graph's own gates, which this run may not open and none has."""
+    control, program, jobs = frame.run.control, frame.program, frame.checkpoint.jobs
+    if control is None or control.opens_gates or not jobs:
+        return False
+    if any(job.node in program.interrupt_before and not job.has_begun for job in jobs):
+        return True
+    is_after_gate = not program.interrupt_after.isdisjoint(frame.checkpoint.ran)
+    return is_after_gate and not any(job.has_begun for job in jobs)
 
 
 def check_nodes_exist(frame: Frame) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from treadle.errors import ConfigError, InvalidUpdateError
-from treadle.graph import RECURSION_LIMIT, START, ThreadReader
+from treadle.graph import END, RECURSION_LIMIT, START, GraphInfo, StateSnapshot, ThreadReader
 from treadle.server.service.callers import Caller
 from treadle.server.service.catalog import Catalog
 from treadle.server.service.end_users import Rules
@@ -86,7 +86,8 @@ def check_against_thread(
     _check_graph(threads, catalog, caller, thread, name)
     if request.multitask_strategy == "reject" and (info := threads.info(thread)) and info.status == "busy":
         raise thread_is_busy(thread_id)
-    request = Rules(caller, catalog.outline(name), threads.state_at(thread, request.address)).run(request)
+    stored, present = threads.state_at(thread, request.address), threads.state_at(thread, {})
+    request = Rules(caller, catalog.outline(name), stored, present).run(request)
     if request.input is not None and not request.address:
         return request
     state = ThreadReader(threads.saver(thread), thread.thread_id).state(request.address)
@@ -95,6 +96,7 @@ def check_against_thread(
         raise InvalidUpdateError(f"Thread {thread_id!r} has nothing to continue. Give the run an input.")
     if request.input is None and not state.config["configurable"].get("checkpoint_ns"):
         graph = catalog.info(name)
+        _check_gate(caller, graph, state, request)
         for node in {task.name for task in state.tasks} - {START, *graph.nodes, *graph.renamed}:
             raise ConflictError(
                 f"The thread waits at node {node!r}, which graph {name!r} does not have. "
@@ -104,6 +106,18 @@ def check_against_thread(
         # Otherwise the second of two approvals would wait its turn, and approve whatever is asked next.
         command.resume = threads.reader(thread).match_answers(command.resume)
     return request
+
+
+def _check_gate(caller: Caller, graph: GraphInfo, state: StateSnapshot, request: RunRequest) -> None:
+    """Tell the client at once. The run itself would only stop there again, as it does at any other gate."""
+    command = request.command
+    if command is not None and (command.is_answer or command.goto == [END]):
+        return
+    for task in state.tasks:
+        if task.name in graph.interrupt_before and not (
+            task.error or task.interrupts or task.result or task.state
+        ):
+            caller.require("release", f"go on to {task.name!r}, where the graph waits for its operator")
 
 
 def _check_graph(threads: Threads, catalog: Catalog, caller: Caller, thread: Thread, name: str) -> None:

@@ -13,12 +13,13 @@ from urllib.parse import quote
 from treadle.errors import ConfigError, did_you_mean
 from treadle.server.service.errors import ForbiddenError
 
-Grant: TypeAlias = Literal["read", "write", "steer"]
+Grant: TypeAlias = Literal["read", "write", "steer", "release"]
 """What a caller may do beyond an end user.
 
 `read`: see the whole state, and the text of errors.
 `write`: write any message and any key of the state, also past its reducer.
 `steer`: choose which node or graph runs next, and replace the graph's `interrupt_before` and `_after`.
+`release`: go on past the graph's `interrupt_before` and `_after`. It comes with `steer`.
 """
 
 GRANTS: tuple[Grant, ...] = get_args(Grant)
@@ -43,7 +44,7 @@ class Caller:
         object.__setattr__(self, "grants", tuple(grant for grant in GRANTS if grant in given))
 
     def may(self, grant: Grant) -> bool:
-        return grant in self.grants
+        return grant in self.grants or (grant == "release" and "steer" in self.grants)
 
     def require(self, grant: Grant, action: str) -> None:
         if not self.may(grant):

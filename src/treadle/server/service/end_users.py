@@ -18,7 +18,7 @@ from treadle.messages import REMOVE_ALL_MESSAGES, AIMessage, BaseMessage, to_mes
 from treadle.server.service.callers import Caller
 from treadle.server.service.errors import ForbiddenError
 from treadle.server.service.outline import Outline
-from treadle.server.service.requests import AtCheckpoint, RunRequest, StateUpdate
+from treadle.server.service.requests import AtCheckpoint, CheckpointRef, RunRequest, StateUpdate
 from treadle.server.service.views import without_tool_errors
 
 _NOT_A_PERSON = re.compile("(ai|assistant|system|developer|tool|function|remove)(message(chunk)?)?", re.I)
@@ -26,11 +26,19 @@ _FORGING = "write a model's, a tool's or a system message that the thread does n
 
 
 class Rules:
-    """One caller's rules on one graph. `stored` reads the state that a write would go to, and blocks."""
+    """One caller's rules on one graph. `stored` reads the state that a write would go to, and blocks.
+
+    `present` reads the thread's newest state, which is another if the request names an earlier checkpoint.
+    """
 
     def __init__(
-        self, caller: Caller, outline: Outline, stored: Callable[[], StateSnapshot] | None = None
+        self,
+        caller: Caller,
+        outline: Outline,
+        stored: Callable[[], StateSnapshot] | None = None,
+        present: Callable[[], StateSnapshot] | None = None,
     ) -> None:
+        self._present = present
         self._caller = caller
         self._outline = outline
         self._stored = stored
@@ -38,6 +46,14 @@ class Rules:
     def run(self, request: RunRequest) -> RunRequest:
         """The request as it may be carried out, or a ForbiddenError."""
         self._check_address(request)
+        request = self._written(request)
+        if self._adds_nothing(request) and self._would_call_tools(request):
+            self._check_is_present()
+            # To name the newest checkpoint is to replay it, with the calls that have finished there.
+            return request.model_copy(update={"checkpoint": CheckpointRef(), "checkpoint_id": None})
+        return request
+
+    def _written(self, request: RunRequest) -> RunRequest:
         command, writable = request.command, self._outline.writable
         if command and any(target != END for target in command.goto):
             self._caller.require("steer", f"go to any node but {END!r}")
@@ -58,9 +74,35 @@ class Rules:
         self._check_address(edit)
         if edit.as_node not in (None, END):
             self._caller.require("steer", "write as a node")
+        if edit.as_node != END and self._would_call_tools(edit):
+            self._check_is_present()
         if self._caller.may("write"):
             return edit
         return edit.model_copy(update={"values": self._update(edit.values)})
+
+    def _adds_nothing(self, request: RunRequest) -> bool:
+        """Whether a run goes on from its checkpoint with no new message, no answer and no end to the turn."""
+        if (command := request.command) is not None:
+            return not command.is_answer and command.goto != [END]
+        given = request.input
+        return given is None or (
+            isinstance(given, dict) and not any(map(given.get, self._outline.message_keys))
+        )
+
+    def _would_call_tools(self, request: AtCheckpoint) -> bool:
+        """Whether an end user names a checkpoint from which tools run with no model asking for them."""
+        if self._caller.may("steer") or not request.address or self._stored is None:
+            return False
+        state = self._stored()
+        if not self._outline.tool_nodes.isdisjoint(state.next):
+            return True
+        talks = (_messages_in(state.values.get(key)) for key in self._outline.message_keys)
+        return any(talk and talk[-1].type != "human" and _unanswered(talk) for talk in talks)
+
+    def _check_is_present(self) -> None:
+        assert self._stored is not None
+        if self._present is None or _id_of(self._present()) != _id_of(self._stored()):
+            self._caller.require("steer", "go back to just before a tool call, which would run it again")
 
     def _check_address(self, request: AtCheckpoint) -> None:
         """A checkpoint's id alone may name one of a subgraph's."""
@@ -107,6 +149,7 @@ class _History:
 
     def __init__(self, stored: Any, *, appends: bool) -> None:
         self._appends = appends
+        self._messages = _messages_in(stored)
         self._by_likeness: dict[Hashable, Any] = {}
         self._types: dict[str | None, str] = {}
         for item in stored if isinstance(stored, list | tuple) else ():
@@ -117,6 +160,10 @@ class _History:
 
     def admit(self, items: list[Any]) -> Iterator[Any]:
         messages = [*map(_as_message, items)]
+        removed = {each.id for each in messages if each and each.type == "remove"}
+        left = [each for each in self._messages if each.id not in removed]
+        if removed and _unanswered(left) - _unanswered(self._messages):
+            _refuse("remove a tool's result and leave its call, which would run again")
         replies = [
             place for place, each in enumerate(messages) if each and each.type not in ("human", "remove")
         ]
@@ -175,6 +222,26 @@ def _as_message(item: Any) -> BaseMessage | None:
     with suppress(InvalidUpdateError, TypeError):  # The graph's own reducer says what is wrong with it.
         return to_message(item)
     return None
+
+
+def _messages_in(stored: Any) -> list[BaseMessage]:
+    items = stored if isinstance(stored, list | tuple) else ()
+    return [message for message in map(_as_message, items) if message is not None]
+
+
+def _unanswered(messages: list[BaseMessage]) -> set[tuple[str | None, str]]:
+    """The calls in the last reply that have no result, each with that reply's id."""
+    answered = set()
+    for message in reversed(messages):
+        if isinstance(message, AIMessage):
+            return {(message.id, call.id) for call in message.tool_calls if call.id not in answered}
+        answered.add(getattr(message, "tool_call_id", None))
+    return set()
+
+
+def _id_of(state: StateSnapshot) -> str | None:
+    checkpoint_id: str | None = state.config["configurable"].get("checkpoint_id")
+    return checkpoint_id
 
 
 def _is_new_and_a_persons(item: Any) -> bool:

@@ -21,6 +21,7 @@ from treadle.server.service.requests import RunRequest
 from treadle.server.service.tables.runs import ROLLED_BACK, Run, RunStatus, RunTable
 from treadle.server.service.tables.sql import off_loop
 from treadle.server.service.threads import Threads
+from treadle.server.service.tool_errors import ToolErrorLog
 from treadle.storage.log.rollback import roll_back
 
 Outcome: TypeAlias = dict[str, Any] | BaseException
@@ -124,10 +125,12 @@ class Executor:
         try:
             graph = self.catalog.graph_for(run.graph, run.owner)
             options = self._options(run)
-            options["control"] = handle
+            options["control"], handle.opens_gates = handle, run.author.may("release")
             options["observers"] = [*parts.observers(run, self.catalog.outline(run.graph), emit)]
             options["middleware"] = [*handle.middleware, *confined(run.owner, run.thread_id)]
             options["middleware"] = [*lent_by(run.request.front_end), *options["middleware"]]
+            if run.owner != NOBODY:
+                options["middleware"] = [*options["middleware"], ToolErrorLog(run.run_id)]
             prepared = graph.prepare(run.request.given, self._config(run), **options)
             output = await flows.arun(prepared.flow())
         except (Exception, SystemExit) as error:  # A node that calls sys.exit() must not end the server.

@@ -20,6 +20,7 @@ class Outline:
     hides_keys: bool = True
     closed_nodes: frozenset[str] = frozenset()
     """The nodes whose tokens, tool calls and inner graphs may be work for a hidden key."""
+    tool_nodes: frozenset[str] = frozenset()
     inner: Mapping[str, "Outline"] = field(default_factory=dict)
     """The outlines of its subgraphs, by node. A subgraph shows nothing that the graphs around it hide."""
 
@@ -57,6 +58,7 @@ def outline_of(graph: GraphInfo, outer_keys: frozenset[str] | None = None) -> Ou
         closed_nodes=frozenset(
             name for name, node in graph.nodes.items() if hidden and not _is_open(node, shows_talk)
         ),
+        tool_nodes=frozenset(name for name, node in graph.nodes.items() if isinstance(node.action, ToolNode)),
         inner={
             name: outline_of(node.subgraphs[0], readable)
             for name, node in graph.nodes.items()

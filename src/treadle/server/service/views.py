@@ -5,7 +5,6 @@ and events. Each shape is taken apart here and nowhere else. For a caller withou
 keys of the output schema stay, and the text of an exception gives way to an id to look up in the log.
 """
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,10 +26,10 @@ from treadle.messages import ToolMessage
 from treadle.server.service import wire
 from treadle.server.service.callers import Caller
 from treadle.server.service.outline import Outline
+from treadle.server.service.tool_errors import tells_of_an_exception
 
 _MEANT_FOR_USERS = ("AnswerError", "BudgetExceededError", "GraphRecursionError")
 _LACKS_CONTEXT = "This turn began with a context"
-_CAUGHT_BY_A_TOOL_NODE = re.compile(r"Error: \w+[:(]")
 _TELL_NOTHING_OF_STATE = (NodeStartEvent, InterruptEvent, CustomEvent, UsageEvent)
 
 
@@ -60,10 +59,10 @@ def _without_tool_error(item: Any) -> Any:
     if (item.get("status") if isinstance(item, dict) else getattr(item, "status", None)) != "error":
         return item
     data = wire.message(item) if isinstance(item, ToolMessage) else wire.fields_of(item) or {}
-    if data.get("type") != "tool" or not _CAUGHT_BY_A_TOOL_NODE.match(str(data.get("content"))):
+    if data.get("type") != "tool" or not tells_of_an_exception(data.get("content")):
         return item
     content = (
-        f"Error: the tool failed. The operator finds why under the call's id, {data.get('tool_call_id')}."
+        f"Error: the tool failed. The server's log says why, under the error id {data.get('tool_call_id')}."
     )
     return item.replace(content=content) if isinstance(item, ToolMessage) else {**data, "content": content}
 

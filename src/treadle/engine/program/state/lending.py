@@ -107,8 +107,8 @@ def _may_be_heap(items: list[Any]) -> bool:
     return isinstance(cls.__lt__, FunctionType) and way_to_copy(cls) is not None
 
 
-def _is_long_and_lent(value: Any) -> bool:
-    return type(value) is list and len(value) > _LONGEST_SCAN and not _may_be_heap(value)
+def _is_long_and_lent(value: list[Any]) -> bool:
+    return len(value) > _LONGEST_SCAN and not _may_be_heap(value)
 
 
 def _teach_yaml() -> None:
@@ -301,7 +301,7 @@ class LentDict(dict[Any, Any], Borrowed):
         if type(value) in ATOMS or self._originals.get(key) is not value:
             return value
         if key not in self._twins:
-            if self._glances is not None and _is_long_and_lent(value):
+            if self._glances is not None and type(value) is list and _is_long_and_lent(value):
                 return self._glances.setdefault(key, _Glances(value, self._twins, key)).next()
             self._twins.setdefault(key, lent(value))  # Two threads may read at once.
         twin = self[key] = self._twins[key]

@@ -218,7 +218,8 @@ class ThreadAccess:
     def _allowed(self, thread: Thread, name: str, edit: StateUpdate) -> StateUpdate:
         outline = self._service.catalog.outline(name)
         check_update(self._service.limits, outline, edit.values)
-        return Rules(self._caller, outline, self._threads.state_at(thread, edit.address)).edit(edit)
+        stored, present = self._threads.state_at(thread, edit.address), self._threads.state_at(thread, {})
+        return Rules(self._caller, outline, stored, present).edit(edit)
 
     async def _apply(self, graph: CompiledGraph, thread: Thread, edit: StateUpdate) -> Config:
         owner = {} if thread.owner == NOBODY else {"owner": thread.owner}  # Routers run here, as in a run.
