@@ -285,3 +285,19 @@ def test_a_retry_waits_for_the_blocking_attempt_that_timed_out(drive, as_task):
     builder = StateGraph(Logged).add_node("work", node, **({} if as_task else policy))
     drive(builder.add_entry("work").compile()).invoke({})
     assert happened[:4] == ["began", "ended"] * 2
+
+
+def test_a_retry_does_not_redo_a_called_graph_that_acted_on_an_answer(drive, saver):
+    paid, faults = [], [ConnectionError()]
+    child = chain(pay=lambda state: paid.append(interrupt("Pay?")), log=None).compile()
+
+    def call(state):
+        result = child.invoke({})
+        if faults:
+            raise faults.pop()
+        return result
+
+    builder = StateGraph(Logged).add_node(call, retry_policy=RetryPolicy(initial_interval=0))
+    graph = drive(builder.add_entry("call").compile(saver))
+    graph.invoke({}, THREAD)
+    assert (graph.invoke(Command(resume="yes"), THREAD), paid) == ({"log": ["log"]}, ["yes"])

@@ -133,11 +133,14 @@ def _begin_stored(frame: Frame, caller: Attempt) -> bool:
     if found is None or frame.checkpoint.caller != frame.place.caller:
         _begin(frame, caller, frame.checkpoint if found else None)
         return False
+    loader, entry = found
     is_redone = caller.redoes and not frame.checkpoint.jobs and frame.place.role is Role.CALLED
-    if is_redone:
+    # A call that asked a person may have acted on their approval, which is good for one execution.
+    if is_redone and not any(
+        job.questions for each in loader.since_input(entry) for job in loader.jobs(each)
+    ):
         _begin(frame, caller, frame.checkpoint if frame.program.checkpointer is True else None)
         return False
-    loader, entry = found
     check_nodes_exist(frame)
     store_migrated(frame)
     if caller.job.edited and not pass_edit_down(frame, caller.job, loader, entry):
