@@ -93,6 +93,7 @@ def write(db, queue=False):
         for name in ("chat", "line", "later", "empty"):
             one.threads.create(thread_id=name, metadata=METADATA if name == "chat" else None)
         two.threads.create(thread_id="failed")
+        one.assistants.create("job", {"configurable": {"by": "sea"}}, name="shipper")
         with working(GRAPHS, db) if queue else nullcontext():
             one.runs.wait("chat", "shop", input={"messages": "Hello."}, metadata={"turn": 1})
             one.runs.wait("chat", "shop", input={"messages": "Refund it."}, metadata={"turn": 2})
@@ -188,11 +189,19 @@ def check_that_work_goes_on(one):
     assert {one.threads.get(name)["status"] for name in ("chat", "line", "later")} == {"idle"}
 
 
+def check_what_format_2_adds(one):
+    [saved] = one.assistants.search(name="shipper")
+    state = one.runs.wait("empty", saved["assistant_id"], input={"name": "d"})
+    assert state["log"] == ["d begun", "d done for one by sea"]
+
+
 @pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("server-*")), ids=lambda path: path.name)
 def test_an_old_servers_threads_and_runs_come_back_and_go_on(fixture, request):
     with owners(copy_of(fixture, request)) as (one, two):
         check_threads_and_finished_runs(one, two)
         check_that_work_goes_on(one)
+        if fixture.stem != "server-1":
+            check_what_format_2_adds(one)
 
 
 @pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("fleet-*")), ids=lambda path: path.name)

@@ -1,8 +1,9 @@
-"""Databases that released versions wrote. They never change, and every later version must open them whole.
+"""Databases and exports of each format. They never change, and every later version must open them whole.
 
 For a new format version, add its files with `python -m tests.storage.test_old_databases N`.
 """
 
+import json
 import operator
 import shutil
 import sys
@@ -20,6 +21,8 @@ from treadle import (
     END,
     START,
     AIMessage,
+    Budget,
+    BudgetExceededError,
     Command,
     HumanMessage,
     ImagePart,
@@ -65,8 +68,8 @@ class State(TypedDict, total=False):
     count: int
 
 
-def thread(name):
-    return {"configurable": {"thread_id": name}}
+def thread(name, **more):
+    return {"configurable": {"thread_id": name, **more}}
 
 
 def shop(saver, effects, replies):
@@ -123,7 +126,47 @@ def write(db):
         store.put(("users", "1"), "likes", {"text": "walking in the rain", "since": Decimal(2020)})
 
 
-@pytest.fixture(params=sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
+class Draft(TypedDict, total=False):
+    text: str
+    records: list
+
+
+DRAFT = {"text": " ".join(map(str, range(600))), "records": [{"id": n, "body": str(n) * 400} for n in (1, 2)]}
+
+
+def editor(saver, migrations=()):
+    def revise(state):
+        first, second = state["records"]
+        return {"text": state["text"].replace(" 300 ", " x "), "records": [first, second | {"seen": True}]}
+
+    return StateGraph(Draft).add_node(revise).add_entry("revise").compile(saver, migrations=migrations)
+
+
+def signed(values):
+    return values | {"text": values["text"] + " signed"}
+
+
+def helper(saver):
+    budget = Budget(model_calls=3, per="thread")
+    return create_agent(ScriptedModel(lambda request: "Yes."), [], budget=budget, checkpointer=saver)
+
+
+def write_what_format_2_adds(db):
+    with open_saver(db) as saver:
+        editor(saver).invoke(DRAFT, thread("draft"))
+        editor(saver, [signed]).invoke({}, thread("draft"))
+        helper(saver).invoke({"messages": "One?"}, thread("steered", idempotency_key="first"))
+        helper(saver).steer(thread("steered"), "Two?")
+        helper(saver).invoke(None, thread("steered"))
+        helper(saver).steer(thread("steered"), "Three?")
+
+
+def databases(since):
+    found = [path for path in sorted(FIXTURES.glob("format-*")) if int(path.stem.split("-")[1]) >= since]
+    return pytest.mark.parametrize("old", found, ids=lambda path: path.name, indirect=True)
+
+
+@pytest.fixture
 def old(request, tmp_path):
     if request.param.suffix == ".sqlite":
         return shutil.copy(request.param, tmp_path / "old.db")
@@ -133,11 +176,12 @@ def old(request, tmp_path):
     return url
 
 
+@databases(since=1)
 def test_an_old_database_opens_whole_and_its_threads_go_on(old):
     effects = []
     with open_saver(old) as saver, open_store(old) as store:
         statuses = {info.thread_id: info.status for info in saver.list_threads()}
-        assert statuses == {"chat": "interrupted", "workflow": "interrupted", "counter": "idle"}
+        assert [statuses[name] for name in ("chat", "workflow", "counter")] == ["interrupted"] * 2 + ["idle"]
 
         messages = shop(saver, effects, ["Done."]).invoke(Command(resume=True), thread("chat"))["messages"]
         assert (messages[0], messages[1].usage.input_tokens) == (PICTURE, 9)
@@ -154,11 +198,44 @@ def test_an_old_database_opens_whole_and_its_threads_go_on(old):
         assert store.search(("users",), query="rain")[0].value["since"] == Decimal(2020)
 
 
+@databases(since=2)
+def test_edits_migrations_budgets_keys_and_steers_are_kept(old):
+    with open_saver(old) as saver:
+        assert editor(saver, [signed]).get_state(thread("draft")).values == {
+            "text": DRAFT["text"].replace(" 300 ", " x ") + " signed",
+            "records": [DRAFT["records"][0], DRAFT["records"][1] | {"seen": True}],
+        }
+        agent, config = helper(saver), thread("steered")
+        assert [each.text for each in agent.waiting_steers(config)] == ["Three?"]
+        messages = agent.invoke(None, config)["messages"]
+        assert [message.text for message in messages] == ["One?", "Yes.", "Two?", "Yes.", "Three?", "Yes."]
+        repeated = agent.invoke({"messages": "One?"}, thread("steered", idempotency_key="first"))
+        assert repeated["messages"] == messages
+        with pytest.raises(BudgetExceededError):
+            agent.invoke({"messages": "Four?"}, config)
+
+
+@pytest.mark.parametrize("export", sorted(FIXTURES.glob("export-*")), ids=lambda path: path.name)
+def test_an_old_export_replays(export):
+    replayed = assert_replays(shop(None, effects := [], []), export)
+    assert (replayed.model_calls, replayed.tool_calls, effects) == (2, 2, [])
+
+
+def write_export(path):
+    with open_saver(":memory:") as saver:
+        agent = shop(saver, [], [AIMessage("On it.", tool_calls=CALLS), "Done."])
+        agent.invoke({"messages": PICTURE}, thread("chat"))
+        agent.invoke(Command(resume=True), thread("chat"))
+        path.write_text(json.dumps(export_thread(saver, "chat")) + "\n", encoding="utf-8")
+
+
 if __name__ == "__main__":
     from tests.support.postgres import PostgresServer
 
     stem = FIXTURES / f"format-{sys.argv[1]}"
-    write(stem.with_suffix(".sqlite"))
+    write_export(FIXTURES / f"export-{sys.argv[1]}.json")
     with PostgresServer() as server:
-        write(url := server.create_database())
+        for db in stem.with_suffix(".sqlite"), (url := server.create_database()):
+            write(db)
+            write_what_format_2_adds(db)
         stem.with_suffix(".sql").write_bytes(server.dump(url))
