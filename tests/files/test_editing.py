@@ -25,3 +25,28 @@ def test_a_diff_shows_a_missing_last_line_end_and_all_of_a_huge_change():
     assert diff_texts("f", "a\n", "a").endswith("-a\n+a\n\\ No newline at end of file")
     before = "".join(f"{n}\n" for n in range(5000))
     assert diff_texts("f", before, before.replace("\n", "!\n")).count("!") == 5000
+
+
+def test_a_few_changes_far_apart_make_a_short_diff():
+    before = "".join(f"line {n}\n\n" for n in range(10_000))
+    after = before.replace("line 7\n", "seven\n").replace("line 9990\n", "")
+    assert diff_texts("f", before, after).count("\n") == 18
+
+
+def test_any_diff_turns_the_old_text_into_the_new():
+    chance = Random(3)
+    for _ in range(300):
+        old, new = (chance.choices("abcdefghijklmnop", k=chance.randrange(30)) for _ in range(2))
+        made, at = [], 0
+        for line in diff_texts("f", *("".join(f"{x}\n" for x in each) for each in (old, new))).split("\n")[
+            2:
+        ]:
+            if line[0] == "@":
+                first, size = map(int, line.split()[1][1:].split(","))
+                made, at = made + old[at : first - bool(size)], first - bool(size)
+            if line[0] in " -":
+                assert old[at] == line[1:]
+                at += 1
+            if line[0] in " +":
+                made.append(line[1:])
+        assert made + old[at:] == new

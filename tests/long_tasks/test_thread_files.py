@@ -83,6 +83,7 @@ def test_the_calls_of_one_reply_apply_in_order(drive):
         (write("../a", ""), "outside"),
         (write("d", ""), "is a folder"),
         (write("", ""), "is a folder"),
+        (write("new/", ""), "names a folder"),
         (write("a/b", ""), "is a file"),
         (write("a\0", ""), "control characters"),
         (read("d"), "is a folder"),

@@ -1,7 +1,8 @@
 """Files for models: decoding, paging, searching and editing text, and keeping tools inside one folder."""
 
 from treadle.files.decoding import decode_text, encode_like
-from treadle.files.editing import diff_texts, replace_text, with_line_ends_of
+from treadle.files.diffs import diff_texts
+from treadle.files.editing import replace_text, with_line_ends_of
 from treadle.files.folder import Folder
 from treadle.files.paging import cap_lines, cut_text, read_page
 from treadle.files.searching import search_texts

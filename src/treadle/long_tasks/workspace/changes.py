@@ -21,6 +21,8 @@ def write_file(path: str, text: str) -> Change:
         path: The file. Its folders are made if need be.
         text: All that the file is to hold.
     """
+    if path.endswith("/"):
+        raise ValueError(f"{path!r} names a folder. Write a file in it, and the folder is made too.")
     if len(text) > LONGEST_FILE:
         raise ValueError(f"A file may have up to {LONGEST_FILE:,} characters. Split it.")
     return {"text": text}
