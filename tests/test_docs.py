@@ -1,23 +1,27 @@
 """The code in the docs and the examples runs, and their links lead somewhere.
 
 A page's `python` blocks run as one script. Its `py` blocks are clients, and run against a server.
+The quick start's blocks go into the files that their first lines name.
 """
 
 import os
 import re
 import subprocess
 import sys
+from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
 
-from tests.support.fake_provider import FakeProvider
+from tests.support.fake_provider import FakeProvider, Reply
 from tests.support.server import serving
 from treadle import create_agent
 from treadle.testing import ScriptedModel
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+QUICK_START = ROOT / "docs" / "quickstart.md"
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 DOCUMENTED_URL = "http://127.0.0.1:8123"
 
@@ -28,8 +32,8 @@ def code_in(page, fence="python"):
 
 @pytest.fixture
 def run(tmp_path, request):
-    def run(script):
-        with FakeProvider().serve() as provider:
+    def run(script, *replies):
+        with FakeProvider(*replies).serve() as provider:
             # Anything that is not for loopback goes to the fake provider as a proxy, which refuses it.
             env = os.environ | provider.env | {"HTTPS_PROXY": provider.url, "NO_PROXY": "127.0.0.1,localhost"}
             env |= {"TREADLE_DB": str(tmp_path / "default.db")}
@@ -45,10 +49,31 @@ def run(tmp_path, request):
     return run
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code_in(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code_in(page) and page != QUICK_START], ids=lambda page: page.name
+)
 def test_the_code_on_a_page_runs(run, tmp_path, page):
     (tmp_path / "page.py").write_text(code_in(page))
     run(tmp_path / "page.py")
+
+
+def test_the_quick_start_pays_its_refund_only_once_it_is_approved(run, tmp_path):
+    _, *names_and_code = re.split(r"^# (\w+\.py)\n", code_in(QUICK_START), flags=re.MULTILINE)
+    for name, code in zip(names_and_code[::2], names_and_code[1::2], strict=True):
+        with (tmp_path / name).open("a") as file:
+            file.write(code)
+
+    def calls(name, **args):
+        return Reply(calls=[(name, args)])
+
+    look_up = calls("find_order", number=1042)
+    assert run(tmp_path / "ask.py", look_up, "Delivered.", "80 dollars.") == "80 dollars.\n"
+    finding = [calls("orders", task="What did 1042 cost?"), look_up, "80 dollars."]
+    refunding = [calls("refunds", task="Refund 1042."), calls("refund", number=1042, dollars=80)]
+    assert run(tmp_path / "complain.py", *finding, *refunding) == code_in(QUICK_START, "text")
+    paid = "Paid 80 dollars for order 1042.\n"
+    assert run(tmp_path / "approve.py", "Done.", "Sorry!") == f"{paid}Sorry!\n"
+    assert run(tmp_path / "test_shop.py") == paid
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
@@ -106,17 +131,27 @@ def test_the_client_on_the_deploy_page_leaves_a_delayed_run_and_a_paused_cron(ru
     assert (cron["schedule"], cron["timezone"], cron["enabled"]) == ("30 9 * * 1-5", "Europe/Oslo", False)
 
 
+@cache
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    text = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    counts = Counter(re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings)
+    return {
+        f"{slug}-{repeat}" if repeat else slug for slug, count in counts.items() for repeat in range(count)
+    }
 
 
 def test_links_lead_somewhere():
     broken = []
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("docs/reference/*.md")]:
         prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_contents_list_every_page():
+    listed = set(re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs" / "README.md").read_text()))
+    assert listed == {page.name for page in PAGES} - {"README.md"}

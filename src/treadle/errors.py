@@ -31,6 +31,7 @@ class TreadleError(Exception):
     """The name of a node, if the trouble is that the graph lacks it. Other code may have it."""
 
     def for_lack_of(self, node: object) -> Self:
+        """Note the missing node that caused this error, so that a server can pass the run to newer code."""
         self.missing_node = node if isinstance(node, str) else None
         return self
 

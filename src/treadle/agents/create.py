@@ -59,7 +59,7 @@ def create_agent(
 ) -> Agent:
     """A graph of two nodes, "model" and "tools", that runs until the model calls no tool.
 
-    With no `model`, each run names one in `configurable.model`. The options are those of `AgentOptions`.
+    With no `model`, each run names one in `configurable.model`. Give it a `checkpointer` to keep threads.
     """
     return build_agent(model, tools, {}, options)
 

@@ -40,7 +40,7 @@ class MessagesNode(HookedNode):
             self._take_on(given)
 
     def in_agent(self, middleware: Sequence[Hooks]) -> Self:
-        """Make it a node of an agent, whose routers follow its jumps."""
+        """Mark this node as part of a `create_agent` loop, so that its middleware may jump to other nodes."""
         self._in_agent = True
         if middleware:
             self._take_on(middleware)

@@ -23,6 +23,7 @@ class CalledTools(Evaluator[object, object, object]):
     only: bool = False
 
     def evaluate(self, ctx: EvaluatorContext[object, object, object]) -> EvaluationReason:
+        """Pass or fail one case by its tool calls."""
         wanted, made = self.calls, _recorded(ctx, TOOLS_RUN)
         if wanted is None:
             if not isinstance(ctx.metadata, dict) or TOOL_CALLS not in ctx.metadata:
@@ -48,6 +49,7 @@ class MaxCost(Evaluator[object, object, object]):
     usd: float
 
     def evaluate(self, ctx: EvaluatorContext[object, object, object]) -> EvaluationReason:
+        """Pass or fail one case by its cost."""
         if unpriced := _recorded(ctx, UNPRICED):
             return EvaluationReason(
                 False,

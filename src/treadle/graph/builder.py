@@ -101,6 +101,7 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
 
     @property
     def edges(self) -> set[tuple[str, str]]:
+        """The plain edges so far, as (source, target)."""
         return {(source, target) for sources, target in self._edges for source in sources}
 
     if TYPE_CHECKING:
@@ -254,19 +255,23 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         return self
 
     def add_entry(self, key: str) -> Self:
+        """Begin runs at this node. It is short for `add_edge(START, key)`."""
         return self.add_edge(START, key)
 
     set_entry_point = add_entry
 
     def set_finish_point(self, key: str) -> Self:
+        """It is short for `add_edge(key, END)`."""
         return self.add_edge(key, END)
 
     def add_conditional_entry(self, source: str, path: Takes[Never], path_map: PathMap = None) -> Self:
+        """Begin runs where `path` says. `source` must be START."""
         if source != START:
             raise GraphDefinitionError(f"A conditional entry begins at START, not {source!r}.")
         return self.add_conditional_edges(START, path, path_map)
 
     def set_conditional_entry_point(self, path: Takes[Never], path_map: PathMap = None) -> Self:
+        """Begin runs where `path` says."""
         return self.add_conditional_edges(START, path, path_map)
 
     def compile(

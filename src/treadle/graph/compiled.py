@@ -152,6 +152,7 @@ class CompiledGraph(ThreadMethods, Generic[StateT, ContextT, InputT, OutputT]):
         return salvage_call(nested_frame(task.inner(key), self._program, Role.CALLED))
 
     def clear_cache(self) -> None:
+        """Forget the results that nodes with a CachePolicy have left in this graph's cache."""
         if self.cache is not None:
             self.cache.clear()
 
@@ -401,15 +402,19 @@ class CompiledGraph(ThreadMethods, Generic[StateT, ContextT, InputT, OutputT]):
         return _as_model(self._program.input.schema)
 
     def get_output_schema(self, config: AnyConfig | None = None) -> Any:
+        """The output's schema as a pydantic model."""
         return _as_model(self._program.output.schema)
 
     def get_input_jsonschema(self, config: AnyConfig | None = None) -> dict[str, Any]:
+        """The input's schema as JSON Schema."""
         return _json_schema(self._program.input.schema) or {}
 
     def get_output_jsonschema(self, config: AnyConfig | None = None) -> dict[str, Any]:
+        """The output's schema as JSON Schema."""
         return _json_schema(self._program.output.schema) or {}
 
     def get_context_jsonschema(self) -> dict[str, Any] | None:
+        """The context's schema as JSON Schema, or None if the graph has none."""
         return _json_schema(self._program.context_schema)
 
     def get_graph(self, config: AnyConfig | None = None, *, xray: bool | int = False) -> "treadle.Drawing":

@@ -30,10 +30,13 @@ class DrawnEdge(NamedTuple):
 
 @dataclass(frozen=True)
 class Drawing:
+    """A graph's nodes and edges, as `get_graph` gives them, with ways to draw them."""
+
     nodes: dict[str, DrawnNode]
     edges: list[DrawnEdge]
 
     def to_json(self) -> dict[str, Any]:
+        """The nodes and edges as JSON data."""
         nodes = [
             {"id": node.id, "type": "runnable", "data": {"name": node.name}, "metadata": node.metadata or {}}
             for node in self.nodes.values()
@@ -68,6 +71,7 @@ class Drawing:
         return pictures.as_text([*self.nodes], self.edges)
 
     def print_ascii(self) -> None:
+        """Print what `draw_ascii` gives."""
         print(self.draw_ascii())
 
     def draw_mermaid_png(
@@ -80,6 +84,7 @@ class Drawing:
         return picture
 
     def draw_png(self, output_file_path: str | None = None, **styles: Any) -> bytes:
+        """The same picture as `draw_mermaid_png`."""
         return self.draw_mermaid_png(output_file_path=output_file_path)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:

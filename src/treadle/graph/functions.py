@@ -20,6 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def read_function(fn: Callable[..., Any], what: str) -> Function:
+    """Find out from a user's function how to call it. `what` names it in errors."""
     if not callable(fn):
         hint = " Compile it first." if hasattr(fn, "compile") else ""
         raise GraphDefinitionError(f"{what} must be a function or a compiled graph, not {fn!r}.{hint}")

@@ -32,10 +32,13 @@ from treadle.storage.saver import Saver
 
 T_co = TypeVar("T_co", covariant=True)
 AnyConfig: TypeAlias = Config | Mapping[str, Any]
+"""A `Config`, or any mapping with its keys."""
 Modes: TypeAlias = StreamMode | Sequence[StreamMode]
 
 
 class RunOptions(TypedDict, total=False):
+    """The keyword options that every way of running a graph takes."""
+
     context: Any
     """`ABSENT` goes on without one, on purpose, where the turn began with one."""
     interrupt_before: Iterable[str] | None

@@ -29,6 +29,7 @@ class ThreadReader:
         self._program = graph._program if graph else None
 
     def state(self, address: Address | None = None, *, subgraphs: bool = False) -> StateSnapshot:
+        """The thread's present state, or the one at `address`."""
         return self._read(partial(state_at, self._program, self._config(address), subgraphs))
 
     def history(

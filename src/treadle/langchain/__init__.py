@@ -110,6 +110,7 @@ from treadle.storage.stores import (
 
 CompiledStateGraph = Pregel = CompiledGraph
 CONF = "configurable"
+"""The config's key for values of your own."""
 
 # `treadle port` reads this list, as text, to know which names it can port.
 __all__ = [

@@ -38,10 +38,12 @@ class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[mi
 
     @property
     def InputType(self) -> Any:
+        """The input's schema, under the name that LangChain's runnables use."""
         return self.describe().input_schema
 
     @property
     def OutputType(self) -> Any:
+        """The output's schema, under the name that LangChain's runnables use."""
         return self.describe().output_schema
 
     as_tool = Runnable.as_tool  # type: ignore[assignment]

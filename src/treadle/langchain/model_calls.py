@@ -28,7 +28,9 @@ from treadle.models import ReportedCall, StreamRestartEvent, TokenEvent
 T = TypeVar("T")
 
 TAG_NOSTREAM = "nostream"
+"""The tag that keeps a model's tokens out of the `messages` stream."""
 TAG_HIDDEN = "langsmith:hidden"
+"""LangChain's tag for a run that traces should not show."""
 COUNTED = "treadle_counted"
 """A key in the metadata of a call that Treadle makes itself, and so counts and streams already."""
 

@@ -126,7 +126,10 @@ def _in_openai_format(messages: list[BaseMessage]) -> list[BaseMessage]:
 
 
 add_messages = AddMessages()
+"""The reducer for a list of LangChain's messages. It appends, and replaces or removes by id."""
 
 
 class MessagesState(TypedDict):
+    """A state with one key, `messages`, which holds LangChain's messages."""
+
     messages: Annotated[list[AnyMessage], add_messages]

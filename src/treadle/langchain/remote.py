@@ -48,10 +48,12 @@ class RemoteGraph(FlowRunnable):
 
     @cached_property
     def client(self) -> Any:
+        """The async `langgraph-sdk` client."""
         return self._connect("get_client")
 
     @cached_property
     def sync_client(self) -> Any:
+        """The blocking `langgraph-sdk` client."""
         return self._connect("get_sync_client")
 
     def _connect(self, maker: str) -> Any:
@@ -64,6 +66,7 @@ class RemoteGraph(FlowRunnable):
         return getattr(langgraph_sdk, maker)(**self._address)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """Run the graph on its server, and return its state."""
         return flows.run(self._run(input, ensure_config(config), current_task(config), options))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
@@ -95,6 +98,7 @@ class RemoteGraph(FlowRunnable):
         return output
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        """Run the graph on its server, and yield its chunks."""
         request = self._stream_request(input, config, options)
         for part in self.sync_client.runs.stream(**request):
             yield from self._chunks(part, request)

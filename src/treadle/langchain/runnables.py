@@ -49,6 +49,7 @@ class FlowRunnable(FlowNode, Runnable[Any, Any]):
         raise NotImplementedError
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        """Run it on one input, and return its output."""
         return flows.run(self._invoke(input, config))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:

@@ -15,15 +15,15 @@ class _NamingEmbeddings:
 
 
 class InMemoryStore(_NamingEmbeddings, stores.InMemoryStore):
-    pass
+    """Treadle's store in memory, whose `embed` may also be a model's name."""
 
 
 class SqliteStore(_NamingEmbeddings, stores.SqliteStore):
-    pass
+    """Treadle's store on SQLite, whose `embed` may also be a model's name."""
 
 
 class PostgresStore(_NamingEmbeddings, stores.PostgresStore):
-    pass
+    """Treadle's store on PostgreSQL, whose `embed` may also be a model's name."""
 
 
 AsyncSqliteStore = SqliteStore

@@ -55,6 +55,7 @@ class ToolCallRequest:
     runtime: ToolRuntime
 
     def override(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
         return replace(self, **changes)
 
 
@@ -66,9 +67,11 @@ class ToolCallWithContext(TypedDict):
 
 
 ToolCallWrapper: TypeAlias = Callable[[ToolCallRequest, Callable[[ToolCallRequest], Any]], Any]
+"""A function around each tool call. It takes the request, and a handler that runs it."""
 AsyncToolCallWrapper: TypeAlias = Callable[
     [ToolCallRequest, Callable[[ToolCallRequest], Awaitable[Any]]], Awaitable[Any]
 ]
+"""A `ToolCallWrapper` that is async, and awaits its handler."""
 
 
 def _only_bad_arguments(error: ToolInvocationError) -> str:

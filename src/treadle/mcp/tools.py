@@ -65,6 +65,7 @@ class McpTools(list[Tool]):
         self._connections: list[Connection] = list(connections)
 
     def close(self) -> None:
+        """Stop the servers that were started, and close every connection."""
         flows.run(self._close())
 
     async def aclose(self) -> None:
@@ -109,6 +110,7 @@ async def amcp_tools(
     timeout: float | None = None,
     startup_timeout: float = 60,
 ) -> McpTools:
+    """`mcp_tools` for async code: it connects without blocking the event loop."""
     return await flows.arun(_connect(servers, needs_approval, timeout, startup_timeout))
 
 

@@ -51,9 +51,11 @@ class ReadsAsDict:
     _keys: ClassVar[tuple[str, ...]]
 
     def keys(self) -> tuple[str, ...]:
+        """The names of the fields, as a dict would give them."""
         return self._keys
 
     def items(self) -> list[tuple[str, Any]]:
+        """Each field's name and value."""
         return [(key, getattr(self, key)) for key in self._keys]
 
     def copy(self) -> dict[str, Any]:
@@ -72,6 +74,7 @@ class ReadsAsDict:
         return getattr(self, key)
 
     def get(self, key: str, default: Any = None) -> Any:
+        """A field's value, or `default` if there is no such field."""
         return getattr(self, key) if key in self._keys else default
 
 
@@ -119,10 +122,12 @@ class ImagePart(_Media):
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str = "image/png") -> "ImagePart":
+        """An image that carries its own data."""
         return cls(data_url(data, media_type))
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> "ImagePart":
+        """An image with the contents of this file, which is read now."""
         return cls(file_url(path))
 
 
@@ -139,10 +144,12 @@ class FilePart(_Media):
     def from_bytes(
         cls, data: bytes, media_type: str = "application/pdf", filename: str | None = None
     ) -> "FilePart":
+        """A file that carries its own data."""
         return cls(data_url(data, media_type), filename)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> "FilePart":
+        """A file with the name and contents of this one, which is read now."""
         return cls(file_url(path), os.path.basename(path))
 
 
@@ -326,6 +333,7 @@ class Usage(ReadsAsDict):
 
     @property
     def total_tokens(self) -> int:
+        """The input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage | None") -> "Usage":

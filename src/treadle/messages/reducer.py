@@ -11,6 +11,7 @@ from treadle.messages.parts import new_id
 from treadle.messages.types import AnyMessage, BaseMessage, RemoveMessage
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
+"""As the id of a `RemoveMessage`, it removes every message before it."""
 
 _id_of = attrgetter("id")
 
@@ -52,6 +53,7 @@ class AddMessages(Reducer):
 
 
 add_messages = AddMessages()
+"""The reducer for a list of messages. It appends, and replaces or removes by id."""
 
 
 def _merged(left: Messages | None, new: list[Any]) -> list[AnyMessage]:
@@ -102,4 +104,6 @@ def _with_id(message: BaseMessage) -> BaseMessage:
 
 
 class MessagesState(TypedDict):
+    """A state with one key, `messages`. Subclass it to add more."""
+
     messages: Annotated[list[AnyMessage], add_messages]

@@ -87,10 +87,12 @@ class BaseMessage:
 
     @property
     def additional_kwargs(self) -> dict[str, Any]:
+        """Your own JSON data, read-only. It is stored, and no model sees it."""
         return self._read_only("additional_kwargs")
 
     @property
     def response_metadata(self) -> dict[str, Any]:
+        """JSON data about how the message came to be, read-only. No model sees it."""
         return self._read_only("response_metadata")
 
     def replace(self, **changes: Any) -> Self:
@@ -98,6 +100,7 @@ class BaseMessage:
         return replace(self, **changes)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """`replace`, under pydantic's name."""
         return self.replace(**(update or {}))
 
     def model_dump(self, *, mode: str = "json", exclude_none: bool = False) -> dict[str, Any]:
@@ -106,9 +109,11 @@ class BaseMessage:
         return {key: value for key, value in data.items() if value is not None} if exclude_none else data
 
     def model_dump_json(self, *, indent: int | None = None, exclude_none: bool = False) -> str:
+        """What `model_dump` gives, as JSON text."""
         return json.dumps(self.model_dump(exclude_none=exclude_none), ensure_ascii=False, indent=indent)
 
     def pretty_repr(self) -> str:
+        """The message and its tool calls as text, under a title line."""
         title = f" {self.type.title()} Message " + (f"({self.name}) " if self.name else "")
         parts = (TextPart(self.content),) if isinstance(self.content, str) else self.content
         lines = [part.text if isinstance(part, TextPart) else repr(part) for part in parts]
@@ -116,6 +121,7 @@ class BaseMessage:
         return "\n".join([title.center(80, "="), *filter(None, lines)])
 
     def pretty_print(self) -> None:
+        """Print what `pretty_repr` gives, with control characters spelt out."""
         # Control characters in a model's text must not reach the terminal as commands.
         print("".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in self.pretty_repr()))
 
@@ -133,12 +139,16 @@ class BaseMessage:
 
 
 class HumanMessage(BaseMessage):
+    """What the user says."""
+
     __slots__ = ()
     type = "human"
     role = "user"
 
 
 class SystemMessage(BaseMessage):
+    """Instructions for the model."""
+
     __slots__ = ()
     type = "system"
     role = "system"
@@ -280,6 +290,7 @@ class ToolMessage(BaseMessage):
 
     @property
     def artifact(self) -> Any:
+        """JSON data for your program, read-only. No model sees it."""
         return read_only(self._extra("artifact"))
 
 
@@ -324,6 +335,7 @@ field_names: Callable[[type], tuple[str, ...]] = cache(lambda cls: tuple(each.na
 
 
 AnyMessage: TypeAlias = HumanMessage | AIMessage | SystemMessage | ToolMessage
+"""Any message of a conversation."""
 
 for _cls in (HumanMessage, SystemMessage, AIMessage, ToolMessage, RemoveMessage):
     register_type(_cls, name=_cls.type, sparse=True)

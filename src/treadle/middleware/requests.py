@@ -28,10 +28,12 @@ class TurnRequest:
 
     @property
     def config(self) -> Config:
+        """The config that the graph was called with."""
         return self.owner.config
 
     @property
     def runtime(self) -> Runtime[Any]:
+        """The run's context, store and stream writer."""
         return self.owner.runtime
 
 
@@ -50,6 +52,7 @@ class ModelCallRequest(ModelRequest):
     def of(
         cls, request: ModelRequest, model: ChatModel, state: Any, task: Task, owner: GraphCall
     ) -> "ModelCallRequest":
+        """A model's request, with what middleware needs to know about where it is made."""
         given = {name: getattr(request, name) for name in _REQUEST_FIELDS}
         return cls(**given, model=model, state=state, task=task, owner=owner)
 
@@ -59,15 +62,18 @@ class ModelCallRequest(ModelRequest):
 
     @property
     def runtime(self) -> Runtime[Any]:
+        """The run's context, store and stream writer."""
         return self.task.runtime
 
     @property
     def system_message(self) -> SystemMessage | None:
+        """The first message if it is a system message, or else None."""
         first = next(iter(self.messages), None)
         return first if isinstance(first, SystemMessage) else None
 
     @property
     def model_settings(self) -> Mapping[str, Any]:
+        """`settings`, under LangChain's name."""
         return self.settings
 
     def replace(self, **changes: Any) -> "ModelCallRequest":
@@ -103,14 +109,17 @@ class ToolCallRequest:
 
     @property
     def name(self) -> str:
+        """The name of the tool that is called."""
         return self.tool_call.name
 
     @property
     def args(self) -> dict[str, Any]:
+        """The call's arguments, read-only. To change them, use `replace`."""
         return self.tool_call.args
 
     @property
     def state(self) -> Any:
+        """The state that the tool would see."""
         return self.runtime.state
 
     def replace(

@@ -11,6 +11,8 @@ from treadle.messages.parts import new_id
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TokenEvent(Event):
+    """A piece of a model's reply, or with `reasoning` a piece of its reasoning."""
+
     text: str
     message_id: str
     reasoning: bool = False
@@ -25,6 +27,8 @@ class StreamRestartEvent(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UsageEvent(Event):
+    """The tokens that one model call used."""
+
     model: str
     usage: Usage
 

@@ -59,6 +59,7 @@ class ReportedCall:
             self._done.result()
 
     def fail(self, error: BaseException) -> None:
+        """Report that the call raised this error."""
         if self._model is not None:
             self._model.outcome.settle(error=error)
             block_on(self._done)

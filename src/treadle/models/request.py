@@ -84,10 +84,12 @@ class ModelRequest:
 
     @property
     def system_prompt(self) -> str | None:
+        """The text of the first message if it is a system message, or else None."""
         first = next(iter(self.messages), None)
         return first.text if isinstance(first, SystemMessage) else None
 
     def replace(self, **changes: Any) -> "ModelRequest":
+        """A copy with these fields changed."""
         return replace(self, **changes)
 
     def __len__(self) -> int:

@@ -87,6 +87,7 @@ class Saver(LogBackend):
         return tuple_at(self, config)
 
     def get(self, config: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Only the `checkpoint` of what `get_tuple` gives, or None."""
         found = self.get_tuple(config)
         return found.checkpoint if found else None
 

@@ -125,10 +125,12 @@ class BaseTool:
 
     @property
     def name(self) -> str:
+        """The name by which a model calls it."""
         return self.spec.name
 
     @property
     def description(self) -> str:
+        """What a model is told that it does."""
         return self.spec.description
 
     @property

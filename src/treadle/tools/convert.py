@@ -15,6 +15,7 @@ from treadle.tools.graphs import AgentTool
 P = ParamSpec("P")
 R = TypeVar("R")
 ToolLike: TypeAlias = BaseTool | Callable[..., Any] | CompiledGraph | GraphTool | Mapping[str, Any]
+"""Anything that `tools=` takes. A mapping names one of a provider's own tools."""
 
 
 class ToolDecorator(Protocol):

@@ -51,6 +51,7 @@ class ToolRuntime(Generic[C]):
 
     @staticmethod
     def of(task: Task, state: Any, call: ToolCall, key: str, toolbox: Toolbox | None = None) -> "ToolRuntime":
+        """The runtime for one call of a tool in a running task."""
         runtime = task.runtime
         return ToolRuntime(
             state=state,
@@ -76,6 +77,7 @@ class ToolRuntime(Generic[C]):
         return await flows.arun(self.call_tool_flow(name, args))
 
     def call_tool_flow(self, name: str, args: Mapping[str, Any]) -> Flow[ToolMessage]:
+        """`call_tool` as a flow, for a tool or a hook that is written as a generator."""
         if self.toolbox is None:
             raise ConfigError("call_tool works only in a tool that an agent or a ToolNode has called.")
         return self.toolbox.call(name, args)

@@ -7,8 +7,10 @@ from treadle.errors import ConfigError, did_you_mean
 from treadle.storage.codec.trees import register_type
 
 StreamMode: TypeAlias = Literal["values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"]
+"""What a stream's chunks report."""
 
 RECURSION_LIMIT = 10_000
+"""The most steps that a run may take, unless its config has a `recursion_limit`."""
 OF_ONE_CALL = ("checkpoint_id", "checkpoint_ns", "checkpoint_map", "idempotency_key")
 """Keys of `configurable` that would mislead any other call."""
 _LIMITS = ("recursion_limit", "max_concurrency")
@@ -16,6 +18,8 @@ _OWN_KEYS = {"configurable", "metadata", "tags", "run_name", "run_id", "callback
 
 
 class Config(TypedDict, total=False):
+    """The settings of one call: its thread, its limits, and any values of your own."""
+
     configurable: dict[str, Any]
     """`thread_id`, `checkpoint_id`, `model`, `on_busy`, `busy_timeout`, `idempotency_key`, and your own."""
     recursion_limit: int

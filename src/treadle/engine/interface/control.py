@@ -8,8 +8,11 @@ from typing import Any, ClassVar, Final, Generic, NamedTuple, TypeVar
 from treadle.storage.codec.trees import register_type
 
 START: Final = "__start__"
+"""The source of the edges that begin a run."""
 END: Final = "__end__"
+"""The target of an edge after which nothing runs."""
 INTERRUPT: Final = "__interrupt__"
+"""The key under which a paused run's result holds its questions."""
 
 N = TypeVar("N")
 

@@ -9,11 +9,15 @@ from treadle.engine.interface.observer import Event
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NodeStartEvent(Event):
+    """A node has begun."""
+
     step: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NodeEndEvent(Event):
+    """A node has ended, with its update or its error."""
+
     step: int
     update: Any
     error: BaseException | None = None
@@ -21,11 +25,15 @@ class NodeEndEvent(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InterruptEvent(Event):
+    """The run has paused on this question."""
+
     interrupt: Interrupt
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CustomEvent(Event):
+    """A node or a tool has passed `data` to its stream writer."""
+
     data: Any
 
 

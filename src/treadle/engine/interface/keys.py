@@ -30,4 +30,6 @@ class OneStepLeft(KeyMark):
 
 
 RemainingSteps: TypeAlias = Annotated[int, StepsLeft]
+"""The type of a state key that tells a node how many steps the recursion limit leaves."""
 IsLastStep: TypeAlias = Annotated[bool, OneStepLeft]
+"""The type of a state key that tells a node whether the recursion limit is about to end the run."""

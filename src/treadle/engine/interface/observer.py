@@ -21,6 +21,7 @@ class Event:
 
     @property
     def node(self) -> str | None:
+        """The last name in `path`, or None if the event is about the outermost graph."""
         return self.path[-1] if self.path else None
 
 
@@ -83,4 +84,5 @@ def add_observer(observer: Observer) -> None:
 
 
 def remove_observer(observer: Observer) -> None:
+    """Undo `add_observer`, for runs that start from now on."""
     everywhere[:] = [each for each in everywhere if each is not observer]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # Only type checkers need the default, and typing_extensions 
 else:
     ContextT = TypeVar("ContextT", covariant=True)
 StreamWriter: TypeAlias = Callable[[Any], None]
+"""A function that sends a value to the `custom` stream."""
 
 
 PREVIOUS = "__previous__"
@@ -55,6 +56,7 @@ class Runtime(Generic[ContextT]):
 
     @property
     def execution_info(self) -> ExecutionInfo | None:
+        """Where the node is running, or None outside a run."""
         return self._task.execution_info if self._task else None
 
     @property
@@ -64,10 +66,12 @@ class Runtime(Generic[ContextT]):
 
     @property
     def control(self) -> RunControl | None:
+        """The run's `RunControl`, if it was given one."""
         return self._task.control if self._task else None
 
     @property
     def drain_requested(self) -> bool:
+        """Whether the run has been asked to stop after this step."""
         return self.control is not None and self.control.draining
 
     def override(self, **changes: Any) -> "Runtime[Any]":
@@ -127,7 +131,8 @@ class GraphCall(ABC):
 
     @property
     @abstractmethod
-    def graph(self) -> GraphInfo: ...
+    def graph(self) -> GraphInfo:
+        """The description of the graph that was called."""
 
     @property
     @abstractmethod
@@ -151,7 +156,8 @@ class GraphCall(ABC):
 
     @property
     @abstractmethod
-    def runtime(self) -> Runtime[Any]: ...
+    def runtime(self) -> Runtime[Any]:
+        """The context, store and stream writer of this call."""
 
     @property
     @abstractmethod
@@ -182,11 +188,13 @@ class Task(ABC):
 
     @property
     @abstractmethod
-    def graph_call(self) -> GraphCall: ...
+    def graph_call(self) -> GraphCall:
+        """The call of the graph that this task's node belongs to."""
 
     @property
     @abstractmethod
-    def node_name(self) -> str: ...
+    def node_name(self) -> str:
+        """The name of the node in its graph."""
 
     @property
     @abstractmethod
@@ -200,7 +208,8 @@ class Task(ABC):
 
     @property
     @abstractmethod
-    def step(self) -> int: ...
+    def step(self) -> int:
+        """The number of the step that this task is part of."""
 
     @property
     @abstractmethod
@@ -218,23 +227,28 @@ class Task(ABC):
 
     @property
     @abstractmethod
-    def metadata(self) -> dict[str, Any]: ...
+    def metadata(self) -> dict[str, Any]:
+        """The metadata that the node's config and message chunks carry."""
 
     @property
     @abstractmethod
-    def runtime(self) -> Runtime[Any]: ...
+    def runtime(self) -> Runtime[Any]:
+        """The `Runtime` that the node is given."""
 
     @property
     @abstractmethod
-    def execution_info(self) -> ExecutionInfo: ...
+    def execution_info(self) -> ExecutionInfo:
+        """The ids of its thread, checkpoint and task, and which attempt this is."""
 
     @property
     @abstractmethod
-    def previous(self) -> Any: ...
+    def previous(self) -> Any:
+        """What the last turn of an @entrypoint saved."""
 
     @property
     @abstractmethod
-    def control(self) -> RunControl | None: ...
+    def control(self) -> RunControl | None:
+        """The run's `RunControl`, if it was given one."""
 
     @property
     @abstractmethod
@@ -251,7 +265,8 @@ class Task(ABC):
 
     @property
     @abstractmethod
-    def progress(self) -> Progress: ...
+    def progress(self) -> Progress:
+        """How far the node has come in this step."""
 
     @property
     @abstractmethod

@@ -45,6 +45,7 @@ class RetryPolicy(NamedTuple):
     retry_on: type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool] = may_pass
 
     def covers(self, error: Exception) -> bool:
+        """Whether `retry_on` says that this error is worth another attempt."""
         if isinstance(self.retry_on, Sequence):
             return isinstance(error, tuple(self.retry_on))
         if isinstance(self.retry_on, type):
@@ -86,10 +87,12 @@ class InMemoryCache:
         self._lock = Lock()
 
     def clear(self) -> None:
+        """Forget every result."""
         with self._lock:
             self._entries.clear()
 
     def get(self, key: Hashable, default: Any) -> Any:
+        """The value under this key, or `default` if there is none or it has expired."""
         with self._lock:
             if key not in self._entries or self._entries[key][0] <= monotonic():
                 return default
@@ -97,6 +100,7 @@ class InMemoryCache:
             return self._entries[key][1]
 
     def put(self, key: Hashable, value: Any, ttl: float | None) -> None:
+        """Keep a value for `ttl` seconds, or with None for as long as there is room."""
         with self._lock:
             self._entries[key] = (float("inf") if ttl is None else monotonic() + ttl, value)
             if len(self._entries) > self._max_entries:

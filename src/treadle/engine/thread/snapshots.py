@@ -16,6 +16,8 @@ from treadle.storage.log.reader import Log
 
 
 class TaskSnapshot(NamedTuple):
+    """A node that a checkpoint plans to run, with its result, error or questions so far."""
+
     id: str
     name: str
     path: tuple[Any, ...]
@@ -29,6 +31,8 @@ class TaskSnapshot(NamedTuple):
 
 
 class StateSnapshot(NamedTuple):
+    """A thread at one checkpoint: its state as `values`, and the nodes that run `next`."""
+
     values: Any
     next: tuple[str, ...]
     config: Config

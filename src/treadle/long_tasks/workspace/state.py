@@ -75,6 +75,8 @@ class FilesReducer(SharedReducer):
 
 
 class WorkspaceState(TypedDict, total=False):
+    """The key that a `Workspace` adds to an agent's state."""
+
     files: Annotated[dict[str, Any], FilesReducer()]
 
 

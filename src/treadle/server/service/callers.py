@@ -44,9 +44,11 @@ class Caller:
         object.__setattr__(self, "grants", tuple(grant for grant in GRANTS if grant in given))
 
     def may(self, grant: Grant) -> bool:
+        """Whether the caller has this grant. `steer` includes `release`."""
         return grant in self.grants or (grant == "release" and "steer" in self.grants)
 
     def require(self, grant: Grant, action: str) -> None:
+        """Raise ForbiddenError, naming the action, unless the caller has this grant."""
         if not self.may(grant):
             raise ForbiddenError(f"An end user may not {action}. That takes the auth hook's grant {grant!r}.")
 

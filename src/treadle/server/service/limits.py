@@ -9,6 +9,8 @@ _MEGABYTE = 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
+    """How much a server accepts, keeps and waits for. Pass it as `create_app(limits=...)`."""
+
     body_bytes: int = 10 * _MEGABYTE
     body_items: int = 100_000
     """The items of all the arrays and objects in one body."""

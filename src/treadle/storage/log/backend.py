@@ -15,6 +15,8 @@ ThreadStatus: TypeAlias = Literal["idle", "busy", "interrupted", "error"]
 
 
 class Record(NamedTuple):
+    """One entry of a thread's log, which a saver stores without reading it."""
+
     seq: int
     """The record's place in its thread: positive, rising, with gaps, below 2**32."""
     scope: str
@@ -27,7 +29,7 @@ to_record: Callable[[tuple[int, str, bytes]], Record] = partial(tuple.__new__, R
 
 
 class Letter(NamedTuple):
-    """What anyone may leave for a thread's holder, without a lease."""
+    """A message in a thread's inbox, which `graph.steer` leaves there without taking the thread's lease."""
 
     id: str
     body: bytes
@@ -112,7 +114,8 @@ class LogBackend(ABC):
         """The thread's records, newest first: those with this scope and a `seq` under `before`."""
 
     @abstractmethod
-    def get_thread(self, thread_id: str) -> ThreadInfo | None: ...
+    def get_thread(self, thread_id: str) -> ThreadInfo | None:
+        """A thread's status and times, or None if there is no such thread."""
 
     @abstractmethod
     def list_threads(
@@ -158,4 +161,5 @@ class LogBackend(ABC):
 
     @cached_property
     def thread_cache(self) -> ThreadCache:
+        """The threads that this process has loaded lately. A saver of your own can leave it alone."""
         return ThreadCache()

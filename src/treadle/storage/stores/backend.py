@@ -32,6 +32,7 @@ class StoredItem(NamedTuple):
 
     @property
     def has_expired(self) -> bool:
+        """Whether its `expires_at` has passed."""
         return self.expires_at is not None and self.expires_at <= time()
 
 
@@ -46,7 +47,8 @@ class StoreBackend(ABC):
         """Add the item, or replace the one with its path and key but keep that one's `created_at`."""
 
     @abstractmethod
-    def get(self, path: str, key: str) -> StoredItem | None: ...
+    def get(self, path: str, key: str) -> StoredItem | None:
+        """The item, or None if it is missing or has expired."""
 
     @abstractmethod
     def delete(self, path: str, key: str) -> None:

@@ -90,6 +90,7 @@ class BaseStore:
         flows.run(self._put(namespace, key, value, index, ttl))
 
     def get(self, namespace: Sequence[str], key: str, *, refresh_ttl: bool | None = None) -> Item | None:
+        """The item under this namespace and key, or None."""
         address = self._address(namespace, key)
         row = self.backend.get(*address)
         if row is None:
@@ -98,6 +99,7 @@ class BaseStore:
         return Item(*self._item_fields(row))
 
     def delete(self, namespace: Sequence[str], key: str) -> None:
+        """Remove an item, if it is there."""
         self.backend.delete(*self._address(namespace, key))
 
     def search(

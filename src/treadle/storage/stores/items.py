@@ -17,6 +17,8 @@ MAX_ADDRESS_BYTES = 2000
 
 @dataclass(frozen=True, slots=True)
 class Item:
+    """A value in a store, with its address and its times."""
+
     namespace: Namespace
     key: str
     value: Any
@@ -27,6 +29,7 @@ class Item:
         return hash((self.namespace, self.key))
 
     def dict(self) -> builtins.dict[str, Any]:
+        """The fields as a dict, with the times as ISO text."""
         return {
             "namespace": list(self.namespace),
             "key": self.key,
@@ -38,6 +41,8 @@ class Item:
 
 @dataclass(frozen=True, slots=True)
 class SearchItem(Item):
+    """An item that a search found."""
+
     score: float | None = None
     """How well the item fits the query; higher is better. None without a query."""
 
