@@ -182,6 +182,7 @@ def streamed(user, thread, graph, **request):
 def all_that_can_be_read(user, thread):
     here = f"/threads/{thread}"
     paths = [here, f"{here}/state?subgraphs=true", f"{here}/history?limit=100", f"{here}/runs"]
+    paths += ["/inspector/threads?q=e", f"/inspector{here}?with_state=true"]
     paths += ["/inspector/threads", f"/inspector{here}/timeline"]
     for run in user.client.runs.list(thread):
         paths += [f"{here}/runs/{run['run_id']}{end}" for end in ("", "/join", "/stream")]

@@ -90,7 +90,9 @@ def test_threads_made_outside_show_and_follow_outside_changes(api):
     config = {"configurable": {"thread_id": name}}
 
     def listed(**params):
-        return api.http.get("/inspector/threads", params={"q": name, **params}).json()
+        rows = api.http.get("/inspector/threads", params=params).json()
+        found = ids(api.http.get("/inspector/threads", params={"q": name, **params}).json())
+        return [row for row in rows if row["thread_id"] in found]
 
     assert listed() == []
     with open_saver(api.db) as saver:
@@ -103,7 +105,7 @@ def test_threads_made_outside_show_and_follow_outside_changes(api):
             80,
         )
         assert api.client.threads.get_history(name)[0]["values"]["messages"][0]["type"] == "human"
-        assert len(api.http.get(f"/inspector/threads/{name}/timeline").json()) == 3
+        assert len(api.http.get(f"/inspector/threads/{name}/timeline").json()) == 2
         outside.invoke({"messages": "refund"}, config)
         assert [len(row["interrupts"]) for row in listed(status="interrupted")] == [1]
         api.client.runs.wait(name, "chat", command={"resume": True})
@@ -147,14 +149,13 @@ def test_timeline(api):
     assert (pending["node"], len(pending["interrupts"])) == ("inner", 1)
     api.client.runs.wait(thread, "nested", command={"resume": True})
     assert timeline()[0]["usage"] == {"input_tokens": 200, "output_tokens": 20, "cost_usd": None}
-    answered, refunded, asked, *_ = inner = timeline(checkpoint_ns=pending["checkpoint_ns"])
+    answered, refunded, asked, *_ = inner = timeline(checkpoint_ns=pending["calls"][0])
     assert answered["ran"][0]["update"]["messages"][0]["content"] == "The tool said refunded Oslo"
     assert answered["usage"]["cost_usd"] == pytest.approx(0.00035)
     assert (answered["model"], answered["parent_id"]) == ("openai:gpt-4o", refunded["checkpoint_id"])
     assert asked["duration_ms"] > 0 and refunded["duration_ms"] is None
     assert (
-        timeline(checkpoint_ns=pending["checkpoint_ns"], before=answered["checkpoint_id"], limit=2)
-        == inner[1:3]
+        timeline(checkpoint_ns=pending["calls"][0], before=answered["checkpoint_id"], limit=2) == inner[1:3]
     )
 
     api.client.threads.update_state(thread, {"messages": "a note"})
@@ -185,9 +186,9 @@ def test_assistants(api):
     assert "messages" in assistants.get_schemas("chat")["output_schema"]["properties"]
     info = api.http.get("/inspector/info").json()
     assert info["models"] == ["loud"]
-    assert {"name": "counter", "has_messages": False, "input_example": {"count": 0, "size": 1}} in info[
-        "graphs"
-    ]
+    assert {"name": "counter", "has_messages": False} in info["graphs"]
+    form = api.http.get("/inspector/graph", params={"name": "counter"}).json()["input"]
+    assert form["value"] == {"count": 0, "size": 1}
 
 
 def test_store(api):

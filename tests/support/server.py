@@ -44,11 +44,11 @@ def eventually(check, seconds=30):
 
 
 @contextmanager
-def running(app, prefix=""):
+def running(app, prefix="", port=0):
     """Any ASGI app, on a thread."""
     is_ours = hasattr(app.state, "service")
     server = Server(app) if is_ours else uvicorn.Server(uvicorn.Config(app, log_level="warning"))
-    with listen("127.0.0.1", 0) as listener:
+    with listen("127.0.0.1", port) as listener:
         endpoint = Endpoint(f"http://127.0.0.1:{listener.getsockname()[1]}{prefix}")
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

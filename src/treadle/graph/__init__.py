@@ -51,6 +51,7 @@ from treadle.engine.run.interrupts import NodeInterrupt, interrupt
 from treadle.engine.run.retries import within
 from treadle.engine.thread.reading import Step
 from treadle.engine.thread.snapshots import StateSnapshot, TaskSnapshot
+from treadle.engine.thread.tree import CheckpointInfo, ThreadTree
 from treadle.graph.builder import StateGraph
 from treadle.graph.compiled import CompiledGraph, GraphTool
 from treadle.graph.functions import never_blocks, read_function
@@ -81,6 +82,7 @@ __all__ = [
     "START",
     "AnyConfig",
     "CachePolicy",
+    "CheckpointInfo",
     "CheckpointTuple",
     "Chunk",
     "Command",
@@ -138,6 +140,7 @@ __all__ = [
     "Task",
     "TaskSnapshot",
     "ThreadReader",
+    "ThreadTree",
     "UntrackedValue",
     "Wrapper",
     "add_observer",

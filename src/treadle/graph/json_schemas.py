@@ -10,8 +10,6 @@ from treadle.engine.interface.keys import IsLastStep, RemainingSteps
 from treadle.graph.schemas import has_keys
 from treadle.storage.codec.classes import is_pydantic
 
-_BLANKS = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
-
 
 class _Lenient(GenerateJsonSchema):
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
@@ -90,16 +88,3 @@ def hints_of(schema: Any) -> dict[str, Any]:
         return {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
     hints = get_type_hints(cls, include_extras=True)
     return {field.name: hints[field.name] for field in fields(cls)} if is_dataclass(cls) else hints
-
-
-def example_of(schema: dict[str, Any]) -> Any:
-    """A value of the right shape, for a person to fill in."""
-    if "default" in schema:
-        return schema["default"]
-    if "properties" in schema:
-        return {key: example_of(inner) for key, inner in schema["properties"].items()}
-    if "anyOf" in schema:
-        return example_of(schema["anyOf"][0])
-    if "enum" in schema:
-        return schema["enum"][0]
-    return {} if "$ref" in schema else _BLANKS.get(str(schema.get("type")))

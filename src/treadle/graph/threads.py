@@ -1,7 +1,8 @@
 """ThreadReader: a thread's state, history and steps, with or without the graph that wrote it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
 from treadle.engine.interface.config import Config
@@ -9,8 +10,9 @@ from treadle.engine.program.state import isolated
 from treadle.engine.run.interrupts import already_answered, match_answers
 from treadle.engine.thread.loading import Loader
 from treadle.engine.thread.places import is_latest, locate
-from treadle.engine.thread.reading import Step, history_at, listed, state_at, steps_in
+from treadle.engine.thread.reading import Step, history_at, listed, recorded_at, state_at, steps_in
 from treadle.engine.thread.snapshots import StateSnapshot
+from treadle.engine.thread.tree import ThreadTree, tree_of
 from treadle.graph.compiled import CompiledGraph
 from treadle.storage.log.reader import Log, steadily
 from treadle.storage.saver import Saver
@@ -43,9 +45,21 @@ class ThreadReader:
         listing = partial(history_at, self._program, self._config(address), filter or {})
         return listed(self._saver, self._thread_id, listing, before)
 
-    def steps(self, namespace: str = "", *, before: str | None = None) -> Iterator[Step]:
-        """A graph's history with what each step did, newest first."""
-        return listed(self._saver, self._thread_id, partial(steps_in, self._program, namespace), before)
+    def steps(self, checkpoint_ids: Sequence[str] | None = None) -> Iterator[Step]:
+        """The history with what each step did, newest first. Any ids that are given come in that order."""
+        return listed(self._saver, self._thread_id, partial(steps_in, self._program, checkpoint_ids), None)
+
+    def tree(self) -> ThreadTree:
+        """How all its checkpoints hang together, and what its tasks noted."""
+        return self._read(tree_of)
+
+    def recorded(self, address: Address | None = None) -> list[Any]:
+        """The results that a checkpoint's unfinished tasks have recorded so far, such as those of tools."""
+        return self._read(partial(recorded_at, self._program, self._config(address)))
+
+    def version(self) -> str:
+        """Some text that changes whenever anything is written to the thread."""
+        return self._read(lambda log: "".join(log.checkpoint_id(each.seq) for each in islice(log.scan(), 1)))
 
     def output(self, address: Address | None = None) -> Any:
         """What `invoke` returned if it stopped at that checkpoint, less its interrupts."""

@@ -1,8 +1,7 @@
 """Reading a thread's state, history and steps. It takes no lease, and blocks on the saver."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import chain, pairwise, takewhile
 from typing import Any, NamedTuple, TypeVar
 
 from treadle.engine.interface.config import Config
@@ -12,8 +11,6 @@ from treadle.engine.thread.jobs import APPLIED
 from treadle.engine.thread.loading import Loader
 from treadle.engine.thread.places import locate
 from treadle.engine.thread.snapshots import StateSnapshot, TaskSnapshot, snapshot, task_snapshot
-from treadle.storage.codec.trees import Decoder
-from treadle.storage.log.entries import Entry, TaskEntry
 from treadle.storage.log.reader import DamagedThreadError, Log, steadily
 from treadle.storage.saver import Saver
 
@@ -29,8 +26,6 @@ class Step(NamedTuple):
     """The nodes that ran, or that an edit counted as."""
     tasks: tuple[TaskSnapshot, ...]
     """The parent's tasks that made this step. An input, an edit or a fork has none."""
-    notes: list[list[Any]]
-    """What tasks noted since the checkpoint before it in history, here or in subgraphs, oldest first."""
     was_stopped: bool
     """A task paused or failed on the way, so the time since the parent is not all the graph's."""
 
@@ -71,40 +66,36 @@ def history_at(
 
 
 def steps_in(
-    root: Program | None, namespace: str, log: Log, before: int | None
+    root: Program | None, checkpoint_ids: Sequence[str] | None, log: Log, before: int | None
 ) -> Iterator[tuple[int, Step]]:
-    latest = log.latest(namespace)
-    if latest is None:
-        return
-    loader = Loader.at(log, root, latest)
+    loaders: dict[str, Loader] = {}
 
     @lru_cache(maxsize=4)  # A checkpoint is mostly read as a parent just before it is read for itself.
-    def read(seq: int) -> tuple[Checkpoint, StateSnapshot]:
-        checkpoint = loader.load(log.checkpoint(seq))
-        return checkpoint, snapshot(log, loader.program, checkpoint, present=False)
+    def read(seq: int) -> tuple[Checkpoint, StateSnapshot, Program | None]:
+        entry = log.checkpoint(seq)
+        if entry.namespace not in loaders:
+            loaders[entry.namespace] = Loader.at(log, root, entry)
+        loader = loaders[entry.namespace]
+        checkpoint = loader.load(entry)
+        return checkpoint, snapshot(log, loader.program, checkpoint, present=False), loader.program
 
-    for seq, since in pairwise(chain((entry.seq for entry in log.history(namespace, before)), [0])):
-        checkpoint, state = read(seq)
-        parent, earlier = read(checkpoint.parent) if log.get(checkpoint.parent) else (None, None)
+    entries = log.history("") if checkpoint_ids is None else filter(None, map(log.find, checkpoint_ids))
+    for seq in (entry.seq for entry in entries if before is None or entry.seq < before):
+        checkpoint, state, program = read(seq)
+        parent, earlier, _ = read(checkpoint.parent) if log.get(checkpoint.parent) else (None, None, None)
         tasks, stopped = list[TaskSnapshot](), False
         if parent and checkpoint.source == "loop":
             ran = (job for job in parent.jobs if job.status is not APPLIED)
-            tasks = [task_snapshot(log, loader.program, parent, job) for job in ran]
+            tasks = [task_snapshot(log, program, parent, job) for job in ran]
             stopped = any(entry.move in ("paused", "error") for entry in log.task_entries(parent.seq))
-        notes = _notes(log, namespace, since, seq)
-        yield seq, Step(state, earlier, tuple(checkpoint.ran), tuple(tasks), notes, stopped)
+        yield seq, Step(state, earlier, tuple(checkpoint.ran), tuple(tasks), stopped)
 
 
-def _notes(log: Log, namespace: str, since: int, until: int) -> list[list[Any]]:
-    def is_inside(entry: TaskEntry) -> bool:
-        planner = log.get(entry.job[0])
-        return planner is not None and f"{planner.namespace}|".startswith(f"{namespace}|")
-
-    entries: list[Entry] = [*takewhile(lambda entry: entry.seq > since, log.scan(None, until))]
-    noted = [e for e in reversed(entries) if isinstance(e, TaskEntry) and "notes" in e.body["data"]]
-    decoder = Decoder(lenient=True)
-    trees = (log.data(entry)["notes"] for entry in noted if not namespace or is_inside(entry))
-    return [note for tree in trees for note in decoder.decode(tree)]
+def recorded_at(root: Program | None, config: Config, log: Log) -> list[Any]:
+    entry = locate(log, config)
+    jobs = Loader.at(log, root, entry).jobs(entry) if entry else ()
+    records = (record for job in jobs if job.outcome is None for record in job.recorded.items())
+    return [value for key, value in records if "/" not in key]
 
 
 Listing = Callable[[Log, int | None], Iterator[tuple[int, T]]]

@@ -74,6 +74,9 @@ class Executor:
         self.limits = limits
         self._under_way = 0
 
+    def is_idle(self) -> bool:
+        return not self._under_way
+
     async def attempt(self, run: Run, emit: parts.Emit, handle: Handle) -> Outcome:
         """Go on from the last attempt's checkpoint. However the graph ends, that is given and not raised."""
         if run.cancel_reason:
@@ -178,7 +181,10 @@ class Executor:
             is_spent = False
         if not is_spent:
             ending.pop("output", None)  # The thread has it. A copy for each turn would grow quadratically.
-        summary = None if is_spent else self.threads.refreshing(thread)
+        summary = None if is_spent or status == "error" else self.threads.refreshing(thread)
+        if status == "error" and not is_spent:  # The status must be right before the run is seen to end.
+            self.threads.refresh(thread)
+            self.threads.table.mark_failed(run.thread_id)
         if not self.runs.finish(run, status, ending, epoch, after=summary) and epoch is not None:
             return False
         if is_spent:  # Only now: until the run is finished, the log is what keeps it from being repeated.

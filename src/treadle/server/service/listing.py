@@ -17,7 +17,6 @@ from treadle.server.service.threads import Threads, stamp_of
 from treadle.storage.savers import Saver, ThreadInfo
 
 _BATCH = 128
-_SUMMARIES_AT_ONCE = 16
 # A write may become visible after a later one did.
 _OVERLAP = timedelta(seconds=5)
 
@@ -42,14 +41,6 @@ class Listing:
                 if changed:
                     self._seen_until[saver] = changed[0].updated_at
             await off_loop(self._look_at_busy)
-
-    async def summarize(self, owner: str) -> None:
-        """Bring all of an owner's summaries up to date, for a search of their words."""
-        async with self._turn(f"/summaries/{owner}"):
-            after = ""
-            while stale := await off_loop(self._table.stale, owner, after, _SUMMARIES_AT_ONCE):
-                await off_loop(list, map(self._threads.refresh, stale))
-                after = stale[-1].thread_id
 
     def _changed_in(self, saver: Saver) -> list[ThreadInfo]:
         if saver not in self._seen_until:

@@ -21,10 +21,19 @@ from treadle.server.service.listing import Listing
 from treadle.server.service.log import logger
 from treadle.server.service.requests import RunRequest, ThreadCreate, validated
 from treadle.server.service.runner import Runner
+from treadle.server.service.search import Indexer
 from treadle.server.service.tables.assistants import AssistantTable
 from treadle.server.service.tables.lifetimes import Lifetime, LifetimeTable
 from treadle.server.service.tables.runs import ROLLED_BACK, Run, RunTable
-from treadle.server.service.tables.schema import ASSISTANTS, DEPLOYS, LIFETIMES, PRIVACY, SCHEMA
+from treadle.server.service.tables.schema import (
+    ASSISTANTS,
+    DEPLOYS,
+    LIFETIMES,
+    PRIVACY,
+    SCHEMA,
+    SEARCH_ON_POSTGRES,
+    SEARCH_ON_SQLITE,
+)
 from treadle.server.service.tables.sql import SHARED_POOL_SIZE, Database, off_loop
 from treadle.server.service.tables.threads import Thread, ThreadTable
 from treadle.server.service.threads import Threads
@@ -41,12 +50,14 @@ class Service:
         self.catalog = catalog
         self.limits = limits
         self._database = Database(db, SCHEMA, SHARED_POOL_SIZE) if catalog.shared else Database(db, SCHEMA)
-        for part in (PRIVACY, ASSISTANTS, LIFETIMES, DEPLOYS):
+        search = SEARCH_ON_SQLITE if self._database.is_sqlite else SEARCH_ON_POSTGRES
+        for part in (PRIVACY, ASSISTANTS, LIFETIMES, DEPLOYS, search):
             Database(db, part).close()
         self.assistants = AssistantTable(self._database, limits.assistants)
         self.lifetimes = LifetimeTable(self._database)
         self.threads = Threads(ThreadTable(self._database), catalog)
         self.listing = Listing(self.threads, catalog, self.turn)
+        self.indexer = Indexer(self.threads, self.turn)
         self.runs = RunTable(self._database, limits)
         self.executor = Executor(catalog, self.threads, self.runs, limits)
         self.runner = runner(self.executor)
@@ -86,9 +97,10 @@ class Service:
         await off_loop(self.catalog.close)
 
     async def _keep_tidy(self) -> None:
-        swept_at = monotonic()
+        swept_at, is_behind = monotonic(), False
         while True:
-            await asyncio.sleep(_PURGE_SECONDS)
+            await asyncio.sleep(0 if is_behind else _PURGE_SECONDS)
+            is_behind = False
             try:
                 if monotonic() - swept_at > _SWEEP_SECONDS:
                     swept_at = monotonic()
@@ -97,6 +109,7 @@ class Service:
                     await self._expire(lifetime)
                 if self._database.needs_purge:
                     await off_loop(self._database.purge)
+                is_behind = await self.indexer.tend(self.executor.is_idle)
             except Exception as error:
                 logger.warning("Could not tidy up: %s", error, exc_info=not isinstance(error, StorageError))
 
@@ -145,7 +158,9 @@ class Service:
         """Held while a thread's queue is changed, so that the runner's order is the table's."""
         return self._locks.setdefault(key, asyncio.Lock())
 
-    async def admit(self, thread_id: str | None, caller: Caller, request: RunRequest, run_id: str) -> Run:
+    async def admit(
+        self, thread_id: str | None, caller: Caller, request: RunRequest, run_id: str, seen: str | None = None
+    ) -> Run:
         """Accept a run whose request has been checked, on a thread of its own if none is named."""
         key = thread_id or run_id
         if thread_id is not None and caller.owner:  # The operator's ids are keys already.
@@ -154,7 +169,7 @@ class Service:
             if thread_id is None:
                 run = await off_loop(self._accept_stateless, caller, request, run_id)
             else:
-                run = await off_loop(self._accept, thread_id, caller, request, run_id)
+                run = await off_loop(self._accept, thread_id, caller, request, run_id, seen)
             await self.runner.submit(run)
             if news := self._news.pop(run.thread_id, None):
                 news.set()
@@ -172,8 +187,11 @@ class Service:
             self.threads.create(caller, thread_id, {})
         return self.threads.find(caller, thread_id)
 
-    def _accept(self, thread_id: str, caller: Caller, request: RunRequest, run_id: str) -> Run:
+    def _accept(
+        self, thread_id: str, caller: Caller, request: RunRequest, run_id: str, seen: str | None
+    ) -> Run:
         thread = self._thread_for(thread_id, caller, request)
+        self.threads.check_unchanged(thread, seen)
         request = check_against_thread(self.threads, self.catalog, caller, thread, request)
         run = self.runs.add(run_id, thread.thread_id, Caller(thread.owner, caller.grants), request)
         assistant_id = request.metadata.get("assistant_id", run.graph)
@@ -201,8 +219,9 @@ class Service:
                     await off_loop(self.runs.delete, run.run_id)
                 await off_loop(self._database.purge)
 
-    async def delete_thread(self, thread: Thread) -> None:
+    async def delete_thread(self, thread: Thread, seen: str | None = None) -> None:
         async with self.turn(thread.thread_id):
+            await off_loop(self.threads.check_unchanged, thread, seen)
             await self._delete(thread)
 
     async def _delete(self, thread: Thread) -> None:

@@ -16,9 +16,10 @@ from treadle.messages import AIMessage, BaseMessage, HumanMessage, to_message
 from treadle.server.service import wire
 from treadle.server.service.callers import NOBODY, OPERATOR, Caller
 from treadle.server.service.catalog import Catalog
-from treadle.server.service.errors import DATABASE_FAILED, NotFoundError
+from treadle.server.service.errors import DATABASE_FAILED, ConflictError, NotFoundError
 from treadle.server.service.outline import Outline, strictest
 from treadle.server.service.requests import ThreadSearch
+from treadle.server.service.tables.passages import one_line
 from treadle.server.service.tables.sql import Statement
 from treadle.server.service.tables.threads import GONE, STALE, Summary, Thread, ThreadTable
 from treadle.server.service.views import View
@@ -133,6 +134,17 @@ class Threads:
         saver = self.saver(thread)
         return strictest(catalog.outline(name) for name in catalog.graphs if catalog.saver(name) is saver)
 
+    def owners_view(self, thread: Thread) -> View:
+        return View(Caller(thread.owner) if thread.owner else OPERATOR, self.outline(thread))
+
+    def version(self, thread: Thread) -> str:
+        return ThreadReader(self.saver(thread), thread.thread_id).version()
+
+    def check_unchanged(self, thread: Thread, seen: str | None) -> None:
+        """Refuse to act for someone who has seen another version of the thread than the present one."""
+        if seen is not None and seen != self.version(thread):
+            raise ConflictError("The thread has changed since you saw it, so nothing was done. Look again.")
+
     def reader(self, thread: Thread) -> ThreadReader:
         """It shows everything, so what it reads goes to a caller only through a `View`."""
         graph = self._catalog.graphs.get(self.graph_name(thread) or "")
@@ -174,11 +186,12 @@ class Threads:
         is_gone = not thread.has_runs and "busy" not in rest
         stamp, status = (salt, GONE) if is_gone else ("", "idle")
         self.table.summarize(thread, Summary(stamp, status, thread.updated_at, "", "", ()))
+        self.table.passages.replace(thread.thread_id, stamp, [Caller(thread.owner).id_of(thread.thread_id)])
         return None if is_gone else self.table.get(thread.thread_id)
 
     def _summary(self, thread: Thread, info: ThreadInfo) -> Summary:
         """It quotes only what the thread's owner may see."""
-        view = View(Caller(thread.owner) if thread.owner else OPERATOR, self.outline(thread))
+        view = self.owners_view(thread)
         try:
             state = view.state(self.reader(thread).state())
         except ThreadVersionError:  # A server with the newer code will summarize it.
@@ -229,5 +242,5 @@ def _said(item: Any, *kinds: type[BaseMessage]) -> str:
 
 
 def _shortened(text: str, length: int) -> str:
-    line = " ".join(wire.valid_text(text[: 8 * length]).replace("\0", " ").split())
+    line = one_line(text[: 8 * length])
     return line if len(line) <= length else line[: length - 1].rstrip() + "…"

@@ -8,6 +8,7 @@ from treadle.graph.json_schemas import json_schema
 from treadle.server.service.callers import Caller
 from treadle.server.service.catalog import Catalog
 from treadle.server.service.errors import InvalidRequestError
+from treadle.storage.codec.classes import is_pydantic
 
 
 class GraphAccess:
@@ -46,6 +47,13 @@ class GraphAccess:
 
     def has_reducer(self, name: str, key: str) -> bool:
         return key in self._info(name).reducers
+
+    def message_keys(self, name: str) -> frozenset[str]:
+        return self._catalog.outline(name).message_keys
+
+    def validates(self, name: str) -> bool:
+        """Whether it checks and converts its input, as a pydantic model does."""
+        return is_pydantic(self._info(name).input_schema)
 
     def chats(self, name: str) -> bool:
         """Whether the graph's input has `messages`."""

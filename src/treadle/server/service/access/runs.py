@@ -46,17 +46,20 @@ class RunAccess:
         self._service = service
         self._caller = caller
 
-    async def start(self, thread_id: str | None, request: RunRequest, *, key: str | None = None) -> Run:
+    async def start(
+        self, thread_id: str | None, request: RunRequest, *, key: str | None = None, seen: str | None = None
+    ) -> Run:
         """Accept a run, which goes on whether or not anyone follows it. With no thread it is stateless.
 
         `by_key` finds it by its `key`, on any server of a fleet. A key stays with its first run.
+        With `seen`, which `threads.version` gave, it is refused if the thread has changed since.
         """
         request = await off_loop(self._checked, thread_id, request)
         if key is None:
-            return await self._admit(thread_id, request, str(uuid4()))
+            return await self._admit(thread_id, request, str(uuid4()), seen)
         async with self._service.turn(f"/{self._id_for(key)}"):  # No thread's id holds a slash.
             run_id = str(uuid4()) if await self.by_key(key) else self._id_for(key)
-            return await self._admit(thread_id, request, run_id)
+            return await self._admit(thread_id, request, run_id, seen)
 
     async def by_key(self, key: str) -> Run | None:
         run = await off_loop(self._service.runs.get, self._id_for(key))
@@ -65,9 +68,9 @@ class RunAccess:
     def _id_for(self, key: str) -> str:
         return str(uuid5(NAMESPACE_OID, ascii((self._caller.owner, key))))
 
-    async def _admit(self, thread_id: str | None, request: RunRequest, run_id: str) -> Run:
+    async def _admit(self, thread_id: str | None, request: RunRequest, run_id: str, seen: str | None) -> Run:
         # A run that reaches the table must reach the runner too, even if its request is cancelled.
-        admitting = self._service.admit(thread_id, self._caller, request, run_id)
+        admitting = self._service.admit(thread_id, self._caller, request, run_id, seen)
         return self._shown(await asyncio.shield(admitting))
 
     async def check(self, thread_id: str | None, request: RunRequest) -> None:
@@ -154,6 +157,17 @@ class RunAccess:
         thread = await off_loop(self._service.threads.find, self._caller, thread_id)
         runs = await off_loop(self._service.runs.of_thread, thread.thread_id, status, limit, offset)
         return [*map(self._shown, runs)]
+
+    async def queued_inputs(self, thread_id: str) -> list[Any]:
+        """The input of each of a thread's runs that has yet to begin, as far as the caller may see it."""
+
+        def read() -> list[Any]:
+            thread = self._service.threads.find(self._caller, thread_id)
+            view = View(self._caller, self._service.threads.outline(thread))
+            runs = self._service.runs.unfinished(thread.thread_id)
+            return [view.values(run.request.input) for run in runs if not run.epoch]
+
+        return await off_loop(read)
 
     async def unfinished(self) -> list[Run]:
         """Those of all the caller's threads, oldest first."""

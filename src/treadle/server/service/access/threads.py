@@ -13,7 +13,8 @@ from pydantic import ValidationError
 from treadle import flows
 from treadle.errors import AnswerError, ConfigError, InvalidUpdateError, StorageError, ThreadBusyError
 from treadle.graph import CompiledGraph, Config, StateSnapshot
-from treadle.server.service import timeline, wire
+from treadle.server.service import inspection, timeline, wire
+from treadle.server.service.branches import Branches
 from treadle.server.service.callers import NOBODY, Caller
 from treadle.server.service.confinement import confined
 from treadle.server.service.end_users import Rules
@@ -88,6 +89,10 @@ class ThreadAccess:
                 return saved
         return await off_loop(self._threads.graph_name, thread)
 
+    async def graph_name(self, thread_id: str) -> str | None:
+        """The name under which its graph is served, if it is."""
+        return await off_loop(self._threads.graph_name, await self._find(thread_id))
+
     async def set_ttl(self, thread_id: str, ttl: Ttl) -> None:
         await off_loop(self._service.lifetimes.set, await self._find(thread_id), ttl)
 
@@ -106,15 +111,34 @@ class ThreadAccess:
         return await off_loop(lambda: self._shown(self._threads.current(self._caller, thread_id), True))
 
     async def search(self, search: ThreadSearch, *, text: str = "") -> list[Thread]:
-        """`text` is looked for in their ids, titles and previews."""
+        """`text` is looked for in their ids and conversations. The previews then quote a match."""
         await self._service.listing.catch_up()
         if text:
-            await self._service.listing.summarize(self._caller.owner)
+            await self._service.indexer.before_a_search(self._caller.owner)
         if search.values:
             page = islice(self._with_values(search, text), search.offset, search.offset + search.limit)
             return await off_loop(list, page)
         found = await off_loop(self._threads.search, self._caller, search, text)
+        if text:
+            keys = [thread.thread_id for thread in found]
+            quotes = await off_loop(self._threads.table.passages.excerpts, keys, text)
+            found = [replace(each, preview=quotes.get(each.thread_id, each.preview)) for each in found]
         return await off_loop(lambda: [self._shown(thread, False) for thread in found])
+
+    async def unindexed(self) -> int:
+        """How many threads a search for text can find only by their titles and previews, for now."""
+        return await off_loop(self._threads.table.count_unindexed, self._caller.owner)
+
+    async def summary(self, thread_id: str) -> Thread:
+        """The thread as a search gives it. While it has runs, its title and preview may be behind."""
+        thread = await self._find(thread_id)
+        if not thread.has_runs:
+            thread = await off_loop(self._threads.current, self._caller, thread_id)
+        return self._shown(thread, False)
+
+    async def version(self, thread_id: str) -> str:
+        """It changes with every write. What takes it as `seen` is refused once it has."""
+        return await off_loop(self._threads.version, await self._find(thread_id))
 
     async def with_states(self, threads: Iterable[Thread]) -> AsyncIterator[Thread]:
         """Threads that `search` gave, each with its state. Together, those may not fit in memory."""
@@ -144,9 +168,9 @@ class ThreadAccess:
         validated(ThreadPatch, {"metadata": thread.own_metadata | metadata})
         await off_loop(self._threads.table.add_metadata, thread.thread_id, metadata)
 
-    async def delete(self, thread_id: str) -> None:
+    async def delete(self, thread_id: str, *, seen: str | None = None) -> None:
         """Cancel its runs, wait until they have stopped, and remove all that is stored of it."""
-        await self._service.delete_thread(await self._find(thread_id))
+        await self._service.delete_thread(await self._find(thread_id), seen)
 
     async def state(self, thread_id: str, query: StateQuery | None = None) -> StateSnapshot:
         asked = query or StateQuery()
@@ -173,14 +197,35 @@ class ThreadAccess:
         async for state in each_off_loop(read()):
             yield state
 
-    async def timeline(self, thread_id: str, namespace: str, limit: int, before: str) -> list[dict[str, Any]]:
-        """What each step changed, took and cost, newest first."""
+    async def inspect(
+        self, thread_id: str, checkpoint_id: str = "", tip: str = "", limit: int = 100
+    ) -> inspection.Inspection:
+        """The thread at a checkpoint of the branch that ends at `tip`, with the last `limit` steps."""
+
+        def read() -> inspection.Inspection:
+            thread = self._threads.find(self._caller, thread_id)
+            view = self._view(thread, is_present=not checkpoint_id)
+            return inspection.inspect(self._threads.reader(thread), view, checkpoint_id, tip, limit)
+
+        return await off_loop(read)
+
+    async def branches(self, thread_id: str) -> Branches:
+        thread = await self._find(thread_id)
+        return await off_loop(lambda: Branches(self._threads.reader(thread).tree()._replace(notes={})))
+
+    async def timeline(
+        self, thread_id: str, namespace: str, task_id: str, limit: int, before: str
+    ) -> list[dict[str, Any]]:
+        """The steps of the present branch, or of a task's call of a subgraph, newest first."""
 
         def read() -> list[dict[str, Any]]:
             thread = self._threads.find(self._caller, thread_id)
-            steps = self._threads.reader(thread).steps(namespace, before=before or None)
-            view = self._view(thread)
-            return [timeline.row(step, namespace, view) for step in islice(steps, limit)]
+            branches = Branches((reader := self._threads.reader(thread)).tree())
+            present = branches.lineage(branches.tips[-1] if branches.tips else None)
+            found = branches.of_call(namespace, task_id) if namespace else present
+            ids = [each.id for each in found if branches.has_a_row(each)]
+            page = ids[ids.index(before) + 1 :] if before in ids else ids
+            return timeline.rows(reader, self._view(thread), branches, page[:limit])
 
         return await off_loop(read)
 

@@ -4,6 +4,7 @@ A request may hold tokens and passwords, and is stored only so that its run can 
 statement that ends a run therefore also erases all of the request that is not needed to list the run.
 """
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import time
@@ -301,7 +302,7 @@ def stored(request: RunRequest, author: Caller) -> str:
 
 def restored(kind: type[R], text: str, owner: str) -> tuple[R, Caller]:
     """The reverse of `stored`."""
-    data = orjson.loads(text)
+    data = json.loads(text)  # orjson would round an integer of more than 64 bits.
     author = Caller(owner, data.pop("grants", GRANTS if owner == NOBODY else ()))
     return kind.model_validate(data, context=STORED), author
 

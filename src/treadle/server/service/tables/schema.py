@@ -79,3 +79,42 @@ DEPLOYS = Schema(
         "CREATE TABLE treadle_served_nodes (graph TEXT, node TEXT, PRIMARY KEY (graph, node))",
     ],
 )
+
+# The index of conversations, which `passages.py` explains. Every thread that is there waits to be indexed.
+_QUEUE = [
+    "UPDATE treadle_served_threads SET words = ' ' WHERE words = ''",
+    "CREATE INDEX treadle_served_threads_unindexed ON treadle_served_threads (updated_at) WHERE words != ''",
+    "CREATE INDEX treadle_passages_by_thread ON treadle_passages (thread_id)",
+]
+SEARCH_ON_POSTGRES = Schema(
+    "server_search",
+    1,
+    [
+        """CREATE TABLE treadle_passages (
+            id {serial} PRIMARY KEY,
+            thread_id TEXT NOT NULL REFERENCES treadle_served_threads ON DELETE CASCADE,
+            digest TEXT NOT NULL, words TEXT NOT NULL, trigrams INTEGER[] NOT NULL)""",
+        "CREATE INDEX treadle_passages_by_trigram ON treadle_passages USING gin (trigrams)",
+        *_QUEUE,
+    ],
+)
+SEARCH_ON_SQLITE = Schema(
+    "server_search",
+    1,
+    [
+        """CREATE TABLE treadle_passages (
+            id INTEGER PRIMARY KEY, thread_id TEXT NOT NULL, digest TEXT NOT NULL, words TEXT NOT NULL)""",
+        """CREATE VIRTUAL TABLE treadle_passage_index USING fts5(words, content = treadle_passages,
+            content_rowid = id, tokenize = 'trigram case_sensitive 1', detail = none, columnsize = 0)""",
+        "CREATE TABLE treadle_passage_traces (id INTEGER PRIMARY KEY)",
+        """CREATE TRIGGER treadle_passage_added AFTER INSERT ON treadle_passages BEGIN
+            INSERT INTO treadle_passage_index (rowid, words) VALUES (new.id, new.words); END""",
+        """CREATE TRIGGER treadle_passage_deleted AFTER DELETE ON treadle_passages BEGIN
+            INSERT INTO treadle_passage_index (treadle_passage_index, rowid, words)
+                VALUES ('delete', old.id, old.words);
+            INSERT OR IGNORE INTO treadle_passage_traces VALUES (1); END""",
+        """CREATE TRIGGER treadle_thread_deleted AFTER DELETE ON treadle_served_threads BEGIN
+            DELETE FROM treadle_passages WHERE thread_id = old.thread_id; END""",
+        *_QUEUE,
+    ],
+)

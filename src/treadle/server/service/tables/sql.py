@@ -47,6 +47,7 @@ class Database:
         serial = "BIGINT GENERATED ALWAYS AS IDENTITY" if is_postgres(db) else "INTEGER"
         schema = schema._replace(statements=[sql.replace("{serial}", serial) for sql in schema.statements])
         self._db = PostgresDatabase(db, schema, pool_size) if is_postgres(db) else SqliteDatabase(db, schema)
+        self.is_sqlite = not is_postgres(db)
         self.needs_purge = False
         """Whether something was erased since the last `purge`."""
         if isinstance(self._db, SqliteDatabase):

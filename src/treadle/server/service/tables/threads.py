@@ -3,7 +3,6 @@
 Every method blocks.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -16,6 +15,7 @@ from treadle.graph import StateSnapshot
 from treadle.server.service import wire
 from treadle.server.service.callers import NOBODY, Caller
 from treadle.server.service.requests import ThreadSearch
+from treadle.server.service.tables.passages import PassageTable
 from treadle.server.service.tables.schema import UNFINISHED
 from treadle.server.service.tables.sql import Database, Query, Statement
 
@@ -86,6 +86,7 @@ class Sighting(NamedTuple):
 class ThreadTable:
     def __init__(self, database: Database) -> None:
         self._db = database
+        self.passages = PassageTable(database)
 
     def add(
         self,
@@ -168,13 +169,16 @@ class ThreadTable:
         self._db.transact(both)
 
     def search(self, caller: Caller, search: ThreadSearch, text: str = "") -> list[Thread]:
-        where, values = _conditions(caller, search, text)
+        where, values = _conditions(caller, search)
+        if text:
+            has_text, sought = self.passages.having(text)
+            where, values = f"{where} AND {has_text}", values | sought
         order = f"{_ORDERS.get(search.sort_by, search.sort_by)} {search.sort_order}, thread_id"
         page = {"limit": search.limit, "offset": search.offset}
         return self._where(f"{where} ORDER BY {order} LIMIT :limit OFFSET :offset", values | page)
 
     def count(self, caller: Caller, search: ThreadSearch) -> int:
-        where, values = _conditions(caller, search, "")
+        where, values = _conditions(caller, search)
         return int(self._db.query(f"SELECT count(*) FROM treadle_served_threads WHERE {where}", values)[0][0])
 
     def among(self, thread_ids: Sequence[str]) -> list[Thread]:
@@ -191,17 +195,27 @@ class ThreadTable:
         sql = f"""INSERT INTO treadle_served_threads AS known ({", ".join(Sighting._fields)}, words,
                 owner, metadata, temporary, title, preview, interrupts, labels)
             VALUES {", ".join(rows)} ON CONFLICT (thread_id) DO UPDATE
-            SET status = excluded.status, stamp = excluded.stamp, updated_at = CASE
+            SET status = excluded.status, stamp = excluded.stamp,
+            words = CASE known.words WHEN '' THEN ' ' ELSE known.words END, updated_at = CASE
                 WHEN known.updated_at > excluded.updated_at THEN known.updated_at ELSE excluded.updated_at END
             WHERE known.status != '{GONE}'"""
         if rows:
             self._db.query(sql, values)
 
-    def stale(self, owner: str, after: str, limit: int) -> list[Thread]:
-        """The next threads of an owner whose summaries are stale, by id. The operator's are everyone's."""
-        where = "thread_id > :after AND stamp LIKE :stale" + (" AND owner = :owner" if owner else "")
-        values = {"after": after, "stale": f"%{STALE}", "owner": owner, "limit": limit}
-        return self._where(f"{where} ORDER BY thread_id LIMIT :limit", values)
+    def unindexed(self, owner: str, limit: int, *, with_stale: bool) -> list[Thread]:
+        """The newest of an owner's threads that wait to be indexed. The operator's are everyone's."""
+        where = _unindexed(owner) + ("" if with_stale else " AND stamp NOT LIKE :stale")
+        values = {"stale": f"%{STALE}", "owner": owner, "limit": limit}
+        return self._where(f"{where} ORDER BY updated_at DESC LIMIT :limit", values)
+
+    def count_unindexed(self, owner: str) -> int:
+        sql = f"SELECT count(*) FROM treadle_served_threads WHERE {_unindexed(owner)}"
+        return int(self._db.query(sql, {"owner": owner})[0][0])
+
+    def mark_failed(self, thread_id: str) -> None:
+        """For a run that failed and left no mark in the log. It holds until the log changes."""
+        sql = f"UPDATE treadle_served_threads SET status = 'error' WHERE {_THIS} AND status = 'idle'"
+        self._db.query(sql, {"thread_id": thread_id})
 
     def summarized(self) -> list[str]:
         """The keys of all threads that have been seen with a log."""
@@ -229,6 +243,10 @@ def _thread(row: Sequence[Any]) -> Thread:
     return Thread(*row[:-2], *map(orjson.loads, row[-2:]))
 
 
+def _unindexed(owner: str) -> str:
+    return "words != '' AND temporary = 0" + (" AND owner = :owner" if owner else "")
+
+
 def _words(key: str, owner: str, *texts: str) -> str:
     return "\n".join((Caller(owner).id_of(key), *texts)).casefold()
 
@@ -253,7 +271,7 @@ def _among(thread_ids: Sequence[str]) -> tuple[str, dict[str, Any]]:
     return f"thread_id IN ({', '.join(f':{name}' for name in values) or 'NULL'})", values
 
 
-def _conditions(caller: Caller, search: ThreadSearch, text: str) -> tuple[str, dict[str, Any]]:
+def _conditions(caller: Caller, search: ThreadSearch) -> tuple[str, dict[str, Any]]:
     clauses, values = ["temporary = 0", f"status != '{GONE}'"], dict[str, Any]()
 
     def require(test: str, value: Any) -> None:
@@ -265,8 +283,6 @@ def _conditions(caller: Caller, search: ThreadSearch, text: str) -> tuple[str, d
         require("owner = {}", caller.owner)
     if search.status:
         require(f"{_STATUS} = {{}}", search.status)
-    if text:
-        require("words LIKE {} ESCAPE '!'", "%" + re.sub("[!%_]", r"!\g<0>", text.casefold()) + "%")
     metadata = dict(search.metadata)
     for key in _GRAPH_KEYS:
         if isinstance(metadata.get(key), str) and metadata[key].isprintable():

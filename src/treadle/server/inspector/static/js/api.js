@@ -1,11 +1,7 @@
 // The server's routes. Every URL is relative, as the app may be mounted under a prefix.
 
-import { h } from "./dom.js";
-import { dialog, field } from "./widgets.js";
-
-const TOKEN_KEY = `treadle-token:${location.pathname}`;
-let askingForToken = null;
-let tokenWasDeclined = false;
+import { askToSignIn, token } from "./account.js";
+import { parse } from "./json.js";
 
 export class ApiError extends Error {
   /** `status` is 0 if the server could not be reached. */
@@ -15,88 +11,60 @@ export class ApiError extends Error {
   }
 }
 
-async function send(method, path, { query = {}, body, headers, signal } = {}) {
+const unreachable = () => new ApiError("The server cannot be reached. Check that it is still running.", 0);
+
+async function send(method, path, { query = {}, body, signal } = {}) {
   const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  const token = sessionStorage.getItem(TOKEN_KEY);
   const response = await fetch(search.size ? `${path}?${search}` : path, {
     method,
     signal,
     body: body && JSON.stringify(body),
     headers: {
-      ...headers,
       ...(body && { "Content-Type": "application/json" }),
       ...(token && { Authorization: `Bearer ${token}` }),
     },
-  }).catch(() => {
-    throw new ApiError("The server cannot be reached. Check that it is still running.", 0);
-  });
-  if (response.status === 401 && !tokenWasDeclined && (await (askingForToken ??= askForToken(token)))) {
-    return send(method, path, { query, body, headers, signal });
-  }
+  }).catch(() => Promise.reject(unreachable()));
   if (response.ok) return response;
+  if (response.status === 401) askToSignIn();
   const { detail } = await response.json().catch(() => ({}));
-  const reason = typeof detail === "string" ? detail : JSON.stringify(detail);
-  throw new ApiError(reason ?? `The server answered ${response.status}.`, response.status);
+  throw new ApiError(detail ?? `The server answered ${response.status}.`, response.status);
 }
 
-async function askForToken(refused) {
-  const input = h("input", {
-    type: "password",
-    required: true,
-    pattern: "\\s*[ -~]+\\s*",
-    autocomplete: "off",
-  });
-  const given = await dialog({
-    title: "This server needs a token",
-    text: refused
-      ? "The server refused that token. Check it and try again."
-      : "It is kept until you close this tab.",
-    fields: [field("Bearer token", input)],
-    action: "Connect",
-    submit: () => sessionStorage.setItem(TOKEN_KEY, input.value.trim()),
-  });
-  [askingForToken, tokenWasDeclined] = [null, !given];
-  return given;
-}
-
-const get = async (path, query) => (await send("GET", path, { query })).json();
-const post = async (path, body) => (await send("POST", path, { body })).json();
+const valueOf = async (response) => parse(await response.text().catch(() => Promise.reject(unreachable())));
+const get = async (path, query, signal) => valueOf(await send("GET", path, { query, signal }));
+const post = async (path, body) => valueOf(await send("POST", path, { body }));
 
 /** A template tag that escapes the ids in a path. */
 const route = (parts, ...ids) => String.raw(parts, ...ids.map(encodeURIComponent));
 
-/** The server-sent events of a response, as `{event, id, data}`. */
+/** The data of each of a response's server-sent events. */
 async function* eventsOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const read = () => reader.read().catch(() => Promise.reject(unreachable()));
   let rest = "";
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-    const blocks = (rest + chunk.value.replaceAll("\r", "")).split("\n\n");
-    rest = blocks.pop();
-    for (const block of blocks) {
-      const fields = Object.fromEntries(block.split("\n").map((line) => line.split(/: ?(.*)/s, 2)));
-      if (fields.event) yield { ...fields, data: JSON.parse(fields.data || "null") };
-    }
+  for (let chunk = await read(); !chunk.done; chunk = await read()) {
+    const lines = chunk.value.split("\n");
+    lines[0] = rest + lines[0];
+    rest = lines.pop();
+    for (const line of lines) if (line.startsWith("data: ")) yield parse(line.slice("data: ".length));
   }
 }
 
 export const api = {
   info: () => get("inspector/info"),
-  drawing: (graph) => get(route`assistants/${graph}/graph`, { xray: true }),
-  threads: (query) => get("inspector/threads", query),
-  thread: (id) => get(route`threads/${id}`),
-  createThread: (graph) => post("threads", { metadata: { graph_id: graph } }),
-  deleteThread: (id) => send("DELETE", route`threads/${id}`),
-  timeline: (id, query) => get(route`inspector/threads/${id}/timeline`, query),
-  state: (id, checkpoint) =>
-    get(checkpoint ? route`threads/${id}/state/${checkpoint}` : route`threads/${id}/state`, {
-      subgraphs: true,
-    }),
-  updateState: (id, body) => post(route`threads/${id}/state`, body),
-  runs: (id, status) => get(route`threads/${id}/runs`, { status }),
-  createRun: (id, body) => post(route`threads/${id}/runs`, body),
-  cancelRun: (id, runId) => send("POST", route`threads/${id}/runs/${runId}/cancel`),
-  followRun: async (id, runId, lastEventId, signal) => {
-    const headers = { "Last-Event-ID": lastEventId };
-    return eventsOf(await send("GET", route`threads/${id}/runs/${runId}/stream`, { headers, signal }));
+  graph: (name) => get("inspector/graph", { name }),
+  async threads(query) {
+    const response = await send("GET", "inspector/threads", { query });
+    return { rows: await valueOf(response), unindexed: Number(response.headers.get("X-Unindexed")) };
   },
+  picture: (id, query, signal) => get(route`inspector/threads/${id}`, query, signal),
+  watch: async (id, runId, query, signal) =>
+    eventsOf(await send("GET", route`inspector/threads/${id}/runs/${runId}`, { query, signal })),
+  timeline: (id, query) => get(route`inspector/threads/${id}/timeline`, query),
+  editable: (id, checkpointId) => get(route`inspector/threads/${id}/editable/${checkpointId}`),
+  begin: (body) => post("inspector/threads", body),
+  /** `kind` is runs, steers, answers, forks or rewordings. */
+  act: (id, kind, body) => post(route`inspector/threads/${id}/${kind}`, body),
+  stop: (id, runId) => send("POST", route`threads/${id}/runs/${runId}/cancel`),
+  delete: (id, version) => send("DELETE", route`inspector/threads/${id}`, { query: { version } }),
 };

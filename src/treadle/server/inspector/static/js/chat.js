@@ -1,175 +1,147 @@
 // The conversation, and below it whatever the thread is doing or waiting for.
 
-import { humanBubble, reply, speaker, systemNote, toolCall } from "./bubbles.js";
+import { BUBBLES, queued } from "./bubbles.js";
 import { byId, followEnd, h, reconcile } from "./dom.js";
-import { editMessage, stepThatAdded } from "./fork.js";
-import { oneLine } from "./format.js";
+import { editMessage } from "./fork.js";
 import { icon } from "./icons.js";
-import { mediaOf, resultsOfCalls, textOf } from "./messages.js";
-import { questionCard } from "./questions.js";
+import { cardFor, showRefusal } from "./questions.js";
 import { valueTree } from "./values.js";
-import { button, emptyState, loading, spinner } from "./widgets.js";
+import { button, emptyState, hold, loading, spinner } from "./widgets.js";
 
-const keepingEnd = followEnd(byId("transcript"));
+const pane = byId("transcript");
+const keepingEnd = followEnd(pane);
 let lastScene = {};
 
-export function drawChat(thread, graph) {
-  const items = thread.isLoading
-    ? [{ key: "loading", draw: loading }]
-    : [
-        ...conversation(thread),
-        ...outcome(thread, graph),
-        ...activity(thread),
-        ...waiting(thread),
-        ...trouble(thread),
-      ];
-  // Another thread, step or run jumps to the end. A run that ends leaves the reader where they are.
-  const scene = { place: `${thread.id}:${thread.isLoading}:${thread.viewing}`, live: thread.live };
-  const jump = scene.place !== lastScene.place || (scene.live !== null && scene.live !== lastScene.live);
-  byId("transcript").classList.toggle("running", Boolean(thread.live));
-  keepingEnd(() => reconcile(byId("transcript"), items.length ? items : [welcome(graph)]), jump);
+export function drawChat(thread, graph, info) {
+  const { picture } = thread;
+  const parts = picture
+    ? [
+        conversation(thread, info.may_edit && graph.isServed),
+        outcome(picture),
+        activity(thread),
+        needs(thread),
+      ]
+    : [];
+  const items = [...parts.flatMap((part) => [...part]), ...problem(thread)];
+  // Another thread, step or action jumps to the end. A run that ends leaves the reader where they are.
+  const scene = { thread, place: picture && (picture.is_present || picture.checkpoint_id) };
+  const jump = thread.isActing || scene.thread !== lastScene.thread || scene.place !== lastScene.place;
+  pane.classList.toggle("running", thread.isRunning);
+  keepingEnd(() => reconcile(pane, items.length ? items : [blank(thread, graph)]), jump);
   lastScene = scene;
+  for (const card of pane.querySelectorAll(":scope > .card[tabindex]")) {
+    const isSettling = thread.settling && thread.settling.control !== card.dataset.question;
+    hold(card, thread.isRunning || thread.isActing || isSettling || !graph?.isServed);
+  }
+  for (const question of picture?.questions ?? []) showRefusal(question);
   drawPastBanner(thread);
 }
 
-function welcome(graph) {
-  const how = graph.has_messages ? "Send a message" : "Give it an input as JSON";
-  const text = `${how} and watch the graph run. Every step is saved, so you can go back to any of them and fork.`;
-  return { key: "welcome", version: graph.name, draw: () => emptyState("spark", `Run ${graph.name}`, text) };
-}
-
-function* conversation(thread) {
-  const messages = thread.conversation;
-  const { results, answers } = resultsOfCalls(messages);
-  const turnStart = messages.findLastIndex(({ type }) => type === "human");
-  const agents = [
-    ...new Set(messages.filter(({ type }) => type === "ai").map(({ name }) => name || "Assistant")),
-  ];
-  const editable = thread.live ? new Map() : stepThatAdded(thread.steps);
-  let speaking = null;
-  for (const [place, message] of messages.entries()) {
-    const key = `${place}:${message.id}`;
-    const version = JSON.stringify([textOf(message), message.reasoning, message.isStreaming]);
-    if (message.type === "human") {
-      const step = editable.get(message.id);
-      const edit = step && (() => editMessage(thread, step, message));
-      speaking = null;
-      yield { key, version: version + step?.checkpoint_id, draw: () => humanBubble(message, edit) };
-    } else if (message.type === "system") {
-      yield { key, version, draw: () => systemNote(message) };
-    } else if (message.type !== "tool") {
-      const name = message.name || "Assistant";
-      const draw = () => speaker(name, agents.indexOf(name), message.model);
-      if (name !== speaking) yield { key: `speaker:${key}`, version: name + message.model, draw };
-      speaking = name;
-      if (textOf(message) || message.reasoning || mediaOf(message).length)
-        yield { key, version, draw: () => reply(message) };
-      for (const call of message.tool_calls ?? [])
-        yield callItem(key, call, results.get(call), place > turnStart && thread.status);
-    } else if (!answers.has(message)) {
-      yield callItem(key, { name: message.name ?? "tool" }, message);
-    }
+function blank(thread, graph) {
+  if (graph) {
+    const how = graph.has_messages ? "Send a message" : "Fill in its input";
+    const text = `${how} and watch the graph run. Every step is saved, so you can go back to any of them and fork.`;
+    return {
+      key: "welcome",
+      version: graph.name,
+      draw: () => emptyState("spark", `Run ${graph.name}`, text),
+    };
   }
-}
-
-/** A call of the present turn that has no result is doing whatever the thread is. */
-function callItem(messageKey, call, result, threadStatus) {
-  let progress = { busy: "running", interrupted: "waiting" }[threadStatus] ?? "unanswered";
-  if (result) progress = result.status === "error" ? "error" : "success";
-  const version = JSON.stringify([call.args, progress, result && textOf(result)]);
-  return { key: `${messageKey}:${call.id}`, version, draw: () => toolCall(call, result, progress) };
-}
-
-/** A graph without messages shows its state in their place. */
-function* outcome(thread, graph) {
-  if (graph.has_messages || !thread.history.latest) return;
-  const { values } = thread.state;
-  const label = thread.status === "idle" && !thread.isRewound ? "Result" : "State so far";
-  const draw = () =>
-    h(
-      "section.card",
-      { "aria-label": label },
-      h("header", {}, icon("braces"), h("strong", {}, label)),
-      valueTree(values, 3),
-    );
-  yield { key: "outcome", version: label + thread.stateVersion, draw };
-}
-
-function* activity({ live }) {
-  if (!live) return;
-  const paths = [...new Set([...live.running.values()].map(({ path }) => path.join(" › ")))];
-  const innermost = paths.filter((path) => !paths.some((other) => other.startsWith(`${path} › `)));
-  const doing = live.isReconnecting ? "Connection lost. Reconnecting…" : innermost.join(", ") || "Working…";
-  const notes = live.notes.map(oneLine);
-  const draw = () =>
-    h(
-      "div.activity",
-      {},
-      notes.map((note) => h("p.note", {}, note)),
-      h("p.row", {}, spinner(), doing),
-    );
-  yield { key: "activity", version: JSON.stringify([doing, notes]), draw };
-}
-
-function* waiting(thread) {
-  for (const question of thread.questions) {
-    // The card stays, hidden, while its answer is tried: if that is refused, what was typed is still there.
-    const draw = () => questionCard(question, (answer) => thread.answer(question.id, answer));
-    yield { key: `question:${thread.id}:${question.id}`, version: JSON.stringify(question), draw };
-  }
-  if (thread.status !== "interrupted" || thread.questions.length) return;
-  const title = `Paused before ${thread.state.next.join(", ")}`;
-  const draw = () =>
-    notice(
-      "interrupted",
-      "pause",
-      title,
-      null,
-      button("Continue", "play", () => thread.goOn()),
-    );
-  yield { key: `paused:${thread.id}`, version: title, draw };
-}
-
-function* trouble(thread) {
-  const failure = thread.live ? null : thread.failure;
-  const text = failure?.error ?? thread.problem;
-  if (!text) return;
-  const title = failure ? `${failure.path.join(" › ")} failed` : "That did not work";
-  const action = failure
-    ? () => button("Try again", "replay", () => thread.goOn())
-    : () => button("Dismiss", null, () => thread.update({ problem: null }));
-  yield {
-    key: `trouble:${thread.id}`,
-    version: title + text,
-    draw: () => notice("error", "alert", title, text, action()),
+  const { status, message } = thread.unreadable ?? {};
+  if (!status) return { key: "loading", draw: loading };
+  const text = status === 404 ? "There is no such thread. It may have been deleted." : message;
+  return {
+    key: "unreadable",
+    version: text,
+    draw: () => emptyState("alert", "This thread cannot be shown", text),
   };
 }
 
-function notice(status, iconName, title, text, action) {
-  const header = h("header", {}, icon(iconName), h("strong", {}, title));
-  const role = status === "error" ? "alert" : "status";
+function* conversation(thread, mayEdit) {
+  const { picture, live } = thread;
+  const earlier = () => button("Show earlier messages", null, () => thread.showEarlier(), ".more");
+  if (picture.has_earlier_messages) yield { key: `earlier:${thread.id}`, version: thread, draw: earlier };
+  for (const item of [...picture.transcript, ...(live?.transcript ?? [])]) {
+    const edit = mayEdit && (() => editMessage(thread, item));
+    const draw = () => BUBBLES[item.kind](item, edit);
+    yield { key: `${thread.serial}:${item.key}`, version: JSON.stringify([item, mayEdit]), draw };
+  }
+}
+
+/** A graph without messages shows its state in their place. */
+function* outcome(picture) {
+  if (picture.transcript.length || !("state" in picture)) return;
+  const label = picture.status === "idle" && picture.is_present ? "Result" : "State so far";
+  const header = () => h("header", {}, icon("braces"), h("strong", {}, label));
+  const draw = () => h("section.card", { "aria-label": label }, header(), valueTree(picture.state, 3));
+  yield { key: "outcome", version: label + picture.version + picture.checkpoint_id, draw };
+}
+
+function* activity({ picture, live, isRunning }) {
+  if (!picture.is_present) return;
+  if (isRunning) {
+    const doing = live?.paths.map((path) => path.join(" › ")).join(", ") || "Working…";
+    const notes = live?.notes ?? [];
+    const lines = () => [notes.map((note) => h("p.note", {}, note)), h("p.row", {}, spinner(), doing)];
+    yield {
+      key: "activity",
+      version: JSON.stringify([doing, notes]),
+      draw: () => h("div.activity", {}, lines()),
+    };
+  }
+  for (const [place, text] of picture.queued.entries())
+    yield { key: `queued:${place}`, version: text, draw: () => queued(text) };
+}
+
+function* needs(thread) {
+  const { questions, failure, paused_before: next } = thread.picture;
+  for (const question of questions) {
+    const card = cardFor(thread, question);
+    yield { key: `question:${question.id}`, version: card, draw: () => card };
+  }
+  if (next.length) {
+    const title = `Paused before ${next.join(", ")}`;
+    const draw = () =>
+      notice(
+        "interrupted",
+        title,
+        null,
+        button("Continue", "play", () => thread.goOn()),
+      );
+    yield { key: `paused:${thread.serial}`, version: title, draw };
+  }
+  if (failure) {
+    const retry = () => failure.can_retry && button("Try again", "replay", () => thread.goOn());
+    const draw = () => notice("error", failure.title, failure.text, retry());
+    yield { key: `failure:${thread.serial}`, version: JSON.stringify(failure), draw };
+  }
+}
+
+function* problem(thread) {
+  const text = thread.problem;
+  const dismiss = () => button("Dismiss", null, () => thread.update({ problem: null }));
+  const draw = () => notice("error", "That did not work", text, dismiss());
+  if (text) yield { key: `problem:${thread.serial}`, version: text, draw };
+}
+
+function notice(status, title, text, action) {
+  const isError = status === "error";
   return h(
     "section.card",
-    { "data-status": status, role },
-    header,
-    h("div.stack", {}, text && h("pre", {}, text), h("div.row", {}, action)),
+    { "data-status": status, role: isError ? "alert" : "status", tabindex: -1 },
+    h("header", {}, icon(isError ? "alert" : "pause"), h("strong", {}, title)),
+    h("div.stack", {}, text && h("pre", {}, text), action && h("div.row.actions", {}, action)),
   );
 }
 
 function drawPastBanner(thread) {
-  const step = thread.history.byId.get(thread.viewing);
-  const banner = byId("past");
-  const text = thread.isRewound
-    ? `This is the thread at step ${step?.step}. What you send starts a new branch.`
-    : "This is an older branch. What you send continues it.";
-  const draw = () =>
-    h(
-      "div.row",
-      {},
-      icon("branch"),
-      h("span.grow", {}, text),
-      button("Back to latest", null, () => thread.view(thread.history.latest), ".small"),
-    );
-  banner.hidden = !step;
-  reconcile(banner, [{ key: thread.id, version: text, draw }]);
+  const { is_present: isPresent = true, checkpoint_id: id, branches, step } = thread.picture ?? {};
+  const text =
+    id === branches?.tip
+      ? "This is an older branch. What you send continues it."
+      : `This is the thread at step ${step}. What you send starts a new branch.`;
+  const back = () => button("Back to latest", null, () => thread.backToLatest(), ".small");
+  const draw = () => h("div.row", {}, icon("branch"), h("span.grow", {}, text), back());
+  byId("past").hidden = isPresent;
+  reconcile(byId("past"), [{ key: thread.serial, version: text, draw }]);
 }

@@ -1,102 +1,199 @@
-// The box in which a message, or any input as JSON, is written and sent.
+// The box in which a message or any other input is written and sent. While a run goes on, a message steers it.
 
-import { byId, fill, h } from "./dom.js";
-import { parseJson, pretty } from "./format.js";
+import { byId, fill, h, reconcile } from "./dom.js";
+import { ValueEditor } from "./forms.js";
 import { icon } from "./icons.js";
-import { humanMessage } from "./messages.js";
+import { parseTyped } from "./json.js";
+import { dialog, isEnterToSubmit } from "./widgets.js";
 
 export class Composer {
+  #catalog;
+  #drafts;
   #thread;
+  /** Null until the thread has been read. */
   #graph;
-  #prefersJson = false;
-  /** What was typed and not sent, for each thread and kind of input. */
-  #drafts = new Map();
-  #draftKey = null;
+  /** The thread's id when it was last drawn. */
+  #id;
+  #prefersFields = false;
+  #editor = null;
+  /** Each graph's context as JSON. It may hold keys, so it is never stored. */
+  #contexts = new Map();
   #box = byId("draft");
 
-  constructor(graphs, models, defaultModel) {
-    const option = (name) => h("option", { value: name }, name);
-    fill(
-      byId("graph-name"),
-      graphs.map(({ name }) => option(name)),
-    );
-    fill(byId("model"), h("option", { value: "" }, defaultModel ?? "Graph's model"), models.map(option));
-    byId("model").parentElement.hidden = !defaultModel && !models.length;
-    byId("model").addEventListener("change", ({ target }) => this.#thread.update({ model: target.value }));
-    byId("graph-name").addEventListener("change", ({ target }) =>
-      this.#thread.update({ graph: target.value }),
-    );
-    byId("stop").addEventListener("click", () => this.#thread.stop());
-    byId("as-json").addEventListener("click", () => {
-      this.#prefersJson = !this.#prefersJson;
-      this.draw(this.#thread, this.#graph);
-      this.#box.focus();
+  constructor(catalog, drafts) {
+    [this.#catalog, this.#drafts] = [catalog, drafts];
+    const on = (id, type, listener) => byId(id).addEventListener(type, listener);
+    on("model", "change", ({ target }) => this.#thread.update({ model: target.value }));
+    on("graph-name", "change", ({ target }) => this.#thread.chooseGraph(target.value));
+    on("stop", "click", () => this.#thread.stop());
+    on("context", "click", () => this.#editContext());
+    on("as-fields", "click", () => {
+      this.#prefersFields = !this.#prefersFields;
+      this.#thread.update({});
+      (byId("fields").querySelector("textarea, input, select") ?? this.#box).focus();
     });
-    byId("composer").addEventListener("submit", (event) => {
+    on("composer", "input", () => this.#edited());
+    on("composer", "submit", (event) => {
       event.preventDefault();
       this.#send();
     });
-    this.#box.addEventListener("input", () => this.#edited());
-    this.#box.addEventListener("keydown", (event) => {
-      const sends = event.ctrlKey || event.metaKey || !(this.#isJson || event.shiftKey);
-      if (event.key !== "Enter" || event.isComposing || !sends) return;
+    on("composer", "keydown", (event) => {
+      if (!isEnterToSubmit(event, event.target === this.#box)) return;
       event.preventDefault();
       this.#send();
     });
   }
 
-  get #isJson() {
-    return this.#prefersJson || !this.#graph.has_messages;
+  contextOf(graphName) {
+    return this.#contexts.get(graphName);
+  }
+
+  get #hasFields() {
+    return Boolean(this.#graph && (this.#prefersFields || !this.#graph.has_messages));
+  }
+
+  get #canSend() {
+    const { isReady, isRunning, settling, picture } = this.#thread;
+    if (!isReady || !this.#graph?.isServed) return false;
+    // Fields keep their values when they are sent, so a second click would run them again.
+    return this.#hasFields
+      ? Boolean(this.#editor) && !isRunning && !settling
+      : !isRunning || picture.is_present;
+  }
+
+  #inputKey(id) {
+    return JSON.stringify(["input", id, this.#graph?.name]);
   }
 
   draw(thread, graph) {
-    [this.#thread, this.#graph] = [thread, graph];
-    const key = JSON.stringify(this.#isJson ? ["json", graph.name] : ["text", thread.id]);
-    if (key !== this.#draftKey) this.#switchDraft(key);
-    byId("graph-name").value = graph.name;
-    byId("graph-name").disabled = Boolean(thread.id) || byId("graph-name").length < 2;
-    byId("model").value = thread.model;
-    byId("as-json").hidden = !graph.has_messages;
-    byId("send").hidden = Boolean(thread.live);
-    byId("send").disabled = thread.isLoading;
-    byId("stop").hidden = !thread.live;
-    byId("stop").disabled = !thread.live?.id;
-    this.#box.placeholder = this.#isJson ? "{}" : `Message ${graph.name}`;
+    if (thread !== this.#thread) byId("draft-problem").textContent = "";
+    else if (thread.id !== this.#id) this.#followNewId(thread.id);
+    [this.#thread, this.#graph, this.#id] = [thread, graph, thread.id];
+    this.#takeBackIfLost();
+    this.#drawPickers();
+    this.#drawInput();
+    const [iconName, label] = this.#hasFields
+      ? ["play", "Run"]
+      : ["send", thread.isRunning ? "Steer" : "Send"];
+    if (byId("send").textContent !== label) fill(byId("send"), icon(iconName), label);
+    byId("send").ariaDisabled = String(!this.#canSend);
+    byId("stop").hidden = !thread.picture?.run_id;
+    byId("stop").ariaDisabled = String(Boolean(thread.settling));
   }
 
-  #switchDraft(key) {
-    const isJson = this.#isJson;
-    this.#draftKey = key;
-    this.#box.value = this.#drafts.get(key) ?? (isJson ? pretty(this.#graph.input_example ?? {}) : "");
-    this.#box.ariaLabel = isJson ? "Input as JSON" : "Message";
-    this.#box.spellcheck = !isJson;
-    this.#box.classList.toggle("code", isJson);
-    byId("as-json").ariaPressed = String(isJson);
-    fill(byId("send"), icon(isJson ? "play" : "send"), isJson ? "Run" : "Send");
-    this.#edited();
+  /** What is typed while a new thread's first run starts belongs to that thread. */
+  #followNewId(id) {
+    this.#drafts.giveBack(textKey(id), this.#drafts.take(textKey(null)));
+    this.#drafts.set(this.#inputKey(id), this.#drafts.take(this.#inputKey(null)));
+  }
+
+  /** A message whose run was stopped, or failed, before it had stored it goes back into the box. */
+  #takeBackIfLost() {
+    const { id, picture, isActing } = this.#thread;
+    const kept = this.#drafts.get(sentKey(id));
+    if (!kept || !picture?.is_present || isActing) return;
+    const { runId, text } = JSON.parse(kept);
+    if (picture.lost_run_id === runId) this.#drafts.giveBack(textKey(id), text);
+    if (picture.lost_run_id === runId || picture.steps.some((step) => step.run_id === runId))
+      this.#drafts.take(sentKey(id));
+  }
+
+  #drawPickers() {
+    const [thread, { info, names }] = [this.#thread, this.#catalog];
+    const models = info.models.filter((name) => name !== info.default_model);
+    if (thread.model === null && this.#graph) thread.model = thread.picture?.model ?? "";
+    if (thread.model && !models.includes(thread.model)) thread.model = "";
+    const graphs = new Set(this.#graph ? [...names, this.#graph.name] : []);
+    drawOptions(
+      byId("graph-name"),
+      [...graphs].map((name) => [name, name]),
+      this.#graph?.name,
+    );
+    byId("graph-name").disabled = Boolean(thread.picture?.graph) || thread.isActing || graphs.size < 2;
+    const usual = ["", info.default_model ?? "Graph's model"];
+    drawOptions(byId("model"), [usual, ...models.map((name) => [name, name])], thread.model ?? "");
+    byId("model").parentElement.hidden = !info.models.length;
+    byId("context").hidden = !this.#graph?.context;
+  }
+
+  #drawInput() {
+    const [graph, hasFields, text] = [this.#graph, this.#hasFields, this.#drafts.get(textKey(this.#id))];
+    if (this.#box.value !== text) this.#box.value = text;
+    this.#box.hidden = hasFields;
+    this.#box.placeholder = placeholder(this.#thread, graph);
+    byId("as-fields").hidden = !graph?.has_messages || !graph.input;
+    byId("as-fields").ariaPressed = String(hasFields);
+    const shown = hasFields && graph.input;
+    const draw = () => {
+      this.#editor = new ValueEditor(graph.input, "Input", this.#drafts.get(this.#inputKey(this.#id)));
+      return this.#editor.element;
+    };
+    if (!shown) this.#editor = null;
+    const key = `${this.#thread.serial}:${graph?.name}`;
+    reconcile(byId("fields"), [shown && { key, version: JSON.stringify(graph.input), draw }]);
   }
 
   #edited() {
-    this.#drafts.set(this.#draftKey, this.#box.value);
-    this.#box.rows = Math.min(this.#box.value.split("\n").length, 12);
     byId("draft-problem").textContent = "";
-  }
-
-  #setText(text) {
-    this.#box.value = text;
-    this.#edited();
+    if (!this.#hasFields) return this.#drafts.set(textKey(this.#id), this.#box.value);
+    try {
+      this.#drafts.set(this.#inputKey(this.#id), this.#editor.text);
+    } catch {
+      // A field is half written, so the draft stays as it last could be read.
+    }
   }
 
   async #send() {
-    const [thread, text, isJson] = [this.#thread, this.#box.value, this.#isJson];
-    if (!text.trim() || thread.live || thread.isLoading) return;
+    if (!this.#canSend) return;
+    const thread = this.#thread;
+    byId("draft-problem").textContent = "";
     try {
-      if (!isJson) this.#setText("");
-      await thread.send(isJson ? parseJson(text) : { messages: [humanMessage(text)] });
+      await (this.#hasFields ? thread.send({ input: this.#editor.text }) : this.#sendText(thread));
     } catch (error) {
-      this.draw(this.#thread, this.#graph);
-      if (!isJson) this.#setText(text + this.#box.value);
-      byId("draft-problem").textContent = error.message;
+      if (thread === this.#thread) byId("draft-problem").textContent = error.message;
+    }
+    this.#thread.update({});
+  }
+
+  async #sendText(thread) {
+    if (!this.#box.value.trim()) return;
+    const text = this.#drafts.take(textKey(thread.id));
+    try {
+      const { run_id: runId } = await (thread.isRunning ? thread.steer(text) : thread.send({ text }));
+      if (runId) this.#drafts.set(sentKey(thread.id), JSON.stringify({ runId, text }));
+    } catch (error) {
+      this.#drafts.giveBack(textKey(thread.id), text);
+      throw error;
     }
   }
+
+  #editContext() {
+    const { name, context } = this.#graph;
+    const editor = new ValueEditor(context, "Context", this.#contexts.get(name));
+    const submit = () => {
+      if (editor.text.trim()) parseTyped(editor.text, "The context");
+      this.#contexts.set(name, editor.text.trim());
+    };
+    const text = `It goes with every run, answer and fork of ${name}, until you reload the page.`;
+    return dialog({ title: "Context", text, fields: editor.element, action: "Use this context", submit });
+  }
+}
+
+const textKey = (id) => JSON.stringify(["text", id]);
+const sentKey = (id) => JSON.stringify(["sent", id]);
+
+function placeholder({ isRunning }, graph) {
+  if (!graph) return "";
+  if (!graph.isServed) return graph.problem;
+  return isRunning ? `Steer ${graph.name} while it works` : `Message ${graph.name}`;
+}
+
+function drawOptions(picker, choices, chosen) {
+  const option = ([value, label]) => ({
+    key: value,
+    version: label,
+    draw: () => h("option", { value }, label),
+  });
+  reconcile(picker, choices.map(option));
+  if (picker.value !== chosen) picker.value = chosen;
 }

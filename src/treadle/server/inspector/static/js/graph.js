@@ -1,6 +1,5 @@
 // The graph as SVG. Running nodes are lit, and a subgraph opens in place.
 
-import { api } from "./api.js";
 import { byId, fill, svg } from "./dom.js";
 import { clip } from "./format.js";
 import { icon } from "./icons.js";
@@ -25,7 +24,8 @@ function textWidth(text, size) {
 }
 
 export class GraphPane {
-  #name = null;
+  /** What is drawn, or why nothing is. */
+  #shown;
   #drawing = null;
   #opened = new Set();
   #size = null;
@@ -44,24 +44,25 @@ export class GraphPane {
     });
   }
 
-  draw(thread, graph) {
-    if (graph.name !== this.#name) this.#load(graph.name);
-    this.#statuses = statusesOf(thread);
+  /** `graph` is null until the thread has been read. */
+  draw({ picture, live }, graph) {
+    const shown = JSON.stringify([graph?.name, graph?.drawing, graph?.problem]);
+    if (shown !== this.#shown) this.#show(graph ?? {});
+    this.#shown = shown;
+    const running = picture?.is_present ? (live?.nodes ?? []) : [];
+    this.#statuses = new Map([...Object.entries(picture?.nodes ?? {}), ...running.map((id) => [id, "busy"])]);
     this.#light();
   }
 
-  async #load(name) {
-    [this.#name, this.#size, this.#zoom] = [name, null, null];
+  #show({ name = "", drawing, problem }) {
+    [this.#drawing, this.#opened, this.#size, this.#zoom] = [drawing, new Set(), null, null];
     byId("graph-title").textContent = name;
-    fill(this.#pane, loading());
-    try {
-      const drawing = await api.drawing(name);
-      if (name !== this.#name) return;
-      [this.#drawing, this.#opened] = [drawing, new Set()];
-      this.#redraw();
-    } catch (error) {
-      fill(this.#pane, emptyState("alert", "The graph cannot be drawn", error.message));
-    }
+    if (drawing) this.#redraw();
+    else
+      fill(
+        this.#pane,
+        problem ? emptyState("alert", "The graph cannot be drawn", problem) : name && loading(),
+      );
   }
 
   #redraw() {
@@ -206,27 +207,4 @@ function edgeShape({ edges, path, pointsUp, pointsDown, label }) {
     ...arrows,
   });
   return svg("g.edge", {}, line, text ? svg("text", label, text) : null);
-}
-
-/** What each node is doing, by its id in the drawing. */
-function statusesOf(thread) {
-  const steps = thread.history.lineage(thread.viewing ?? thread.history.latest);
-  const turn = steps.slice(
-    Math.max(
-      steps.findLastIndex((step) => step.source === "input"),
-      0,
-    ),
-  );
-  const statuses = new Map(turn.flatMap((step) => step.ran.map((task) => [task.node, "visited"])));
-  for (const { path, agent } of thread.live?.running.values() ?? []) {
-    statuses.set(path.join(":"), "busy");
-    if (path.length < 2 || !agent) continue;
-    // An agent that is called as a tool is drawn under its own name, beside the node that calls it.
-    const beside = [...path.slice(0, -2), agent].join(":");
-    statuses.set(beside, "busy").set(`${beside}:${path.at(-1)}`, "busy");
-  }
-  for (const task of thread.live ? [] : thread.pending) {
-    statuses.set(task.path.join(":"), task.error ? "error" : "interrupted");
-  }
-  return statuses;
 }

@@ -1,6 +1,7 @@
 // The frame around the panes: theme, tabs, shortcuts, and the drawers of a narrow window.
 
 import { byId } from "./dom.js";
+import { focusConversation, recoverFocus } from "./focus.js";
 import { icon } from "./icons.js";
 
 const THEME_KEY = "treadle-theme";
@@ -20,7 +21,18 @@ export function setUpShell() {
   );
   togglesLayout(byId("inspect"), "inspecting");
   togglesLayout(byId("enlarge"), "large-graph");
+  byId("skip").addEventListener("click", focusConversation);
   document.addEventListener("keydown", shortcut);
+  document.addEventListener("click", ignoreStrayClick, { capture: true });
+}
+
+/** The second click of a double click may land on a button that nobody has seen. */
+function ignoreStrayClick(event) {
+  const pressed = event.target.closest("button");
+  const isRepeat = event.detail > 1 && !pressed?.closest("#zoom, #branches");
+  if (!pressed || !(isRepeat || pressed.ariaDisabled === "true")) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 function togglesLayout(button, name) {
@@ -33,10 +45,12 @@ function showDrawer(isShown) {
   byId("app").classList.toggle("drawer-open", isShown);
   byId("menu").ariaExpanded = String(isShown);
   if (isShown) byId("new-thread").focus();
+  else if (document.activeElement !== document.body) recoverFocus();
 }
 
 function shortcut(event) {
   if (event.key === "Escape") showDrawer(false);
+  if (event.key === "Enter" && event.repeat && event.target.closest("button, input")) event.preventDefault();
   if (
     event.ctrlKey ||
     event.metaKey ||
@@ -69,6 +83,7 @@ function setUpTabs() {
       [tab.ariaSelected, tab.tabIndex] = tab === chosen ? ["true", 0] : ["false", -1];
       byId(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
     }
+    byId("tabs").dispatchEvent(new Event("change"));
   };
   tabs.forEach((tab, place) => {
     tab.addEventListener("click", () => choose(tab));

@@ -2,13 +2,10 @@
 
 import { api } from "./api.js";
 import { byId, h, reconcile } from "./dom.js";
-import { age, oneLine, threadName } from "./format.js";
-import { unmarked } from "./markdown.js";
-import { isApproval } from "./questions.js";
+import { age, plural } from "./format.js";
 import { button, emptyState, loading, statusPill } from "./widgets.js";
 
 const THREADS_PER_PAGE = 50;
-const POLL_MS = 3000;
 const TYPING_MS = 150;
 
 const NOTHING = {
@@ -18,17 +15,16 @@ const NOTHING = {
   error: ["check", "Nothing has failed", "Threads whose last run failed appear here."],
 };
 
-export class Sidebar extends EventTarget {
+export class Sidebar {
   rows = null;
   #status = "";
   #pages = 1;
   #reads = 0;
   #openId = null;
-  #version;
+  /** What the list leaves out, or why it could not be read. */
+  #remark = null;
 
-  constructor(version) {
-    super();
-    this.#version = version;
+  constructor() {
     let typing;
     byId("search").addEventListener("input", () => {
       clearTimeout(typing);
@@ -43,11 +39,11 @@ export class Sidebar extends EventTarget {
       });
     }
     byId("threads").addEventListener("keydown", moveFocus);
-    setInterval(() => document.hidden || this.refresh(), POLL_MS);
     this.#draw();
   }
 
   mark(openId) {
+    if (openId === this.#openId) return;
     this.#openId = openId;
     this.#draw();
   }
@@ -57,20 +53,20 @@ export class Sidebar extends EventTarget {
     const query = { status: this.#status, q: byId("search").value.trim(), limit: THREADS_PER_PAGE };
     const page = (_, number) => api.threads({ ...query, offset: number * THREADS_PER_PAGE });
     try {
-      const [waiting, ...pages] = await Promise.all([
+      const [{ rows: waiting }, ...pages] = await Promise.all([
         api.threads({ status: "interrupted", limit: THREADS_PER_PAGE }),
         ...Array.from({ length: this.#pages }, page),
       ]);
       if (turn !== this.#reads) return;
-      this.rows = pages.flat();
+      const { unindexed } = pages[0];
+      this.rows = pages.flatMap(({ rows }) => rows);
+      this.#remark = unindexed > 0 && `Still indexing ${plural(unindexed, "thread")}. More may turn up.`;
       byId("inbox-count").textContent = waiting.length + (waiting.length === THREADS_PER_PAGE ? "+" : "");
       byId("inbox-count").hidden = !waiting.length;
-      showConnection("up", `Connected · v${this.#version}`);
-      this.#draw();
-      this.dispatchEvent(new Event("change"));
     } catch (error) {
-      showConnection("down", error.status === 0 ? "Server unreachable. Retrying…" : error.message);
+      this.#remark = error.status > 0 && error.message;
     }
+    this.#draw();
   }
 
   #draw() {
@@ -88,6 +84,7 @@ export class Sidebar extends EventTarget {
       this.refresh();
     };
     reconcile(byId("threads"), [
+      this.#remark && { key: "remark", version: this.#remark, draw: () => h("p.note", {}, this.#remark) },
       ...items,
       !this.rows && { key: "loading", draw: loading },
       this.rows?.length === 0 && { key: "nothing", version: nothing[2], draw: () => emptyState(...nothing) },
@@ -99,29 +96,21 @@ export class Sidebar extends EventTarget {
   }
 }
 
-function showConnection(state, text) {
-  const element = byId("connection");
-  element.dataset.state = state;
-  if (element.textContent !== text) element.textContent = text;
-}
-
 function threadLink(row, isOpen) {
-  const asked = row.interrupts[0]?.value;
-  const question = isApproval(asked) ? `Approve ${asked.tool}?` : asked != null && oneLine(asked);
   return h(
     "a.thread",
     { href: `#${new URLSearchParams({ thread: row.thread_id })}`, "aria-current": isOpen && "page" },
     h(
       "span.row",
       {},
-      h("strong.grow", {}, row.title || threadName(row.graph, row.thread_id)),
+      h("strong.grow", {}, row.title),
       h("time", { datetime: row.updated_at }, age(row.updated_at)),
     ),
     h(
       "span.row",
       {},
       row.status !== "idle" && statusPill(row.status),
-      h("span.preview", {}, question || unmarked(row.preview) || row.graph),
+      h("span.preview", {}, row.preview || row.graph),
     ),
   );
 }

@@ -1,258 +1,201 @@
-// The open thread: what is known of it, and everything that the user can do to it. Panes only draw this.
+// The open thread: the server's picture of it, kept up to date, and all that the user can do to it.
+// Listeners draw at once on "change", so what an action says that it has seen is what was on screen.
 
 import { api } from "./api.js";
-import { History } from "./history.js";
-import { LiveRun } from "./live.js";
-import { conversationIn, messagesIn, statesWithin } from "./messages.js";
 
-const STEPS_PER_PAGE = 200;
-const REFRESH_MS = 200;
-const RECONNECT_MS = 1000;
-const FROM_THE_START = "-1";
+const POLL_MS = 1500;
+/** Longer than a double click, whose second half must not land on whatever the first has brought up. */
+const SETTLE_MS = 700;
+const PRESENT = { checkpoint_id: "", branch: "" };
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
+let opened = 0;
+
 export class OpenThread extends EventTarget {
-  state = null;
-  history = new History();
-  /** The tip of the branch on show, and the checkpoint on it. Both are null for the thread's latest. */
-  branch = null;
-  viewing = null;
+  /** Tells this visit to a thread from any other, as a new thread's id cannot. */
+  serial = ++opened;
+  picture = null;
+  /** What the run that is under way has told and not yet stored. */
   live = null;
-  /** Why the last action or run failed. */
+  /** Why the thread cannot be read, and why the last action that has no form of its own failed. */
+  unreadable = null;
   problem = null;
-  /** Empty for the server's default. */
-  model = "";
-  #models;
-  #pages = 1;
-  #reads = 0;
-  #refreshTimer = null;
-  #closed = new AbortController();
+  /** Empty for the server's default, and null until the thread's own is known. */
+  model = null;
+  isActing = false;
+  isClosed = false;
+  /** For a moment after an action, what it was done with. Other controls wait. */
+  settling = null;
+  #place = { ...PRESENT, pages: 1, with_state: false };
+  #watching = null;
+  #contextOf;
+  #chosenGraph;
 
-  /** A new thread has no id until its first run. `models` are those that the user may pick. */
-  constructor(id, graph, models) {
+  /** A new thread has no id until its first run. `contextOf` gives a graph's context as JSON. */
+  constructor(id, graph, contextOf) {
     super();
-    this.#models = models;
-    this.id = id;
-    this.graph = graph;
-    this.isLoading = Boolean(id);
+    [this.id, this.#chosenGraph, this.#contextOf] = [id, graph, contextOf];
   }
 
-  get conversation() {
-    return this.live?.conversation ?? conversationIn(this.state);
+  get graph() {
+    return this.picture?.graph ?? this.#chosenGraph;
   }
 
-  /** Changes when the state's values do: at a new checkpoint, or as a step's tasks finish. */
-  get stateVersion() {
-    return `${this.state?.checkpoint.checkpoint_id}:${this.state?.next}`;
+  get isRunning() {
+    return this.picture?.status === "busy";
   }
 
-  get steps() {
-    return this.history.lineage(this.branch ?? this.history.latest);
+  /** Nothing can be done to a thread that has not been seen. */
+  get isReady() {
+    return !this.isActing && (!this.id || Boolean(this.picture));
   }
 
-  /** The unfinished tasks at every depth, each with its path of node names. */
-  get pending() {
-    return statesWithin(this.state).flatMap(({ state, path }) =>
-      state.tasks
-        .filter((task) => state.next.includes(task.name))
-        .map((task) => ({ ...task, path: [...path, task.name] })),
-    );
-  }
-
-  /** True while an earlier step is on show, whose questions and errors are past. */
-  get isRewound() {
-    return this.viewing !== this.branch;
-  }
-
-  get questions() {
-    return this.isRewound ? [] : (this.state?.interrupts ?? []);
-  }
-
-  get failure() {
-    return this.isRewound ? null : this.pending.findLast((task) => task.error);
-  }
-
-  get status() {
-    if (this.live) return "busy";
-    if (this.failure) return "error";
-    return this.pending.length && !this.isRewound ? "interrupted" : "idle";
-  }
-
-  close() {
-    this.#closed.abort();
-  }
-
-  /** Read the thread, and join its run if it has one. */
-  async load() {
-    await this.#attempt(async () => {
-      const [thread, running, queued] = await Promise.all([
-        api.thread(this.id),
-        api.runs(this.id, "running"),
-        api.runs(this.id, "pending"),
-      ]).catch((error) => {
-        throw error.status === 404 ? new Error("There is no such thread. It may have been deleted.") : error;
-      });
-      this.graph = thread.metadata.graph_id ?? this.graph;
-      await this.#read();
-      if (this.isLoading) this.model = this.#models.find((name) => name === this.state?.metadata.model) ?? "";
-      const run = running[0] ?? queued.at(-1);
-      if (!run || this.live || this.viewing) return;
-      this.live = Object.assign(new LiveRun(this.conversation), { id: run.run_id });
-      this.#follow();
-    });
-    this.isLoading = false;
-  }
-
-  /** Rejects if the server did not accept the input, so that the caller can keep it. */
-  send(input) {
-    return this.#start({ input }, [...this.conversation, ...messagesIn(input)]);
-  }
-
-  answer(questionId, answer) {
-    return this.#start({ command: { resume: { [questionId]: answer } } });
-  }
-
-  goOn() {
-    return this.#attempt(() => this.#start({}));
-  }
-
-  stop() {
-    return this.#attempt(() => api.cancelRun(this.id, this.live.id));
-  }
-
-  /** Run a new branch from a checkpoint. */
-  async fork(checkpointId, request = {}) {
-    const state = await api.state(this.id, checkpointId);
-    await this.#start({ checkpoint_id: checkpointId, ...request }, messagesIn(state.values));
-  }
-
-  async editAndFork(checkpointId, values, asNode) {
-    const edited = await api.updateState(this.id, { values, checkpoint_id: checkpointId, as_node: asNode });
-    await this.fork(edited.checkpoint.checkpoint_id);
-  }
-
-  replay(checkpointId) {
-    return this.#attempt(() => this.fork(checkpointId));
-  }
-
-  /** Show a checkpoint on the branch that ends at `tip`. */
-  view(checkpointId, tip = this.branch ?? this.history.latest) {
-    const isLatest = checkpointId === this.history.latest;
-    [this.viewing, this.branch] = isLatest ? [null, null] : [checkpointId, tip];
-    this.problem = null;
-    return this.#attempt(() => this.#read());
-  }
-
-  loadEarlier() {
-    this.#pages++;
-    return this.#attempt(() => this.#read());
+  chooseGraph(name) {
+    this.#chosenGraph = name;
+    this.update({});
   }
 
   update(fields) {
     Object.assign(this, fields);
-    this.dispatchEvent(new Event("change"));
+    if (!this.isClosed) this.dispatchEvent(new Event("change"));
   }
 
-  async #attempt(action) {
+  close() {
+    this.isClosed = true;
+    this.#watching?.abort();
+  }
+
+  /** Change where in the thread the page is, or how much of it is shown. */
+  look(place = {}) {
+    Object.assign(this.#place, place);
+    return this.#refresh();
+  }
+
+  view(checkpointId, branch = this.picture.branches.tip) {
+    return this.look({ checkpoint_id: checkpointId, branch });
+  }
+
+  backToLatest() {
+    return this.look(PRESENT);
+  }
+
+  showEarlier() {
+    return this.look({ pages: this.#place.pages + 1 });
+  }
+
+  /** `given` has a `text`, an `input` as JSON, or nothing to go on. Like the next few, it rejects if refused. */
+  send(given) {
+    const { version, is_present: isPresent = true, checkpoint_id: past } = this.picture ?? {};
+    return this.#act("runs", { ...given, ...(isPresent ? { version } : { checkpoint_id: past }) });
+  }
+
+  steer(text) {
+    return this.#act("steers", { text });
+  }
+
+  answer(questionId, answer) {
+    return this.#act(
+      "answers",
+      { version: this.picture.version, question_id: questionId, answer },
+      questionId,
+    );
+  }
+
+  fork(edit) {
+    return this.#act("forks", edit);
+  }
+
+  reword(edit) {
+    return this.#act("rewordings", edit);
+  }
+
+  goOn() {
+    return this.attempt(() => this.send({}));
+  }
+
+  replay(checkpointId) {
+    return this.attempt(() => this.#act("runs", { checkpoint_id: checkpointId }));
+  }
+
+  stop() {
+    return this.attempt(() => api.stop(this.id, this.picture.run_id));
+  }
+
+  async attempt(action) {
     try {
-      await action();
-      this.update({});
+      return await action();
     } catch (error) {
       this.update({ problem: error.message });
     }
   }
 
-  async #read() {
-    const turn = ++this.#reads;
-    const [state, history] = await Promise.all([api.state(this.id, this.viewing), this.#readHistory()]);
-    if (turn === this.#reads) Object.assign(this, { state, history });
-  }
-
-  async #readHistory() {
-    const steps = [];
-    for (let page = 1; page <= this.#pages; page++) {
-      steps.push(
-        ...(await api.timeline(this.id, { limit: STEPS_PER_PAGE, before: steps.at(-1)?.checkpoint_id })),
-      );
-      if (steps.length < page * STEPS_PER_PAGE) return new History(steps);
-    }
-    return new History(steps, true);
-  }
-
-  async #start(request, conversation = this.conversation) {
-    if (this.live) throw new Error("A run is under way. Wait for it, or stop it.");
-    this.update({ live: new LiveRun(conversation), problem: null });
+  async #act(kind, request, control = kind) {
+    if (!this.isReady) throw new Error("Wait a moment, and try again.");
+    const body = { graph: this.graph, model: this.model, context: this.#contextOf(this.graph), ...request };
+    const settling = { control };
+    this.update({ isActing: true, problem: null, settling });
+    setTimeout(() => this.settling === settling && this.update({ settling: null }), SETTLE_MS);
     try {
-      this.id ??= (await api.createThread(this.graph)).thread_id;
-      const run = await api.createRun(this.id, {
-        assistant_id: this.graph,
-        stream_mode: ["treadle"],
-        stream_resumable: true,
-        ...(this.viewing && { checkpoint_id: this.viewing }),
-        ...(this.model && { config: { configurable: { model: this.model } } }),
-        ...request,
-      });
-      this.live.id = run.run_id;
-    } catch (error) {
-      this.update({ live: null });
-      throw error;
+      const started = await (this.id ? api.act(this.id, kind, body) : api.begin(body));
+      this.id = started.thread_id;
+      Object.assign(this.#place, PRESENT);
+      this.dispatchEvent(new Event("run"));
+      return started;
+    } finally {
+      await this.#refresh();
+      this.update({ isActing: false });
     }
-    this.update({ viewing: null, branch: null });
-    this.#follow();
   }
 
-  async #follow() {
-    const { live } = this;
-    const { signal } = this.#closed;
-    const place = { lastEventId: FROM_THE_START };
-    this.dispatchEvent(new Event("run"));
+  /** Resolves once the thread has been read anew, or could not be. It is then kept up to date. */
+  async #refresh() {
+    this.#watching?.abort();
+    if (!this.id || this.isClosed) return;
+    const { signal } = (this.#watching = new AbortController());
+    await this.#trying(signal, () => this.#read(signal));
+    this.#keepUp(signal);
+  }
+
+  async #keepUp(signal) {
     while (!signal.aborted) {
-      try {
-        if (await this.#listen(live, place, signal)) break;
-      } catch (error) {
-        if (error.status >= 400 && error.status < 500) {
-          this.problem = error.message;
-          break;
-        }
-      }
-      live.isReconnecting = true;
-      this.update({});
-      await sleep(RECONNECT_MS);
+      const runId = this.picture?.run_id;
+      if (runId) await this.#trying(signal, () => this.#watch(runId, signal));
+      if (runId && runId !== this.picture?.run_id) continue;
+      await sleep(POLL_MS);
+      if (!document.hidden) await this.#trying(signal, () => this.#read(signal, this.picture?.tag));
     }
-    clearTimeout(this.#refreshTimer);
-    this.#refreshTimer = null;
-    if (signal.aborted) return;
-    await this.#attempt(() => this.#read());
-    this.update({ live: null });
-    this.dispatchEvent(new Event("run"));
   }
 
-  /** Resolves to whether the run has ended, rather than only the connection. */
-  async #listen(live, place, signal) {
-    for await (const { event, id, data } of await api.followRun(
-      this.id,
-      live.id,
-      place.lastEventId,
-      signal,
-    )) {
-      place.lastEventId = id ?? place.lastEventId;
-      live.isReconnecting = false;
-      if (event === "error") this.problem = data.message || data.error;
-      if (event === "error" || event === "end") return true;
-      if (event === "gap") live.skip();
-      if (event === "treadle") live.hear(data);
-      if (data?.type === "node_start") this.#refreshSoon();
-      this.update({});
-    }
-    return false;
+  async #read(signal, unless) {
+    const picture = await api.picture(this.id, { ...this.#place, unless }, signal);
+    if (!signal.aborted && (picture || this.unreadable)) this.#show(picture ?? this.picture, null);
   }
 
-  #refreshSoon() {
-    this.#refreshTimer ??= setTimeout(async () => {
-      await this.#read().catch(() => {}); // The stream reports a lost connection, and the run's end reads again.
-      this.#refreshTimer = null;
-      this.update({});
-    }, REFRESH_MS);
+  async #watch(runId, signal) {
+    for await (const { picture, live } of await api.watch(this.id, runId, this.#place, signal)) {
+      if (!signal.aborted) this.#show(picture ?? this.picture, live);
+    }
+  }
+
+  #show(picture, live) {
+    const hasChanged = this.picture?.status !== picture.status;
+    if (picture.is_present && this.#place.checkpoint_id === picture.checkpoint_id)
+      Object.assign(this.#place, PRESENT);
+    this.update({ picture, live: picture.run_id ? live : null, unreadable: null });
+    if (hasChanged) this.dispatchEvent(new Event("run"));
+  }
+
+  async #trying(signal, read) {
+    try {
+      await read();
+    } catch (error) {
+      if (signal.aborted) return;
+      if (error.status === undefined) throw error;
+      // The thread is gone, or the checkpoint on show is. An outage leaves the picture as it was.
+      if (error.status === 404 || error.status === 422) [this.picture, this.live] = [null, null];
+      if (error.status === 422) Object.assign(this.#place, PRESENT);
+      this.update({ unreadable: error });
+    }
   }
 }

@@ -1,39 +1,34 @@
 // The open thread's title and status, and the switch between its branches.
 
 import { byId, h, reconcile } from "./dom.js";
-import { clip, threadName } from "./format.js";
 import { icon } from "./icons.js";
-import { textOf } from "./messages.js";
 import { iconButton, statusPill } from "./widgets.js";
 
 export function drawTopbar(thread) {
-  const opening = thread.conversation.find((message) => message.type === "human");
-  const title = clip(
-    (opening && textOf(opening)) || (thread.id ? threadName(thread.graph, thread.id) : "New thread"),
-    120,
-  );
+  const { picture } = thread;
+  const title = picture?.title ?? (thread.id ? "Thread" : "New thread");
   if (byId("title").textContent !== title) {
     byId("title").textContent = title;
     document.title = `${title} · Treadle`;
   }
-  const { status } = thread;
-  const hasStatus = Boolean(thread.state || thread.live);
-  reconcile(byId("status"), [hasStatus && { key: status, draw: () => statusPill(status) }]);
-  byId("delete").hidden = !thread.state;
-  byId("delete").disabled = Boolean(thread.live);
+  reconcile(byId("status"), [picture && { key: picture.status, draw: () => statusPill(picture.status) }]);
+  byId("delete").hidden = !picture;
+  byId("delete").disabled = thread.isRunning;
 
-  const { tips, latest } = thread.history;
-  const place = tips.indexOf(thread.branch ?? latest);
-  const step = (label, iconName, tip) => ({
-    key: label,
-    version: `${tip}:${Boolean(thread.live)}`,
-    draw: () => iconButton(label, iconName, () => thread.view(tip, tip), !tip || Boolean(thread.live)),
-  });
-  const count = `Branch ${place + 1} of ${tips.length}`;
-  byId("branches").hidden = tips.length < 2;
-  reconcile(byId("branches"), [
-    step("Previous branch", "left", tips[place - 1]),
-    { key: count, draw: () => h("span.row", {}, icon("branch"), count) },
-    step("Next branch", "right", tips[place + 1]),
+  const { number, count = 0 } = picture?.branches ?? {};
+  // The arrows are drawn once for a thread, and so keep the focus from branch to branch.
+  const arrow = (label, iconName, side) => {
+    const view = () => thread.view(thread.picture.branches[side], thread.picture.branches[side]);
+    return { key: label, version: thread, draw: () => iconButton(label, iconName, view) };
+  };
+  const text = `Branch ${number} of ${count}`;
+  const switcher = byId("branches");
+  switcher.hidden = count < 2;
+  reconcile(switcher, [
+    arrow("Previous branch", "left", "previous"),
+    { key: text, draw: () => h("span.row", {}, icon("branch"), text) },
+    arrow("Next branch", "right", "next"),
   ]);
+  switcher.firstChild.ariaDisabled = String(!picture?.branches.previous);
+  switcher.lastChild.ariaDisabled = String(!picture?.branches.next);
 }

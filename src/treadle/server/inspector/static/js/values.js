@@ -1,8 +1,8 @@
 // Any JSON value as a tree that opens.
 
 import { disclosure, h } from "./dom.js";
-import { clip, isObject, oneLine, plural } from "./format.js";
-import { isMessage, textOf } from "./messages.js";
+import { clip, oneLine, plural } from "./format.js";
+import { isContainer, isObject } from "./json.js";
 import { button } from "./widgets.js";
 
 const ENTRIES_PER_PAGE = 100;
@@ -13,15 +13,16 @@ export function valueTree(value, openDepth = 1) {
 }
 
 /** A message without its empty fields, which would bury the few that matter. */
-export function withoutBlanks(value) {
+function withoutBlanks(value) {
   if (!isMessage(value)) return value;
-  const isBlank = (item) => item == null || item === "" || (typeof item === "object" && !hasEntries(item));
+  const isBlank = (item) => item == null || item === "" || (isContainer(item) && !hasEntries(item));
   return Object.fromEntries(
     Object.entries(value).filter(([key, item]) => key === "content" || !isBlank(item)),
   );
 }
 
-const hasEntries = (value) => typeof value === "object" && value !== null && Object.keys(value).length > 0;
+const isMessage = (value) => isObject(value) && "content" in value && "type" in value && "id" in value;
+const hasEntries = (value) => isContainer(value) && Object.keys(value).length > 0;
 
 function leaf(value) {
   const isText = typeof value === "string" && value !== "";
@@ -31,7 +32,11 @@ function leaf(value) {
 function entries(value, openDepth, from = 0) {
   const all = Object.entries(withoutBlanks(value));
   const end = from + ENTRIES_PER_PAGE;
-  const showMore = ({ currentTarget }) => currentTarget.replaceWith(entries(value, openDepth, end));
+  const showMore = ({ currentTarget }) => {
+    const rest = Object.assign(entries(value, openDepth, end), { tabIndex: -1 });
+    currentTarget.replaceWith(rest);
+    rest.focus();
+  };
   const more = all.length > end && button(`Show more (${all.length - end} left)`, null, showMore, ".small");
   return h(
     "div",
@@ -54,10 +59,13 @@ function entry(key, value, openDepth) {
 }
 
 /** A value in a few words. */
-export function gist(value) {
+function gist(value) {
   if (isMessage(value)) {
-    const calls = (value.tool_calls ?? []).map((call) => `${call.name}()`);
-    return `${value.type}: ${clip([textOf(value), ...calls].join(" ").trim(), 160)}`;
+    const parts = [value.content]
+      .flat()
+      .map((part) => (typeof part === "string" ? part : (part?.text ?? "")));
+    const calls = [value.tool_calls ?? []].flat().map((call) => `${call?.name}()`);
+    return `${value.type}: ${clip([...parts, ...calls].join(" ").trim(), 160)}`;
   }
   if (Array.isArray(value) && value.some(isObject))
     return plural(value.length, value.every(isMessage) ? "message" : "item");

@@ -1,0 +1,59 @@
+"""Input and answers, in forms that are drawn from their schemas."""
+
+import json
+
+from playwright.sync_api import expect
+
+from tests.support.browsing import (
+    choose,
+    on_postgres,
+    press,
+    run_json,
+    settles,
+)
+
+
+def test_input_of_the_wrong_type_is_refused_by_name_and_leaves_no_thread(page, server):
+    run_json(page, "sums", "{n: 1}")
+    expect(page.locator("#draft-problem")).to_contain_text("not valid JSON")
+    page.get_by_label("Input as JSON").fill('{"n": "21"}')
+    press(page, "Run")
+    expect(page.locator("#draft-problem")).to_contain_text("n does not fit")
+    assert server.client.threads.count() == 0
+    page.get_by_label("Input as JSON").fill('{"n": 1}')
+    press(page, "Form")
+    page.get_by_label("n", exact=True).fill("9007199254740993")
+    press(page, "Run")
+    settles(page, "Idle", "got 18014398509481986")
+
+
+@on_postgres
+def test_a_prefill_fits_and_an_answer_is_a_form(page, scene):
+    choose(page, "orders")
+    press(page, "Run")
+    card = page.get_by_label("Question")
+    card.get_by_label("note").fill("two\nlines")
+    press(card, "Answer")
+    expect(card.get_by_role("alert")).to_contain_text("urgent: Field required")
+    expect(card.get_by_role("alert")).to_be_in_viewport()
+    card.get_by_label("urgent").select_option("No")
+    press(card, "JSON")
+    assert json.loads(card.get_by_label("as JSON").input_value()) == {
+        "urgent": False,
+        "note": "two\nlines",
+        "days": 2,
+    }
+    press(card, "Answer")
+    expect(page.locator("#status")).to_have_text("Idle")
+    assert scene.paid == [{"urgent": False, "note": "two\nlines", "days": 2}]
+
+
+def test_a_context_goes_with_a_run_and_with_its_answer(page):
+    choose(page, "greeter")
+    press(page, "Context")
+    page.get_by_role("dialog").get_by_label("name").fill("Ada")
+    press(page, "Use this context")
+    press(page, "Run")
+    page.get_by_label("Your answer").fill("Hello")
+    press(page, "Answer")
+    settles(page, "Idle", "Hello, Ada")
