@@ -108,7 +108,9 @@ def replacing(steps, saver, folder):
 def mapping(count, saver, folder):
     builder = StateGraph(TypedDict("State", {"items": list, "done": Annotated[list, operator.add]}))
     builder.add_node("work", lambda state: {"done": [len(state["items"][state["i"]])]})
-    builder.add_conditional_edges(START, lambda state: [Send("work", {**state, "i": i}) for i in range(count)])
+    builder.add_conditional_edges(
+        START, lambda state: [Send("work", {**state, "i": i}) for i in range(count)]
+    )
     return running(builder.compile(saver), {"items": [*map(finding, range(count))]})
 
 
@@ -203,7 +205,11 @@ def trial(workload, count, is_traced):
             seconds, peak = time.process_time() - start, tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-        return figures | {STORED: stored_bytes(saver) - before} | ({MEMORY: peak} if is_traced else {CPU: seconds})
+        return (
+            figures
+            | {STORED: stored_bytes(saver) - before}
+            | ({MEMORY: peak} if is_traced else {CPU: seconds})
+        )
 
 
 def measure(workload, rounds=ROUNDS):

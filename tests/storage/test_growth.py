@@ -10,7 +10,9 @@ from typing import Annotated, TypedDict
 import pydantic
 import pytest
 
-from treadle import END, START, InMemorySaver, Send, SqliteSaver, StateGraph
+from treadle import END, START, AIMessage, InMemorySaver, Send, SqliteSaver, StateGraph, create_agent
+from treadle.storage.codec import trees
+from treadle.testing import ScriptedModel, assert_replays, export_thread
 
 THREAD = {"configurable": {"thread_id": "t"}, "recursion_limit": 10_000}
 
@@ -27,13 +29,13 @@ def loop(schema, node, steps, saver):
     ).compile(saver)
 
 
-def calls_in(work):
-    """How many Python functions run."""
+def calls_in(work, module=None):
+    """How many Python functions run, in all or in one module."""
     calls = 0
 
     def note(frame, event, arg):
         nonlocal calls
-        calls += event == "call"
+        calls += event == "call" and (module is None or frame.f_globals is vars(module))
 
     sys.setprofile(note)
     try:
@@ -207,3 +209,113 @@ def test_a_loop_that_replaces_a_big_string_lets_the_old_ones_go(tmp_path, wrap):
 @dataclass(frozen=True)
 class Frozen:
     text: str
+
+
+class Folder(pydantic.BaseModel):
+    record: Record
+
+
+def cost_of_ten_steps(hint, write, items, module=None):
+    def step(state):
+        return {"n": state["n"] + 1, "items": write(state["items"], {"n": -state["n"]})}
+
+    graphs = [loop(typed(hint), step, steps, InMemorySaver()) for steps in (1, 1, 11)]
+    given = {"n": 0, "items": items}
+    _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD), module) for graph in graphs)
+    graphs[-1].checkpointer.thread_cache.forget("t")
+    assert graphs[-1].get_state(THREAD).values == loop(typed(hint), step, 11, None).invoke(given)
+    return long - short
+
+
+def rows(count):
+    return [{"n": n} for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("hold", "rows_in"),
+    [
+        (lambda rows: {"rows": rows}, lambda held: held["rows"]),
+        (lambda rows: {7: rows}, lambda held: held[7]),
+        (lambda rows: [{"rows": rows}], lambda held: held[0]["rows"]),
+        (lambda rows: Record(1, rows), lambda held: held.rows),
+        (lambda rows: [Record(1, rows)], lambda held: held[0].rows),
+        (lambda rows: Folder(record=Record(1, rows)), lambda held: held.record.rows),
+        (lambda rows: Document(text="", metadata={"rows": rows}), lambda held: held.metadata["rows"]),
+    ],
+)
+def test_an_append_costs_the_same_on_a_long_list_inside_another_value(hold, rows_in):
+    def write(held, new):
+        rows_in(held).append(new)
+        return held
+
+    short, long = (cost_of_ten_steps(object, write, hold(rows(length))) for length in (300, 900))
+    assert long < 1.2 * short
+
+
+@pytest.mark.parametrize(
+    ("hint", "hold", "write"),
+    [
+        (Annotated[tuple, operator.add], tuple, lambda old, new: (new,)),
+        (Annotated[dict, operator.or_], lambda rows: dict(enumerate(rows)), lambda old, new: {new["n"]: new}),
+        (list, list, lambda old, new: [*old, new]),
+        (dict, lambda rows: {str(row): row for row in rows}, lambda old, new: {**old, f"+{new}": new}),
+    ],
+)
+def test_only_what_a_collection_gains_is_encoded(hint, hold, write):
+    short, long = (cost_of_ten_steps(hint, write, hold(rows(length)), trees) for length in (70, 210))
+    assert long < 1.2 * short
+
+
+@pytest.mark.parametrize("hold", [list, lambda rows: {str(n): row for n, row in enumerate(rows)}])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (1, True),
+        (1, 1.0),
+        (0.0, -0.0),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
+        (b"a", bytearray(b"a")),
+        ((1,), {"$": "tuple", "v": [1]}),
+    ],
+)
+def test_a_copy_that_is_nearly_its_original_is_stored_as_it_is(hold, old, new):
+    before, after = (hold([*rows(40), {"n": middle}, *rows(40)]) for middle in (old, new))
+    graph = loop(typed(object), lambda state: {"n": 1, "items": after}, 1, InMemorySaver())
+    graph.invoke({"n": 0, "items": before}, THREAD)
+    graph.checkpointer.thread_cache.forget("t")
+    assert repr(graph.get_state(THREAD).values["items"]) == repr(after)
+
+
+def test_a_subgraph_does_not_encode_its_parents_list_again():
+    schema = typed(Annotated[list, operator.add])
+    child = loop(schema, lambda state: {"n": state["n"] + 1, "items": [{"n": -1}]}, 0, None)
+
+    def cost(length):
+        graphs = [loop(schema, child, steps, InMemorySaver()) for steps in (1, 1, 11)]
+        given = {"n": 0, "items": rows(length)}
+        _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
+        return long - short
+
+    assert cost(700) < 1.2 * cost(70)
+
+
+@pytest.mark.parametrize("is_one_turn", [False, True])
+def test_replaying_four_times_the_tool_calls_is_four_times_the_work(is_one_turn):
+    def look() -> str:
+        """Look around."""
+        return "Nothing."
+
+    def cost(calls):
+        def reply(request):
+            is_over = (
+                len(request.messages) > 2 * calls if is_one_turn else request.messages[-1].type == "tool"
+            )
+            return "Done." if is_over else AIMessage(tool_calls=[{"name": "look", "args": {}}])
+
+        agent = create_agent(ScriptedModel(reply), [look], checkpointer=InMemorySaver())
+        for _ in range(1 if is_one_turn else calls):
+            agent.invoke({"messages": "Look."}, THREAD)
+        exported = export_thread(agent.checkpointer, "t")
+        return calls_in(lambda: assert_replays(agent, exported, THREAD))
+
+    assert cost(80) < 4.4 * cost(20)

@@ -9,7 +9,7 @@ from operator import ne
 from treadle.agents.tool_node import keyed_calls
 from treadle.graph import ABSENT
 from treadle.storage.codec.plain import plain
-from treadle.storage.codec.trees import Tree, decode
+from treadle.storage.codec.trees import LONG, Tree, decode, shared_prefix
 
 _HAVE_IDS = frozenset(("human", "ai", "ai_chunk", "system", "tool", "remove", "call", "Interrupt"))
 _IDS = ("id", "tool_call_id", "usage_metadata")
@@ -22,6 +22,8 @@ class Comparison:
 
     def __init__(self) -> None:
         self._recorded_ids: dict[str, Tree] = {}
+        self._alike: dict[str, tuple[list[Tree], list[Tree]]] = {}
+        """By path, the long lists that last agreed. At the next step, only their new items are compared."""
 
     def recorded_key(self, key: str) -> str:
         """The key that one of today's recorded calls had. Some are made of the id of a message or a call."""
@@ -37,15 +39,12 @@ class Comparison:
 
     def of(self, recorded: Tree, today: Tree, path: str) -> str | None:
         """A sentence on the first difference, if there is one."""
+        if isinstance(recorded, list) and isinstance(today, list):
+            return self._of_lists(recorded, today, path)
         if recorded is today or recorded == today:
             return None
         if isinstance(today, str) and self._recorded_ids.get(today, today) == recorded:
             return None
-        if isinstance(recorded, list) and isinstance(today, list):
-            pairs = enumerate(zip_longest(recorded, today, fillvalue=ABSENT))
-            return _first(
-                self.of(old, new, f"{path}[{place}]") for place, (old, new) in pairs if old is not new
-            )
         if isinstance(recorded, dict) and isinstance(today, dict) and _kind(recorded) == _kind(today):
             if "$" not in today:
                 keys = recorded | today
@@ -55,6 +54,18 @@ class Comparison:
             if today["$"] in ("object", "tuple", "dict"):
                 return self.of(*self._contents(recorded, today), path)
         return contrast(path, _show(recorded), _show(today))
+
+    def _of_lists(self, recorded: list[Tree], today: list[Tree], path: str) -> str | None:
+        was, now = self._alike.get(path, ([], []))
+        same = min(shared_prefix(was, recorded), shared_prefix(now, today))
+        found = None
+        if (olds := recorded[same:]) != (news := today[same:]):
+            start = shared_prefix(olds, news)
+            pairs = enumerate(zip_longest(olds[start:], news[start:], fillvalue=ABSENT), same + start)
+            found = _first(self.of(old, new, f"{path}[{place}]") for place, (old, new) in pairs)
+        if found is None and len(today) >= LONG:
+            self._alike[path] = recorded.copy(), today.copy()
+        return found
 
     def _contents(self, recorded: Tree, today: Tree) -> tuple[Tree, Tree]:
         """What to compare of two objects of one class. Their ids are noted, and left out."""

@@ -39,7 +39,8 @@ def write_checkpoint(
     stored, chain = (base.baseline, base.chain) if base else (EMPTY, NEW_CHAIN)
     known = outer.baseline if outer else stored
     is_same = base is not None and checkpoint.values is base.values and stored.holds(base.values)
-    baseline = data_base = stored if is_same else stored.after(checkpoint.values, known.encoder(log.memo))
+    like = known if base and base.step < 0 else stored
+    baseline = data_base = stored if is_same else like.after(checkpoint.values, known.encoder(log.memo))
     checkpoint.at, checkpoint.baseline = time_ns() // 1000, baseline
     body = _body_of(checkpoint)
     if marks:

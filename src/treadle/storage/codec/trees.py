@@ -3,10 +3,11 @@
 Plain JSON data is its own tree. Anything else is `{"$": tag, "v": ...}`; a dict with a "$" key is too.
 """
 
+import marshal
 from collections.abc import Callable, Container, Iterable, Sequence
 from enum import Enum, EnumType
 from functools import cached_property, partial
-from itertools import compress, count, repeat
+from itertools import compress, count, filterfalse, repeat
 from math import isfinite
 from operator import is_, is_not
 from typing import Any, TypeAlias, TypeVar
@@ -20,6 +21,9 @@ C = TypeVar("C", bound=type)
 
 LONG = 32
 """A list or dict with this many items is worth recognising when it appears again."""
+
+_OWN_WAY = frozenset({str, int, float, bool, type(None), list})
+"""These gain nothing from the state's value under the same key. A list finds its forerunner under any key."""
 
 _MEMO_SIZE = 4096
 _MEMO_TEXT = 4 * 2**20
@@ -190,7 +194,7 @@ class Encoder:
         for key, item in value.items():
             if type(key) is not str or key == "$" or not (key.isascii() or _is_unicode(key)):
                 return self._object(dict, value)
-            if key in self._known and type(item) is dict:  # Writes and arguments repeat the state's keys.
+            if key in self._known and type(item) not in _OWN_WAY:  # Writes and arguments repeat state keys.
                 tree[key] = self._changed(item, self._known[key], self._trees[key])
             else:
                 tree[key] = self._tree(item)
@@ -199,37 +203,82 @@ class Encoder:
     def _items(self, items: Sequence[Any]) -> list[Tree]:
         if len(items) > 2:
             for key, known in self._known.items():
-                if type(known) is list and 0 < len(known) <= 4 * len(items) and _overlap(known, items):
+                is_comparable = type(known) is list and 0 < len(known) <= 4 * len(items)
+                if is_comparable and _overlap(known, items, self._trees[key]):
                     return self._changed_items(items, known, self._trees[key])
         return [self._tree(items[0])] if len(items) == 1 else [*map(self._tree, items)]
 
     def _changed(self, value: Any, old: Any, tree: Tree) -> Tree:
         cls = type(value)
-        if cls is type(old) and (value is old or cls is list or (cls is dict and "$" not in tree)):
+        if cls is not type(old):
+            return self._tree(value)
+        if value is old:
             self._mutables += 1
-            if value is old:
-                return tree
-            if cls is list:
-                return self._changed_items(value, old, tree)
-            if id(value) not in self._long:
-                self._long[id(value)] = value, self._changed_dict(value, old, tree)
-            return self._long[id(value)][1]
+            return tree
+        if type(tree) is dict and "$" in tree:
+            return self._changed_tagged(value, old, tree)
+        if cls is not type(tree) or (cls is not list and cls is not dict):
+            return self._tree(value)
+        self._mutables += 1
+        if id(value) not in self._long:
+            changed: Any = self._changed_items if cls is list else self._changed_dict
+            self._long[id(value)] = value, changed(value, old, tree)
+        return self._long[id(value)][1]
+
+    def _changed_tagged(self, value: Any, old: Any, tree: dict[str, Tree]) -> Tree:
+        cls, tag, parts = type(value), tree["$"], tree["v"]
+        if cls is tuple and tag == "tuple" and len(value) >= LONG:
+            self._mutables += 1
+            return {"$": tag, "v": self._changed_items(value, old, parts)}
+        if cls is dict and tag == "dict" and len(parts) == len(old) == shared_prefix([*old], [*value]):
+            self._mutables += 1
+            return {"$": tag, "v": self._changed_pairs(value, old, parts)}
+        self._encode_long_parts(value, old, tree)
         return self._tree(value)
 
-    def _changed_items(self, items: Sequence[Any], old: list[Any], trees: list[Tree]) -> list[Tree]:
+    def _changed_pairs(self, value: dict[Any, Any], old: dict[Any, Any], trees: list[Tree]) -> list[Tree]:
+        """For a dict whose keys are not all text, and that begins with the old one's keys."""
+        keys, pairs = [*value], [*trees]
+        for place in compress(count(), map(is_not, value.values(), old.values())):
+            key, (key_tree, tree) = keys[place], trees[place]["v"]
+            pairs[place] = {"$": "tuple", "v": [key_tree, self._changed(value[key], old[key], tree)]}
+        return pairs + [self._tree((key, value[key])) for key in keys[len(old) :]]
+
+    def _encode_long_parts(self, value: Any, old: Any, tree: Tree) -> None:
+        """Encode the long lists and dicts in an object as changes, for `_once` to find when it meets them."""
+        for part, old_part, part_tree in _parts_alike(value, old, tree):
+            cls = type(part)
+            if cls is not type(old_part) or type(part_tree) not in (list, dict):
+                continue
+            if (cls is list or cls is dict) and len(part) >= LONG:
+                self._long[id(part)] = part, self._changed(part, old_part, part_tree)
+            else:
+                self._encode_long_parts(part, old_part, part_tree)
+
+    def _changed_items(self, items: Sequence[Any], old: Sequence[Any], trees: list[Tree]) -> list[Tree]:
         kept = shared_prefix(old, items)
-        if kept == len(old):
-            return [*trees, *map(self._tree, items[kept:])]
+        if kept == len(old) or _begins_with_copies(items, old, trees):
+            return [*trees, *map(self._tree, items[len(old) :])] if len(items) > len(old) else trees
         by_id = dict(zip(map(id, old[kept:]), trees[kept:], strict=True))
         rest = [*map(by_id.get, map(id, items[kept:]))]
-        for index in compress(count(), map(is_, rest, repeat(None))):
-            rest[index] = self._tree(items[kept + index])
+        new = [*compress(count(kept), map(is_, rest, repeat(None)))]
+        for at in new:
+            # A few new items are most likely edits of those whose places they have taken.
+            is_edit = at < len(old) and len(new) < LONG
+            rest[at - kept] = (
+                self._changed(items[at], old[at], trees[at]) if is_edit else self._tree(items[at])
+            )
         return trees[:kept] + rest
 
     def _changed_dict(self, value: dict[Any, Any], old: dict[str, Any], trees: dict[str, Tree]) -> Tree:
         tree = dict(zip(value, map(trees.get, value), strict=True))
-        for key in compress(value, map(is_not, value.values(), map(old.get, value, repeat(self)))):
-            if key in old:
+        changed = [*compress(value, map(is_not, value.values(), map(old.get, value, repeat(self))))]
+        if len(changed) >= LONG:
+            kept = [*filter(old.__contains__, changed)]
+            if _begins_with_copies(*([*map(each.__getitem__, kept)] for each in (value, old, trees))):
+                changed = [*filterfalse(old.__contains__, changed)]
+        for key in changed:
+            if key in old and len(changed) < LONG:
                 tree[key] = self._changed(value[key], old[key], trees[key])
             elif type(key) is str and key != "$" and _is_unicode(key):
                 tree[key] = self._tree(value[key])
@@ -300,12 +349,51 @@ class Encoder:
         return tree
 
 
-def _overlap(known: list[Any], items: Sequence[Any]) -> bool:
-    """A quick guess at whether two lists hold many of the same objects."""
+def _overlap(known: list[Any], items: Sequence[Any], trees: Tree) -> bool:
+    """A quick guess at whether two lists hold many of the same objects, or copies of them."""
     middle = min(len(known), len(items)) // 2
+    if known[0] is items[0] or known[middle] is items[middle] or any(map(is_, items[-4:], repeat(known[-1]))):
+        return True
+    return len(known) >= LONG and type(trees) is list and _is_copy(items[0], known[0], trees[0])
+
+
+def _is_copy(value: Any, old: Any, tree: Tree) -> bool:
+    """Whether a value is plain data that is exactly like an old one, and so has its tree.
+
+    `==` alone would take 1 for True and overlook a dict's order. Version 2 of marshal's format tells those
+    apart, and does not depend on which parts are the same object.
+    """
+    try:
+        return marshal.dumps(value, 2) == marshal.dumps(tree, 2) and bool(value == old)
+    except ValueError:
+        return False
+
+
+def _begins_with_copies(items: Sequence[Any], old: Sequence[Any], trees: list[Tree]) -> bool:
+    """A node that writes `[*old, new]` has read every old item, and so gives back a copy of each."""
+    length = len(old)
     return (
-        known[0] is items[0] or known[middle] is items[middle] or any(map(is_, items[-4:], repeat(known[-1])))
+        LONG <= length <= len(items)
+        and items[length - 1] is not old[-1]
+        and _is_copy(items[length - 1], old[-1], trees[-1])
+        and _is_copy([*items[:length]], [*old], trees)
     )
+
+
+def _parts_alike(value: Any, old: Any, tree: Tree) -> Iterable[tuple[Any, Any, Tree]]:
+    """Each part of a value, with the same part of an old value of its class, and that one's tree."""
+    cls = type(value)
+    if type(tree) is list:
+        return zip(value, old, tree, strict=False) if cls is list else ()
+    if "$" not in tree:
+        return [(value[key], old[key], tree[key]) for key in tree if key in value] if cls is dict else ()
+    registration = classes.registrations.get(cls)
+    if tree["$"] != "object" or (registration and registration.encode) or not classes.holds_data(cls):
+        return ()
+    # The tree may be from before the class changed, so only today's fields are trusted.
+    stored = models.fields_in(tree["v"]) if classes.is_pydantic(cls) else tree["v"]
+    names = classes.shape_of(cls) if type(stored) is dict else ()
+    return [(getattr(value, n, None), getattr(old, n, None), stored[n]) for n in names if n in stored]
 
 
 def _storable(cls: type) -> type:
