@@ -84,6 +84,19 @@ def document(place):
     return Document(**finding(place))
 
 
+@dataclass
+class Report:
+    findings: list
+
+
+def appending_within(steps, saver, folder):
+    def write(state):
+        state["items"].findings.append(finding(state["n"]))
+        return state["items"]
+
+    return running(loop(Report, write, steps, saver), {"n": 0, "items": Report([])})
+
+
 def editing(hint, hold, key):
     """Twenty steps each change one field of a record, which is held at `key` beside another record."""
 
@@ -96,6 +109,8 @@ def editing(hint, hold, key):
             return {"id": id, "status": None, "rows": [f"{id} {n}".ljust(100) for n in range(10 * kilobytes)]}
 
         loop(hint, lambda state: hold(record(0), record(1)), 1, saver).invoke({"n": 0}, THREAD)
+        # A run reads the thread's last record, which should be an edit's and not the one that holds it all.
+        loop(hint, write, 1, saver).invoke({"n": 0}, THREAD)
         return running(loop(hint, write, 20, saver), {"n": 0})
 
     return prepare
@@ -116,14 +131,14 @@ def mapping(count, saver, folder):
 
 def tasks(count, saver, folder):
     @task
-    def count_threads():
+    def own_thread():
         time.sleep(0.001)
-        return threading.active_count()
+        return threading.get_ident()
 
-    def most_threads(state):
-        return max(future.result() for future in [count_threads() for _ in range(count)])
+    def threads_used(state):
+        return len({future.result() for future in [own_thread() for _ in range(count)]})
 
-    graph = loop(int, most_threads, 1, saver)
+    graph = loop(int, threads_used, 1, saver)
     return lambda: {THREADS: graph.invoke({"n": 0}, THREAD | {"max_concurrency": 4})["items"]}
 
 
@@ -161,6 +176,7 @@ print(1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 WORKLOADS = {
     "dicts": Workload("Appending a dict at each of {} steps", appending(finding), 100),
     "documents": Workload("Appending a `Document` at each of {} steps", appending(document), 100),
+    "within": Workload("Appending to a dataclass's list at each of {} steps", appending_within, 100),
     "record-in-dict": Workload(
         "Changing a field of a {} kB record in a dict, 20 times",
         editing(dict, lambda one, other: {"one": one, "other": other}, "other"),

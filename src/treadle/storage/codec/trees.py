@@ -22,9 +22,6 @@ C = TypeVar("C", bound=type)
 LONG = 32
 """A list or dict with this many items is worth recognising when it appears again."""
 
-_OWN_WAY = frozenset({str, int, float, bool, type(None), list})
-"""These gain nothing from the state's value under the same key. A list finds its forerunner under any key."""
-
 _MEMO_SIZE = 4096
 _MEMO_TEXT = 4 * 2**20
 
@@ -194,7 +191,7 @@ class Encoder:
         for key, item in value.items():
             if type(key) is not str or key == "$" or not (key.isascii() or _is_unicode(key)):
                 return self._object(dict, value)
-            if key in self._known and type(item) not in _OWN_WAY:  # Writes and arguments repeat state keys.
+            if key in self._known and _may_be_edit(item, self._known[key]):  # Writes repeat the state's keys.
                 tree[key] = self._changed(item, self._known[key], self._trees[key])
             else:
                 tree[key] = self._tree(item)
@@ -349,6 +346,12 @@ class Encoder:
         return tree
 
 
+def _may_be_edit(value: Any, old: Any) -> bool:
+    """Other lists are left to `_items`, which looks for their forerunner under every key."""
+    cls = type(value)
+    return cls is type(old) and cls is not str and (cls is not list or len(value) == len(old) < LONG)
+
+
 def _overlap(known: list[Any], items: Sequence[Any], trees: Tree) -> bool:
     """A quick guess at whether two lists hold many of the same objects, or copies of them."""
     middle = min(len(known), len(items)) // 2
@@ -382,7 +385,7 @@ def _begins_with_copies(items: Sequence[Any], old: Sequence[Any], trees: list[Tr
 
 def _parts_alike(value: Any, old: Any, tree: Tree) -> Iterable[tuple[Any, Any, Tree]]:
     """Each part of a value, with the same part of an old value of its class, and that one's tree."""
-    cls = type(value)
+    cls: type = type(value)
     if type(tree) is list:
         return zip(value, old, tree, strict=False) if cls is list else ()
     if "$" not in tree:
