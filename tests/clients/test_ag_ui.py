@@ -356,7 +356,13 @@ def test_cancelling_ends_the_turn(page):
 
 def test_the_operators_gate_is_an_interrupt(page, node, server):
     users = page("gated")
-    assert users.answer(users.say("go"), True).refusal["status"] == 403
+    for seen in (users.say("go"), users.run()):
+        assert seen.interrupts == [] and seen.of("CUSTOM")[-1]["name"] == "waits_for_operator"
+    gate = f"gate-{users.state['checkpoint']['checkpoint_id']}"
+    assert (
+        users.run(resume=[{"interruptId": gate, "status": "resolved", "payload": True}]).refusal["status"]
+        == 403
+    )
     board = Page(node, Endpoint(server.url, {"who": "staff"}), "gated")
     seen = board.say("go")
     assert seen.interrupts[0]["message"] == "Go on to publish?"

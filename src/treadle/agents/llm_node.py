@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from treadle.agents.handoffs import Handoff
 from treadle.agents.nodes import MessagesNode, last_results, messages_in
+from treadle.agents.roles import AsksModel
 from treadle.agents.tool_node import ToolNode
 from treadle.errors import ConfigError, InvalidUpdateError
 from treadle.flows import Flow, call
@@ -36,7 +37,7 @@ STRUCTURED_RESPONSE = "structured_response"
 _NODE_PARAMETERS = ("config", "runtime", "writer", "store")
 
 
-class LLMNode(MessagesNode):
+class LLMNode(MessagesNode, AsksModel):
     """Sends the messages to a model and adds its reply. `configurable.model` overrides `model`."""
 
     follows_members = False

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from treadle.agents.calls import Bench, CallRun
 from treadle.agents.handoffs import Handoff
 from treadle.agents.nodes import MessagesNode, messages_in, open_calls
+from treadle.agents.roles import RunsTools
 from treadle.agents.unfinished import closed
 from treadle.agents.updates import in_order, state_after
 from treadle.errors import InvalidUpdateError
@@ -28,7 +29,7 @@ ONE_HANDOFF = "Error: only one handoff can be made at a time, and an earlier one
 _TOOL_HOOKS = tuple(name for name in IN_NODES if "tool" in name)
 
 
-class ToolNode(MessagesNode):
+class ToolNode(MessagesNode, RunsTools):
     """Runs calls side by side, each as a recorded task. Their results keep the order of the calls."""
 
     salvages = True

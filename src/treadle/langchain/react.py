@@ -12,11 +12,13 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from treadle import flows
+from treadle.agents.roles import AsksModel
 from treadle.errors import ConfigError
 from treadle.flows import Flow
 from treadle.graph import END, START, FlowNode, RemainingSteps, Send, Task, never_blocks
 from treadle.langchain.callbacks import config_for
 from treadle.langchain.graphs import CompiledGraph, StateGraph
+from treadle.langchain.loans import with_loan
 from treadle.langchain.messages import as_langchain_messages
 from treadle.langchain.providers import init_chat_model
 from treadle.langchain.reducer import add_messages
@@ -187,7 +189,7 @@ def _chat_model_in(model: Any) -> Any:
     return next((step for step in steps if isinstance(step, RunnableBinding | BaseChatModel)), model)
 
 
-class _Agent(FlowNode):
+class _Agent(FlowNode, AsksModel):
     def __init__(self, models: _Models, prompt: Prompt | None, name: str | None) -> None:
         self._models, self._agent_name = models, name
         self._opening = [SystemMessage(prompt)] if isinstance(prompt, str) else []
@@ -204,7 +206,7 @@ class _Agent(FlowNode):
         request = [*self._opening, *messages]
         if self._prompt is not None:
             request = yield from _running(self._prompt, _with_messages(state, messages), task)
-        reply = yield from invoking(model, request, config_for(task))
+        reply = yield from invoking(*with_loan(model, request), config_for(task))
         reply.name = self._agent_name
         steps = _get(state, "remaining_steps")
         if steps is not None and steps < 2 and reply.tool_calls:

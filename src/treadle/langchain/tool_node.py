@@ -14,6 +14,8 @@ from langchain_core.tools import BaseTool
 
 from treadle import flows, graph
 from treadle import tools as own
+from treadle.agents.loans import Loan
+from treadle.agents.roles import RunsTools
 from treadle.errors import InvalidUpdateError
 from treadle.flows import Flow, Parallel
 from treadle.flows.methods import Method
@@ -78,7 +80,7 @@ def _only_bad_arguments(error: ToolInvocationError) -> str:
     return error.message
 
 
-class ToolNode(FlowRunnable):
+class ToolNode(FlowRunnable, RunsTools):
     """Runs the calls of the model's last reply side by side. The results keep the order of the calls.
 
     By default the model is told of arguments that do not fit, and any other error ends the run.
@@ -181,6 +183,8 @@ class ToolNode(FlowRunnable):
     def _execute(self, request: ToolCallRequest) -> Flow[Any]:
         call, tool = request.tool_call, request.tool
         if tool is None:
+            if (loan := Loan.to(current_task())) and (result := loan.result_of(as_own_call(call))):
+                return as_langchain_message(result)
             known = ", ".join(self.tools_by_name)
             return _failure(call, f"Error: {call['name']} is not a valid tool, try one of [{known}].")
         try:

@@ -7,11 +7,13 @@ from typing import Any
 from langchain_core.messages import AIMessage, SystemMessage
 from langchain_core.tools import BaseTool
 
+from treadle.agents.roles import AsksModel
 from treadle.errors import ConfigError, InvalidUpdateError
 from treadle.flows import Flow
 from treadle.graph import FlowNode, Task
 from treadle.langchain.agents.hooks import Hook, around
 from treadle.langchain.command import Command, as_tool_output
+from treadle.langchain.loans import with_loan
 from treadle.langchain.middleware.base import ModelRequest, ModelResponse
 from treadle.langchain.runnables import invoking
 from treadle.langchain.structured_output import (
@@ -31,7 +33,7 @@ _TAKES_A_SCHEMA = re.compile(
 """The families whose providers hold a reply to a schema, for a model that has no `profile` to say so."""
 
 
-class ModelNode(FlowNode):
+class ModelNode(FlowNode, AsksModel):
     def __init__(
         self,
         model: Any,
@@ -103,7 +105,7 @@ class ModelNode(FlowNode):
         else:  # Every request is alike, and describing the tools is slow.
             model, strategy = self._plain = self._plain or self._bound(request)
         opening = [request.system_message] if request.system_message else []
-        reply = yield from invoking(model, [*opening, *request.messages])
+        reply = yield from invoking(*with_loan(model, [*opening, *request.messages]))
         reply.name = self._agent_name or reply.name
         if isinstance(strategy, ToolStrategy):
             return self._answered_by_tool(reply, strategy)

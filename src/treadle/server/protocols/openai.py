@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from treadle import AIMessage, Event, TokenEvent, UsageEvent
 from treadle.server.service import Gap, InvalidRequestError, Result, Run, Session, Tools, dumps
+from treadle.server.service.questions import why_it_waits
 from treadle.server.service.requests import Name
 from treadle.server.web import (
     EVENT_STREAM,
@@ -173,8 +174,7 @@ class _Reply:
     def _last_word(self, result: Result) -> AIMessage:
         if not result.paused:
             return result.reply
-        questions = "".join(f"\n\n{dumps(question.value).decode()}" for question in result.interrupts)
-        return AIMessage(f"This waits for an answer on thread {self._run.thread_id}.{questions}")
+        return AIMessage(why_it_waits(self._run.thread_id, result.interrupts))
 
     def _delta(self, delta: dict[str, str], finish_reason: str | None = None) -> bytes:
         return server_event(

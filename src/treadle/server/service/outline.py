@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from treadle.agents import LLMNode, ToolNode
+from treadle.agents.roles import AsksModel, RunsTools
 from treadle.graph import GraphInfo, NodeInfo
 from treadle.graph.json_schemas import hints_of
 
@@ -58,7 +58,9 @@ def outline_of(graph: GraphInfo, outer_keys: frozenset[str] | None = None) -> Ou
         closed_nodes=frozenset(
             name for name, node in graph.nodes.items() if hidden and not _is_open(node, shows_talk)
         ),
-        tool_nodes=frozenset(name for name, node in graph.nodes.items() if isinstance(node.action, ToolNode)),
+        tool_nodes=frozenset(
+            name for name, node in graph.nodes.items() if isinstance(node.action, RunsTools)
+        ),
         inner={
             name: outline_of(node.subgraphs[0], readable)
             for name, node in graph.nodes.items()
@@ -69,7 +71,7 @@ def outline_of(graph: GraphInfo, outer_keys: frozenset[str] | None = None) -> Ou
 
 def _is_open(node: NodeInfo, shows_talk: bool) -> bool:
     """A subgraph has an outline of its own, and an agent's nodes are known to work for its messages."""
-    is_an_agents = isinstance(node.action, LLMNode | ToolNode)
+    is_an_agents = isinstance(node.action, AsksModel | RunsTools)
     return node.action is None or (is_an_agents and shows_talk) or bool(node.metadata.get("show_end_users"))
 
 

@@ -92,6 +92,10 @@ class Reply:
             yield ui.RunErrorEvent(message=failure.message or failure.error, code=failure.error, usage=usage)
             return
         outcome: ui.RunFinishedOutcome = ui.RunFinishedCancelledOutcome()
+        if state and is_at_gate and not self._session.caller.may("release"):
+            # An interrupt would ask for a yes that this caller may not give.
+            yield ui.CustomEvent(name="waits_for_operator", value={"next": [*state.next]})
+            is_at_gate = False
         if self._ended.status == "success":
             outcome = outcome_of(state, is_at_gate) if state else ui.RunFinishedSuccessOutcome()
         yield ui.RunFinishedEvent.model_validate({**self._ids, "outcome": outcome, "usage": usage})

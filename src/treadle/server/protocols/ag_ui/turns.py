@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 from ag_ui import core as ui
 
+from treadle.agents.loans import front_end_call
 from treadle.graph import END, StateSnapshot
 from treadle.messages import BaseMessage
 from treadle.server.protocols.ag_ui.history import Difference, compare
@@ -20,7 +21,6 @@ from treadle.server.protocols.ag_ui.messages import (
 from treadle.server.protocols.ag_ui.questions import answers_in, confirms, results_in
 from treadle.server.protocols.ag_ui.state import changes
 from treadle.server.service import ConflictError, Run, Session, dumps
-from treadle.server.service.front_end import front_end_call
 from treadle.server.service.parts import EVENTS
 from treadle.server.service.questions import gate_id
 from treadle.server.service.requests import HistoryQuery

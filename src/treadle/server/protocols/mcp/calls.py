@@ -13,6 +13,7 @@ from treadle.server.protocols.mcp.forms import DECLINED, GIVE_UP, action_for, fo
 from treadle.server.protocols.mcp.tools import ServedTool, failed
 from treadle.server.service import NotFoundError, Run, RunRequest, ServiceError, Session, off_loop, validated
 from treadle.server.service.parts import EVENTS
+from treadle.server.service.questions import why_it_waits
 
 REFUSALS = (ServiceError, AnswerError, ConfigError, InvalidUpdateError, ThreadBusyError)
 """The errors whose text is fit for the caller."""
@@ -78,10 +79,12 @@ def _line(event: object) -> str | None:
 
 
 async def ending(session: Session, run: Run) -> types.CallToolResult | StateSnapshot:
-    """The call's result, or the state of its thread if that waits for an answer."""
+    """The call's result, or the state of its thread if that waits for an answer that this caller may give."""
     result = await session.runs.result(run)
     if run.request.metadata.get(DECLINED):
         return failed("The user did not answer a question, so the run was ended.")
+    if result.paused and not result.interrupts and not session.caller.may("release"):
+        return failed(f"{why_it_waits(run.thread_id, ())} Calling the tool again would start it anew.")
     if result.paused:
         return await session.threads.state(run.thread_id)
     return ServedTool(session, run.graph).output(result)

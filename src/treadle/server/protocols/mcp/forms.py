@@ -13,7 +13,7 @@ from mcp import types
 from treadle.errors import AnswerError
 from treadle.graph import END, Interrupt, StateSnapshot
 from treadle.server.service import dumps
-from treadle.server.service.questions import approval_in, gate_id, gate_text, text_of
+from treadle.server.service.questions import Verdict, answer_to, approvals_in, gate_id, gate_text, text_of
 
 DECLINED = "mcp_declined"
 """The key in the metadata of a run that ends a turn because the user would not answer."""
@@ -41,8 +41,10 @@ def action_for(state: StateSnapshot, filled: Mapping[str, types.ElicitResult]) -
     for question in state.interrupts:
         if (form := filled.get(question.id)) is None:
             continue
-        if approval_in(question) and form.action != "cancel":
-            answers[question.id] = _approves(form)
+        if approvals_in(question) and form.action != "cancel":
+            answers[question.id] = answer_to(
+                question, [Verdict(_approves(form, each)) for each in _boxes(question)]
+            )
         elif form.action == "accept":
             answers[question.id] = _answer(question, form.content or {})
         else:
@@ -50,8 +52,16 @@ def action_for(state: StateSnapshot, filled: Mapping[str, types.ElicitResult]) -
     return {"command": {"resume": answers}}
 
 
-def _approves(form: types.ElicitResult) -> bool:
-    return form.action == "accept" and (form.content or {}).get("approve") is True
+def _approves(form: types.ElicitResult, box: str = "approve") -> bool:
+    return form.action == "accept" and (form.content or {}).get(box) is True
+
+
+def _boxes(question: Interrupt) -> dict[str, Any]:
+    """A field to tick for each call that the question asks to approve."""
+    calls = approvals_in(question)
+    if len(calls) == 1:
+        return {"approve": {"type": "boolean"}}
+    return {f"approve_{n}": {"type": "boolean", "title": call.text} for n, call in enumerate(calls, 1)}
 
 
 def _form(message: str, schema: dict[str, Any]) -> types.ElicitRequestFormParams:
@@ -64,8 +74,8 @@ def _one(name: str, field: dict[str, Any]) -> dict[str, Any]:
 
 def _fields(question: Interrupt) -> dict[str, Any]:
     """A form holds only simple fields, so any other answer is typed in as JSON."""
-    if approval_in(question):
-        return _one("approve", {"type": "boolean"})
+    if boxes := _boxes(question):
+        return {"type": "object", "properties": boxes, "required": [*boxes]}
     schema = _schema(question)
     if _is_flat(schema):
         fields = {name: _field(field) for name, field in schema["properties"].items()}
