@@ -27,11 +27,18 @@ class Verdict(NamedTuple):
     reason: str | None = None
 
 
+def approval_in(question: Interrupt) -> dict[str, Any] | None:
+    """The value of a question, if one of Treadle's own tools asks it for the approval of a call."""
+    value = question.value
+    is_approval = isinstance(value, dict) and value.get("type") == "approval"
+    return value if is_approval and {"tool", "args"} <= value.keys() else None
+
+
 def approvals_in(question: Interrupt) -> list[Approval]:
     """The calls that a question asks to approve. LangChain's middleware may ask about several at once."""
+    if own := approval_in(question):
+        return [Approval(own["tool"], own["args"], own.get("call_id"), own.get("reason") or "")]
     match question.value:
-        case {"type": "approval", "tool": tool, "args": args}:
-            return [Approval(tool, args, question.value.get("call_id"), question.value.get("reason") or "")]
         case {"type": "tool_approval", "name": tool, "args": args, "tool_call_id": call_id}:
             return [Approval(tool, args, call_id)]
         case {"action_requests": [*actions], "review_configs": _} if all(map(_is_action, actions)):
