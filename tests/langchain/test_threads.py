@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 
 import pytest
+from langchain_core.caches import InMemoryCache
 from langchain_core.globals import get_llm_cache
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
@@ -52,14 +53,31 @@ def test_replay_calls_no_model_and_no_tool_and_sees_a_changed_prompt(stream_mode
     assert "system prompt has changed" in replay(adder(prompt="Be brief.")[0], thread).difference.detail
 
 
-def test_replay_says_so_when_a_model_passes_the_recording_by():
-    def graph(**options):
-        return one_node(
-            lambda state: {"messages": Scripted(replies=["Hi."], cache=False).invoke("x")}, **options
-        )
+@pytest.mark.parametrize(
+    ("method", "cache", "is_answered"),
+    [
+        ("invoke", False, False),
+        ("invoke", InMemoryCache(), False),
+        ("ainvoke", False, False),
+        ("stream", None, False),
+        ("astream", None, False),
+        ("ainvoke", None, True),
+    ],
+)
+def test_replay_never_reaches_the_provider(method, cache, is_answered):
+    model = Scripted(replies=["Hi."], cache=cache)
 
-    graph(checkpointer=(saver := InMemorySaver())).invoke({"messages": []}, THREAD)
-    assert "was really called" in replay(graph(), export_thread(saver, "1")).difference.detail
+    def blocking(state):
+        [*getattr(model, method)("x")]
+
+    async def awaited(state):
+        await model.ainvoke("x") if method == "ainvoke" else [each async for each in model.astream("x")]
+
+    node = awaited if method.startswith("a") else blocking
+    one_node(node, checkpointer=(saver := InMemorySaver())).invoke({"messages": []}, THREAD)
+    difference = replay(one_node(node), export_thread(saver, "1")).difference
+    assert difference is None if is_answered else "so it was not made" in difference.detail
+    assert len(model.asked) == 1
     assert get_llm_cache() is None
 
 

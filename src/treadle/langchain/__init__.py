@@ -45,6 +45,7 @@ from treadle.graph import (
 )
 from treadle.graph import TaskSnapshot as PregelTask
 from treadle.langchain.adapter import adapt, to_langchain
+from treadle.langchain.channels import BinaryOperatorAggregate, DeltaChannel
 from treadle.langchain.command import Command, register_command
 from treadle.langchain.graphs import CompiledGraph, MessageGraph, StateGraph, entrypoint
 from treadle.langchain.hints import (
@@ -73,10 +74,13 @@ from treadle.langchain.reducer import MessagesState, add_messages
 from treadle.langchain.remote import RemoteException, RemoteGraph
 from treadle.langchain.runnables import RunnableCallable, patch_configurable
 from treadle.langchain.running import get_config, get_runtime, get_store, interrupt
+from treadle.langchain.side_writes import CONFIG_KEY_READ, CONFIG_KEY_RUNTIME, CONFIG_KEY_SEND
 from treadle.langchain.stores import (
+    NOT_PROVIDED,
     AsyncPostgresStore,
     AsyncSqliteStore,
     InMemoryStore,
+    NotProvided,
     PostgresStore,
     SqliteStore,
 )
@@ -90,6 +94,14 @@ from treadle.langchain.tool_node import (
     tools_condition,
 )
 from treadle.langchain.tools import ToolInvocationError
+from treadle.langchain.ui import (
+    AnyUIMessage,
+    RemoveUIMessage,
+    UIMessage,
+    delete_ui_message,
+    push_ui_message,
+    ui_message_reducer,
+)
 from treadle.messages import REMOVE_ALL_MESSAGES
 from treadle.storage.savers import (
     AsyncPostgresSaver,
@@ -109,27 +121,35 @@ from treadle.storage.stores import (
 )
 
 CompiledStateGraph = Pregel = CompiledGraph
+BaseCache = InMemoryCache
 CONF = "configurable"
 """The config's key for values of your own."""
 
 # `treadle port` reads this list, as text, to know which names it can port.
 __all__ = [
     "CONF",
+    "CONFIG_KEY_READ",
+    "CONFIG_KEY_RUNTIME",
+    "CONFIG_KEY_SEND",
     "END",
     "INTERRUPT",
+    "NOT_PROVIDED",
     "REMOVE_ALL_MESSAGES",
     "START",
     "TAG_HIDDEN",
     "TAG_NOSTREAM",
     "ActionRequest",
     "All",
+    "AnyUIMessage",
     "AsyncPostgresSaver",
     "AsyncPostgresStore",
     "AsyncSqliteSaver",
     "AsyncSqliteStore",
     "AsyncToolCallWrapper",
+    "BaseCache",
     "BaseCheckpointSaver",
     "BaseStore",
+    "BinaryOperatorAggregate",
     "CachePolicy",
     "CheckpointMetadata",
     "CheckpointTuple",
@@ -138,6 +158,7 @@ __all__ = [
     "CompiledGraph",
     "CompiledStateGraph",
     "ContextT",
+    "DeltaChannel",
     "DeprecatedKwargs",
     "Durability",
     "EphemeralValue",
@@ -168,6 +189,7 @@ __all__ = [
     "NodeError",
     "NodeInterrupt",
     "NodeTimeoutError",
+    "NotProvided",
     "OutputT",
     "Overwrite",
     "ParentCommand",
@@ -178,6 +200,7 @@ __all__ = [
     "RemainingSteps",
     "RemoteException",
     "RemoteGraph",
+    "RemoveUIMessage",
     "RetryPolicy",
     "RunControl",
     "RunnableCallable",
@@ -201,9 +224,11 @@ __all__ = [
     "ToolInvocationError",
     "ToolNode",
     "ToolRuntime",
+    "UIMessage",
     "UntrackedValue",
     "add_messages",
     "create_react_agent",
+    "delete_ui_message",
     "entrypoint",
     "get_config",
     "get_runtime",
@@ -213,9 +238,11 @@ __all__ = [
     "init_embeddings",
     "interrupt",
     "patch_configurable",
+    "push_ui_message",
     "task",
     "to_langchain",
     "tools_condition",
+    "ui_message_reducer",
 ]
 
 register_messages()

@@ -33,6 +33,7 @@ from treadle.graph import (
     isolated,
 )
 from treadle.langchain.model_calls import forget_calls, handlers_for, is_own_handler
+from treadle.langchain.side_writes import SideWrites
 
 T = TypeVar("T")
 Run: TypeAlias = CallbackManagerForChainRun | AsyncCallbackManagerForChainRun
@@ -58,7 +59,7 @@ class HeldEnding(Wrapper):
 class LangChainContext(Wrapper):
     """Every ported graph has one."""
 
-    drops_writes_at_handoff = True  # Ported handoff tools choose which messages the parent gets.
+    takes_subgraph_output = True  # Ported reducers, handoff tools and readers of streams count on it.
 
     def wrap_graph(self, call: GraphCall, work: Flow[None]) -> Flow[None]:
         config, outer = cast(Mapping[str, Any], call.config), call.caller or current_task()
@@ -73,17 +74,15 @@ class LangChainContext(Wrapper):
 
     def wrap_task(self, task: Task, work: Flow[T]) -> Flow[T]:
         if task.key:
-            return with_config(config_for(task), work)
+            return _with_side_writes(task, config_for(task), work)
         run = task.graph_call.scratch.get(LangChainContext)
-        return (
-            _as_node(task, None, work)
-            if run is None
-            else _node_run(task, CallbackManager.configure(run.get_child()), work)
-        )
+        if run is None:
+            return _as_node(task, None, work, _with_side_writes)
+        return _node_run(task, CallbackManager.configure(run.get_child()), work)
 
     def wrap_router(self, task: Task, work: Flow[T]) -> Flow[T]:
         run = task.graph_call.scratch.get(LangChainContext)
-        return _as_node(task, run and run.get_child(), work)
+        return _as_node(task, run and run.get_child(), work, _only_reading)
 
 
 def config_for(task: Task) -> RunnableConfig:
@@ -104,6 +103,15 @@ def with_config(config: RunnableConfig, work: Flow[T]) -> Flow[T]:
     finally:
         with suppress(ValueError):  # An abandoned run is collected in another context.
             var_child_runnable_config.reset(token)
+
+
+def _with_side_writes(task: Task, config: RunnableConfig, work: Flow[T]) -> Flow[T]:
+    writes = SideWrites(task)
+    return with_config(writes.added_to(config), writes.applied(work))
+
+
+def _only_reading(task: Task, config: RunnableConfig, work: Flow[T]) -> Flow[T]:
+    return with_config(SideWrites(task).added_to(config), work)
 
 
 def _manager(given: Any, call: GraphCall) -> CallbackManager | None:
@@ -182,7 +190,9 @@ def _node_run(task: Task, manager: BaseCallbackManager, work: Flow[T]) -> Flow[T
     manager.add_tags([f"graph:step:{task.step}"], inherit=False)
     manager.add_metadata(task.metadata)
     run = yield _begin(manager, task.node_name, task.input)
-    result = yield from _failing_the_run(run, _as_node(task, run.get_child(), _traced(run, work)))
+    result = yield from _failing_the_run(
+        run, _as_node(task, run.get_child(), _traced(run, work), _with_side_writes)
+    )
     output = _output_of(task, result)
     for handler in run.handlers:
         if hasattr(handler, "tap_output_iter"):  # `astream_events` makes an `on_chain_stream` of it.
@@ -214,7 +224,12 @@ def _traced(run: Run, work: Flow[T]) -> Flow[T]:
         return (yield from work)
 
 
-def _as_node(task: Task, manager: BaseCallbackManager | None, work: Flow[T]) -> Flow[T]:
+def _as_node(
+    task: Task,
+    manager: BaseCallbackManager | None,
+    work: Flow[T],
+    configured: Callable[[Task, RunnableConfig, Flow[T]], Flow[T]],
+) -> Flow[T]:
     manager = manager or CallbackManager([], parent_run_id=_NO_RUN)
     for handler in handlers_for(task):
         manager.add_handler(handler)
@@ -226,7 +241,7 @@ def _as_node(task: Task, manager: BaseCallbackManager | None, work: Flow[T]) -> 
         "recursion_limit": run_config.get("recursion_limit", RECURSION_LIMIT),  # LangChain's own is 25.
     }
     try:
-        return (yield from with_config(cast(RunnableConfig, task.user_config()), work))
+        return (yield from configured(task, cast(RunnableConfig, task.user_config()), work))
     except BaseException:
         forget_calls(lambda each: each is task or each.ended)
         raise

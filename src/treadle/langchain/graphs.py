@@ -1,8 +1,9 @@
 """The StateGraph of ported code. What it compiles is a Treadle graph, and a LangChain runnable too."""
 
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Mapping, Sequence
 from contextlib import aclosing, suppress
+from copy import copy
 from dataclasses import fields, is_dataclass
 from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Annotated, Any, Self, cast, get_type_hints
@@ -15,6 +16,7 @@ from treadle.graph import RECURSION_LIMIT, current_task, merge_configs
 from treadle.langchain.callbacks import UNNAMED, HeldEnding, LangChainContext
 from treadle.langchain.reducer import add_messages
 from treadle.langchain.runnables import RunnableCallable, invoking
+from treadle.langchain.side_writes import without_internals
 
 _ID = re.compile(r"(?!.*(?:key|secret|token))\w+_id", re.IGNORECASE)
 _CONTEXT = LangChainContext()
@@ -45,6 +47,33 @@ class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[mi
     def OutputType(self) -> Any:
         """The output's schema, under the name that LangChain's runnables use."""
         return self.describe().output_schema
+
+    @property
+    def interrupt_before_nodes(self) -> list[str]:
+        return sorted(self.describe().interrupt_before)
+
+    @property
+    def interrupt_after_nodes(self) -> list[str]:
+        return sorted(self.describe().interrupt_after)
+
+    @property
+    def output_channels(self) -> list[str]:
+        return [*self.describe().output_keys]
+
+    @property
+    def stream_channels_list(self) -> list[str]:
+        return [*self.describe().keys]
+
+    def validate(self) -> Self:
+        """It was checked when it was compiled."""
+        return self
+
+    def copy(self, update: Mapping[str, Any] | None = None) -> Self:
+        """The same graph with other attributes, such as `checkpointer`."""
+        other = copy(self)
+        for name, value in (update or {}).items():
+            setattr(other, name, value)
+        return other
 
     as_tool = Runnable.as_tool  # type: ignore[assignment]
 
@@ -131,9 +160,10 @@ async def _then_ending(chunks: AsyncGenerator[Any, None], held: HeldEnding) -> A
 def _in_context(config: Any) -> Any:
     """A graph that is called inside a chain or a tool takes that one's config, as any runnable does."""
     if current_task() is not None:  # The engine hands a task's config down by itself.
-        return config
+        return without_internals(config)
     around = var_child_runnable_config.get() or {}
     merged = merge_configs({k: v for k, v in around.items() if k not in ("run_id", "run_name")}, config)
+    merged = without_internals(merged)
     # Ported code finds threads by such values as `user_id`. Others may be secrets, and are not stored.
     ids = {
         key: value
@@ -169,6 +199,9 @@ class StateGraph(graph.StateGraph):
         context_schema = schemas.pop("config_schema", None) or context_schema
         schemas = _renamed(schemas, input="input_schema", output="output_schema")
         self.state_schema = state_schema or schemas.get("input_schema")
+        self.input_schema = schemas.get("input_schema", self.state_schema)
+        self.output_schema = schemas.get("output_schema", self.state_schema)
+        self.schema, self.context_schema, self.compiled = self.state_schema, context_schema, False
         super().__init__(self.state_schema, context_schema, **schemas)
 
     @property
@@ -186,7 +219,14 @@ class StateGraph(graph.StateGraph):
         )
 
     def compile(self, *args: Any, **options: Any) -> CompiledGraph:
-        return with_context(super().compile(*args, **options))
+        compiled = with_context(super().compile(*args, **options))
+        self.compiled = True
+        return compiled
+
+    def validate(self, interrupt: Sequence[str] | None = None) -> Self:
+        """Raise whatever `compile` would."""
+        self.compile(interrupt_before=interrupt)
+        return self
 
 
 class MessageGraph(StateGraph):

@@ -24,9 +24,11 @@ def handoff_tool(
     """`hand_over` makes the Command, from the state and the call's result."""
     name = name or f"transfer_to_{in_tool_name(agent_name)}"
 
-    @tool(name, description=description or f"Hand the conversation to the agent {agent_name!r}.")
+    @tool(name, description=description or f"Ask agent '{agent_name}' for help")
     def transfer(runtime: ToolRuntime) -> Any:
-        receipt = ToolMessage(f"{agent_name} has taken over.", name=name, tool_call_id=runtime.tool_call_id)
+        receipt = ToolMessage(
+            f"Successfully transferred to {agent_name}", name=name, tool_call_id=runtime.tool_call_id
+        )
         return hand_over(runtime.state, receipt)
 
     transfer.metadata = {METADATA_KEY_HANDOFF_DESTINATION: agent_name}

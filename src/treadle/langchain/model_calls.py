@@ -21,7 +21,7 @@ from treadle.flows import Cancelled
 from treadle.flows.pool import workers
 from treadle.graph import Task, current_task
 from treadle.langchain.messages import as_own_reply, reasoning_in
-from treadle.langchain.replaying import offer_answer, withdraw_answer
+from treadle.langchain.replaying import note_whether_cache_is_asked, offer_answer, withdraw_answer
 from treadle.langchain.requests import as_own_request
 from treadle.models import ReportedCall, StreamRestartEvent, TokenEvent
 
@@ -111,6 +111,13 @@ class _Report(NamedTuple):
 _reports: dict[UUID, _Report] = {}
 
 
+class _CacheCheck(_ModelHandler):
+    """It runs before a reporter that middleware may answer, and on the caller's own stack."""
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **about: Any) -> None:
+        note_whether_cache_is_asked()
+
+
 class Reporter(_ModelHandler):
     raise_error = True  # A spent budget refuses the call.
 
@@ -144,10 +151,7 @@ class Reporter(_ModelHandler):
 
 def _refuse_if_unanswered(run_id: UUID) -> None:
     if withdraw_answer(run_id) is not None:
-        raise ConfigError(
-            "A LangChain model was really called, and not answered from the recording. Call it with invoke, "
-            "which still streams to the graph, and without cache=False."
-        )
+        raise ConfigError("A LangChain model did not ask its cache, so the recording could not answer it.")
 
 
 def _reply_in(response: LLMResult) -> BaseMessage | None:
@@ -155,7 +159,7 @@ def _reply_in(response: LLMResult) -> BaseMessage | None:
     return getattr(first, "message", None)
 
 
-_RELAY = TokenRelay()
+_RELAY, _CACHE_CHECK = TokenRelay(), _CacheCheck()
 _INLINE_REPORTER, _BLOCKING_REPORTER = Reporter(run_inline=True), Reporter(run_inline=False)
 
 
@@ -179,9 +183,13 @@ def _reporter_for(task: Task) -> Reporter:
     return _BLOCKING_REPORTER if ReportedCall.blocks(task) else _INLINE_REPORTER
 
 
+def _check_for(task: Task) -> _CacheCheck | None:
+    return _CACHE_CHECK if ReportedCall.blocks(task) else None
+
+
 def handlers_for(task: Task) -> list[BaseCallbackHandler]:
     """They also go into a node's config, which is how they reach a thread that the node starts."""
-    return [each for each in (_reporter_for(task), _relay_for(task)) if each is not None]
+    return [each for each in (_check_for(task), _reporter_for(task), _relay_for(task)) if each is not None]
 
 
 def is_own_handler(handler: BaseCallbackHandler) -> bool:
@@ -199,5 +207,6 @@ class _OfRunningTask(NamedTuple):
 
 
 def watch_model_calls() -> None:
+    register_configure_hook(cast(Any, _OfRunningTask(_check_for)), False, _CacheCheck)
     register_configure_hook(cast(Any, _OfRunningTask(_reporter_for)), False, Reporter)
     register_configure_hook(cast(Any, _OfRunningTask(_relay_for)), False, TokenRelay)

@@ -45,7 +45,7 @@ StructuredResponseSchema: TypeAlias = dict[str, Any] | type[BaseModel]
 StateSchemaType: TypeAlias = type[Any]
 Prompt: TypeAlias = SystemMessage | str | Callable[..., Any] | Runnable[Any, Any]
 
-OUT_OF_STEPS = "I need more steps than this run has left, so I have stopped here."
+OUT_OF_STEPS = "Sorry, need more steps to process this request."
 _MODEL_INPUT = "llm_input_messages"
 
 

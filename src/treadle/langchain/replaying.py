@@ -2,23 +2,29 @@
 
 A callback handler cannot take a call's place, but LangChain's cache can, and a model asks it just after it
 has told its handlers. So a cache is put before the program's own for as long as an answer waits in it.
+A call that will not ask that cache is refused before it is made, as a replay must never reach a provider.
 """
 
+from contextvars import ContextVar
+from inspect import currentframe
 from threading import Lock
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from langchain_core.caches import RETURN_VAL_TYPE, BaseCache
 from langchain_core.globals import get_llm_cache, set_llm_cache
+from langchain_core.language_models import BaseChatModel
 from langchain_core.load import dumps
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration
 
+from treadle.errors import ConfigError
 from treadle.graph import Task, current_task
 from treadle.langchain.messages import as_langchain_message
 from treadle.messages import AIMessage
 
 _lock = Lock()
+_will_ask_cache = ContextVar("treadle_will_ask_cache", default=False)
 
 
 class _Answer(NamedTuple):
@@ -54,7 +60,21 @@ class _Answers(BaseCache):
             self.behind.clear(**options)
 
 
+def note_whether_cache_is_asked() -> None:
+    """Call it from a handler that runs inline. Only the stack tells which model is calling, and how."""
+    frame = currentframe()
+    while frame is not None and frame.f_code.co_name not in ("generate", "agenerate", "stream", "astream"):
+        frame = frame.f_back
+    model = frame.f_locals.get("self") if frame and frame.f_code.co_name.endswith("generate") else None
+    _will_ask_cache.set(isinstance(model, BaseChatModel) and model.cache in (None, True))
+
+
 def offer_answer(run_id: UUID, task: Task, messages: list[BaseMessage], reply: AIMessage) -> None:
+    if not _will_ask_cache.get():
+        raise ConfigError(
+            "A recording cannot answer this call of a LangChain model, so it was not made. Call the model "
+            "with invoke, which still streams to the graph, and give it no cache= of its own."
+        )
     prompt = dumps([message.model_copy(update={"id": None}) for message in messages])
     with _lock:
         _waiting[run_id] = _Answer(task, prompt, reply)

@@ -10,6 +10,7 @@ from treadle import graph
 from treadle.errors import ConfigError
 from treadle.graph import Interrupt, Pause, Runtime, Task, current_task
 from treadle.langchain.callbacks import config_for
+from treadle.langchain.side_writes import CONFIG_KEY_RUNTIME
 
 T = TypeVar("T")
 
@@ -24,6 +25,12 @@ def _task(what: str) -> Task:
     return task
 
 
+def _runtime(what: str) -> Runtime[Any]:
+    """A library may put one in the config, for work that it does after the run."""
+    given = (var_child_runnable_config.get() or {}).get("configurable", {}).get(CONFIG_KEY_RUNTIME)
+    return given if given is not None and current_task() is None else _task(what).runtime
+
+
 def get_config() -> RunnableConfig:
     """The config of the node, tool or chain that is running."""
     around = var_child_runnable_config.get()
@@ -32,12 +39,12 @@ def get_config() -> RunnableConfig:
 
 def get_store() -> Any:
     """The store that the running graph was compiled with, or None."""
-    return _task("get_store()").runtime.store
+    return _runtime("get_store()").store
 
 
 def get_runtime(context_schema: type[T] | None = None) -> Runtime[T]:
     """The Runtime of the node that is running. The argument only informs type checkers."""
-    return _task("get_runtime()").runtime
+    return _runtime("get_runtime()")
 
 
 def interrupt(value: Any = None, response_schema: Any = None, *, key: str | None = None) -> Any:

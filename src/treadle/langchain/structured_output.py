@@ -28,13 +28,16 @@ class StructuredOutputError(Exception):
 
 class MultipleStructuredOutputsError(StructuredOutputError):
     def __init__(self, tool_names: list[str], ai_message: AIMessage) -> None:
-        super().__init__(f"There must be one final answer, and there were several: {', '.join(tool_names)}.")
+        super().__init__(
+            f"Model incorrectly returned multiple structured responses ({', '.join(tool_names)}) "
+            "when only one is expected."
+        )
         self.tool_names, self.ai_message = tool_names, ai_message
 
 
 class StructuredOutputValidationError(StructuredOutputError):
     def __init__(self, tool_name: str, source: Exception, ai_message: AIMessage) -> None:
-        super().__init__(f"The answer does not fit {tool_name!r}: {source}")
+        super().__init__(f"Failed to parse structured output for tool '{tool_name}': {source}.")
         self.tool_name, self.source, self.ai_message = tool_name, source, ai_message
 
 
@@ -100,7 +103,7 @@ class ToolStrategy(Generic[SchemaT]):
         if handling is False:
             raise error
         if handling is True:
-            return f"Error: {error}\nCorrect this and answer again."
+            return f"Error: {error}\n Please fix your mistakes."
         return handling if isinstance(handling, str) else handling(error)
 
 

@@ -188,11 +188,13 @@ def create_handoff_back_messages(agent_name: str, supervisor_name: str) -> tuple
     """A call and its result, which tell the supervisor that an agent has finished."""
     name, call_id = f"transfer_back_to_{in_tool_name(supervisor_name)}", str(uuid4())
     call = AIMessage(
-        f"I am handing back to {supervisor_name}.",
+        f"Transferring back to {supervisor_name}",
         name=agent_name,
         tool_calls=[{"name": name, "args": {}, "id": call_id}],
     )
-    receipt = ToolMessage(f"{supervisor_name} has taken over again.", name=name, tool_call_id=call_id)
+    receipt = ToolMessage(
+        f"Successfully transferred back to {supervisor_name}", name=name, tool_call_id=call_id
+    )
     for message in (call, receipt):
         message.response_metadata[METADATA_KEY_IS_HANDOFF_BACK] = True
     return call, receipt

@@ -49,7 +49,7 @@ _METHODS = {
         ("put_writes", "aput_writes", "get_next_version"),
         "A saver is written only by its graph. Use graph.update_state.",
     ),
-    **dict.fromkeys(("astream_log", "stream_events"), "Use astream_events(version='v2'), or stream."),
+    "stream_events": "Use astream_events(version='v2'), or stream.",
 }
 _BASES = ("BaseCheckpointSaver", "Saver", "Store")
 

@@ -88,6 +88,8 @@ class _Rewriter(cst.CSTTransformer):
             home := names.home_of_module(module) or module
         ).startswith(names.ADAPTER):
             return updated_node.with_changes(module=_expression(home))
+        if not isinstance(given, cst.ImportStar) and _reaches_inside(module, given):
+            return updated_node
         aliases = self._starred(module) if isinstance(given, cst.ImportStar) else given
         groups: dict[str, list[cst.ImportAlias]] = {}
         for alias in aliases:
@@ -158,6 +160,12 @@ class _Rewriter(cst.CSTTransformer):
         makers = (maker, *(self._survey.made_by.get(name, "") for name in (maker, maker.rpartition(".")[0])))
         is_builder = any(self._survey.origin(each).endswith(".StateGraph") for each in makers)
         return "add_node" if is_builder else ""
+
+
+def _reaches_inside(module: str, aliases: Sequence[cst.ImportAlias]) -> bool:
+    """Code that takes a middleware's private names needs LangChain's own class too, which runs as it is."""
+    is_ready_made = module.startswith("langchain.agents.middleware.") and not module.endswith(".types")
+    return is_ready_made and any(alias.evaluated_name.startswith("_") for alias in aliases)
 
 
 def _import_from(original: cst.ImportFrom, module: str, aliases: Sequence[cst.ImportAlias]) -> cst.ImportFrom:

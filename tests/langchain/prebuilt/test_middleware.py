@@ -116,9 +116,9 @@ def test_a_refusal_is_raised():
 
 
 def test_limits_can_be_errors():
-    with pytest.raises(made.ModelCallLimitExceededError, match="1 in a run"):
+    with pytest.raises(made.ModelCallLimitExceededError, match=r"run limit \(1/1\)"):
         agent_with(made.ModelCallLimitMiddleware(run_limit=1, exit_behavior="error")).invoke(ASKED, THREAD)
-    with pytest.raises(made.ToolCallLimitExceededError, match="0 in a thread"):
+    with pytest.raises(made.ToolCallLimitExceededError, match=r"thread limit exceeded \(1/0"):
         agent_with(made.ToolCallLimitMiddleware(thread_limit=0, exit_behavior="error")).invoke(ASKED, THREAD)
 
 

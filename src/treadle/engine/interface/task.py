@@ -371,8 +371,8 @@ class Wrapper:
     nested = False
     """Whether it also applies in the graphs that this graph's nodes call."""
 
-    drops_writes_at_handoff = False
-    """Whether a subgraph node that ends by `Command.PARENT` hands this graph only that Command."""
+    takes_subgraph_output = False
+    """Whether a subgraph node hands this graph its output, or its `Command.PARENT`, and not its writes."""
 
     def bind(self, call: GraphCall) -> "Wrapper":
         """The wrapper to use for one call of the graph, or the one run, that it was given to."""

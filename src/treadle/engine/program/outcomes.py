@@ -14,7 +14,7 @@ from treadle.errors import InvalidUpdateError, did_you_mean
 class Outcome:
     """What a finished job wrote, and where it leads."""
 
-    __slots__ = ("jumps", "routes", "updates", "upward")
+    __slots__ = ("jumps", "routes", "shown", "updates", "upward")
 
     def __init__(
         self,
@@ -22,6 +22,7 @@ class Outcome:
         routes: Sequence[str | Send] = (),
         jumps: Sequence[str | Send] = (),
         upward: Sequence[Command[Any]] = (),
+        shown: Update | None = None,
     ) -> None:
         self.updates = updates
         self.routes = routes
@@ -30,6 +31,8 @@ class Outcome:
         """Where its Commands lead."""
         self.upward = upward
         """Its Commands for the parent graph."""
+        self.shown = shown
+        """What streams show in place of its updates, which leave out what the state had. It is not stored."""
 
 
 class Handover(NamedTuple):
@@ -37,6 +40,7 @@ class Handover(NamedTuple):
 
     updates: list[Update]
     commands: list[Command[Any]]
+    shown: Update | None = None
 
 
 def interpret(program: Program, node: str, result: Any, *, has_parent: bool) -> Outcome:
@@ -46,8 +50,9 @@ def interpret(program: Program, node: str, result: Any, *, has_parent: bool) -> 
     updates: list[Update] = []
     jumps: list[str | Send] = []
     upward: list[Command[Any]] = []
+    shown = None
     if type(result) is Handover:
-        updates, result = list(result.updates), result.commands
+        updates, shown, result = list(result.updates), result.shown, result.commands
     elif not _is_several(result, WHOLE in channels.keys):
         result = [result]
     copies: Copies = {}
@@ -64,7 +69,7 @@ def interpret(program: Program, node: str, result: Any, *, has_parent: bool) -> 
                 f"{who(node)} returned Command(graph={command.graph!r}). The only choice is Command.PARENT, "
                 "in a graph that runs inside another."
             )
-    return Outcome(updates, (), jumps, upward)
+    return Outcome(updates, (), jumps, upward, shown)
 
 
 def for_parent(command: Command[Any], child: Program, parent: Program) -> Command[Any]:

@@ -1,11 +1,11 @@
 """A compiled graph as a node. It hands the parent its writes, and not its whole state.
 
 Its state began as a copy of the parent's, so handing all of it back through the parent's reducers would
-count the parent's part twice.
+count the parent's part twice. A ported graph asks for just that, as its code was written for it.
 """
 
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from typing import Any
 
 from treadle.engine.interface.control import ABSENT, START, Command, Overwrite
@@ -31,14 +31,12 @@ class SubgraphNode(FlowNode):
         assert isinstance(task, Attempt)
         program = self.program
         frame = nested_frame(task, program, Role.NODE)
-        frame.input = self._given(state, task) if program.checkpointer is True else state
+        keeps_totals = program.checkpointer is True and not _takes_output(task)
+        frame.input = self._given(state, task) if keeps_totals else state
         if program.observers or program.middleware:
             frame.equip(program.observers, program.middleware, of_run=False)
         yield from run_nested(frame)
-        upward = frame.checkpoint.upward
-        if upward and any(wrapper.drops_writes_at_handoff for wrapper in task.frame.program.middleware):
-            return Handover([], list(upward))
-        return self._hand_over(task, frame.handed, frame.checkpoint.values, upward)
+        return self._hand_over(task, frame.handed, frame.checkpoint.values, frame.checkpoint.upward)
 
     def salvage(self, state: Any, task: Task) -> Handover | None:
         assert isinstance(task, Attempt)
@@ -59,6 +57,10 @@ class SubgraphNode(FlowNode):
         self, task: Attempt, updates: list[Update], values: Values, upward: Sequence[Command[Any]]
     ) -> Handover:
         program, name = task.frame.program, task.node.name
+        if _takes_output(task) and (
+            upward or WHOLE not in {*program.channels.keys, *self.program.channels.keys}
+        ):
+            return Handover([], list(upward)) if upward else self._output(task, updates, values)
         if (WHOLE in program.channels.keys) != (WHOLE in self.program.channels.keys):
             output = self.program.output.pick(values)
             return Handover([program.channels.as_update(output, name)] if updates else [], list(upward))
@@ -71,6 +73,21 @@ class SubgraphNode(FlowNode):
         rows = (zip(handed, row, strict=True) for row in zip_longest(*handed.values(), fillvalue=ABSENT))
         updates = [{key: write for key, write in row if write is not ABSENT} for row in rows]
         return Handover([program.channels.as_update(u.get(WHOLE, u), name) for u in updates], list(upward))
+
+    def _output(self, task: Attempt, updates: list[Update], values: Values) -> Handover:
+        """The child's output. What would change nothing in the parent is shown, but not stored again."""
+        channels, written = task.frame.program.channels, _by_key(updates)
+        output = {
+            key: values[key] for key in self.program.output.keys if key in values and key in channels.keys
+        }
+        update = {}
+        for key, final in output.items():
+            reducer, current = channels.reducers.get(key), task.values.get(key, ABSENT)
+            if _is_idempotent(reducer) and isinstance(current, list) and isinstance(final, list):
+                update[key] = final[len([*takewhile(bool, map(is_same, current, final))]) :]
+            elif reducer is not None or key in written or not is_same(current, final):
+                update[key] = final
+        return Handover([channels.as_update(update, task.node.name)] if output else [], [], output)
 
     def _writes_for(
         self, task: Attempt, key: str, writes: list[Any], final: Any, commanded: list[Any]
@@ -103,6 +120,10 @@ class SubgraphNode(FlowNode):
         if job.is_sent:  # Its siblings write to the same key.
             return [final]
         return [Overwrite(channels.apply({key: final}, [(name, [{key: write} for write in commanded])])[key])]
+
+
+def _takes_output(task: Attempt) -> bool:
+    return any(wrapper.takes_subgraph_output for wrapper in task.frame.program.middleware)
 
 
 def _is_idempotent(reducer: object) -> bool:

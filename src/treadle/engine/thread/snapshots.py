@@ -141,7 +141,8 @@ def _asked(job: Job) -> tuple[Interrupt, ...]:
 def shown_update(program: Program | None, job: Job) -> Any:
     """A finished job's writes as one dict, or as a list of them if a node wrote a key twice."""
     assert job.outcome is not None
-    pairs = [pair for update in job.outcome.updates for pair in shallow(update).items()]
+    updates = [job.outcome.shown] if job.outcome.shown else job.outcome.updates
+    pairs = [pair for update in updates for pair in shallow(update).items()]
     merged = dict(pairs)
     if len(merged) < len(pairs):
         node = program.nodes.get(job.node) if program else None

@@ -20,6 +20,7 @@ from treadle.langchain.agents.state import merge_schemas
 from treadle.langchain.graphs import CompiledGraph, StateGraph
 from treadle.langchain.middleware.base import AgentState
 from treadle.langchain.middleware.forms import as_model
+from treadle.langchain.middleware.pii import PIIMiddleware
 from treadle.langchain.tool_node import ToolNode
 from treadle.langchain.transcripts import Exchange, last_exchange
 
@@ -56,7 +57,8 @@ def create_agent(
         runs_any_tool=bool(tool_hooks),
     )
     declared = [*(each.state_schema for each in middleware), state_schema or AgentState]
-    schemas = merge_schemas(declared, model_node.answer_classes)
+    screens = [each.screen for each in middleware if isinstance(each, PIIMiddleware) and each.apply_to_input]
+    schemas = merge_schemas(declared, model_node.answer_classes, screens)
     builder = StateGraph(
         schemas.state, context_schema, input_schema=schemas.input, output_schema=schemas.output
     )

@@ -158,7 +158,7 @@ class ModelNode(FlowNode, AsksModel):
         except StructuredOutputError as error:
             feedback = strategy.feedback(error)
             return ModelResponse([reply, *(answer(call, feedback, "success") for call in calls)])
-        receipt = strategy.tool_message_content or f"The final answer is: {value}"
+        receipt = strategy.tool_message_content or f"Returning structured response: {value}"
         return ModelResponse([reply, answer(calls[0], receipt, "success")], value)
 
 

@@ -95,7 +95,7 @@ class HumanInTheLoopMiddleware(AgentMiddleware):
         self,
         interrupt_on: Mapping[str, bool | InterruptOnConfig],
         *,
-        description_prefix: str = "This call needs your approval",
+        description_prefix: str = "Tool execution requires approval",
         edit_notice: str | None = _EDIT_NOTICE,
         interrupt_mode: Literal["batched", "per_call"] = "batched",
     ) -> None:
@@ -219,8 +219,12 @@ def _result(call: ToolCall, decision: Any) -> ToolMessage:
         result = answer(call, decision["message"], "success")
     else:
         reason = decision.get("message")
-        advice = f"Their reason: {reason}" if reason else "Try it again only if they ask you to."
-        result = answer(call, f"The user rejected this call of {call['name']}, so it did not run. {advice}")
+        unexplained = (
+            f"id {call['id']}. The tool was not executed. Do not retry this tool call unless the user "
+            "explicitly requests it."
+        )
+        detail = f"reason: {reason}" if reason else unexplained
+        result = answer(call, f"User rejected the tool call for `{call['name']}` with {detail}")
     return add_notification_metadata(
         result, source="hitl_interrupt_decision", data={"decision": decision["type"]}
     )

@@ -80,7 +80,11 @@ class AutoModeMiddleware(AgentMiddleware):
             }
             verdict = yield from invoking(self.classifier, {"state": shown, "questions": self._questions})
             if (risk := verdict.nouls["is_risky"].noul) >= 0.5:
-                return answer(call, f"This call did not run: a check put its risk at {risk:.0%}.")
+                return answer(
+                    call,
+                    f"The tool call `{call['name']}` was blocked because it was classified as risky "
+                    f"(probability: {risk:.2f}). The tool was not executed.",
+                )
         return (yield handler(request))
 
     wrap_tool_call, awrap_tool_call = wrap_forms(_around_tool)

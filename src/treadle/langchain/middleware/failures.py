@@ -62,6 +62,8 @@ class _Retry(AgentMiddleware):
                     f"on_failure must be 'continue', 'error' or a function, not {self.on_failure!r}."
                 )
 
+    _advice = ""
+
     def _attempts(self, request: Any, handler: Handler, what: str, failed: Callable[[str], Any]) -> Flow[Any]:
         delay, retries = self.initial_delay, 0
         while True:
@@ -80,17 +82,20 @@ class _Retry(AgentMiddleware):
             raise error
         if callable(self.on_failure):
             return self.on_failure(error)
-        return f"{what} failed on attempt {self.max_retries + 1}, the last. {type(error).__name__}: {error}"
+        attempts = f"{self.max_retries + 1} attempt{'s' if self.max_retries else ''}"
+        return f"{what} failed after {attempts} with {type(error).__name__}: {error}{self._advice}"
 
 
 class ModelRetryMiddleware(_Retry):
     def _around_model(self, request: ModelRequest, handler: Handler) -> Flow[Any]:
-        return self._attempts(request, handler, "The model", lambda text: ModelResponse([AIMessage(text)]))
+        return self._attempts(request, handler, "Model call", lambda text: ModelResponse([AIMessage(text)]))
 
     wrap_model_call, awrap_model_call = wrap_forms(_around_model)
 
 
 class ToolRetryMiddleware(_Retry):
+    _advice = ". Please try again."
+
     def __init__(self, *, tools: Sequence[Any] | None = None, **options: Any) -> None:
         super().__init__(**options)
         self._names = names_of(tools)
@@ -99,7 +104,11 @@ class ToolRetryMiddleware(_Retry):
         call = request.tool_call
         if self._names is not None and call["name"] not in self._names:
             return (yield handler(request))
-        return (yield from self._attempts(request, handler, call["name"], lambda text: answer(call, text)))
+        return (
+            yield from self._attempts(
+                request, handler, f"Tool '{call['name']}'", lambda text: answer(call, text)
+            )
+        )
 
     wrap_tool_call, awrap_tool_call = wrap_forms(_around_tool)
 

@@ -11,23 +11,34 @@ from treadle.langchain.middleware.decorators import hook_config
 from treadle.langchain.middleware.forms import async_form
 from treadle.langchain.transcripts import answer, last_exchange
 
+_STOPPED = (
+    "Execution stopped before this tool call could run because another tool call in the same batch exceeded "
+    "the limit."
+)
+
 
 class _LimitExceeded(Exception):
-    def __init__(self, what: str, counts: tuple[int, int], limits: tuple[int | None, int | None]) -> None:
+    def _reached(
+        self, counts: tuple[int, int], limits: tuple[int | None, int | None], by: int
+    ) -> list[tuple[str, str]]:
+        """Keep the numbers, and give each span that is at least `by` over its limit, with count/limit."""
         self.thread_count, self.run_count = counts
         self.thread_limit, self.run_limit = limits
         spans = zip(("thread", "run"), counts, limits, strict=True)
-        reached = [
-            f"{limit} in a {span}" for span, count, limit in spans if limit is not None and count >= limit
+        return [
+            (span, f"{count}/{limit}")
+            for span, count, limit in spans
+            if limit is not None and count >= limit + by
         ]
-        super().__init__(f"Stopped at the limit on {what}: {' and '.join(reached)}.")
 
 
 class ModelCallLimitExceededError(_LimitExceeded):
     def __init__(
         self, thread_count: int, run_count: int, thread_limit: int | None, run_limit: int | None
     ) -> None:
-        super().__init__("model calls", (thread_count, run_count), (thread_limit, run_limit))
+        reached = self._reached((thread_count, run_count), (thread_limit, run_limit), by=0)
+        limits = ", ".join(f"{span} limit ({used})" for span, used in reached)
+        super().__init__(f"Model call limits exceeded: {limits}")
 
 
 class ToolCallLimitExceededError(_LimitExceeded):
@@ -40,8 +51,10 @@ class ToolCallLimitExceededError(_LimitExceeded):
         tool_name: str | None = None,
     ) -> None:
         self.tool_name = tool_name
-        what = f"calls of {tool_name}" if tool_name else "tool calls"
-        super().__init__(what, (thread_count, run_count), (thread_limit, run_limit))
+        reached = self._reached((thread_count, run_count), (thread_limit, run_limit), by=1)
+        limits = " and ".join(f"{span} limit exceeded ({used} calls)" for span, used in reached)
+        what = f"'{tool_name}' tool" if tool_name else "Tool"
+        super().__init__(f"{what} call limit reached: {limits}.")
 
 
 class ModelCallLimitState(AgentState):
@@ -138,9 +151,7 @@ class ToolCallLimitMiddleware(_Limit):
             if self.exit_behavior == "error":
                 raise error
             others = [call for call in waiting if call not in refused]
-            stopped = [
-                answer(call, "This call did not run, because another passed a limit.") for call in others
-            ]
+            stopped = [answer(call, _STOPPED) for call in others]
             update, made = (
                 {"jump_to": "end", "messages": [*update["messages"], *stopped, AIMessage(str(error))]},
                 0,
@@ -153,6 +164,5 @@ class ToolCallLimitMiddleware(_Limit):
     aafter_model = hook_config(can_jump_to=["end"])(async_form("after_model"))
 
     def _refusal(self, call: ToolCall) -> Any:
-        return answer(
-            call, f"This call is past the limit, and did not run. Go on without {self.tool_name or 'tools'}."
-        )
+        what = f"call '{self.tool_name}' again" if self.tool_name else "make additional tool calls"
+        return answer(call, f"Tool call limit exceeded. Do not {what}.")

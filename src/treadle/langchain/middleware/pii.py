@@ -14,7 +14,7 @@ from treadle.langchain.callbacks import with_config
 from treadle.langchain.messages import as_langchain_messages
 from treadle.langchain.middleware.base import AgentMiddleware, ModelRequest
 from treadle.langchain.middleware.forms import Handler, async_form, wrap_forms
-from treadle.langchain.middleware.redaction import RedactionRule, Strategy
+from treadle.langchain.middleware.redaction import PIIDetectionError, RedactionRule, Strategy
 from treadle.langchain.model_calls import TAG_NOSTREAM
 from treadle.langchain.tool_node import ToolCallRequest
 from treadle.langchain.transcripts import last_exchange
@@ -45,6 +45,7 @@ class PIIMiddleware(AgentMiddleware):
         self.apply_to_input, self.apply_to_output = apply_to_input, apply_to_output
         self.apply_to_tool_results = apply_to_tool_results
         self._known_clean: set[str] = set()
+        self._blocked = f"blocked_{pii_type}"
         kind = re.escape(pii_type)
         self._replacements = re.compile(rf"(\[REDACTED_(?i:{kind})\]|<{kind}_hash:[0-9a-f]{{8}}>)")
 
@@ -52,14 +53,31 @@ class PIIMiddleware(AgentMiddleware):
     def name(self) -> str:
         return f"{type(self).__name__}[{self.pii_type}]"
 
+    def screen(self, messages: list[Any]) -> list[Any]:
+        """Messages on their way into the state. What `before_model` will refuse is stored redacted."""
+        return [self._screened(each) if isinstance(each, HumanMessage) else each for each in messages]
+
+    def _screened(self, message: BaseMessage) -> BaseMessage:
+        try:
+            return self._clean(message)
+        except PIIDetectionError as error:
+            hidden = self._redacting._clean(message)
+            found = [{**match, "value": ""} for match in error.matches]
+            hidden.response_metadata = {**hidden.response_metadata, self._blocked: found}
+            return hidden
+
     def before_model(self, state: Any, runtime: Any) -> Any:
         messages = state["messages"]
         said = [m for m in messages if isinstance(m, HumanMessage)] if self.apply_to_input else []
         # A hook or a person may have given a result, with no tool.
         results = last_exchange(messages).results if self.apply_to_tool_results else []
         task = graph.current_task()
-        if self.strategy == "block" and task is not None and task.can_pause:
-            # A message that was blocked stays on its thread, and must not block every later turn.
+        # A message that was blocked stays on its thread, and must not block every later turn.
+        is_thread = task is not None and task.can_pause
+        for message in said[-1:] if is_thread else said:
+            if found := message.response_metadata.get(self._blocked):
+                raise PIIDetectionError(self.pii_type, found)
+        if self.strategy == "block" and is_thread:
             return self._update([*said[-1:], *results]) or self._redacting._update(said[:-1])
         return self._update([*said, *results])
 

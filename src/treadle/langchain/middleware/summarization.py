@@ -110,7 +110,7 @@ class SummarizationMiddleware(AgentMiddleware):
             return None
         summary = yield from self._summary(self._trimmed(messages[:cut]))
         note = HumanMessage(
-            f"A summary of our conversation so far:\n\n{summary}",
+            f"Here is a summary of the conversation to date:\n\n{summary}",
             additional_kwargs={"lc_source": "summarization"},
         )
         return {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), note, *messages[cut:]]}

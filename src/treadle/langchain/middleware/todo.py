@@ -35,7 +35,7 @@ class PlanningState(AgentState):
 
 
 def _write_todos(todos: list[Todo], runtime: ToolRuntime) -> Any:
-    receipt = ToolMessage(f"The list is now: {todos}", tool_call_id=runtime.tool_call_id)
+    receipt = ToolMessage(f"Updated todo list to {todos}", tool_call_id=runtime.tool_call_id)
     return Command(update={"todos": todos, "messages": [receipt]})
 
 

@@ -27,6 +27,4 @@ async def run(provider):
     chunks = graph.astream({"messages": "In Venice."}, config, stream_mode="messages", subgraphs=True)
     shown = [(len(place), about["langgraph_node"], chunk.text) async for place, (chunk, about) in chunks]
     values = (await graph.aget_state(config)).values
-    # Treadle's subgraph hands over only its writes, so the lead's opening is not there twice.
-    del values["lead_messages"]
     return asked_back, [each for each in shown if each[1] == "write"], values
