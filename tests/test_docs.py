@@ -103,23 +103,24 @@ def test_every_page_with_client_code_has_a_test_below():
     assert [page.name for page in PAGES if code_in(page, "py")] == [
         "deploy.md",
         "mcp-clients.md",
+        "openai-clients.md",
         "server.md",
     ]
 
 
-def test_the_clients_on_the_server_page_get_their_replies(run_client, tmp_path, capsys):
+def test_the_client_on_the_server_page_gets_its_reply(run_client, tmp_path, capsys):
     with serving(echo(), db=tmp_path / "db") as server:
         thread = run_client("server.md", server)["thread"]
         messages = server.client.threads.get_state(thread)["values"]["messages"]
     assert [message["content"] for message in messages] == ["Hello", "Echo: Hello"]
-    *parts, reply = capsys.readouterr().out.splitlines()
+    parts = capsys.readouterr().out.splitlines()
     assert list(dict.fromkeys(part.split()[0] for part in parts)) == ["metadata", "messages", "end"]
-    assert reply == "Echo: Hello"
 
 
-def test_the_mcp_client_gets_its_reply(run_client, tmp_path, capsys):
+@pytest.mark.parametrize("page", ["mcp-clients.md", "openai-clients.md"])
+def test_another_client_gets_its_reply(run_client, tmp_path, capsys, page):
     with serving(echo(), db=tmp_path / "db") as server:
-        run_client("mcp-clients.md", server)
+        run_client(page, server)
     assert capsys.readouterr().out == "Echo: Hello\n"
 
 

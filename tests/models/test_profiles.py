@@ -327,5 +327,5 @@ def test_a_template_error_that_comes_as_a_500_is_learned_from(fake):
 
 
 def test_the_docs_list_every_field():
-    page = (Path(__file__).parents[2] / "docs" / "providers.md").read_text()
-    assert [field.name for field in fields(Profile) if f"`{field.name}`" not in page] == []
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "models.md").read_text()
+    assert [field.name for field in fields(Profile) if f"- `{field.name}: " not in page] == []

@@ -115,7 +115,14 @@ def test_what_cannot_be_ported_is_listed_by_its_line_on_disk(tmp_path):
             patch("langgraph.config.get_store")
         ''')
     )
-    words = ["Use ToolNode", "PostgresSaver", "langmem is built", "savers.md", "'checkpoints'", "get_store"]
+    words = [
+        "Use ToolNode",
+        "PostgresSaver",
+        "langmem is built",
+        "extending.md",
+        "'checkpoints'",
+        "get_store",
+    ]
     for write, lines in [(False, [1, 2, 4, 5, 7, 8]), (True, [2, 3, 5, 6, 8, 9])]:
         [file] = port_folder(tmp_path, write=write)
         assert [each.line for each in file.leftovers] == lines

@@ -14,7 +14,7 @@ from treadle.files import decode_text
 FILE_NAME = "langgraph.json"
 
 _NOT_APPLIED = {
-    "auth": "Give --token, or write an auth hook as docs/server.md shows.",
+    "auth": "Give --token, or write an auth hook as docs/end-users.md shows.",
     "http": "For routes of your own, mount create_app in your app. For CORS, give --cors.",
     "checkpointer": "Threads are kept until you delete them, as with `treadle threads prune`.",
 }

@@ -66,8 +66,9 @@ class Profile:
     lookaround: bool = False
     """Whether an enforced pattern may look ahead or behind. If not, it moves to the description."""
     max_union_fields: int | None = None
+    """A schema with more fields of a union type than this is asked for in the prompt."""
     max_optional_fields: int | None = None
-    """A schema with more fields of either kind is asked for in the prompt."""
+    """A schema with more optional fields than this is asked for in the prompt."""
 
     binds_thinking: bool = False
     """Whether thinking is valid only after an unchanged conversation. The server is told to drop the rest."""
@@ -84,6 +85,7 @@ class Profile:
     seller: str | None = None
     """The id in genai-prices of whoever sets the price."""
     free: bool = False
+    """Whether its calls cost nothing, as on your own machine."""
 
 
 class Rule(NamedTuple):

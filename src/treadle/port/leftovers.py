@@ -127,8 +127,7 @@ class _Finder(cst.CSTVisitor):
     def visit_ClassDef(self, node: cst.ClassDef) -> None:
         for base in node.bases:
             if (name := self._survey.library_name(base.value)).endswith(_BASES):
-                page = "docs/memory.md" if name.endswith("Store") else "docs/savers.md"
-                self._add(node, f"Treadle's {name} has other methods to override. Follow {page}.")
+                self._add(node, f"Treadle's {name} has other methods to override. Follow docs/extending.md.")
 
     def visit_Call(self, node: cst.Call) -> None:
         method = node.func.attr.value if isinstance(node.func, cst.Attribute) else ""

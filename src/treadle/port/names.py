@@ -50,13 +50,13 @@ _MODULES = {
     "langchain.agents": "middleware structured_output",
 }
 
-_OWN_SAVER = "Use SqliteSaver or PostgresSaver, or write a saver as docs/savers.md shows."
+_OWN_SAVER = "Use SqliteSaver or PostgresSaver, or write a saver as docs/extending.md shows."
 _UNPORTED_MIDDLEWARE = "Keep the langchain package for it: see docs/prebuilt-agents.md."
 _ADVICE = {
     "langgraph.checkpoint.serde": "Treadle has a format of its own. Drop it, and use register_type for your "
     "own classes.",
     "langgraph.checkpoint": _OWN_SAVER,
-    "langgraph.store": "Use SqliteStore or PostgresStore, or write a store as docs/memory.md shows.",
+    "langgraph.store": "Use SqliteStore or PostgresStore, or write a store as docs/extending.md shows.",
     "langgraph.cache": "Use InMemoryCache.",
     "langgraph.channels": "Give the key a reducer instead, as in Annotated[list, operator.add].",
     "langgraph.pregel": "Build the graph with StateGraph or @entrypoint.",

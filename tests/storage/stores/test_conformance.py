@@ -10,7 +10,7 @@ import pytest
 from treadle.storage import savers, stores
 from treadle.storage.stores.conformance import StoreConformance
 
-PAGE = Path(__file__).parents[3] / "docs" / "memory.md"
+PAGE = Path(__file__).parents[3] / "docs" / "extending.md"
 
 
 def documented_backend():
