@@ -14,6 +14,10 @@ ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "docs" / "reference"
 WIDTH = 100
 NOTICE = "<!-- Made by scripts/make_reference.py. Edit the docstrings, and run it again. -->"
+ELSEWHERE = """\
+The modules under `treadle.langchain` are the [prebuilt agents of ported code](../prebuilt-agents.md).
+`treadle_agents` and `treadle_tools` hold the [ready-made agents and tools](../ready-made.md), and the
+conformance suites are shown with [the classes that they check](../extending.md)."""
 
 
 class Page(NamedTuple):
@@ -31,7 +35,7 @@ PAGES = (
     Page("storage", "Savers and stores", ("storage.savers", "storage.stores")),
     Page("errors", "Errors", ("errors",)),
     Page("testing", "Testing and evaluation", ("testing", "evals"), is_top_level=False),
-    Page("server", "The server", ("server",), is_top_level=False),
+    Page("server", "The server", ("server", "server.web", "server.service"), is_top_level=False),
     Page("langchain", "Ported programs", ("langchain",), is_top_level=False),
 )
 
@@ -222,8 +226,8 @@ class Reference:
         yield self._prose(entry.target)
 
     def _names(self, page: Page) -> str:
-        entries = [entry for entry in self.entries if entry.page is page]
-        return ", ".join(self._link(self.homes[entry.target.path], entry.name) for entry in entries)
+        homes = {entry.name: self.homes[entry.target.path] for entry in self.entries if entry.page is page}
+        return ", ".join(self._link(home, name) for name, home in homes.items())
 
     def _page(self, page: Page) -> Iterator[str]:
         yield from (NOTICE, f"# Reference: {page.title[0].lower()}{page.title[1:]}", self._names(page))
@@ -240,7 +244,8 @@ class Reference:
         for page in PAGES:
             modules = ["treadle"] if page.is_top_level else [f"treadle.{path}" for path in page.modules]
             yield f"## [{page.title}]({page.file}.md)"
-            yield f"From {' and '.join(f'`{module}`' for module in modules)}: {self._names(page)}"
+            yield f"From {', '.join(f'`{module}`' for module in modules)}: {self._names(page)}"
+        yield from ("## Elsewhere", ELSEWHERE)
 
     def files(self) -> dict[Path, str]:
         """The text of each page. This also fills `undocumented`."""

@@ -290,7 +290,11 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         observers: Sequence[Observer] = (),
         debug: bool = False,
     ) -> CompiledGraph[StateT, ContextT, InputT, OutputT]:
-        """Check the graph and make it runnable. Later changes to the builder do not reach it."""
+        """Check the graph and make it runnable. Later changes to the builder do not reach it.
+
+        `checkpointer` keeps its threads, `store` what they share, and `cache` the results of nodes that
+        have a CachePolicy. `renamed` and `migrations` let it go on with threads that older code wrote.
+        """
         if not isinstance(checkpointer, Saver | bool | None):
             raise GraphDefinitionError(
                 f"checkpointer must be a Treadle saver, such as SqliteSaver(path), not {checkpointer!r}."

@@ -37,7 +37,11 @@ def tool(
     source: str | None = None, /, *, name: str | None = None, **options: Unpack[ToolOptions]
 ) -> ToolDecorator: ...
 def tool(source: Any = None, func: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
-    """Make a tool of a function, as `@tool`, `@tool("name")` or `@tool(needs_approval=True, timeout=30)`."""
+    """Make a tool of a function, as `@tool`, `@tool("name")` or `@tool(needs_approval=True, timeout=30)`.
+
+    The options are `description`, `args_schema`, `needs_approval`, `timeout`, `return_direct`, `sequential`
+    and `response_format`.
+    """
     refuse_unknown(options, ToolOptions)
     if func is not None:
         return _make(func, source, **options)

@@ -41,7 +41,11 @@ class Send:
 
 @dataclass(frozen=True, kw_only=True)
 class Command(Generic[N]):
-    """From a node: update the state and choose what runs next. As input: answer an interrupt."""
+    """From a node: update the state and choose what runs next. As input: answer an interrupt.
+
+    `update` is written to the state, `goto` names the nodes or Sends to run, and `resume` is the answer.
+    With `graph=Command.PARENT`, a subgraph ends and its parent takes the update and the goto.
+    """
 
     PARENT: ClassVar[str] = "__parent__"
 

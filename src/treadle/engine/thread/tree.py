@@ -10,6 +10,8 @@ from treadle.storage.log.reader import Log
 
 
 class CheckpointInfo(NamedTuple):
+    """A checkpoint's place in its thread, without its state."""
+
     id: str
     parent_id: str | None
     """That of a subgraph's fork may be in another namespace."""
@@ -26,6 +28,8 @@ class CheckpointInfo(NamedTuple):
 
 
 class ThreadTree(NamedTuple):
+    """How all the checkpoints of a thread relate, and what its tasks have noted."""
+
     checkpoints: dict[str, CheckpointInfo]
     """Those of the graph and of all its subgraphs, by id, oldest first."""
     notes: Mapping[str, list[list[Any]]]

@@ -11,6 +11,8 @@ from treadle.server.service.requests import CronFilter, CronRequest
 
 @dataclass(frozen=True, slots=True)
 class Cron:
+    """A schedule on which runs are started."""
+
     cron_id: str
     owner: str
     thread_id: str | None
@@ -22,6 +24,7 @@ class Cron:
     next_time: datetime | None = None
 
     def is_on_at(self, moment: datetime) -> bool:
+        """Whether it is enabled, and has not ended by then."""
         return self.request.enabled and (self.request.end_time is None or moment <= self.request.end_time)
 
 

@@ -28,6 +28,7 @@ class Chunk(NamedTuple):
 
     @property
     def data(self) -> Any:
+        """Its JSON, parsed."""
         return orjson.loads(self.json)
 
 
@@ -78,6 +79,8 @@ class Tools:
 
 @dataclass(frozen=True, slots=True)
 class Result:
+    """How a run ended."""
+
     status: RunStatus
     output: Any
     """The graph's output. That of a stateless run has been through JSON."""

@@ -184,6 +184,8 @@ class FrontEnd(Body):
 
 
 class RunRequest(AtCheckpoint):
+    """What a client asks of a run: its graph, its input or command, and its options."""
+
     ignored: ClassVar[tuple[str, ...]] = ("stream_resumable", "strict_resume", "checkpoint_during")
 
     assistant_id: Name
@@ -340,6 +342,7 @@ class HistoryQuery(AtCheckpoint):
 
 
 def validated(model: type[B], data: Any) -> B:
+    """The data as this pydantic model, or an InvalidRequestError that says what does not fit."""
     try:
         return model.model_validate(data)
     except ValidationError as error:

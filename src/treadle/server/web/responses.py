@@ -14,15 +14,20 @@ from treadle.server.service import StoppingError, dumps, off_loop
 T = TypeVar("T")
 
 EVENT_STREAM = "text/event-stream"
+"""The media type of server-sent events."""
 HEARTBEAT = b": heartbeat\n\n"
+"""A chunk that clients ignore, and that keeps a quiet stream's connection alive."""
 
 _PIECE_BYTES = 2**18
 
 
 class Json(Response):
+    """A JSON response for any value that a state can hold."""
+
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
+        """The body's bytes."""
         return dumps(content)
 
 

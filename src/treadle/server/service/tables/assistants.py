@@ -22,6 +22,8 @@ _INSERT = """INSERT INTO treadle_assistants VALUES (
 
 @dataclass(frozen=True, slots=True)
 class Assistant:
+    """One version of a graph's saved config and context."""
+
     assistant_id: str
     owner: str
     version: int

@@ -22,6 +22,7 @@ from treadle.server.service.tables.sql import Database, Query, Statement
 
 R = TypeVar("R", bound=RunRequest)
 RunStatus: TypeAlias = Literal["pending", "running", "success", "error", "interrupted", "timeout"]
+"""How far a run has come, or how it ended."""
 
 ROLLED_BACK = "rolled back"
 """The reason for a cancellation after which the run and all that it wrote are removed."""
@@ -46,6 +47,8 @@ _OTHERS = f"SELECT count(*) FROM treadle_runs WHERE {UNFINISHED} AND run_id != :
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """A run that the server has accepted."""
+
     run_id: str
     thread_id: str
     owner: str
@@ -68,6 +71,7 @@ class Run:
 
     @property
     def has_ended(self) -> bool:
+        """Whether it is neither pending nor running."""
         return self.status not in ("pending", "running")
 
 

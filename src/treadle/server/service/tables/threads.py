@@ -37,6 +37,8 @@ _GRAPH_KEYS = ("graph_id", "assistant_id")
 
 @dataclass(frozen=True, slots=True)
 class Thread:
+    """What the server keeps about a thread, beside its state."""
+
     thread_id: str
     owner: str
     graph: str | None
@@ -58,6 +60,7 @@ class Thread:
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """Its own metadata, with the name of its graph."""
         if not self.graph:
             return self.own_metadata
         return {"assistant_id": self.graph, **self.own_metadata, "graph_id": self.graph}
