@@ -19,7 +19,7 @@ from treadle.graph import END, START, FlowNode, RemainingSteps, Send, Task, neve
 from treadle.langchain.callbacks import config_for
 from treadle.langchain.graphs import CompiledGraph, StateGraph
 from treadle.langchain.loans import with_loan
-from treadle.langchain.messages import as_langchain_messages
+from treadle.langchain.messages import as_langchain_message, as_langchain_messages
 from treadle.langchain.providers import init_chat_model
 from treadle.langchain.reducer import add_messages
 from treadle.langchain.runnables import RunnableCallable, invoking
@@ -206,7 +206,7 @@ class _Agent(FlowNode, AsksModel):
         request = [*self._opening, *messages]
         if self._prompt is not None:
             request = yield from _running(self._prompt, _with_messages(state, messages), task)
-        reply = yield from invoking(*with_loan(model, request), config_for(task))
+        reply: Any = as_langchain_message((yield from invoking(*with_loan(model, request), config_for(task))))
         reply.name = self._agent_name
         steps = _get(state, "remaining_steps")
         if steps is not None and steps < 2 and reply.tool_calls:

@@ -14,6 +14,7 @@ from treadle.graph import FlowNode, Task
 from treadle.langchain.agents.hooks import Hook, around
 from treadle.langchain.command import Command, as_tool_output
 from treadle.langchain.loans import with_loan
+from treadle.langchain.messages import as_langchain_message
 from treadle.langchain.middleware.base import ModelRequest, ModelResponse
 from treadle.langchain.runnables import invoking
 from treadle.langchain.structured_output import (
@@ -105,7 +106,8 @@ class ModelNode(FlowNode, AsksModel):
         else:  # Every request is alike, and describing the tools is slow.
             model, strategy = self._plain = self._plain or self._bound(request)
         opening = [request.system_message] if request.system_message else []
-        reply = yield from invoking(*with_loan(model, [*opening, *request.messages]))
+        reply: Any = yield from invoking(*with_loan(model, [*opening, *request.messages]))
+        reply = as_langchain_message(reply)
         reply.name = self._agent_name or reply.name
         if isinstance(strategy, ToolStrategy):
             return self._answered_by_tool(reply, strategy)
