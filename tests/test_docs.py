@@ -6,8 +6,6 @@ The quick start's blocks go into the files that their first lines name.
 
 import os
 import re
-import subprocess
-import sys
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -15,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.fake_provider import FakeProvider, Reply
+from tests.support.forking import as_script, forking_with
 from tests.support.server import serving
 from treadle import create_agent
 from treadle.testing import ScriptedModel
@@ -24,6 +23,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 QUICK_START = ROOT / "docs" / "quickstart.md"
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 DOCUMENTED_URL = "http://127.0.0.1:8123"
+PROCESSES = forking_with("anthropic", "openai", "treadle.agents", "treadle.server", "treadle.testing")
 
 
 def code_in(page, fence="python"):
@@ -31,7 +31,7 @@ def code_in(page, fence="python"):
 
 
 @pytest.fixture
-def run(tmp_path, request):
+def run(tmp_path, tmp_path_factory, request):
     def run(script, *replies):
         with FakeProvider(*replies).serve() as provider:
             # Anything that is not for loopback goes to the fake provider as a proxy, which refuses it.
@@ -39,12 +39,16 @@ def run(tmp_path, request):
             env |= {"TREADLE_DB": str(tmp_path / "default.db")}
             if "TREADLE_DATABASE_URL" in script.read_text():
                 env["TREADLE_DATABASE_URL"] = request.getfixturevalue("postgres_url")
-            done = subprocess.run(
-                [sys.executable, script], cwd=tmp_path, env=env, capture_output=True, text=True
-            )
-        assert done.returncode == 0, done.stderr
+            output, errors = (tmp_path_factory.mktemp("printed") / "text" for _ in range(2))
+            process = PROCESSES.Process(target=as_script, args=(script, tmp_path, env, output, errors))
+            process.start()
+            try:
+                process.join()
+            finally:
+                process.kill()
+        assert process.exitcode == 0, errors.read_text()
         assert not provider.refusals
-        return done.stdout
+        return output.read_text()
 
     return run
 
