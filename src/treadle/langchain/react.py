@@ -23,6 +23,7 @@ from treadle.langchain.messages import as_langchain_message, as_langchain_messag
 from treadle.langchain.providers import init_chat_model
 from treadle.langchain.reducer import add_messages
 from treadle.langchain.runnables import RunnableCallable, invoking
+from treadle.langchain.spare_copies import read_whole
 from treadle.langchain.tool_node import ToolNode
 from treadle.langchain.transcripts import last_exchange, with_calls_closed
 from treadle.tools.runtime import read_key
@@ -202,11 +203,13 @@ class _Agent(FlowNode, AsksModel):
     def flow(self, state: Any, task: Task) -> Flow[Any]:
         model = yield from self._models.pick(state, task)
         chosen = _get(state, _MODEL_INPUT)
-        messages = with_calls_closed(as_langchain_messages(chosen) if chosen else read_key(state, "messages"))
-        request = [*self._opening, *messages]
-        if self._prompt is not None:
-            request = yield from _running(self._prompt, _with_messages(state, messages), task)
-        reply: Any = as_langchain_message((yield from invoking(*with_loan(model, request), config_for(task))))
+        with read_whole(as_langchain_messages(chosen) if chosen else read_key(state, "messages")) as history:
+            messages = with_calls_closed(history)
+            request = [*self._opening, *messages]
+            if self._prompt is not None:
+                request = yield from _running(self._prompt, _with_messages(state, messages), task)
+            answered = yield from invoking(*with_loan(model, request), config_for(task))
+        reply: Any = as_langchain_message(answered)
         reply.name = self._agent_name
         steps = _get(state, "remaining_steps")
         if steps is not None and steps < 2 and reply.tool_calls:
