@@ -319,3 +319,17 @@ def test_replaying_four_times_the_tool_calls_is_four_times_the_work(is_one_turn)
         return calls_in(lambda: assert_replays(agent, exported, THREAD))
 
     assert cost(80) < 4.4 * cost(20)
+
+
+def test_adding_a_long_list_of_the_state_to_another_in_place_extends_that_one_with_copies():
+    def collect(found, more):
+        found += more
+
+    def step(state):
+        found = []
+        for _ in range(20):  # Python specializes code that runs often.
+            collect(found, state["items"])
+        found[0]["n"] = "changed"
+        return {"n": len(found)}
+
+    assert loop(typed(list), step, 1, None).invoke({"items": rows(600)}) == {"n": 12_000, "items": rows(600)}

@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import compress, count, islice
+from opcode import opmap
 from operator import is_not
-from sys import modules
+from sys import _getframe, modules
 from types import FunctionType
 from typing import Any, Self, SupportsIndex
 from weakref import ref
@@ -39,6 +40,8 @@ _LONGEST_SCAN = 512
 """Beyond this, to find that a list holds only immutable items costs more than a step."""
 _MOST_PARTS = 256
 _MOST_GLANCES = 4
+_ADD_IN_PLACE = bytes([opmap["BINARY_OP"], 13])
+"""The instruction for `+=`."""
 _LONGEST_HEAP_ENTRY = 4
 _YAML = "yaml.representer"
 
@@ -250,9 +253,12 @@ class LentList(list[Any], Borrowed):
         )
 
     def __radd__(self, other: Any) -> Any:
-        return (
-            self._like(list.__add__(self._added(other), self)) if isinstance(other, list) else NotImplemented
-        )
+        # Python also asks this for `other += self`, which must extend `other` itself. It does if we decline.
+        caller = _getframe().f_back
+        is_in_place = caller is not None and caller.f_code.co_code.startswith(_ADD_IN_PLACE, caller.f_lasti)
+        if is_in_place or not isinstance(other, list):
+            return NotImplemented
+        return self._like(list.__add__(self._added(other), self))
 
     def __mul__(self, times: SupportsIndex) -> list[Any]:
         return self._like(list.__mul__(self, times))
