@@ -12,6 +12,7 @@ import pytest
 
 from treadle import END, START, AIMessage, InMemorySaver, Send, SqliteSaver, StateGraph, create_agent
 from treadle.storage.codec import trees
+from treadle.storage.log import delta
 from treadle.testing import ScriptedModel, assert_replays, export_thread
 
 THREAD = {"configurable": {"thread_id": "t"}, "recursion_limit": 10_000}
@@ -333,3 +334,36 @@ def test_adding_a_long_list_of_the_state_to_another_in_place_extends_that_one_wi
         return {"n": len(found)}
 
     assert loop(typed(list), step, 1, None).invoke({"items": rows(600)}) == {"n": 12_000, "items": rows(600)}
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda old, new: old[1:],
+        lambda old, new: old[1:] + [new],  # noqa: RUF005
+        lambda old, new: old[:100] + old[102:] + [old[100], new],
+    ],
+)
+def test_a_sliding_window_is_stored_without_a_look_at_each_item(write):
+    def step(state):
+        return {"n": state["n"] + 1, "items": write(state["items"], {"n": -state["n"]})}
+
+    def cost(length):
+        graph, lines = loop(typed(list), step, 10, InMemorySaver()), []
+        graph.invoke({"n": 0, "items": rows(length)}, THREAD)
+
+        def note(frame, event, arg):
+            lines.append(event)
+            return note if frame.f_globals is vars(delta) else None
+
+        tracer = sys.gettrace()
+        sys.settrace(note)
+        try:
+            result = graph.invoke({"n": 0}, THREAD)
+        finally:
+            sys.settrace(tracer)
+        graph.checkpointer.thread_cache.forget("t")
+        assert graph.get_state(THREAD).values == result
+        return len(lines)
+
+    assert cost(1200) < 1.2 * cost(600)

@@ -12,6 +12,8 @@ string's characters, and new text.
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import compress, count, repeat
+from operator import is_
 from typing import Any
 
 from treadle.errors import StorageError
@@ -169,6 +171,9 @@ class Packer:
 
     def _runs(self, new: list[Tree], old: list[Tree], start: int) -> list[Any]:
         runs: list[Any] = [[0, start]]
+        if (slid := _slid_to(new, old, start)) is not None:
+            runs.append([slid, len(old)])
+            new, old = new[:start] + new[start + len(old) - slid :], old[:slid]
         places = _places(new, old, start)
         replaced = _Replaced(old, sorted({*range(start, len(old))}.difference(places)))
         for item, place in zip(new[start:], places, strict=True):
@@ -192,6 +197,14 @@ class Packer:
             if 2 * len(jsonlib.dumps(packed)) < size:
                 return {"edit": place, "v": packed}
         return {"add": [self.pack(item)]}
+
+
+def _slid_to(new: list[Tree], old: list[Tree], start: int) -> int | None:
+    """Where the old list's long tail begins, if the new one has it at `start`, as a sliding window does."""
+    if min(len(new), len(old)) - start < LONG:
+        return None
+    place = next(compress(count(start), map(is_, old[start:], repeat(new[start]))), len(old))
+    return place if LONG <= len(old) - place == shared_prefix(old[place:], new[start:]) else None
 
 
 def _places(new: list[Tree], old: list[Tree], start: int) -> list[int | None]:
