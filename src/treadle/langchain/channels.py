@@ -10,6 +10,8 @@ from treadle.langchain.reducer import add_messages
 
 @dataclass
 class BinaryOperatorAggregate:
+    """A reducer in the form of LangGraph's channel class. It calls `operator(current, write)`."""
+
     typ: Any
     operator: Callable[[Any, Any], Any]
 

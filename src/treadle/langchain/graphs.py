@@ -50,18 +50,22 @@ class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[mi
 
     @property
     def interrupt_before_nodes(self) -> list[str]:
+        """The nodes before which it pauses."""
         return sorted(self.describe().interrupt_before)
 
     @property
     def interrupt_after_nodes(self) -> list[str]:
+        """The nodes after which it pauses."""
         return sorted(self.describe().interrupt_after)
 
     @property
     def output_channels(self) -> list[str]:
+        """The keys of its output."""
         return [*self.describe().output_keys]
 
     @property
     def stream_channels_list(self) -> list[str]:
+        """Every key of its state."""
         return [*self.describe().keys]
 
     def validate(self) -> Self:

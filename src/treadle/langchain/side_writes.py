@@ -12,8 +12,11 @@ from treadle.flows import IO, Flow
 from treadle.graph import Command, Runtime, Task, isolated
 
 CONFIG_KEY_RUNTIME = "__pregel_runtime"
+"""The key of `configurable` under which a ported node finds its runtime."""
 CONFIG_KEY_READ = "__pregel_read"
+"""The key of `configurable` under which a ported node finds a function that reads the state."""
 CONFIG_KEY_SEND = "__pregel_send"
+"""The key of `configurable` under which a ported node finds a function that writes to the state."""
 INTERNAL_KEYS = frozenset({CONFIG_KEY_RUNTIME, CONFIG_KEY_READ, CONFIG_KEY_SEND})
 
 _KEPT = "side-writes"

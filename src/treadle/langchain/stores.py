@@ -9,8 +9,10 @@ from treadle.langchain.providers import init_embeddings
 from treadle.storage import stores
 from treadle.storage.stores.backend import StoreBackend, StoredItem
 
-NOT_PROVIDED, NotProvided = ..., EllipsisType
-"""The default of `ttl`, and its type."""
+NOT_PROVIDED = ...
+"""The default of a store's `ttl` argument."""
+NotProvided = EllipsisType
+"""The type of `NOT_PROVIDED`."""
 
 
 class _NamingEmbeddings:

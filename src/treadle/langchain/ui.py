@@ -11,6 +11,8 @@ from treadle.langchain.side_writes import CONFIG_KEY_SEND
 
 
 class UIMessage(TypedDict):
+    """A component for the front end to show, by its name and props."""
+
     type: Literal["ui"]
     id: str
     name: str
@@ -19,11 +21,14 @@ class UIMessage(TypedDict):
 
 
 class RemoveUIMessage(TypedDict):
+    """The removal of the component with this id."""
+
     type: Literal["remove-ui"]
     id: str
 
 
 AnyUIMessage: TypeAlias = UIMessage | RemoveUIMessage
+"""A component to show, or the removal of one."""
 
 
 def push_ui_message(
@@ -53,6 +58,7 @@ def push_ui_message(
 
 
 def delete_ui_message(id: str, *, state_key: str = "ui") -> RemoveUIMessage:
+    """Tell the front end to remove a component, and remove it from the state."""
     removal = RemoveUIMessage(type="remove-ui", id=id)
     _publish(removal, state_key)
     return removal
