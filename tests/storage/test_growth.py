@@ -341,7 +341,7 @@ def test_adding_a_long_list_of_the_state_to_another_in_place_extends_that_one_wi
     [
         lambda old, new: old[1:],
         lambda old, new: old[1:] + [new],  # noqa: RUF005
-        lambda old, new: old[:100] + old[102:] + [old[100], new],
+        lambda old, new: old.extend([old.pop(100), new]) or old,
     ],
 )
 def test_a_sliding_window_is_stored_without_a_look_at_each_item(write):
