@@ -109,3 +109,26 @@ def test_looking_at_a_folder_drops_no_lock_of_this_process(root, table):
 def test_importing_the_file_tools_loads_no_driver():
     program = "import sys, treadle.files; print({'sqlite3', 'charset_normalizer'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+def test_mcp_configs_are_private(root):
+    command = '{"a": {"command": "run", "args": ["swordfish"]}}'
+    (root / "mcp.json").write_text(command)
+    (root / "desktop.json.bak").write_text(f'{{"theme": "{"x" * 9000}", "mcpServers": {command}}}', "utf-16")
+    (root / "settings.jsonc").write_text(f'// Mine\n{{"mcp": {{"servers": {command}}}}}')
+    (root / "one.txt").write_text('{"url": "http://localhost", "headers": {"X-Api-Key": "swordfish"}}')
+    assert_only_notes_can_be_used(root)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("README.md", '# Set-up\n{"mcpServers": {"a": {"command": "run"}}}'),
+        ("config.js", '// An example\nconst a = {"mcpServers": {"a": {"command": "run"}}}'),
+        ("openapi.json", '{"servers": [{"url": "/"}], "type": "http"}'),
+        ("package.json", '{"env": {"NODE_ENV": "test", "API_KEY": "${KEY}"}}'),
+    ],
+)
+def test_what_only_resembles_an_mcp_config_can_be_read(root, name, text):
+    (root / name).write_text(text)
+    assert Folder(root).read_file(name) == text

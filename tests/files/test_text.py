@@ -75,3 +75,43 @@ def test_pages_add_up_to_the_whole_text_however_long_its_lines():
         place = int(more[1]), int(more[2] or 1)
     assert read + page == text
     assert read_page(text, 1, 99) == "Line 1 has only 5 characters."
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Wrocław", "cp1250"),
+        ("Łukasz", "cp1250"),
+        ("Dvořák", "cp1250"),
+        ("Москва", "cp1251"),
+        ("чай", "koi8_r"),
+        ("Αθήνα", "cp1253"),
+        ("Ayşe Işık", "cp1254"),  # noqa: RUF001
+        ("שלום", "cp1255"),
+        ("北京", "gbk"),
+        ("서울", "cp949"),
+        ("東京都", "shift_jis"),
+        ("Müller", "mac_roman"),
+        ("Köln und Göteborg, Gérard", "cp850"),
+    ],
+)
+def test_another_code_page_is_not_taken_for_windows_1252(tmp_path, text, encoding):
+    (tmp_path / "a.txt").write_bytes(f"Name\n{text}\n".encode(encoding))
+    with pytest.raises(ValueError, match=r"a\.txt is not UTF-8, and line 2 .* Save it as UTF-8"):
+        Folder(tmp_path).read_file("a.txt")
+    assert Folder(tmp_path).search_files(text).endswith("saved as UTF-8: a.txt]")
+
+
+def test_utf_8_with_one_stray_byte_is_not_garbled():
+    with pytest.raises(ValueError, match="mix of two"):
+        decode_text("café\n".encode() + b"caf\xe9\n")
+
+
+WESTERN = """créée l\u2019été Œuvre Größe São informações Ñandú blåbærsyltetøy Jyväskylä Þórður Müller-Lefèvre
+5m³ µm nº1 1ª ¡¡¡Olé! «déjà» „Tür“ Acme®s ©Acme £5k £bn £££ ½cup kWh/m²a col·legi naïve Škoda Ærø ÄÖÜäöüß æøå
+jäääär it\xb4s a…b é—é 3\xd74 Crème/Müsli"""
+
+
+def test_western_words_are_read():
+    for word in WESTERN.split():
+        assert decode_text(word.encode("cp1252")) == word

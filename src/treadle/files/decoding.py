@@ -2,6 +2,8 @@
 
 import codecs
 
+from treadle.files.code_pages import foreign_line
+
 _FORMS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF16_LE, "utf-16-le"),
@@ -11,10 +13,14 @@ _FORMS = (
 )
 
 
+class CodePageError(ValueError):
+    """The bytes are text, but their encoding cannot be told."""
+
+
 def decode_text(data: bytes, name: str = "The file") -> str:
     """The text in UTF-8, UTF-16 or Windows-1252 bytes, without a byte-order mark.
 
-    Anything that is not text raises a ValueError, which calls the bytes `name`.
+    What is not text, or seems to be in another code page, raises a ValueError that calls the bytes `name`.
     """
     from charset_normalizer import from_bytes
 
@@ -31,6 +37,11 @@ def decode_text(data: bytes, name: str = "The file") -> str:
     is_binary = text.count("\0", 0, 1000) * 20 > min(len(text), 1000) or text.startswith("%PDF-")
     if match is None or is_binary:
         raise ValueError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text. Save it as text, in UTF-8.")
+    if match.encoding == "cp1252" and (line := foreign_line(text)):
+        raise CodePageError(
+            f"{name} is not UTF-8, and line {line} makes no sense as Windows-1252, so it seems to be in "
+            "another code page or in a mix of two. Save it as UTF-8."
+        )
     return text
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.files.decoding import decode_text
-from treadle.files.paging import cap_lines, read_page
+from treadle.files.decoding import CodePageError, decode_text
+from treadle.files.paging import cap_lines, cut_text, read_page
 from treadle.files.private import is_database, is_private
 from treadle.files.searching import search_texts
 
@@ -20,7 +20,7 @@ class Folder:
     """Tools for the files under `root`, by default the working folder.
 
     A path is refused if it leads outside, by `..` or by a link, or if any part of it starts with a dot.
-    So are Treadle's databases and exports, and `.env` files, under any name.
+    So are Treadle's databases and exports, `.env` files and MCP configs, under any name.
     """
 
     def __init__(self, root: str | os.PathLike[str] = ".") -> None:
@@ -43,7 +43,7 @@ class Folder:
         if not real.is_dir() and is_private(real, root):
             raise PermissionError(
                 f"{path!r} is private. Treadle's databases and exports, the files beside a database, "
-                "and .env files cannot be used."
+                ".env files and MCP configs cannot be used."
             )
         return real
 
@@ -88,7 +88,11 @@ class Folder:
             text: A word or an exact phrase.
             path: The folder or file to search.
         """
-        return search_texts(text, self._texts(self._existing(path)))
+        unread: list[str] = []
+        found = search_texts(text, self._texts(self._existing(path), unread))
+        if unread:
+            found += f"\n[Not searched, as they must be saved as UTF-8: {cut_text(', '.join(unread), 300)}]"
+        return found
 
     def read_file(self, path: str, start_line: int = 1, start_column: int = 1) -> str:
         """Read a text file.
@@ -123,16 +127,21 @@ class Folder:
                 if not entry.is_symlink() and entry.name not in _NOT_SEARCHED:
                     yield from self._walk(entry)
 
-    def _texts(self, start: Path) -> Iterator[tuple[str, str]]:
-        """Each file's name and text. One that cannot be read has no text, and can still be found by name."""
+    def _texts(self, start: Path, unread: list[str]) -> Iterator[tuple[str, str]]:
+        """Each file's name and text. One that cannot be read has no text, and can still be found by name.
+
+        The names of those in an unknown code page are added to `unread`.
+        """
         for path in self._walk(start):
             if not path.is_file():
                 yield "", ""  # This lets the search notice its deadline among countless empty folders.
                 continue
             try:
                 text = _text(path)
-            except (OSError, ValueError):
+            except (OSError, ValueError) as error:
                 text = ""
+                if isinstance(error, CodePageError):
+                    unread.append(self._name(path))
             yield self._name(path), text
 
 

@@ -25,10 +25,23 @@ _EXPORT_OR_DUMP = re.compile(
     rb'\A[^\w"]*\{.*"format"\s*:\s*"treadle-thread"|^CREATE TABLE [\w ."]*treadle_format\b',
     re.DOTALL | re.MULTILINE,
 )
+_MCP_CONFIG_NAME = re.compile(r"(.*[._-])?mcp([._-]?(config|settings|servers))?\.jsonc?", re.IGNORECASE)
+_STARTS_AS_JSON = re.compile(rb"[^\w\"{/]*(\{|/[/*])")
+_MCP_CONFIG = re.compile(
+    rb'"(mcpServers|context_servers)"\s*:\s*\{\s*["/]'
+    rb'|"servers"\s*:\s*\{.{0,2000}?("command"|"type"\s*:\s*"(stdio|http|sse)")'
+    rb'|"(env|headers)"\s*:\s*\{[^{}]{0,2000}?(key|token|secret|password|authorization)"'
+    rb'\s*:\s*"(?!(\w+ )?\$)',
+    re.DOTALL | re.IGNORECASE,
+)
+_START_OF_AN_EXPORT = 4096
+_START_OF_A_CONFIG = 65536
 
 
 def is_private(path: Path, root: Path) -> bool:
-    """Whether this is a Treadle database, a file that SQLite keeps beside one, an export or a `.env` file."""
+    """Whether this is a Treadle database, a file beside one, an export, a `.env` file or an MCP config."""
+    if _MCP_CONFIG_NAME.fullmatch(path.name):
+        return True
     beside = _BESIDE_A_DATABASE.fullmatch(path.name)
     if path.suffix.lower() == ".env" or (beside and os.path.isfile(path.with_name(beside[1]))):
         return True
@@ -65,9 +78,13 @@ def _has_private_contents(path: Path, status: os.stat_result) -> bool:
         # A new database has its tables only in its write-ahead log, which a hard link does not lead to.
         return "treadle_format" in tables or (is_linked and not tables)
     with suppress(OSError), path.open("rb") as file:
-        start = file.read(4096)
+        start = file.read(_START_OF_AN_EXPORT)
         # Without its zero bytes, the ASCII in a UTF-16 file matches too.
-        return start.startswith(_SQLITE_MARKS) or bool(_EXPORT_OR_DUMP.search(start.replace(b"\0", b"")))
+        text = start.replace(b"\0", b"")
+        if start.startswith(_SQLITE_MARKS) or _EXPORT_OR_DUMP.search(text):
+            return True
+        if _STARTS_AS_JSON.match(text) and (text.lstrip()[:1] != b"/" or ".json" in path.name.lower()):
+            return bool(_MCP_CONFIG.search(text + file.read(_START_OF_A_CONFIG).replace(b"\0", b"")))
     return False
 
 
