@@ -1,12 +1,18 @@
 """Servers that bend the protocol as real ones do, imitated over loopback HTTP."""
 
 import json
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 import pytest
+from jsonschema import Draft202012Validator
 
 from treadle import McpError, mcp_tools
+from treadle.models.profiles import Profile
+from treadle.models.providers.schemas import tool_schema
 
 
 def page(*names, **more):
@@ -35,7 +41,9 @@ class Handler(BaseHTTPRequestHandler):
         if "id" not in request:
             return self.send(202, "")
         result = results.get(request["method"])
-        error = {"code": -32602 if params.get("name") else -32601, "message": "No."}
+        if request["method"] == "tools/call":
+            server.calls.append(params.get("arguments"))
+        error = server.error or {"code": -32602 if params.get("name") else -32601, "message": "No."}
         answer = {"result": result} if result else {"error": error}
         return self.send(200 if result else 400, {"jsonrpc": "2.0", "id": request["id"], **answer})
 
@@ -58,6 +66,7 @@ def server():
         server.url = f"http://127.0.0.1:{server.server_port}/mcp"
         server.session, server.refusal = 0, (400, "Bad Request")
         server.offers, server.pages, server.result = {"tools": {}}, {None: page("a")}, said("ok")
+        server.calls, server.error = [], None
         Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -114,9 +123,63 @@ def test_structured_content_reaches_the_model_once(server):
 def test_a_lost_session_is_opened_again(server, refusal):
     with mcp_tools(server.url) as [tool]:
         server.session, server.refusal = 10, refusal
-        with pytest.raises(McpError, match="was lost"):
+        with ThreadPoolExecutor() as pool:
+            assert list(pool.map(tool.invoke, [{}] * 3)) == ["ok"] * 3
+        assert (len(server.calls), server.session) == (3, 11)
+
+
+def test_a_tool_that_fails_with_400_is_not_run_again(server):
+    with mcp_tools(server.url) as [tool]:
+        server.result, server.error = None, {"code": -32603, "message": "The database session ended."}
+        with pytest.raises(McpError, match="database session"):
             tool.invoke({})
-        assert tool.invoke({}) == "ok"
+        assert len(server.calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("field", "right", "wrong"),
+    [
+        ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 1, 0),
+        ({"type": "array", "items": [{"type": "string"}]}, ["x"], [1]),
+        ({"type": "string", "pattern": r"^(?<word>\p{L}+)$"}, "é", "1"),
+        ({"type": "string", "pattern": r"^(?!x)\p{L}+$"}, "é", 1),
+        ({"type": "string", "nullable": True, "required": True}, None, 1),
+        ({"type": "object", "properties": None, "required": None}, {}, 1),
+        ({"type": "int", "minimum": 1}, 1, 0),
+        ({"type": "string", "$ref": "#/definitions/missing"}, "x", None),
+        ("string", "x", None),
+    ],
+)
+def test_any_schema_gives_a_tool_that_works(server, field, right, wrong):
+    server.pages[None]["tools"][0] |= {
+        "inputSchema": {"type": "object", "properties": {"x": field}},
+        "outputSchema": {"type": "object", "required": ["never sent"]},
+    }
+    with mcp_tools(server.url) as [tool]:
+        assert tool.invoke({"x": right}) == "ok" and server.calls == [{"x": right}]
+        Draft202012Validator.check_schema(tool_schema(tool.spec.parameters, Profile()), format_checker=None)
+        if wrong is not None:
+            with pytest.raises(ValueError, match=r"\$\.x"):
+                tool.invoke({"x": wrong})
+
+
+@pytest.mark.parametrize(
+    "schema", [None, {}, {"anyOf": [{"required": ["x"]}]}, {"properties": [], "required": {}}]
+)
+def test_a_schema_that_is_not_marked_as_an_object_spoils_no_list(server, schema):
+    server.pages[None]["tools"][0] |= {"inputSchema": schema, "outputSchema": {"type": "array"}}
+    server.result = {"structuredContent": {"id": None}}
+    with mcp_tools(server.url) as [tool]:
+        assert tool.invoke({"x": 1}) == '{"id": null}'
+
+
+def test_names_in_another_script_do_not_depend_on_their_order(server):
+    names = []
+    for listed in (["查询", "删除"], ["删除", "查询"]):
+        server.pages = {None: page(*listed)}
+        with mcp_tools(server.url) as tools:
+            names.append({tool.description: tool.name for tool in tools})
+    assert names[0] == names[1] and len(set(names[0].values())) == 2
 
 
 def test_a_400_for_wrong_arguments_keeps_the_session(server):
@@ -126,3 +189,30 @@ def test_a_400_for_wrong_arguments_keeps_the_session(server):
             tool.invoke({})
         server.result = said("ok")
         assert (tool.invoke({}), server.session) == ("ok", 1)
+
+
+ONE_CALL_SERVER = """
+import json, sys
+for line in sys.stdin:
+    request = json.loads(line)
+    result = {
+        "initialize": {
+            "protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "a", "version": "1"}
+        },
+        "tools/list": {"tools": [{"name": "a", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": "ok"}]},
+    }.get(request["method"])
+    answer = {"result": result} if result else {"error": {"code": -32601, "message": "No."}}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+    if request["method"] == "tools/call":
+        break
+"""
+
+
+def test_a_command_that_exited_while_idle_is_started_again():
+    with mcp_tools([sys.executable, "-S", "-c", ONE_CALL_SERVER]) as [tool]:
+        assert tool.invoke({}) == "ok"
+        while not tool._connection._sessions[-1].is_over:
+            time.sleep(0.01)
+        assert tool.invoke({}) == "ok"

@@ -16,6 +16,7 @@ from treadle.mcp.errors import McpError
 from treadle.messages import FilePart, ImagePart, TextPart
 from treadle.messages.parts import Part
 from treadle.messages.repair import legal_name
+from treadle.models.request import distinct_name
 from treadle.tools import Tool, ToolRuntime
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class McpTool(Tool):
     def __init__(
         self, connection: "Connection", listed: "types.Tool", name: str, timeout: float | None
     ) -> None:
+        from treadle.mcp.arguments import lenient_format
+
         self._connection = connection
         self._remote_name = listed.name
 
@@ -41,9 +44,11 @@ class McpTool(Tool):
             return self.invoke(arguments)
 
         description = listed.description or listed.title or listed.name
-        super().__init__(
-            call, name, description=description, args_schema=listed.input_schema, timeout=timeout
-        )
+        if not listed.name.isascii() and listed.name not in description:
+            description = f"{listed.name}: {description}"
+        shape = lenient_format(listed.input_schema)
+        super().__init__(call, name, description=description, args_schema=shape, timeout=timeout)
+        self.args_schema = listed.input_schema
 
     def run(self, args: dict[str, Any], runtime: ToolRuntime) -> Flow[Any]:
         result = yield from self._connection.call(self._remote_name, args)
@@ -140,14 +145,19 @@ def _connect(servers: Servers, approval: Approval, timeout: float | None, patien
 
 def _names(offers: list[tuple[str, str]]) -> list[str]:
     """Legal and distinct names. Tools that would share one get their server's name in front."""
-    uses = Counter(legal_name(tool) for _, tool in offers)
+    uses = Counter(_legal(tool) for _, tool in offers)
     names: list[str] = []
     for server, tool in offers:
-        name = legal_name(tool) if uses[legal_name(tool)] == 1 else legal_name(f"{server}_{tool}")
+        name = _legal(tool) if uses[_legal(tool)] == 1 else _legal(f"{server}_{tool}")
         if name in names:
             name = next(free for number in count(2) if (free := f"{name[:58]}_{number}") not in names)
         names.append(name)
     return names
+
+
+def _legal(name: str) -> str:
+    """A name in another script must not depend on the order of the list, since threads store it."""
+    return legal_name(name) if name.isascii() else distinct_name(name)
 
 
 def _require_approval(tools: list[McpTool], approval: Approval) -> None:

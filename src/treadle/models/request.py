@@ -28,7 +28,7 @@ class ToolSpec(ReadsAsDict):
         if self.name != legal_name(self.name):
             raise ConfigError(
                 f"Models refuse the tool name {self.name!r}. Use 1 to 64 ASCII letters, digits, '_' or '-', "
-                f"such as {legal_name(self.name)!r}."
+                f"such as {distinct_name(self.name)!r}."
             )
 
 

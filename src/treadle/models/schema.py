@@ -22,6 +22,7 @@ from treadle.graph import CompiledGraph, Config, GraphTool
 from treadle.messages.frozen import frozen
 from treadle.messages.parts import INVALID_JSON
 from treadle.messages.repair import legal_name
+from treadle.models.json_schema import checker
 from treadle.models.request import OutputFormat, ToolSpec, distinct_name, provider_tool
 from treadle.signatures import annotations_of, signature
 
@@ -191,18 +192,11 @@ def to_output_format(shape: Any) -> OutputFormat:
 
 
 def _schema_validator(schema: Mapping[str, Any]) -> Callable[[str], Any]:
-    from jsonschema import Draft202012Validator, SchemaError
-    from referencing import Registry
-
-    try:
-        Draft202012Validator.check_schema(dict(schema))
-    except SchemaError as error:
-        raise ConfigError(f"The response format is not a valid JSON schema: {error.message}") from None
-    validator = Draft202012Validator(schema, registry=Registry())  # An empty registry fetches no `$ref`.
+    problems_in = checker(schema)
 
     def validate(text: str) -> Any:
         value = json.loads(text)
-        if problems := [f"{error.json_path}: {error.message}" for error in validator.iter_errors(value)]:
+        if problems := problems_in(value):
             raise ArgumentsError("; ".join(problems[:10]))
         return value
 

@@ -17,6 +17,7 @@ from treadle.messages import (
 )
 from treadle.models.content import parts_of
 from treadle.models.events import TokenSink
+from treadle.models.json_schema import modernised
 from treadle.models.profiles import Profile
 from treadle.models.providers.connection import Accumulator, Sdk, merged_headers
 from treadle.models.providers.draft import THOUGHTS, Draft, Emit, Json, pieces_of
@@ -217,7 +218,7 @@ def _enforceable(schema: Mapping[str, Any], profile: Profile) -> Json | None:
     from anthropic import transform_schema
 
     try:
-        return transform_schema(dict(schema))
+        return transform_schema(modernised(schema))
     except ValueError:
         return None
 

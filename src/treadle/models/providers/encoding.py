@@ -1,5 +1,6 @@
 """What the providers' encoders and decoders share."""
 
+from treadle.models.json_schema import modernised
 from treadle.models.profiles import Profile
 from treadle.models.providers.connection import Sdk
 from treadle.models.providers.draft import Json
@@ -44,4 +45,4 @@ def openai_format(request: ModelRequest, profile: Profile) -> Json | None:
     if (output := request.response_format) is None:
         return None
     strict = strict_schema(output.schema, profile)
-    return {"name": output.name, "schema": strict or dict(output.schema), "strict": strict is not None}
+    return {"name": output.name, "schema": strict or modernised(output.schema), "strict": strict is not None}

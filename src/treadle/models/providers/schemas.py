@@ -7,38 +7,21 @@ into a description, where the model still reads it. Replies and arguments are ch
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from treadle.models.json_schema import UNIONS, modernised, rewritten
 from treadle.models.profiles import Profile
 from treadle.models.providers.draft import Json
 
-_UNIONS = ("anyOf", "oneOf", "allOf")
-_NOT_AT_ROOT = (*_UNIONS, "not", "enum", "const", "if", "then", "else")
+_NOT_AT_ROOT = (*UNIONS, "not", "enum", "const", "if", "then", "else")
 _NOT_STRICT = {"allOf", "oneOf", "not", "if", "prefixItems", "patternProperties", "uniqueItems"}
 _ONLY_DESCRIBED = {"contentEncoding", "contentMediaType", "minProperties", "maxProperties", "contains"}
-_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
-_INNER_SCHEMAS = (*_UNIONS, "items", "prefixItems", "additionalProperties", "not", "if", "then", "else")
 _lookaround = re.compile(r"\(\?<?[=!]")
 
 _REMEMBERED = 1024
 _tool_schemas: dict[tuple[int, bool], tuple[Mapping[str, Any], Json]] = {}
-
-
-def _rewritten(schema: Any, change: Callable[[Json], Json]) -> Any:
-    """A copy in which `change` has been applied to every schema, the innermost first."""
-    if isinstance(schema, list | tuple):
-        return [_rewritten(each, change) for each in schema]
-    if not isinstance(schema, Mapping):
-        return schema
-    copy = dict(schema)
-    for key, value in schema.items():
-        if key in _NAMED_SCHEMAS and isinstance(value, Mapping):
-            copy[key] = {name: _rewritten(inner, change) for name, inner in value.items()}
-        elif key in _INNER_SCHEMAS:
-            copy[key] = _rewritten(value, change)
-    return change(copy)
 
 
 def _described(schema: Json, keys: list[str]) -> Json:
@@ -55,25 +38,10 @@ def tool_schema(schema: Mapping[str, Any], profile: Profile) -> Json:
     if (known := _tool_schemas.get(key)) is None:
         if len(_tool_schemas) >= _REMEMBERED:
             _tool_schemas.clear()
-        modern = _rewritten(schema, _modernised)
+        modern = modernised(schema)
         root = {**modern, "type": "object"} if profile.root_unions else _one_object(modern)
         known = _tool_schemas[key] = schema, root
     return known[1]
-
-
-def _modernised(schema: Json) -> Json:
-    """Respell what older drafts spell differently."""
-    schema.pop("$schema", None)
-    if not isinstance(schema.get("required", []), list | tuple):
-        del schema["required"]
-    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
-            schema[exclusive] = schema.pop(bound)
-    if isinstance(schema.get("items"), list):
-        schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", {})
-    if "array" in (schema.get("type") or ()):
-        schema.setdefault("items", {})
-    return schema
 
 
 def _one_object(root: Json) -> Json:
@@ -110,7 +78,7 @@ def _alternatives(schema: Json, root: Json, seen: set[int]) -> Iterator[Json]:
     if id(schema) not in seen:
         seen.add(id(schema))
         yield schema
-        for inner in (*_target(schema, root), *(each for key in _UNIONS for each in _members(schema, key))):
+        for inner in (*_target(schema, root), *(each for key in UNIONS for each in _members(schema, key))):
             yield from _alternatives(inner, root, seen)
 
 
@@ -134,7 +102,7 @@ def strict_schema(schema: Mapping[str, Any], profile: Profile) -> Json | None:
         return _closed(_described(inner, _unenforceable(inner, profile)))
 
     try:
-        strict: Json = _rewritten(schema, tightened)
+        strict: Json = rewritten(modernised(schema), tightened)
     except ValueError:
         return None
     return strict
