@@ -161,3 +161,27 @@ def test_a_last_row_that_may_be_a_total_is_pointed_out(read):
 def test_a_very_long_cell_is_read(tmp_path):
     (tmp_path / "t.csv").write_text("a,b\n1," + "x" * 140_000)
     assert Tables(tmp_path).query_data("t.csv", "SELECT length(b) AS n FROM data") == "n\n140000"
+
+
+@pytest.mark.parametrize("label", ["Gesamtergebnis", "Totalsumma", "总计"])
+def test_totals_as_pivot_tables_name_them(read, label):
+    assert read(f"Item,Amount\nTea,4\nMilk,5\n{label},9\n")[0]["Amount"] == [4, 5]
+
+
+def test_a_row_after_the_total_is_pointed_out(read):
+    assert "line 5 comes after the total" in read("Item,Amount\nTea,4\nMilk,5\nTotal,9\nRows,2\n")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "warning"),
+    [
+        ("a", ["R 1 250.50", "R 99.00"], "Sums and comparisons will be wrong"),
+        ("Paid", ["RM1250", "RM99"], "Sums and comparisons will be wrong"),
+        ("Hours", ["12:30", "1:15"], "Sums and comparisons will be wrong"),
+        ("Date", ["15/01/2026 10:00 UTC", "03/02/2026 11:00 UTC"], "will not sort by date"),
+        ("Date", ["Jan-26", "Feb-26"], "will not sort by date"),
+    ],
+)
+def test_amounts_and_dates_that_stay_text_say_so(column, name, cells, warning):
+    values, notes = column(name, cells)
+    assert values == cells and warning in notes

@@ -17,7 +17,11 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*( ?(Z|UTC|[-+][\d:]
 _SPELT_DATE = re.compile(r"\d\d?\.? (de )?[^\W\d]{3,10}\.? (de )?\d{4}")
 _TELEPHONE_OR_IP = re.compile(r"\+\d{9,}|[12]?\d?\d(\.[12]\d\d){3}")
 _STARTS_AS_A_NUMBER = re.compile(r"[-+<>~]? ?\d[\d., ']*( ?\D{1,12})")
+_PRICE = re.compile(r"-?\D{1,4}\d[\d., ']*[.,]\d\d")
+_HAS_A_DIGIT = re.compile(r"\d")
+_SORTS_BY_DATE = re.compile(r"\d{4}(\D\d\d(\D.*)?|-?[QW]\d+)?")
 _UNSAFE_SUMS = "Sums and comparisons will be wrong without cleaning"
+_UNSORTED = "It will not sort by date"
 
 
 class Column(NamedTuple):
@@ -210,6 +214,8 @@ def _nearly_numbers(column: Cells) -> str | None:
         found[1].strip() if (found := _STARTS_AS_A_NUMBER.fullmatch(cell)) else None for cell in sample
     }
     is_measured = None not in endings and (len(endings) == 1 or names_quantities(column.name))
+    is_measured |= all(map(_PRICE.fullmatch, sample))
+    is_measured |= names_quantities(column.name) and all(map(_HAS_A_DIGIT.search, sample))
     if sum(map(is_number, sample)) * 2 < len(sample) and not is_measured:
         return None
     odd = next((cell for cell in column.present if not is_number(cell)), None)
@@ -222,10 +228,15 @@ def _nearly_numbers(column: Cells) -> str | None:
 def _nearly_dates(column: Cells) -> str | None:
     sample = column.present[:1000]
     if all(map(_SPELT_DATE.fullmatch, sample)):
-        return "kept as written, because not all are dates with English month names. It will not sort by date"
+        return f"kept as written, because not all are dates with English month names. {_UNSORTED}"
     shaped = [parts for cell in sample if (parts := dates.split_date(cell))]
+    is_dated = names_dates(column.name) and all(map(_HAS_A_DIGIT.search, sample))
+    if is_dated and not shaped and not all(map(_SORTS_BY_DATE.fullmatch, sample)):
+        return (
+            f"kept as written, because {column.example(sample[0])} is not a known form of date. {_UNSORTED}"
+        )
     if len(shaped) * 2 < len(sample) or _are_versions(column.name, shaped):
         return None
     odd = next((cell for cell in column.present if not dates.split_date(cell)), None)
     cause = f"{column.example(odd)} is not a date" if odd else "no one order of day and month fits its dates"
-    return f"kept as written, because {cause}. It will not sort by date"
+    return f"kept as written, because {cause}. {_UNSORTED}"

@@ -8,7 +8,7 @@ _LABELS = re.compile(
 )
 _QUANTITIES = re.compile(
     r"(amount|price|cost|total|sum|balance|value|revenue|sale|fee|rate|tax|salary|weight|height|length|"
-    r"quantity|qty|count|score|hour|percent|temperature|betrag|preis|prix|montant|precio|importe|belopp)s?"
+    r"paid|duration|quantity|qty|count|score|hour|percent|temperature|betrag|preis|prix|montant|precio|importe|belopp)s?"
 )
 _BIRTHS = re.compile(r"born|birth\w*|dob|geb\w*|naissance|nacimiento")
 _DATES = re.compile(r"\w*(date|datum)|day|dato|fecha")

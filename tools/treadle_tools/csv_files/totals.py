@@ -15,11 +15,14 @@ from treadle_tools.csv_files.rows import Row
 
 _WORDS = (
     r"(?:sub-?)?total(?:s|e|t|es)?|sum|summa|(?:zwischen|gesamt)?summe|(?:ins)?gesamt|totaal|somme|suma|"
-    r"razem|celkem|yhteensä|i alt|toplam|итого|всего|合计|合計|average|mean"
+    r"razem|celkem|yhteensä|i alt|toplam|итого|всего|合计|合計|average|mean|"
+    r"(?:gesamt)?ergebnis|(?:total|del)summa|subtotaal|eindtotaal|összesen|ukupno|σύνολο|разом|总计|小计|総計|小計|"
+    r"합계"
 )
 _TOTAL = re.compile(rf"\b(?:{_WORDS})\b", re.IGNORECASE)
 _ONLY_TOTAL = re.compile(rf"(?:grand )?(?:{_WORDS}) ?:?", re.IGNORECASE)
 _LONGEST_LABEL = 60
+_MOST_TRAILING_ROWS = 3
 
 Reading = tuple[int, str]
 """A column's place, and a decimal mark to read it with."""
@@ -63,6 +66,11 @@ def find_totals(body: Sequence[Row]) -> tuple[set[int], list[str]]:
     last, above = body[-1], [row for row in body[:-1] if row.line not in totals]
     if last.line in totals or not above:
         return totals, []
+    trailing = [row for row in body if row.line > min(totals)] if len(totals) == 1 else []
+    if 0 < len(trailing) <= _MOST_TRAILING_ROWS and body[0].line not in totals and not labelled - totals:
+        return totals, [
+            f"line {trailing[0].line} comes after the total, and counts as data. Check that it is"
+        ]
     has_hole = any(
         not cell and all(other.cells[place : place + 1] != [""] for other in above)
         for place, cell in enumerate(last.cells)
