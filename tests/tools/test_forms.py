@@ -1,10 +1,16 @@
 """The forms that tools, their arguments and their results come in."""
 
 import copy
+import functools
 import inspect
+import io
 import json
 import pickle
+import sqlite3
+import threading
 import typing
+from contextlib import closing
+from types import MappingProxyType
 
 import numpy
 import pytest
@@ -128,6 +134,11 @@ def test_tables_and_arrays_reach_the_model_whole():
     assert read({"rows": frame}) == {"rows": rows}
     assert read(frame.groupby("note")["n"].sum()) == [{"note": long, "n": 1}]
     assert read(frame[["n", "n"]]) == {"columns": ["n", "n"], "rows": [[1, 1], [2, 2]]}
+    assert read(pandas.Series([5, 5, 7]).value_counts()) == [
+        {"index": 5, "count": 2},
+        {"index": 7, "count": 1},
+    ]
+    assert read(numpy.array(["2026-01-02"], "datetime64[ns]"))[0].startswith("2026-01-02")
     assert len(read(pandas.DataFrame({"n": range(200)}))) == 200
     assert read([numpy.arange(2000), numpy.int64(3), {"a": 1}.keys()]) == [list(range(2000)), 3, ["a"]]
 
@@ -287,3 +298,72 @@ def public_callables():
 def test_the_hints_of_public_callables_can_be_read():
     own = [each for each in public_callables() if not each.__module__.startswith("treadle.graph")]
     assert len([typing.get_type_hints(each) for each in own]) > 150
+
+
+def test_rows_records_and_streams_reach_the_model_as_data(drive):
+    class Pages:
+        def __init__(self):
+            self.left = [2, 1]
+
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            if not self.left:
+                raise StopAsyncIteration
+            return self.left.pop()
+
+    def steps():
+        yield "Working."
+        return "Paid."
+
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        rows = database.execute("SELECT 1 AS id").fetchall()
+    posts = [{"type": "text", "text": "Hello", "url": "https://a.example/1"}]
+    for give, data in [
+        (lambda: rows, [{"id": 1}]),
+        (lambda: MappingProxyType({"a": 1}), {"a": 1}),
+        (lambda: posts, posts),
+        (lambda: Pages(), [1, 2]),
+        (steps, ["Working.", "Paid."]),
+    ]:
+        assert json.loads(result_of(drive, tool("give")(give), {}).text) == data
+
+
+def test_the_bytes_of_an_image_reach_the_model_as_one(drive):
+    from PIL import Image
+
+    image, file = Image.new("RGB", (2, 2)), io.BytesIO()
+    image.save(file, "JPEG")
+    [jpeg] = result_of(drive, tool("give")(lambda: file.getvalue()), {}).content
+    [png] = result_of(drive, tool("give")(lambda: image), {}).content
+    assert (jpeg.inline[0], png.inline[0]) == ("image/jpeg", "image/png")
+
+
+def test_a_cached_method_is_a_tool_and_reads_scalars_sent_as_text(drive):
+    class Shop:
+        @tool
+        @functools.cache  # noqa: B019
+        def find(self, page: typing.Literal[1, 2], limit: int | None, code: str):
+            return [page, limit, code]
+
+    found = result_of(drive, Shop().find, {"page": "2", "limit": "null", "code": "null"})
+    assert found.text == '[2, null, "null"]'
+
+
+@pytest.mark.parametrize(("sequential", "amounts"), [(False, [5, 6]), (True, [5])])
+def test_a_retry_does_not_run_beside_the_call_that_timed_out(drive, sequential, amounts):
+    paid, release = [], threading.Event()
+
+    @tool(timeout=0.1, sequential=sequential)
+    def pay(amount: int):
+        paid.append(amount)
+        release.wait(30)
+
+    agent, _ = scripted([*(calling(("pay", {"amount": each})) for each in (5, 5, 6)), "ok"], [pay])
+    try:
+        assert "is still running" in results(drive(agent).invoke(GO, THREAD))[1].text
+    finally:
+        release.set()
+    assert paid == amounts

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from inspect import iscoroutinefunction
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from treadle.flows.promise import Promise
 
@@ -85,6 +85,16 @@ class Flush:
 
 
 FLUSH = Flush()
+
+
+class Performers(dict[type, Callable[[Any], Any]]):
+    """A driver's function for each kind of effect."""
+
+    def __missing__(self, kind: type) -> NoReturn:
+        raise TypeError(
+            f"A generator yielded a {kind.__name__}, where Treadle takes it for a flow. A hook, a model's "
+            "`reply` and a tool's `run` must return their result, and may use only `yield from`."
+        )
 
 
 def is_async(fn: object) -> bool:

@@ -12,7 +12,7 @@ from functools import partial
 from types import CoroutineType, coroutine
 from typing import Any, TypeVar
 
-from treadle.flows.effects import IO, Await, Call, Either, Flow, Flush, Parallel, Sleep, Wait
+from treadle.flows.effects import IO, Await, Call, Either, Flow, Flush, Parallel, Performers, Sleep, Wait
 from treadle.flows.lanes import Lane, current_lane, waiting_for
 from treadle.flows.outbox import Outbox, current_outbox, on_loop, open_outboxes, unpark
 from treadle.flows.pool import THREADS_PER_GROUP, io_workers, workers
@@ -271,12 +271,14 @@ async def _wait(promise: Promise[Any], timeout: float | None) -> None:
             await settled(promise)
 
 
-_PERFORM: dict[type, Callable[[Any], Awaitable[Any]]] = {
-    Call: _call,
-    Await: lambda effect: _await(effect.fn, effect.args),
-    Either: lambda effect: _await(effect.awaited),
-    Sleep: lambda effect: asyncio.sleep(effect.seconds),
-    Wait: lambda effect: _wait(effect.promise, effect.timeout),
-    Parallel: _parallel,
-    Flush: lambda effect: _emptied(current_outbox()),
-}
+_PERFORM = Performers(
+    {
+        Call: _call,
+        Await: lambda effect: _await(effect.fn, effect.args),
+        Either: lambda effect: _await(effect.awaited),
+        Sleep: lambda effect: asyncio.sleep(effect.seconds),
+        Wait: lambda effect: _wait(effect.promise, effect.timeout),
+        Parallel: _parallel,
+        Flush: lambda effect: _emptied(current_outbox()),
+    }
+)

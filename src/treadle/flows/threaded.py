@@ -9,7 +9,7 @@ from time import monotonic
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from treadle.flows.effects import IO, Await, Call, Either, Flow, Flush, Parallel, Sleep, Wait
+from treadle.flows.effects import IO, Await, Call, Either, Flow, Flush, Parallel, Performers, Sleep, Wait
 from treadle.flows.lanes import Lane, current_lane
 from treadle.flows.outbox import open_outboxes, unpark
 from treadle.flows.pool import THREADS_PER_GROUP, workers
@@ -126,13 +126,15 @@ def _await(effect: Await) -> Any:
     return await_in_background(effect)
 
 
-PERFORM: dict[type, Callable[[Any], Any]] = {
-    Call: _call,
-    Await: _await,
-    IO: lambda effect: effect.fn(*effect.args),
-    Either: lambda effect: _call(Call(effect.blocking)),
-    Sleep: lambda effect: block_on(Promise(), effect.seconds),
-    Wait: lambda effect: block_on(effect.promise, effect.timeout),
-    Parallel: _parallel,
-    Flush: lambda effect: None,
-}
+PERFORM = Performers(
+    {
+        Call: _call,
+        Await: _await,
+        IO: lambda effect: effect.fn(*effect.args),
+        Either: lambda effect: _call(Call(effect.blocking)),
+        Sleep: lambda effect: block_on(Promise(), effect.seconds),
+        Wait: lambda effect: block_on(effect.promise, effect.timeout),
+        Parallel: _parallel,
+        Flush: lambda effect: None,
+    }
+)

@@ -1,6 +1,8 @@
 """The Middleware class, and the other spellings that become one."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
+from difflib import get_close_matches
 from typing import Any, TypeAlias
 
 from treadle.errors import ConfigError
@@ -10,12 +12,18 @@ from treadle.messages import ToolMessage
 from treadle.middleware.hooks import NAMES, Hooks
 from treadle.middleware.requests import ModelCallRequest, ToolCallRequest, TurnRequest
 from treadle.tools import ToolLike
+from treadle.tools.convert import listed
 
 Handler: TypeAlias = Callable[[Any], Any]
 AsyncHandler: TypeAlias = Callable[[Any], Awaitable[Any]]
 
 _PLAIN_OBJECT_HOOKS = ("wrap_model_call", "wrap_tool_call")
 _LANGCHAIN_HOOKS = {"before_agent": "before_turn", "after_agent": "after_turn"}
+_OTHER_NAMES = {
+    **_LANGCHAIN_HOOKS,
+    **{f"{when}_{what}_call": f"{when}_{what}" for when in ("before", "after") for what in ("model", "tool")},
+}
+_LIKE_A_HOOK = re.compile(r"a?(before|after|wrap)_")
 
 
 class Middleware(Wrapper):
@@ -104,18 +112,16 @@ class Middleware(Wrapper):
 
     def hooks(self) -> Hooks:
         """What it overrides and declares. An adapter for another library's middleware may build its own."""
-        for theirs, ours in _LANGCHAIN_HOOKS.items():
-            if not {theirs, f"a{theirs}"}.isdisjoint(vars(type(self))):
-                raise ConfigError(f"{type(self).__name__}.{theirs} would never run. Name it {ours}.")
+        _refuse_misnamed_hooks(type(self))
         written = {name: Method.of(self._own(name), self._own(f"a{name}")) for name in NAMES}
         return Hooks(
             type(self).__name__,
             {name: method for name, method in written.items() if method is not None},
-            tuple(self.tools),
+            tuple(listed(self.tools)),
             self.state_schema,
             self.instructions,
             self.innermost,
-            tuple(self.unlisted_tools),
+            tuple(listed(self.unlisted_tools)),
         )
 
     def _own(self, name: str) -> Callable[..., Any] | None:
@@ -123,6 +129,18 @@ class Middleware(Wrapper):
 
     def bind(self, call: GraphCall) -> Wrapper:
         return self.hooks().given_to(call)
+
+
+def _refuse_misnamed_hooks(cls: type) -> None:
+    """A guard whose name is misspelt would let everything through without a word."""
+    for name, member in vars(cls).items():
+        if hasattr(Middleware, name) or not callable(member) or not _LIKE_A_HOOK.match(name):
+            continue
+        plain = name if name.startswith(("before", "after", "wrap")) else name[1:]
+        near = _OTHER_NAMES.get(plain) or next(iter(get_close_matches(plain, NAMES, 1, 0.9)), None)
+        # A helper of that name is in use if the class has the hook as well.
+        if near and (plain in _LANGCHAIN_HOOKS or getattr(cls, near) is getattr(Middleware, near)):
+            raise ConfigError(f"{cls.__name__}.{name} would never run. Name it {near}.")
 
 
 class _Assembled(Middleware):

@@ -6,6 +6,7 @@ node then runs again, so what the handler gave is kept, lest the model or the to
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from treadle.errors import ConfigError
@@ -58,7 +59,7 @@ def through_tool_hooks(
     inner = partial(through_tool_hooks, middleware[1:], innermost=innermost, messages_key=messages_key)
     answer, earlier = None, list[Command[Any]]()
     if before := methods.get("before_tool"):
-        answer, earlier = _parts((yield from before.call(request)))
+        answer, earlier = _parts(_checked(before, (yield from before.call(request))))
         if answer is None and any(command.goto for command in earlier):
             answer = failure(call, "This call was stopped before it ran.")
     if answer is None and (wrap := methods.get("wrap_tool_call")):
@@ -68,7 +69,7 @@ def through_tool_hooks(
     result = to_result(call, answer, messages_key)
     message, commands = message_of(result), [*earlier, *commands_of(result)]
     if after := methods.get("after_tool"):
-        answer, later = _parts((yield from after.call(request, message)))
+        answer, later = _parts(_checked(after, (yield from after.call(request, message))))
         message, commands = message if answer is None else answer, commands + later
     return to_result(call, [message, *commands] if commands else message, messages_key)
 
@@ -79,6 +80,19 @@ def _given(method: Method, returned: Any) -> Any:
             f"The hook {method.name} returned None. "
             "Return what handler(request) gives, or an answer of your own."
         )
+    return _checked(method, returned)
+
+
+def _checked(method: Method, returned: Any) -> Any:
+    """These two mistakes would pass for a tool's result, and a request holds the whole state and config."""
+    if isinstance(returned, ToolCallRequest | ModelCallRequest):
+        raise ConfigError(
+            f"The hook {method.name} returned a request. To change a call, write a wrap hook that returns "
+            "handler(request.replace(...))."
+        )
+    if type(returned) is CoroutineType:
+        returned.close()
+        raise ConfigError(f"The hook {method.name} is async, so it must return `await handler(request)`.")
     return returned
 
 

@@ -8,7 +8,14 @@ from treadle.models.request import ToolSpec
 from treadle.models.schema import to_output_format
 from treadle.tools.results import as_data
 
-_JSON_TYPES: dict[type, str] = {list: "array", dict: "object"}
+_JSON_TYPES: dict[type, set[str]] = {
+    list: {"array"},
+    dict: {"object"},
+    int: {"integer", "number"},
+    float: {"number"},
+    bool: {"boolean"},
+    type(None): {"null"},
+}
 
 
 class GivenSchema:
@@ -33,9 +40,9 @@ class GivenSchema:
 
 
 def with_json_text_read(value: Any, schema: Mapping[str, Any]) -> Any:
-    """The value, with JSON text read wherever the schema wants a list or an object and takes no text.
+    """The value, with JSON text read wherever the schema wants another type and takes no text.
 
-    Models often send `"[1, 2]"` for a list.
+    Models often send `"[1, 2]"` for a list, `"2"` for a number and `"null"` for nothing.
     """
     try:
         return _mended(value, [schema], schema)
@@ -60,10 +67,10 @@ def _read(text: str, wanted: set[str]) -> Any:
     if "string" in wanted:
         return text
     try:
-        value = json.loads(text)
+        value = json.loads(text, parse_constant=str)
     except ValueError:
         return text
-    return value if _JSON_TYPES.get(type(value)) in wanted else text
+    return value if wanted & _JSON_TYPES.get(type(value), set()) else text
 
 
 def _choices(schema: Any, root: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
@@ -78,9 +85,9 @@ def _choices(schema: Any, root: Mapping[str, Any]) -> Iterator[Mapping[str, Any]
 
 
 def _types(schema: Mapping[str, Any]) -> list[str]:
-    kinds = schema.get("type", [])
+    kinds = schema.get("type") or []
     return [kinds] if isinstance(kinds, str) else list(kinds)
 
 
 def _of_key(schema: Mapping[str, Any], key: str) -> Any:
-    return schema.get("properties", {}).get(key, schema.get("additionalProperties"))
+    return (schema.get("properties") or {}).get(key, schema.get("additionalProperties"))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from inspect import isasyncgenfunction
 from typing import Any, Literal, Protocol, TypedDict, Unpack
 
 from treadle import flows
@@ -82,7 +83,10 @@ class BaseTool:
 
     def method(self) -> Method | None:
         """`run`, in the forms that it was written in."""
-        return Method.of(overriding(self.run, BaseTool.run), overriding(self.arun, BaseTool.arun))
+        forms = overriding(self.run, BaseTool.run), overriding(self.arun, BaseTool.arun)
+        if any(form is not None and isasyncgenfunction(form) for form in forms):
+            raise ConfigError(f"{type(self).__name__}.run must return its result, and not yield it.")
+        return Method.of(*forms)
 
     def preview(self, args: dict[str, Any], runtime: ToolRuntime) -> Any:
         """A dict to add to the question when the call needs approval, such as a diff. It must not act."""

@@ -57,8 +57,14 @@ def _make(source: Any, name: str | None = None, **options: Any) -> Tool:
 
 
 def to_tool(given: ToolLike) -> BaseTool:
+    if isinstance(given, type) and issubclass(given, BaseTool):
+        raise ConfigError(f"{given.__name__} is a class. Give an instance of it as the tool.")
     found = given if isinstance(given, BaseTool) else adapted(given, "tool")
     made = found if isinstance(found, BaseTool) else _make(found)
+    if not hasattr(made, "spec"):
+        raise ConfigError(
+            f"{type(made).__name__}.__init__ must call super().__init__(name, description, schema)."
+        )
     if made.method() is None:
         raise ConfigError(f"{type(made).__name__} cannot run. Give it a method `run(args, runtime)`.")
     return made

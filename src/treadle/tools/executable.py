@@ -14,6 +14,7 @@ class Executable(Protocol):
     needs_approval: bool | Callable[..., Any]
     timeout: float | None
     response_format: Literal["content", "content_and_artifact"]
+    sequential: bool
     only_steers: bool
     reads_runtime: bool
 

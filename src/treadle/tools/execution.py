@@ -17,8 +17,8 @@ from itertools import count
 from types import CoroutineType, GeneratorType
 from typing import Any, Literal, TypeAlias
 
-from treadle.errors import ApprovalOutdatedError, ConfigError, NodeTimeoutError
-from treadle.flows import IO, Cancelled, Flow, Parallel, check_cancelled
+from treadle.errors import ApprovalOutdatedError, ConfigError
+from treadle.flows import IO, Cancelled, Flow, check_cancelled
 from treadle.flows.methods import Method
 from treadle.graph import AnyConfig, ParentCommand, Pause, Span, Task, Wrapper, current_task, merge_configs
 from treadle.messages import ToolCall
@@ -28,6 +28,7 @@ from treadle.tools.executable import Executable
 from treadle.tools.idempotency import CallKey, hides_the_outcome
 from treadle.tools.notes import is_storable, noted_run
 from treadle.tools.runtime import ToolRuntime, digest
+from treadle.tools.timeouts import in_time
 
 Proceed: TypeAlias = Callable[[], Flow[Any]]
 Caller: TypeAlias = Literal["tool node", "task's code", "task's own thread"]
@@ -241,7 +242,10 @@ class Execution:
             runtime = self.runtime(key.value if key else "") if tool.reads_runtime else _NO_RUNTIME
             if self._shown is not None:
                 runtime = replace(runtime, approved=self._shown)
-            value = yield from _run(tool, self.args, runtime, on_return)
+            work = _run(tool, self.args, runtime, on_return)
+            if tool.timeout is not None:
+                work = in_time(tool, tool.timeout, self.call, task, work)
+            value = yield from work
             if key is not None:
                 key.settle()
             return self.returned(value)
@@ -294,8 +298,7 @@ def _run(
         raise ConfigError(f"{type(tool).__name__} cannot run. Give it a method `run(args, runtime)`.")
     if on_return is not None and method.blocking is not None:
         method = method._replace(blocking=partial(_reporting, method.blocking, on_return))
-    work = method.call(args, runtime)
-    return work if tool.timeout is None else _in_time(tool.name, tool.timeout, work)
+    return method.call(args, runtime)
 
 
 def _reporting(run: Callable[..., Any], on_return: Callable[[Any], None], *args: Any) -> Any:
@@ -303,13 +306,3 @@ def _reporting(run: Callable[..., Any], on_return: Callable[[Any], None], *args:
     if type(value) not in (CoroutineType, GeneratorType):  # These have yet to do the work.
         on_return(value)
     return value
-
-
-def _in_time(name: str, seconds: float, work: Flow[Any]) -> Flow[Any]:
-    results = yield Parallel([work], timeout=seconds)
-    if results is None:
-        raise NodeTimeoutError(
-            f"The tool {name!r} ran for more than {seconds:g} s, so its result is unknown. "
-            "It may have taken effect, or may yet. Check before you repeat it."
-        )
-    return results[0]

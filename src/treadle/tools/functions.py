@@ -1,10 +1,10 @@
 """A function as a tool."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from copy import copy
 from functools import partial, update_wrapper
-from types import AsyncGeneratorType, GeneratorType
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from treadle import flows
@@ -120,24 +120,37 @@ class Tool(BaseTool, Generic[P, R]):
 
     async def _awaited(self, args: dict[str, Any], runtime: ToolRuntime) -> Any:
         value = await self._called(args, runtime)
-        return await _items(value) if type(value) is AsyncGeneratorType else _drained(value)
+        return await _items(value) if _is_async_stream(value) else _drained(value)
 
 
 def _drained(value: Any) -> Any:
-    """A generator does its work only as it is read, and the list of what it yields is its result."""
+    """A generator does its work only as it is read. Its result is a list of what it yields and returns."""
     if type(value) is GeneratorType:
-        return list(value)
-    return _items(value) if type(value) is AsyncGeneratorType else value
+        return list(_with_returned(value))
+    return _items(value) if _is_async_stream(value) else value
+
+
+def _is_async_stream(value: Any) -> bool:
+    return type(value) is not str and hasattr(value, "__anext__")
+
+
+def _with_returned(source: Generator[Any, Any, Any]) -> Iterator[Any]:
+    if (returned := (yield from source)) is not None:
+        yield returned
 
 
 async def _items(source: AsyncIterator[Any]) -> list[Any]:
     return [item async for item in source]
 
 
-def _is_method(func: object) -> bool:
+def _is_method(func: Any) -> bool:
     """Whether this is a function in a class body, which has not been bound yet."""
-    if not inspect.isfunction(func):
-        return isinstance(func, classmethod)
+    if isinstance(func, classmethod):
+        return True
+    # A decorator such as `functools.cache` gives an object that binds as a function does.
+    is_binding = inspect.ismethoddescriptor(func) and hasattr(func, "__wrapped__")
+    if isinstance(func, staticmethod) or not (inspect.isfunction(func) or is_binding):
+        return False
     scope = func.__qualname__.rpartition(".")[0]
     is_in_a_class = bool(scope) and not scope.endswith("<locals>")
     return is_in_a_class and next(iter(signature(func).parameters), None) in ("self", "cls")

@@ -33,7 +33,7 @@ class CallKey:
     def of(cls, task: Task, key: str, call: ToolCall, spec: ToolSpec) -> "Flow[CallKey]":
         """`key` names the call's record in the task's node."""
         memo = yield from task.graph_call.memo("unsettled calls", "thread")
-        return cls(memo, digest(task.id, key, call.id, call.name, call.arguments), _intent(call, spec))
+        return cls(memo, digest(task.id, key, call.id, call.name, call.arguments), intent_of(call, spec))
 
     def leave_open(self) -> None:
         """Nobody knows whether the call took effect."""
@@ -50,7 +50,7 @@ class CallKey:
             self._memo.save({**dict(others[-_REMEMBERED:]), self._intent: [self.value, settled_by]})
 
 
-def _intent(call: ToolCall, spec: ToolSpec) -> str:
+def intent_of(call: ToolCall, spec: ToolSpec) -> str:
     """The same for calls that differ only in the order of keys, in `5.0` for `5`, or in stated defaults."""
     properties = spec.parameters.get("properties", {})
     defaults = {k: v["default"] for k, v in properties.items() if isinstance(v, dict) and "default" in v}

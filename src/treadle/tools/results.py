@@ -2,7 +2,8 @@
 
 import inspect
 import json
-from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
+from collections import UserList
+from collections.abc import Callable, Iterator, Set, ValuesView
 from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from treadle.errors import (
 )
 from treadle.graph import END, Command
 from treadle.messages import FilePart, ImagePart, TextPart, ToolCall, ToolMessage, parts, to_messages
+from treadle.messages.media import media_type_of
 from treadle.messages.parts import new_id
 from treadle.signatures import signature
 
@@ -29,18 +31,7 @@ ENDS_THE_RUN = (BudgetExceededError, GraphDefinitionError, RunDrainedError, Thre
 
 _PARTS = (TextPart, ImagePart, FilePart)
 _BLOCK_TYPES = ("text", "image", "image_url", "file")
-_BLOCK_KEYS = {
-    "type",
-    "text",
-    "image_url",
-    "file",
-    "url",
-    "source",
-    "source_type",
-    "base64",
-    "data",
-    "mime_type",
-}
+_BLOCK_KEYS = {"type", "image_url", "file", "url", "source", "source_type", "base64", "data", "mime_type"}
 
 
 class ErrorHandler(NamedTuple):
@@ -150,8 +141,10 @@ def to_content(value: Any) -> Any:
     """Text, images and files stay as they are. Anything else is written as JSON."""
     if isinstance(value, (str, *_PARTS)):
         return value
+    if (media := _as_media(value)) is not None:
+        return media
     if isinstance(value, list | tuple) and value:
-        if any(isinstance(part, _PARTS) for part in value):
+        if any(isinstance(part, _PARTS) or (type(part) is bytes and _as_media(part)) for part in value):
             return [to_content(part) for part in value]
         if all(map(_is_block, value)):
             with suppress(ValueError):
@@ -164,6 +157,15 @@ def to_content(value: Any) -> Any:
         return str(value)
 
 
+def _as_media(value: Any) -> ImagePart | FilePart | None:
+    """The part for the bytes of an image or a PDF, or for a Pillow image."""
+    if type(value).__module__.startswith("PIL.") and hasattr(value, "_repr_png_"):
+        value = value._repr_png_()
+    if not isinstance(value, bytes | bytearray) or not (kind := media_type_of(bytes(value[:32]), "")):
+        return None
+    return (ImagePart if kind.startswith("image/") else FilePart).from_bytes(bytes(value), kind)
+
+
 def as_data(value: Any) -> Any:
     """The nearest JSON data to any value."""
     from pydantic_core import to_jsonable_python
@@ -172,21 +174,27 @@ def as_data(value: Any) -> Any:
 
 
 def _whole(value: Any) -> Any:
-    """Tables and arrays cut their own text short, so they are asked for their data."""
+    """Tables and arrays cut their text short, and a database row has none, so each is asked for its data."""
     packages = {cls.__module__.partition(".")[0] for cls in type(value).__mro__}
     if "pandas" in packages and hasattr(value, "reset_index"):
         return _pandas_rows(value)
+    if "numpy" in packages and getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
+        value = value.astype(str)  # As a list, times would be counts of nanoseconds.
     if not packages.isdisjoint(("numpy", "pandas", "polars", "pyarrow", "torch", "array")):
         for method in ("to_dicts", "to_pylist", "to_list", "tolist"):
             if hasattr(value, method):
                 return getattr(value, method)()
-    return list(value) if isinstance(value, Iterator | KeysView | ValuesView | ItemsView) else str(value)
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    if hasattr(value, "keys") and hasattr(value, "__getitem__"):
+        return dict(value)
+    return list(value) if isinstance(value, Iterator | ValuesView | Set | UserList) else str(value)
 
 
 def _pandas_rows(table: Any) -> Any:
     """A DataFrame or a Series as a list of rows, with its index unless that only numbers them."""
-    frame = table.to_frame() if table.ndim == 1 else table
-    if any(frame.index.names) or frame.index.dtype.kind != "i":
+    frame = table.to_frame("value" if table.name is None else table.name) if table.ndim == 1 else table
+    if any(frame.index.names) or frame.index.tolist() != list(range(len(frame))):
         frame = frame.reset_index(allow_duplicates=True)
     names = [" ".join(map(str, name)).strip() if type(name) is tuple else str(name) for name in frame.columns]
     rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
@@ -200,4 +208,6 @@ _to_json = json.JSONEncoder(ensure_ascii=False, default=as_data).encode
 
 def _is_block(value: Any) -> bool:
     """A part as providers spell it, and not a record that happens to have a `type`."""
-    return isinstance(value, dict) and value.get("type") in _BLOCK_TYPES and value.keys() <= _BLOCK_KEYS
+    if not isinstance(value, dict) or value.get("type") not in _BLOCK_TYPES:
+        return False
+    return value.keys() <= ({"type", "text"} if value["type"] == "text" else _BLOCK_KEYS)
