@@ -1,8 +1,10 @@
 """Where a ported graph does as its code expects, and not as Treadle's own graphs do."""
 
+import asyncio
 import operator
 from typing import Annotated, TypedDict
 
+import aiosqlite
 import langgraph.config
 import langgraph.graph
 import pytest
@@ -10,11 +12,12 @@ from langchain_core.messages import AIMessage, RemoveMessage
 from langchain_core.tools import tool
 
 from tests.support.langchain import THREAD, Scripted, calling, one_node
-from treadle.errors import GraphDefinitionError
+from treadle.errors import AnswerError, GraphDefinitionError
 from treadle.langchain import (
     CONFIG_KEY_READ,
     CONFIG_KEY_SEND,
     START,
+    AsyncSqliteSaver,
     BinaryOperatorAggregate,
     Command,
     DeltaChannel,
@@ -64,6 +67,46 @@ def test_the_history_that_a_subgraph_hands_back_is_shown_but_not_stored_again():
         [chunk] = graph.stream({"messages": "more"}, THREAD, stream_mode="updates")
     assert len(chunk["node"]["messages"]) == 8
     assert str(export_thread(graph.checkpointer, "1")).count("first words") == copies
+
+
+def test_a_node_that_only_hands_off_has_no_update_of_its_own():
+    child = one_node(lambda state: Command(graph=Command.PARENT, update={"notes": [1]}), Notes)
+    assert [*one_node(child, Notes).stream({"notes": []}, subgraphs=True)] == [((), {"node": {"notes": [1]}})]
+
+
+def test_an_answer_goes_on_from_a_gate_but_not_from_the_end(drive):
+    graph = one_node(
+        lambda state: {"notes": [1]}, Notes, checkpointer=InMemorySaver(), interrupt_before=["node"]
+    )
+    graph.invoke({"notes": []}, THREAD)
+    with pytest.raises(AnswerError):
+        [*graph.events(Command(resume=True), THREAD)]
+    assert drive(graph).invoke(Command(resume=True), THREAD)["notes"] == [1]
+    with pytest.raises(AnswerError):
+        drive(graph).invoke(Command(resume=True), THREAD)
+
+
+def test_a_tools_list_of_strings_reaches_the_model_as_json():
+    @tool
+    def cities():
+        """List cities."""
+        return ["Zürich", "Oslo"]
+
+    result = one_node(ToolNode([cities])).invoke({"messages": calling(("cities", {}))})
+    assert result["messages"][-1].content == '["Zürich", "Oslo"]'
+
+
+def test_a_saver_takes_an_aiosqlite_connection(tmp_path):
+    async def run():
+        async with (
+            aiosqlite.connect(tmp_path / "threads.db") as connection,
+            AsyncSqliteSaver(connection) as saver,
+        ):
+            await one_node(lambda state: None, checkpointer=saver).ainvoke({"messages": "a"}, THREAD)
+
+    asyncio.run(run())
+    with SqliteSaver(tmp_path / "threads.db") as saver:
+        assert texts(saver.get(THREAD)["channel_values"]) == ["a"]
 
 
 def test_ui_messages_are_streamed_and_kept():

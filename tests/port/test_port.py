@@ -79,6 +79,14 @@ def test_imports_and_old_keywords_are_rewritten_and_nothing_else(port, before, a
     assert port(before) == (after, [])
 
 
+def test_an_import_of_a_middlewares_private_names_stays_whole(tmp_path):
+    source = "from langchain.agents.middleware.summarization import _DEFAULT, SummarizationMiddleware\n"
+    (tmp_path / "app.py").write_text(source)
+    [file] = port_folder(tmp_path, write=True)
+    assert (tmp_path / "app.py").read_text() == source
+    assert "Keep the langchain package" in file.leftovers[0].advice
+
+
 def test_the_programs_own_langchain_and_the_client_are_left_alone(port):
     source = '''
         """from langgraph.graph import END. SELECT * FROM checkpoints."""

@@ -177,8 +177,17 @@ def _in_context(config: Any) -> Any:
     return {**merged, "metadata": ids | merged.get("metadata", {})} if ids else merged
 
 
+class _PassingGates(graph.Wrapper):
+    answers_pass_gates = True
+
+
 def _options(given: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Ported code may go on with a turn and not repeat its context, which Treadle's own graphs refuse."""
+    """Ported code may go on with a turn and not repeat its context, or answer where a gate has stopped it.
+
+    Treadle's own graphs refuse both. So does the server the second, as a stale answer could pass a gate.
+    """
+    if isinstance(given, graph.Command) and given.resume is not graph.ABSENT:
+        options = {**options, "middleware": [*options.get("middleware", ()), _PassingGates()]}
     goes_on = given is None or isinstance(given, graph.Command)
     if goes_on and options.get("context") is None and current_task() is None:
         return {**options, "context": graph.ABSENT}

@@ -192,7 +192,7 @@ class ToolNode(FlowRunnable, RunsTools):
                 return (yield from _own_tool(tool, request))
             if (runner := self._runners.get(tool.name)) is None or runner.wrapped is not tool:
                 runner = self._runners[tool.name] = _Runner(tool, described=False)
-            return (yield from _Call(runner, request).flow())
+            return _with_sendable_content((yield from _Call(runner, request).flow()))
         except Exception as error:
             return self._handled(error, call)
 
@@ -291,6 +291,14 @@ def _own_tool(tool: TreadleTool, request: ToolCallRequest) -> Flow[Any]:
     except ValueError as error:
         return _failure(request.tool_call, f"Error: {error}")
     return (yield from invoking(tool, {**request.tool_call, "type": "tool_call"}, request.runtime.config))
+
+
+def _with_sendable_content(result: Any) -> Any:
+    """LangChain takes a tool's list of strings for content blocks. The model is given it as JSON."""
+    content = result.content if isinstance(result, ToolMessage) else None
+    if isinstance(content, list) and any(isinstance(part, str) for part in content):
+        return result.model_copy(update={"content": json.dumps(content, ensure_ascii=False, default=str)})
+    return result
 
 
 def _are_calls(given: Any) -> bool:

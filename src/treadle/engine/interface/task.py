@@ -374,6 +374,9 @@ class Wrapper:
     takes_subgraph_output = False
     """Whether a subgraph node hands this graph its output, or its `Command.PARENT`, and not its writes."""
 
+    answers_pass_gates = False
+    """Whether an answer to a run that stopped with no question, as at a gate, just lets it go on."""
+
     def bind(self, call: GraphCall) -> "Wrapper":
         """The wrapper to use for one call of the graph, or the one run, that it was given to."""
         return self

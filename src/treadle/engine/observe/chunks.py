@@ -11,6 +11,7 @@ from treadle.engine.interface.observer import Chunk, Observer
 from treadle.engine.observe.listener import CallNews, Listener, Stage, metadata_of
 from treadle.engine.program.marked import MarkedView
 from treadle.engine.program.messages import is_message
+from treadle.engine.program.outcomes import Outcome
 from treadle.engine.program.state import WHOLE, Values, View, isolated, lent
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, HANDLED, Job, writes_of
@@ -74,7 +75,8 @@ class ChunkListener(Listener):
         if job.outcome is not None:
             if self.wants_tokens:
                 self._whole_messages(stage, checkpoint, job, job.outcome.updates)
-            self._update(stage, job, cached)
+            if not _only_hands_off(stage, job.outcome):
+                self._update(stage, job, cached)
         elif job.error is None:
             if not job.questions:  # Its subgraph stopped at a gate, which `gated` reports.
                 return
@@ -151,6 +153,12 @@ class ChunkListener(Listener):
             if message.id is None or message.id not in old:
                 self.message(stage, isolated(message), metadata_of(stage, checkpoint, job))
         self._streamed.discard(None)
+
+
+def _only_hands_off(stage: Stage, outcome: Outcome) -> bool:
+    """Ported readers expect such a node's update from the parent alone, and fail on a None."""
+    is_handoff = bool(outcome.upward) and not outcome.updates
+    return is_handoff and any(wrapper.takes_subgraph_output for wrapper in stage.program.middleware)
 
 
 def _messages_in(values: Mapping[str, Any]) -> Iterator[Any]:

@@ -189,7 +189,8 @@ def _resume(frame: Frame, glimpse: Glimpse) -> None:
     given, log = frame.input, frame.log
     assert log is not None
     check_nodes_exist(frame)
-    answers = match_answers(given.resume, frame.checkpoint, log.thread_id) if is_answer(given) else {}
+    is_awaited = is_answer(given) and not _passes_gate(frame)
+    answers = match_answers(given.resume, frame.checkpoint, log.thread_id) if is_awaited else {}
     if glimpse.open is not None and not glimpse.open.issuperset(answers):
         raise already_answered(log.thread_id)
     if answers:
@@ -202,6 +203,12 @@ def _resume(frame: Frame, glimpse: Glimpse) -> None:
     for job in frame.checkpoint.jobs:
         frame.run.answers.update(job.answers)
     frame.announce("resumed", frame.checkpoint)
+
+
+def _passes_gate(frame: Frame) -> bool:
+    jobs = frame.checkpoint.jobs
+    is_gated = bool(jobs) and not any(job.questions for job in jobs)
+    return is_gated and any(wrapper.answers_pass_gates for wrapper in frame.setup.middleware)
 
 
 def _check_context(frame: Frame, checkpoint: Checkpoint) -> None:

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from inspect import getclosurevars
 from itertools import count
 from pathlib import Path
 from time import monotonic, sleep
@@ -258,6 +259,9 @@ def locate(location: SqliteAddress) -> Path | None:
     """The database's real path, or None for one in memory."""
     if isinstance(location, sqlite3.Connection):
         location = location.execute("PRAGMA database_list").fetchone()[2] or ":memory:"
+    elif type(location).__module__.startswith("aiosqlite."):
+        # It answers queries only on an event loop, but keeps the function that opens its database.
+        location = getclosurevars(vars(location)["_connector"]).nonlocals.get("database", location)
     if not isinstance(location, str | os.PathLike):
         raise ConfigError(f"Give the path of a SQLite file, not a {type(location).__name__}.")
     text = os.fspath(location)
