@@ -39,6 +39,10 @@ def test_other_editors_words():
     assert server.url == "http://localhost/mcp"
     assert read_servers({"context_servers": {"a": {"command": "npx -y a"}}})[0].command == ("npx", "-y", "a")
     assert read_servers({"command": "/opt/my tools/run"})[0].command == ("/opt/my tools/run",)
+    zed = {"context_servers": {"a": {"command": {"path": "run", "args": ["x"]}}}}
+    assert read_servers(zed)[0].command == ("run", "x")
+    for names, offered in [(["read"], False), (["*"], True), ([{"name": "read"}], True)]:
+        assert read_servers({"type": "local", "command": "run", "tools": names})[0].offers("write") is offered
 
 
 def test_a_pasted_header_is_cleaned_or_refused():
@@ -53,6 +57,7 @@ def test_a_pasted_header_is_cleaned_or_refused():
     [
         ('"${input:api-key}"', "uses ${input:api-key}"),
         ('"${command:pick.folder}"', "uses ${command:pick.folder}"),
+        ('"${{ secrets.KEY }}"', "uses ${{ secrets.KEY }}"),
         ('"${user_config.key}"', "uses ${user_config.key}"),
         ('"${env:NOT-SET(x86)}"', "NOT-SET(x86), which is not set"),
         (r'"C:\Users\sk-secret"', 'after the key "KEY". Write each backslash twice'),

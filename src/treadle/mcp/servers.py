@@ -20,7 +20,7 @@ from treadle.mcp.variables import Variables
 
 _LIST_KEYS = ("mcpServers", "servers", "context_servers")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
-_TRANSPORTS = ("stdio", "http", "streamable-http", "streamable_http", "streamableHttp", "sse")
+_TRANSPORTS = ("stdio", "local", "http", "streamable-http", "streamable_http", "streamablehttp", "sse")
 _SHORTEST_SECRET = 8
 _ADVICE = {
     **dict.fromkeys("'\u201c\u201d", 'Use plain double quotation marks, like "this"'),
@@ -137,14 +137,16 @@ class _Entry:
     def __init__(
         self, name: str, fields: Mapping[str, Any], file: Path | None, config: Mapping[str, Any]
     ) -> None:
+        if isinstance(command := fields.get("command"), Mapping):  # Zed keeps the arguments inside it.
+            fields = {**fields, **command, "command": command.get("path")}
         self._name, self._fields = name, fields
         self._who = f"MCP server {name!r}" if name else "The MCP server"
         self._variables = Variables(self._who, file, config)
 
     def server(self) -> Server:
-        transport = self._fields.get("type") or self._fields.get("transport")
-        if transport is not None and transport not in _TRANSPORTS:
-            hint = did_you_mean(str(transport), _TRANSPORTS)
+        transport = self._text(self._fields.get("type") or self._fields.get("transport") or "").lower()
+        if transport and transport not in _TRANSPORTS:
+            hint = did_you_mean(transport, _TRANSPORTS)
             raise ConfigError(f"{self._who} has the unknown type {transport!r}. {hint}")
         url = next(filter(None, map(self._fields.get, _URL_KEYS)), None)
         if bool(self._fields.get("command")) == bool(url):
@@ -152,10 +154,18 @@ class _Entry:
         server = self._remote(self._text(url).strip(), transport == "sse") if url else self._local()
         return replace(
             server,
-            only_tools=self._list("includeTools") if "includeTools" in self._fields else None,
+            only_tools=self._only_tools(),
             hidden_tools=self._list("disabledTools") + self._list("excludeTools"),
             substituted=tuple(self._variables.secrets),
         )
+
+    def _only_tools(self) -> tuple[str, ...] | None:
+        if "includeTools" in self._fields:
+            return self._list("includeTools")
+        # Other programs keep whole declarations under this key, and those limit nothing.
+        names = self._fields.get("tools")
+        is_limit = isinstance(names, list) and all(isinstance(name, str) for name in names)
+        return self._list("tools") if is_limit and "*" not in self._list("tools") else None
 
     def _remote(self, url: str, sse: bool) -> Server:
         parts = urlsplit(url)

@@ -9,6 +9,7 @@ from typing import Any
 from treadle.errors import ConfigError
 
 _VARIABLE = re.compile(r"\$\{(?:([A-Za-z_]+)[:.](?=[\w$]))?([^{}]*?)(?::-([^}]*))?\}")
+_WORKFLOW_VARIABLE = re.compile(r"\$\{\{ *[\w.-]+ *\}\}")
 _EDITOR_FOLDERS = (".vscode", ".cursor", ".roo", ".gemini", ".zed")
 
 
@@ -27,6 +28,8 @@ class Variables:
         """The values that were put in and may be keys."""
 
     def fill(self, text: str) -> str:
+        if found := _WORKFLOW_VARIABLE.search(text):
+            raise self._unknown(found[0])
         return _VARIABLE.sub(self._value, text)
 
     def _value(self, found: re.Match[str]) -> str:
@@ -42,8 +45,11 @@ class Variables:
             return self._from_environment(name, default)
         if source is None or name[0].isdigit():
             return found[0]  # This is a shell's own syntax, such as ${name%.txt} or ${name:0:3}.
-        raise ConfigError(
-            f"{self._who} uses {found[0].partition(':-')[0]}, which only an editor can fill in. "
+        raise self._unknown(found[0].partition(":-")[0])
+
+    def _unknown(self, variable: str) -> ConfigError:
+        return ConfigError(
+            f"{self._who} uses {variable}, which only an editor can fill in. "
             "Put the value in an environment variable, and write ${env:NAME} in its place."
         )
 

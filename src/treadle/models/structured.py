@@ -85,15 +85,15 @@ def ask_structured(
 
 
 def _json_in(text: str) -> str:
-    """The answer, without the thoughts, the preamble and the code fence that a model may put around it."""
+    """The answer, without the thoughts, the remarks and the code fence that a model may put around it."""
     try:
         json.loads(text)
     except (ValueError, RecursionError):
         text = _end_of_thought.split(text, maxsplit=1)[-1].strip()
         if len(fences := list(_opening_fence.finditer(text))) in (1, 2):
             text = text[fences[0].end() :].rpartition("```")[0]
-        elif text.endswith("}") and "{" in text and not text.startswith("["):
-            text = text[text.index("{") :]
+        elif "{" in text and "}" in text and not text.startswith("["):
+            text = text[text.index("{") : text.rindex("}") + 1]
     return text.strip()
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -58,6 +59,10 @@ class _Accumulator:
 
     def feed(self, event: Json) -> None:
         self._totals.update({key: event[key] for key in ("usage", "service_tier") if event.get(key)})
+        # Some servers report usage inside the last choice, or under a key of their own.
+        for holder in (*(event.get("choices") or ()), event.get("x_groq") or {}):
+            if holder.get("usage") and not event.get("usage"):
+                self._totals["usage"] = holder["usage"]
         for choice in event.get("choices") or ():
             if choice.get("index"):
                 continue
@@ -195,14 +200,15 @@ class ChatCompletionsModel(RemoteModel):
         elif field is not None:
             draft.pieces.append((None, {field: None}))  # None stands for the message's own `reasoning`.
         cited = [
-            {"type": each["type"], **each.get(each["type"], {})} for each in message.get("annotations") or ()
+            {"type": each["type"], **(each.get(each["type"]) or {})}
+            for each in message.get("annotations") or ()
         ]
         draft.add_text(text + (message.get("refusal") or ""), {}, cited)
         for call in message.get("tool_calls") or ():
             function = call["function"]
             native = {"extra_content": call["extra_content"]} if call.get("extra_content") else {}
             draft.pieces.append(
-                (ToolCall(function["name"] or "", function.get("arguments"), call.get("id")), native)
+                (ToolCall(function["name"] or "", _arguments(function), call.get("id")), native)
             )
         reason = "refusal" if message.get("refusal") else (choice.get("finish_reason") or "").lower()
         return draft.message(_STOP_REASONS.get(reason, reason), _usage(body) if body.get("usage") else None)
@@ -226,10 +232,20 @@ def _text(content: Any) -> str:
     return content or ""
 
 
+def _arguments(function: Json) -> Any:
+    """Some servers encode a call's arguments as JSON twice."""
+    arguments = function.get("arguments")
+    if isinstance(arguments, str) and arguments.startswith('"{'):
+        with suppress(ValueError):
+            return json.loads(arguments)
+    return arguments
+
+
 def _usage(body: Json) -> Usage:
     usage = body["usage"]
     inputs, outputs = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
-    read, written = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    read = usage.get("prompt_tokens") or usage.get("input_tokens") or 0
+    written = usage.get("completion_tokens") or usage.get("output_tokens") or 0
     # Some servers count thinking tokens only in the total.
     unlisted = max((usage.get("total_tokens") or 0) - read - written, 0)
     return Usage(
