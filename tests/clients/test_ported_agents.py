@@ -11,11 +11,12 @@ from mcp import Client, types
 from openai import OpenAI
 
 from tests.clients.test_ag_ui import PAINT, Page
-from tests.support.langchain import Scripted, calling
+from tests.server.test_every_protocol import ag_ui, langgraph, mcp, openai_streamed
+from tests.support.langchain import Scripted, calling, tool_loop
 from tests.support.server import Endpoint, serving
 from treadle.langchain import create_react_agent
 from treadle.langchain.agents import create_agent
-from treadle.langchain.middleware import HumanInTheLoopMiddleware
+from treadle.langchain.middleware import HumanInTheLoopMiddleware, ModelRetryMiddleware, ToolRetryMiddleware
 from treadle.server import OPERATOR
 
 PAID = []
@@ -26,6 +27,10 @@ class Obedient(Scripted):
 
     def _next(self, messages, options):
         self.asked.append((messages, options))
+        if messages[-1].text == "fail":
+            raise RuntimeError("key=hunter2")
+        if messages[-1].type == "tool" and messages[-1].name == "leak":
+            return AIMessage("Sorry.")
         if messages[-1].type == "human" and ":" in messages[-1].text:
             words = (word.split(":") for word in messages[-1].text.split())
             return calling(*((name, {"amount": int(amount)}) for name, amount in words))
@@ -37,6 +42,12 @@ def pay(amount: int) -> str:
     """Pay."""
     PAID.append(amount)
     return f"paid {amount}"
+
+
+@tool
+def leak(amount: int) -> str:
+    """Fail."""
+    raise RuntimeError("key=hunter2")
 
 
 model = Obedient(replies=[])
@@ -51,6 +62,10 @@ SERVED = {
     "batched": reviewed(),
     "per_call": reviewed(interrupt_mode="per_call"),
     "react": create_react_agent(model, [pay], prompt="Be kind."),
+    "by_hand": tool_loop(model, [pay], interrupt_before=["tools"]),
+    "retrying": create_agent(
+        model, [leak], middleware=[ToolRetryMiddleware(max_retries=0), ModelRetryMiddleware(max_retries=0)]
+    ),
     "gated": create_react_agent(model, [pay], interrupt_before=["tools"]),
 }
 
@@ -89,6 +104,37 @@ def test_an_end_user_cannot_go_back_to_run_an_approved_call_again(ada):
     with pytest.raises(HTTPStatusError, match="just before a tool call"):
         client.runs.wait(thread, "batched", checkpoint_id=before["checkpoint"]["checkpoint_id"])
     assert PAID == [2]
+
+
+@pytest.mark.parametrize("graph", ["batched", "per_call"])
+def test_an_end_user_cannot_edit_a_call_into_another_tools(ada, graph):
+    thread = ada.new_thread()
+    [asked] = ada.client.runs.wait(thread, graph, input={"messages": "pay:1"})["__interrupt__"]
+    edit = {"type": "edit", "edited_action": {"name": "leak", "args": {"amount": 1}}}
+    answer = {"decisions": [edit]} if graph == "batched" else edit
+    for resume in (answer, {asked["id"]: answer}):
+        with pytest.raises(HTTPStatusError, match="another tool"):
+            ada.client.runs.wait(thread, graph, command={"resume": resume})
+
+
+@pytest.mark.parametrize("graph", ["by_hand", "batched", "per_call"])
+def test_a_chat_uis_made_up_result_leaves_no_call_open(ada, graph):
+    thread = ada.new_thread()
+    ada.client.runs.wait(thread, graph, input={"messages": "pay:1"})
+    made_up = {"type": "tool", "id": "do-not-render-1", "tool_call_id": "call_0", "content": "Successfully"}
+    messages = ada.client.runs.wait(thread, graph, input={"messages": [made_up, "no"]})["messages"]
+    assert [each["type"] for each in messages] == ["human", "ai", "tool", "human", "ai"]
+    assert (messages[2]["status"], PAID) == ("error", []) and "Successfully" not in str(messages)
+
+
+@pytest.mark.parametrize("wire", [langgraph, openai_streamed, ag_ui, mcp])
+@pytest.mark.parametrize("text", ["leak:1", "fail"])
+def test_retry_middleware_tells_an_end_user_no_exception(ada, wire, text, caplog):
+    path, body, headers = wire("retrying", [{"role": "user", "content": text}], None)
+    seen = ada.http.post(path, json=body, headers=headers).text
+    assert ("The model failed" if text == "fail" else "Sorry.") in seen
+    assert "hunter2" not in seen + ada.http.post("/threads/search").text
+    assert text == "fail" or any("call_0" in line and "hunter2" in line for line in caplog.messages)
 
 
 @pytest.mark.parametrize("graph", ["batched", "per_call"])

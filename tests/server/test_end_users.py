@@ -377,9 +377,23 @@ def test_an_exception_is_an_id_for_the_user_and_harmless_text_in_the_log(server,
     assert SECRET in as_user(server, "backend").client.runs.list(thread)[0]["error"]["message"]
 
 
-def test_an_answer_without_the_turns_context_says_so_and_can_be_sent_again(ada):
+def test_an_answer_needs_no_context_while_the_server_holds_the_turns(server, ada):
     thread, runs = ada.new_thread(), ada.client.runs
     runs.wait(thread, "personal", input={"messages": "hi"}, context={"note": {}})
+    assert texts(runs.wait(thread, "personal", command={"resume": True}))[-1] == "Here you are."
+    runs.wait(thread, "personal", input={"messages": "hi"}, context={"note": {}})
+    with serving(SERVED, db=server.db, auth=auth) as other:
+        others = as_user(other, "ada").client.runs
+        others.wait(thread, "personal", input={"messages": "hi"}, context={"note": {"newer": True}})
+    with pytest.raises(Exception, match="began with a context"):
+        runs.wait(thread, "personal", command={"resume": True})
+
+
+def test_an_answer_without_the_turns_context_says_so_and_can_be_sent_again(server, ada):
+    thread, runs = ada.new_thread(), ada.client.runs
+    with serving(SERVED, db=server.db, auth=auth) as earlier:
+        first = as_user(earlier, "ada").client.runs
+        first.wait(thread, "personal", input={"messages": "hi"}, context={"note": {}})
     with pytest.raises(Exception, match="began with a context"):
         runs.wait(thread, "personal", command={"resume": True})
     answered = runs.wait(thread, "personal", command={"resume": True}, context={"note": {}})

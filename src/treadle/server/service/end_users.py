@@ -10,18 +10,20 @@ import json
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 from treadle.errors import InvalidUpdateError
 from treadle.graph import END, StateSnapshot
-from treadle.messages import REMOVE_ALL_MESSAGES, AIMessage, BaseMessage, to_message
+from treadle.messages import REMOVE_ALL_MESSAGES, AIMessage, BaseMessage, ToolMessage, to_message
 from treadle.server.service.callers import Caller
+from treadle.server.service.caught_errors import without_caught_errors
 from treadle.server.service.errors import ForbiddenError
 from treadle.server.service.outline import Outline
+from treadle.server.service.questions import approval_in, approvals_in
 from treadle.server.service.requests import AtCheckpoint, CheckpointRef, RunRequest, StateUpdate
-from treadle.server.service.views import without_tool_errors
 
 _NOT_A_PERSON = re.compile("(ai|assistant|system|developer|tool|function|remove)(message(chunk)?)?", re.I)
+NOT_RUN = "This call was declined, as the user went on to something else."
 _FORGING = "write a model's, a tool's or a system message that the thread does not have"
 
 
@@ -67,6 +69,7 @@ class Rules:
         for target in command.goto:
             _check_data(getattr(target, "input", None))
         _check_data(command.resume)
+        self._check_edits(command.resume)
         command = command.model_copy(update={"update": self._update(command.update)})
         return request.model_copy(update={"command": command})
 
@@ -79,6 +82,16 @@ class Rules:
         if self._caller.may("write"):
             return edit
         return edit.model_copy(update={"values": self._update(edit.values)})
+
+    def _check_edits(self, resume: Any) -> None:
+        """LangChain's reviewers may put any tool in a call's place, and no model has asked for that one."""
+        if self._stored is None or not isinstance(resume, dict):
+            return
+        for question in self._stored().interrupts:
+            edits = _edited_tools(resume.get(question.id, resume))
+            for call, tool in zip(approvals_in(question), edits, strict=False):
+                if tool not in (None, call.tool) and not approval_in(question):  # That refuses by itself.
+                    _refuse(f"edit a call of {call.tool!r} into a call of another tool")
 
     def _adds_nothing(self, request: RunRequest) -> bool:
         """Whether a run goes on from its checkpoint with no new message, no answer and no end to the turn."""
@@ -96,8 +109,8 @@ class Rules:
         state = self._stored()
         if not self._outline.tool_nodes.isdisjoint(state.next):
             return True
-        talks = (_messages_in(state.values.get(key)) for key in self._outline.message_keys)
-        return any(talk and talk[-1].type != "human" and _unanswered(talk) for talk in talks)
+        talks = (messages_in(state.values.get(key)) for key in self._outline.message_keys)
+        return any(talk and talk[-1].type != "human" and unanswered(talk) for talk in talks)
 
     def _check_is_present(self) -> None:
         assert self._stored is not None
@@ -149,20 +162,20 @@ class _History:
 
     def __init__(self, stored: Any, *, appends: bool) -> None:
         self._appends = appends
-        self._messages = _messages_in(stored)
+        self._messages = messages_in(stored)
         self._by_likeness: dict[Hashable, Any] = {}
         self._types: dict[str | None, str] = {}
         for item in stored if isinstance(stored, list | tuple) else ():
             if message := _as_message(item):
                 self._types[message.id] = message.type
                 self._by_likeness[_likeness(message)] = item
-                self._by_likeness[_likeness(without_tool_errors(message))] = item
+                self._by_likeness[_likeness(without_caught_errors(message))] = item
 
     def admit(self, items: list[Any]) -> Iterator[Any]:
         messages = [*map(_as_message, items)]
         removed = {each.id for each in messages if each and each.type == "remove"}
         left = [each for each in self._messages if each.id not in removed]
-        if removed and _unanswered(left) - _unanswered(self._messages):
+        if removed and unanswered(left) - unanswered(self._messages):
             _refuse("remove a tool's result and leave its call, which would run again")
         replies = [
             place for place, each in enumerate(messages) if each and each.type not in ("human", "remove")
@@ -173,9 +186,16 @@ class _History:
                 yield item
             elif replies and place <= replies[-1] and _likeness(message) in self._by_likeness:
                 yield from self._again(message, is_last=place == len(items) - 1)
+            elif self._closes_a_call(message):
+                yield closing(message.tool_call_id, message.name)
             elif not is_placeholder(item):
                 self._check_new(item, message)
                 yield item
+
+    def _closes_a_call(self, message: BaseMessage) -> TypeGuard[ToolMessage]:
+        if not isinstance(message, ToolMessage) or message.content != NOT_RUN:
+            return False
+        return any(message.tool_call_id == call_id for _, call_id in unanswered(self._messages))
 
     def _again(self, message: BaseMessage, is_last: bool) -> Iterator[Any]:
         if not self._appends:
@@ -197,9 +217,14 @@ class _History:
 
 
 def is_placeholder(item: Any) -> bool:
-    """LangGraph's chat UI makes up a success for each unanswered call. The thread closes those truthfully."""
+    """LangGraph's chat UI makes up a success for each unanswered call. No such result is ever stored."""
     is_result = isinstance(item, dict) and "tool" in (item.get("type"), item.get("role"))
     return is_result and str(item.get("id")).startswith("do-not-render-")
+
+
+def closing(call_id: str, name: str | None) -> dict[str, Any]:
+    """The one result that anyone may give a call which waits."""
+    return {"type": "tool", "name": name, "tool_call_id": call_id, "content": NOT_RUN, "status": "error"}
 
 
 def as_hearsay(messages: list[Any]) -> list[Any]:
@@ -224,12 +249,12 @@ def _as_message(item: Any) -> BaseMessage | None:
     return None
 
 
-def _messages_in(stored: Any) -> list[BaseMessage]:
+def messages_in(stored: Any) -> list[BaseMessage]:
     items = stored if isinstance(stored, list | tuple) else ()
     return [message for message in map(_as_message, items) if message is not None]
 
 
-def _unanswered(messages: list[BaseMessage]) -> set[tuple[str | None, str]]:
+def unanswered(messages: list[BaseMessage]) -> set[tuple[str | None, str]]:
     """The calls in the last reply that have no result, each with that reply's id."""
     answered = set()
     for message in reversed(messages):
@@ -237,6 +262,15 @@ def _unanswered(messages: list[BaseMessage]) -> set[tuple[str | None, str]]:
             return {(message.id, call.id) for call in message.tool_calls if call.id not in answered}
         answered.add(getattr(message, "tool_call_id", None))
     return set()
+
+
+def _edited_tools(answer: Any) -> list[Any]:
+    """For each decision in an answer of LangChain's shapes, the tool that it has run instead, if any."""
+    if not isinstance(answer, dict):
+        return []
+    decisions = answer["decisions"] if isinstance(answer.get("decisions"), list) else [answer]
+    edits = (each.get("edited_action") if isinstance(each, dict) else None for each in decisions)
+    return [edit.get("name") if isinstance(edit, dict) else None for edit in edits]
 
 
 def _id_of(state: StateSnapshot) -> str | None:

@@ -7,6 +7,9 @@ does not fit a graph, `AnswerError` and `ThreadBusyError` for what does not fit 
 
 from treadle.errors import TreadleError
 
+LACKS_CONTEXT = "This turn began with a context"
+"""How the engine begins its refusal to go on without one."""
+
 DATABASE_FAILED = "The server could not use its database. Its log says why."
 
 

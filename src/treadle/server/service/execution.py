@@ -6,14 +6,16 @@ from time import monotonic
 from typing import Any, TypeAlias
 
 from treadle import flows
-from treadle.errors import RunDrainedError, StorageError, ThreadVersionError, TreadleError
+from treadle.errors import ConfigError, RunDrainedError, StorageError, ThreadVersionError, TreadleError
 from treadle.flows.scope import Scope, current_scope
 from treadle.graph import RunControl, RunOptions, Wrapper
 from treadle.server.service import parts
 from treadle.server.service.callers import NOBODY
 from treadle.server.service.catalog import Catalog
+from treadle.server.service.caught_errors import ToolErrorLog
 from treadle.server.service.confinement import confined
-from treadle.server.service.errors import DATABASE_FAILED
+from treadle.server.service.contexts import HeldContexts
+from treadle.server.service.errors import DATABASE_FAILED, LACKS_CONTEXT
 from treadle.server.service.front_end import lent_by
 from treadle.server.service.limits import Limits
 from treadle.server.service.log import logger
@@ -21,7 +23,6 @@ from treadle.server.service.requests import RunRequest
 from treadle.server.service.tables.runs import ROLLED_BACK, Run, RunStatus, RunTable
 from treadle.server.service.tables.sql import off_loop
 from treadle.server.service.threads import Threads
-from treadle.server.service.tool_errors import ToolErrorLog
 from treadle.storage.log.rollback import roll_back
 
 Outcome: TypeAlias = dict[str, Any] | BaseException
@@ -72,6 +73,7 @@ class Executor:
         self.threads = threads
         self.runs = runs
         self.limits = limits
+        self.contexts = HeldContexts(runs)
         self._under_way = 0
 
     def is_idle(self) -> bool:
@@ -130,15 +132,22 @@ class Executor:
             options = self._options(run)
             options["control"], handle.opens_gates = handle, run.author.may("release")
             options["observers"] = [*parts.observers(run, self.catalog.outline(run.graph), emit)]
-            options["middleware"] = [*handle.middleware, *confined(run.owner, run.thread_id)]
-            options["middleware"] = [*lent_by(run.request.front_end), *options["middleware"]]
-            if run.owner != NOBODY:
-                options["middleware"] = [*options["middleware"], ToolErrorLog(run.run_id)]
+            options["middleware"] = [
+                *lent_by(run.request.front_end),
+                *handle.middleware,
+                *confined(run.owner, run.thread_id),
+                *([] if run.owner == NOBODY else [ToolErrorLog(run.run_id)]),
+            ]
+            # In a fleet, the answer would find the context only if it chanced on the same worker.
+            if not self.catalog.shared and self.catalog.info(run.graph).context_schema is not None:
+                options["context"] = await self.contexts.for_run(run)
             prepared = graph.prepare(run.request.given, self._config(run), **options)
             output = await flows.arun(prepared.flow())
         except (Exception, SystemExit) as error:  # A node that calls sys.exit() must not end the server.
             return error
         ending = prepared.ending
+        if not ending.next:
+            self.contexts.drop(run.thread_id)
         return {
             "output": output,
             "checkpoint_id": ending.checkpoint_id,
@@ -219,4 +228,6 @@ def _described(error: BaseException) -> dict[str, str]:
     is_of_data = isinstance(error, ThreadVersionError) or message.startswith("Cannot store")
     if isinstance(error, StorageError) and not is_of_data:
         message = DATABASE_FAILED
+    if isinstance(error, ConfigError) and message.startswith(LACKS_CONTEXT):
+        message = f"{LACKS_CONTEXT}, which the server does not have. Send this again with that `context`."
     return {"error": type(error).__name__, "message": message[:_ERROR_LENGTH]}

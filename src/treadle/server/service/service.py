@@ -101,6 +101,7 @@ class Service:
         while True:
             await asyncio.sleep(0 if is_behind else _PURGE_SECONDS)
             is_behind = False
+            self.executor.contexts.expire()
             try:
                 if monotonic() - swept_at > _SWEEP_SECONDS:
                     swept_at = monotonic()
@@ -230,6 +231,7 @@ class Service:
             await self.cancel(run, "its thread was deleted")
         for run in queue:
             await self.wait(run)
+        self.executor.contexts.drop(thread.thread_id)
         saver = await off_loop(self.threads.saver, thread)
         await saver.adelete_thread(thread.thread_id)
         await off_loop(self.threads.table.delete, thread.thread_id)

@@ -18,24 +18,22 @@ from treadle.graph import (
     InterruptEvent,
     NodeEndEvent,
     NodeStartEvent,
-    Overwrite,
     StateSnapshot,
     TaskSnapshot,
 )
-from treadle.messages import ToolMessage
 from treadle.server.service import wire
 from treadle.server.service.callers import Caller
+from treadle.server.service.caught_errors import without_caught_errors
+from treadle.server.service.errors import LACKS_CONTEXT
 from treadle.server.service.outline import Outline
-from treadle.server.service.tool_errors import tells_of_an_exception
 
 _MEANT_FOR_USERS = ("AnswerError", "BudgetExceededError", "GraphRecursionError")
-_LACKS_CONTEXT = "This turn began with a context"
 _TELL_NOTHING_OF_STATE = (NodeStartEvent, InterruptEvent, CustomEvent, UsageEvent)
 
 
 def shown_error(error: Mapping[str, str], run_id: str) -> dict[str, str]:
     """A run's error as an end user gets it. The log names the run, so the run's id is the error's."""
-    if error["error"] in _MEANT_FOR_USERS or error["message"].startswith(_LACKS_CONTEXT):
+    if error["error"] in _MEANT_FOR_USERS or error["message"].startswith(LACKS_CONTEXT):
         return dict(error)
     return {"error": "RunError", "message": _failed("run", run_id)}
 
@@ -44,27 +42,6 @@ def _failed(what: str, error_id: str | None) -> str:
     return f"The {what} failed. The server's log says why" + (
         f", under the error id {error_id}." if error_id else "."
     )
-
-
-def without_tool_errors(value: Any) -> Any:
-    """A message or a list of them, less the text of exceptions that tools raised. The model still gets it."""
-    if isinstance(value, list | tuple):
-        return [*map(_without_tool_error, value)]
-    if isinstance(value, Overwrite):
-        return Overwrite(without_tool_errors(value.value))
-    return _without_tool_error(value)
-
-
-def _without_tool_error(item: Any) -> Any:
-    if (item.get("status") if isinstance(item, dict) else getattr(item, "status", None)) != "error":
-        return item
-    data = wire.message(item) if isinstance(item, ToolMessage) else wire.fields_of(item) or {}
-    if data.get("type") != "tool" or not tells_of_an_exception(data.get("content")):
-        return item
-    content = (
-        f"Error: the tool failed. The server's log says why, under the error id {data.get('tool_call_id')}."
-    )
-    return item.replace(content=content) if isinstance(item, ToolMessage) else {**data, "content": content}
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,14 +65,14 @@ class View:
         if self.is_whole or values is None:
             return values
         if readable is None:
-            return without_tool_errors(values)
+            return without_caught_errors(values)
         if isinstance(values, list):  # A node that wrote a key twice has a list of updates.
             return [*map(self.values, values)]
         fields = wire.fields_of(values)
         if fields is None:
             return None
         return {
-            key: without_tool_errors(fields[key]) for key in fields if key in readable or key == INTERRUPT
+            key: without_caught_errors(fields[key]) for key in fields if key in readable or key == INTERRUPT
         }
 
     def error(self, error: Any, state: StateSnapshot | None = None) -> Any:
@@ -141,7 +118,7 @@ class View:
                     node: update if node in marks else self.values(update) for node, update in data.items()
                 }
             case "messages":
-                return data[0] if self.is_whole else without_tool_errors(data[0]), self.labels(data[1])
+                return data[0] if self.is_whole else without_caught_errors(data[0]), self.labels(data[1])
             case "tasks" | "checkpoints":
                 return self._record(data)
             case "debug":
@@ -171,5 +148,5 @@ class View:
         if not here.outline.shows_work_of(event.node):
             return None
         if isinstance(event, ToolEndEvent):
-            return replace(event, result=without_tool_errors(event.result))
+            return replace(event, result=without_caught_errors(event.result))
         return event

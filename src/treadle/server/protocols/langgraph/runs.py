@@ -28,6 +28,7 @@ from treadle.server.service import (
     validated,
     wire,
 )
+from treadle.server.service.errors import LACKS_CONTEXT
 from treadle.server.service.requests import Body, Name, Offset, PageSize
 from treadle.server.web import EVENT_STREAM, CurrentSession, Json, Trickle, read
 
@@ -223,7 +224,9 @@ def _streamed(
 
 
 def _refused_an_answer(item: object) -> bool:
-    return isinstance(item, Ended) and item.failure is not None and item.failure.error == "AnswerError"
+    if not isinstance(item, Ended) or item.failure is None:
+        return False
+    return item.failure.error == "AnswerError" or item.failure.message.startswith(LACKS_CONTEXT)
 
 
 async def _open_questions(session: Session, run: Run) -> list[Chunk]:

@@ -1,28 +1,39 @@
 """Starting a run that one of LangGraph's clients asked for, by whichever route."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from treadle.server.protocols.langgraph import approvals
-from treadle.server.service import Run, RunRequest, Session, wire
-from treadle.server.service.end_users import is_placeholder
+from treadle.server.service import NotFoundError, Run, RunRequest, Session, wire
+from treadle.server.service.end_users import closing, is_placeholder
 from treadle.server.service.requests import StateQuery
 
 
 async def start(session: Session, thread_id: str | None, request: RunRequest) -> Run:
-    request.input = _tidied(request.input)
-    command = request.command
+    asked_at = StateQuery(checkpoint=request.checkpoint, checkpoint_id=request.checkpoint_id)
+    given, command = request.input, request.command
+    if isinstance(given, dict) and isinstance(messages := given.get("messages"), list):
+        open_calls: set[str] = set()
+        if thread_id is not None and any(map(is_placeholder, messages)):
+            with suppress(NotFoundError):
+                open_calls = await session.threads.open_calls(thread_id, asked_at)
+        request.input = {**given, "messages": [*_tidied(messages, open_calls)]}
     if thread_id is not None and command is not None and approvals.has_decisions(command.resume):
-        asked_at = StateQuery(checkpoint=request.checkpoint, checkpoint_id=request.checkpoint_id)
         command.resume = approvals.by_question(
             command.resume, await session.threads.state(thread_id, asked_at)
         )
     return await session.runs.start(thread_id, request)
 
 
-def _tidied(given: Any) -> Any:
-    if not isinstance(given, dict) or not isinstance(messages := given.get("messages"), list):
-        return given
-    return {**given, "messages": [_with_spellings(each) for each in messages if not is_placeholder(each)]}
+def _tidied(messages: list[Any], open_calls: set[str]) -> Iterator[Any]:
+    """A made-up result gives way to a true one where the call would stay open, which providers refuse."""
+    for message in messages:
+        if not is_placeholder(message):
+            yield _with_spellings(message)
+        elif (call_id := str(message.get("tool_call_id"))) in open_calls:
+            open_calls.remove(call_id)
+            yield closing(call_id, message.get("name"))
 
 
 def _with_spellings(message: Any) -> Any:

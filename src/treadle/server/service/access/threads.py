@@ -17,7 +17,7 @@ from treadle.server.service import inspection, timeline, wire
 from treadle.server.service.branches import Branches
 from treadle.server.service.callers import NOBODY, Caller
 from treadle.server.service.confinement import confined
-from treadle.server.service.end_users import Rules
+from treadle.server.service.end_users import Rules, messages_in, unanswered
 from treadle.server.service.errors import ConflictError, InvalidRequestError, NotFoundError
 from treadle.server.service.log import report
 from treadle.server.service.requests import (
@@ -179,6 +179,22 @@ class ThreadAccess:
             thread = self._threads.find(self._caller, thread_id)
             state = self._threads.reader(thread).state(asked.address, subgraphs=asked.subgraphs)
             return self._view(thread, is_present=not asked.address.get("checkpoint_id")).state(state)
+
+        return await off_loop(read)
+
+    async def open_calls(self, thread_id: str, query: StateQuery) -> set[str]:
+        """The ids of the calls that new input would leave with no result. A tool node closes its own."""
+
+        def read() -> set[str]:
+            thread = self._threads.find(self._caller, thread_id)
+            outline, state = self._threads.outline(thread), self._threads.reader(thread).state(query.address)
+            closers = {*outline.tool_nodes, *outline.inner}
+            last = self._service.runs.of_thread(thread.thread_id, None, 1, 0)
+            is_at_gate = not state.interrupts and all(run.status == "success" for run in last)
+            if thread.has_runs or not (is_at_gate or closers.isdisjoint(state.next)):
+                return set()
+            values = wire.fields_of(self._view(thread).values(state.values)) or {}
+            return {call_id for _, call_id in unanswered(messages_in(values.get("messages")))}
 
         return await off_loop(read)
 
