@@ -9,10 +9,10 @@ from treadle.messages import BaseMessage
 from treadle.server.service.log import logger
 from treadle.tools.execution import Execution, Proceed, ToolWrapper
 
-_MODEL_GAVE_UP = "The model failed on attempt "
+_MODEL_GAVE_UP = "Model call failed after "
 """How the reply begins that a ported ModelRetryMiddleware makes of a model's exception."""
 
-_CAUGHT = re.compile(r"Error: \w+[:(]|\S+ failed on attempt \d+, the last\. ")
+_CAUGHT = re.compile(r"Error: \w+[:(]|Tool \S+ failed after \d+ attempts? with ")
 """The words of a tool node, and those of a ported ToolRetryMiddleware."""
 
 

@@ -35,12 +35,7 @@ class HeldContexts:
         request, held = run.request, self._by_thread.pop(run.thread_id, None)
         context, giver = request.context, run.author
         goes_on = context is None and request.input is None and not request.address
-        if (
-            held
-            and goes_on
-            and all(map(run.author.may, held.giver.grants))
-            and await self._follows(run, held)
-        ):
+        if held and goes_on and await self._may_have(run, held):
             context, giver = held.context, held.giver
         if context is not None and len(wire.dumps(context)) <= _MOST_BYTES:
             self._by_thread[run.thread_id] = _Held(context, giver, run.run_id, monotonic() + _SECONDS)

@@ -13,6 +13,8 @@ import orjson
 from treadle.errors import ConfigError, StorageError
 from treadle.graph import INTERRUPT, CompiledGraph, Event, Interrupt, Steered
 from treadle.server.service import wire
+from treadle.server.service.access.assistants import AssistantAccess
+from treadle.server.service.access.graphs import GraphAccess
 from treadle.server.service.admission import check_request
 from treadle.server.service.callers import Caller
 from treadle.server.service.end_users import Rules, as_hearsay
@@ -88,6 +90,8 @@ class RunAccess:
         self, graph: str, messages: list[Any], thread_id: str | None = None, **options: Any
     ) -> Run:
         """Start a run on some messages, for `events` to follow. A thread that is named is made if need be."""
+        assistant = await AssistantAccess(self._service, self._caller).get(graph)
+        GraphAccess(self._service.catalog, self._caller).check_chats(assistant.saved.graph_id)
         if thread_id is None and not self._caller.may("write"):
             messages = as_hearsay(messages)
         request = {"assistant_id": graph, "input": {"messages": messages}, "stream_mode": EVENTS}

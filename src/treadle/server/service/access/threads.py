@@ -110,8 +110,9 @@ class ThreadAccess:
         """The thread, with its present state."""
         return await off_loop(lambda: self._shown(self._threads.current(self._caller, thread_id), True))
 
-    async def search(self, search: ThreadSearch, *, text: str = "") -> list[Thread]:
+    async def search(self, search: ThreadSearch | None = None, *, text: str = "") -> list[Thread]:
         """`text` is looked for in their ids and conversations. The previews then quote a match."""
+        search = search or ThreadSearch()
         await self._service.listing.catch_up()
         if text:
             await self._service.indexer.before_a_search(self._caller.owner)
