@@ -11,6 +11,7 @@ from tests.support.browsing import (
     settles,
     start,
     visit,
+    with_a_worker,
 )
 from tests.support.inspector import Scene
 
@@ -58,7 +59,7 @@ def test_a_delete_that_was_opened_on_one_thread_takes_no_other(page, server):
     assert server.client.threads.count() == 2
 
 
-@also_with_a_worker
+@with_a_worker
 def test_a_double_click_approves_one_call(page, scene):
     say(page, "pay twice")
     approve = page.get_by_role("button", name="Approve")
@@ -107,7 +108,7 @@ def test_the_server_refuses_what_was_meant_for_an_earlier_picture(server, scene)
 LONG, HUGE = Scene.NUMBERS
 
 
-@also_with_a_worker
+@with_a_worker
 def test_long_numbers_keep_their_digits(page, scene):
     say(page, "wire")
     expect(page.get_by_label("Approval needed")).to_contain_text(f"account{LONG}ref{HUGE}rate1.0")

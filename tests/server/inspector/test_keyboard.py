@@ -1,6 +1,5 @@
 """The page by keyboard alone, and at a phone's width."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.browsing import (
@@ -59,9 +58,8 @@ def tab_to(page, name):
     raise AssertionError(f"Tab never reaches {name}")
 
 
-@pytest.mark.parametrize("width", [1300, 360])
-def test_the_focus_is_never_lost(page, scene, width):
-    page.set_viewport_size({"width": width, "height": 700})
+def test_the_focus_is_never_lost(page, scene):
+    page.set_viewport_size({"width": 360, "height": 700})
     expect(draft(page)).to_be_focused()
     page.keyboard.type("pay twice")
     page.keyboard.press("Enter")

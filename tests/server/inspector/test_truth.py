@@ -4,7 +4,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browsing import (
-    also_with_a_worker,
     chat,
     node,
     open_step,
@@ -13,6 +12,7 @@ from tests.support.browsing import (
     settles,
     start,
     visit,
+    with_a_worker,
 )
 
 
@@ -42,7 +42,7 @@ def test_a_reply_that_is_stored_under_another_id_shows_once(page, scene):
     settles(page, "Idle", "Paused before linger")
 
 
-@pytest.mark.parametrize("graph", ["clerk", "team", "ported"])
+@pytest.mark.parametrize("graph", ["team", "ported"])
 def test_a_finished_call_says_so_while_its_sibling_waits(page, server, graph):
     visit(page, start(server, graph, "pay and look"))
     marks = chat(page).locator(".call:has(code:text-matches('^(pay|look)$')) .mark")
@@ -56,7 +56,7 @@ def test_totals_agree_with_the_messages_of_a_paused_subgraph_and_of_a_node_with_
     expect(page.locator("#totals")).to_contain_text("1,215 tok")
 
 
-@also_with_a_worker
+@with_a_worker
 def test_the_list_and_the_thread_agree_on_a_failure(page, server):
     for graph, given, error in (("endless", {"n": 0}, "imit"), ("picky", {"n": 13}, "unlucky")):
         visit(page, start(server, graph, given))

@@ -118,7 +118,8 @@ def check(values: Any, schema: Schema, unchecked: set[str], reduced: set[str]) -
     """
     properties = _resolved(schema, schema).get("properties")
     if properties is None:
-        _refuse("The input", best_match(_validator(schema, schema).iter_errors(values)))
+        if schema.get("type") != "array":  # A state that is one list has a reducer as a rule.
+            _refuse("The input", best_match(_validator(schema, schema).iter_errors(values)))
         return
     if not isinstance(values, dict):
         raise InvalidRequestError('The input must be a JSON object, such as {"name": "value"}.')

@@ -24,7 +24,8 @@ _NOTES_KEPT = 3
 _FRAME_SECONDS = 0.05
 _LOOK_SECONDS = 0.5
 _REST_PER_WORK = 2
-"""A long thread's frames come less often, so that watching it leaves the server free for the run."""
+"""A long thread is read less often, so that watching it leaves the server free for the run."""
+_LONGEST_REST_SECONDS = 3
 
 
 @dataclass(slots=True)
@@ -112,24 +113,26 @@ async def frames(session: Session, run: Run, place: Place) -> AsyncGenerator[byt
 async def _frames(
     session: Session, run: Run, place: Place, heard: _Heard, listening: "asyncio.Task[None]"
 ) -> AsyncGenerator[bytes, None]:
-    picture, looked_at, last = None, 0.0, None
-    while picture is None or (picture.glance.run and picture.glance.run.run_id == run.run_id):
+    picture, rests_until, last = None, 0.0, None
+    while True:
         began, frame = monotonic(), dict[str, Any]()
         if listening.done():
             listening.result()  # It raises if the server is stopping.
         heard.news.clear()
-        if picture is None or heard.may_have_written or began - looked_at >= _LOOK_SECONDS:
-            heard.may_have_written, looked_at = False, began
+        if picture is None or began >= rests_until + (0 if heard.may_have_written else _LOOK_SECONDS):
+            heard.may_have_written = False
             glance = await glance_at(session, run.thread_id)
             if picture is None or glance.tag != picture.glance.tag:
                 picture = await Picture.of(session, glance, place)
                 frame["picture"] = await off_loop(picture.as_json)
-                heard.may_have_written = True  # Writes come in bursts, so the next frame looks again.
+                heard.may_have_written = True  # Writes come in bursts.
+            rests_until = monotonic() + min(_REST_PER_WORK * (monotonic() - began), _LONGEST_REST_SECONDS)
         items = await off_loop(list, picture.transcript.streamed(heard.unstored(picture)))
         live = {"transcript": items, **heard.doing()}
         yield await off_loop(server_event, {**frame, "live": live}) if frame or live != last else HEARTBEAT
+        if picture.glance.run is None or picture.glance.run.run_id != run.run_id:
+            return
         last = live
-        if picture.glance.run:
-            await asyncio.sleep(min(max(_FRAME_SECONDS, _REST_PER_WORK * (monotonic() - began)), 1))
-            with suppress(TimeoutError):
-                await asyncio.wait_for(heard.news.wait(), 0 if heard.may_have_written else _LOOK_SECONDS)
+        await asyncio.sleep(_FRAME_SECONDS)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(heard.news.wait(), 0 if heard.may_have_written else _LOOK_SECONDS)

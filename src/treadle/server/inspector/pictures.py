@@ -140,7 +140,9 @@ class Picture:
         found, state = self.found, self.found.state
         is_older_tip = not found.is_present and self.place.checkpoint_id == found.tip
         asked = state.interrupts if found.is_present else ()
-        failure = self._failure() if found.is_present and self.status == "error" else None
+        # Input that fails leaves a paused thread as it was.
+        has_failed = self.status == "error" or (self._lost_run_id() and self.glance.runs[0].status == "error")
+        failure = self._failure() if found.is_present and has_failed else None
         can_go_on = self.status != "busy" and (found.is_present or is_older_tip) and not (asked or failure)
         return {
             "questions": [questions.card_of(each) | {"refusal": self._refusal(each.id)} for each in asked],
@@ -157,7 +159,7 @@ class Picture:
     def _failure(self) -> dict[str, Any]:
         failed = [(level, task) for level in self.found.levels for task in level.unfinished if task.error]
         last = next((run.ending.get("error") for run in self.glance.runs if run.has_ended), None)
-        can_retry = any(node != START for node in self.found.state.next)
+        can_retry = any(node != START for node in self.found.state.next) and not self.found.state.interrupts
         if failed and not self._lost_run_id():
             level, task = failed[-1]
             path = " \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} ".join((*level.path, task.name))

@@ -59,7 +59,7 @@ class PassageTable:
         rows, values = [], {"thread_id": thread_id}
         for number, (digest, passage) in enumerate(passages):
             row = {"digest": digest, "words": passage}
-            row |= {} if self._db.is_sqlite else {"trigrams": _checksums(passage)}
+            row |= {} if self._db.is_sqlite else {"trigrams": checksums(passage)}
             values |= {f"{name}{number}": value for name, value in row.items()}
             rows.append(f"(:thread_id, {', '.join(f':{name}{number}' for name in row)})")
         return f"INSERT INTO treadle_passages (thread_id, {', '.join(row)}) VALUES {', '.join(rows)}", values
@@ -83,7 +83,7 @@ class PassageTable:
             candidates = """(SELECT rowid AS hit FROM treadle_passage_index(:trigrams))
                 CROSS JOIN treadle_passages ON id = hit WHERE"""
         else:
-            trigrams = _checksums(sought)
+            trigrams = checksums(sought)
             candidates = "treadle_passages WHERE trigrams @> CAST(:trigrams AS INTEGER[]) AND"
         sql = f"SELECT id FROM {candidates} {has_it} LIMIT {_MANY_MATCHES}"
         return [int(id) for (id,) in self._db.query(sql, {"sought": sought, "trigrams": trigrams})]
@@ -134,6 +134,6 @@ def _trigrams(text: str) -> set[str]:
     return {text[place : place + 3] for place in range(len(text) - 2)}
 
 
-def _checksums(text: str) -> str:
-    """An array, as PostgreSQL writes one."""
+def checksums(text: str) -> str:
+    """Those of its trigrams, as PostgreSQL writes an array."""
     return "{" + ",".join(str(crc32(each.encode()) >> 1) for each in _trigrams(text)) + "}"

@@ -20,6 +20,8 @@ import { button, dialog, emptyState, loading } from "./widgets.js";
 
 const POLL_MS = 3000;
 
+const isOutage = (error) => error?.status === 0 || error?.status >= 500;
+
 class Inspector {
   #thread = null;
   #outage = null;
@@ -115,7 +117,7 @@ class Inspector {
     const graph = thread.id && !thread.picture ? null : catalog.graph(thread.graph);
     keepingFocus(() => {
       this.sidebar.mark(thread.id);
-      drawConnection(this.#outage ?? (thread.unreadable?.status === 0 && thread.unreadable), catalog.info);
+      drawConnection(this.#outage ?? (isOutage(thread.unreadable) && thread.unreadable), catalog.info);
       drawTopbar(thread);
       this.composer.draw(thread, graph);
       drawPlan(thread.picture?.plan ?? []);

@@ -10,6 +10,8 @@ const PRESENT = { checkpoint_id: "", branch: "" };
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
+const askedIn = (question) => ({ ...question, refusal: null });
+
 let opened = 0;
 
 export class OpenThread extends EventTarget {
@@ -25,7 +27,7 @@ export class OpenThread extends EventTarget {
   model = null;
   isActing = false;
   isClosed = false;
-  /** For a moment after an action, what it was done with. Other controls wait. */
+  /** For a moment after an action, the control that it was done with. Other controls wait. */
   settling = null;
   #place = { ...PRESENT, pages: 1, with_state: false };
   #watching = null;
@@ -133,9 +135,8 @@ export class OpenThread extends EventTarget {
   async #act(kind, request, control = kind) {
     if (!this.isReady) throw new Error("Wait a moment, and try again.");
     const body = { graph: this.graph, model: this.model, context: this.#contextOf(this.graph), ...request };
-    const settling = { control };
-    this.update({ isActing: true, problem: null, settling });
-    setTimeout(() => this.settling === settling && this.update({ settling: null }), SETTLE_MS);
+    this.#settle(control);
+    this.update({ isActing: true, problem: null });
     try {
       const started = await (this.id ? api.act(this.id, kind, body) : api.begin(body));
       this.id = started.thread_id;
@@ -146,6 +147,11 @@ export class OpenThread extends EventTarget {
       await this.#refresh();
       this.update({ isActing: false });
     }
+  }
+
+  #settle(control) {
+    const settling = (this.settling = { control });
+    setTimeout(() => this.settling === settling && this.update({ settling: null }), SETTLE_MS);
   }
 
   /** Resolves once the thread has been read anew, or could not be. It is then kept up to date. */
@@ -179,6 +185,11 @@ export class OpenThread extends EventTarget {
   }
 
   #show(picture, live) {
+    // Someone else's answer may put another question under a pointer that is about to click.
+    const [before, after] = [this.picture, picture].map((each) =>
+      JSON.stringify(each?.questions.map(askedIn)),
+    );
+    if (this.picture?.questions.length && picture.questions.length && before !== after) this.#settle(null);
     const hasChanged = this.picture?.status !== picture.status;
     if (picture.is_present && this.#place.checkpoint_id === picture.checkpoint_id)
       Object.assign(this.#place, PRESENT);
