@@ -63,7 +63,7 @@ def test_a_delete_that_was_opened_on_one_thread_takes_no_other(page, server):
 def test_a_double_click_approves_one_call(page, scene):
     say(page, "pay twice")
     approve = page.get_by_role("button", name="Approve")
-    approve.click()
+    approve.dblclick(delay=100)
     expect(page.get_by_label("Approval needed")).to_contain_text("amount6")
     expect(approve).to_be_enabled()
     # This is the second half of a double click, however long the next question took to come.

@@ -109,3 +109,16 @@ def test_each_call_of_a_subgraph_shows_with_its_own_steps_alone(page, server):
     calls = open_step(page, "twice").locator(".inner-steps")
     expect(calls.locator(".gist")).to_have_text(["", "n: 2", "", "n: 3"])
     expect(open_step(page, "lasting").locator(".inner-steps .gist")).to_have_text(["", "n: 4"])
+
+
+def test_an_edit_of_a_waiting_call_leaves_the_old_branch_with_the_old_call(page, server, scene):
+    visit(page, start(server, "clerk", "pay"))
+    press(open_step(page, "model"), "Edit and fork")
+    editor = page.get_by_role("dialog").get_by_label("State")
+    editor.fill(editor.input_value().replace('"amount": 5', '"amount": 9'))
+    press(page, "Run fork")
+    expect(page.get_by_label("Approval needed")).to_contain_text("amount9")
+    press(page, "Previous branch")
+    expect(chat(page).locator(".call .gist")).to_have_text(["amount: 5"])
+    expect(page.get_by_label("Approval needed")).to_have_count(0)
+    assert scene.paid == []

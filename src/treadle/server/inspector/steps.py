@@ -19,7 +19,7 @@ def worded(row: dict[str, Any]) -> dict[str, Any]:
         f"{name} \N{MULTIPLICATION SIGN}{count}" if count > 1 else name for name, count in counts.items()
     ]
     return row | {
-        "title": _SOURCES.get(row["source"], ", ".join(names)),
+        "title": _SOURCES.get(row["source"], ", ".join(names or row["follows"])),
         "gist": _gist([task["update"] for task in row["ran"] if task["update"] is not None]),
         "spent": " · ".join(spent(row["usage"])),
         "time": _duration(row["duration_ms"]),
