@@ -213,6 +213,7 @@ def trial(workload, count, is_traced):
         work = workload.prepare(count, saver, Path(folder))
         before = stored_bytes(saver)
         gc.collect()
+        gc.freeze()  # To walk the modules, and what was prepared, is not the job's cost.
         if is_traced:
             tracemalloc.start()
         try:
@@ -221,6 +222,7 @@ def trial(workload, count, is_traced):
             seconds, peak = time.process_time() - start, tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
+            gc.unfreeze()
         return (
             figures
             | {STORED: stored_bytes(saver) - before}
@@ -228,15 +230,11 @@ def trial(workload, count, is_traced):
         )
 
 
-def measure(workload, rounds=ROUNDS):
+def measure(workload):
     """A row for each figure. Noise only adds to a figure, so the least of several runs is kept."""
     counts = workload.size, SCALE * workload.size
     trial(workload, workload.size, False)
-    gc.freeze()  # Walking the modules that are loaded is not the job's cost.
-    try:
-        runs = [[trial(workload, count, turn == 0) for count in counts] for turn in range(rounds + 1)]
-    finally:
-        gc.unfreeze()
+    runs = [[trial(workload, count, turn == 0) for count in counts] for turn in range(ROUNDS + 1)]
     limits = dict.fromkeys(workload.grows, SCALE * SLACK) | dict.fromkeys(workload.stays, SLACK)
     for figure in filter(limits.__contains__, FIGURES):
         small, large = (min(run[figure] for run in side if figure in run) for side in zip(*runs, strict=True))

@@ -5,6 +5,12 @@ import pytest
 from benchmarks import growth, page
 
 
+@pytest.fixture(autouse=True)
+def no_collections(monkeypatch):
+    """Each would walk all that the suite has loaded."""
+    monkeypatch.setattr(growth.gc, "collect", lambda: 0)
+
+
 @pytest.mark.parametrize("name", growth.WORKLOADS)
 def test_each_workload_gives_its_figures(name):
     workload = growth.WORKLOADS[name]

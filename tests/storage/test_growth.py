@@ -11,6 +11,8 @@ import pydantic
 import pytest
 
 from treadle import END, START, AIMessage, InMemorySaver, Send, SqliteSaver, StateGraph, create_agent
+from treadle.messages import HumanMessage
+from treadle.messages.repair import repair_history
 from treadle.storage.codec import trees
 from treadle.storage.log import delta
 from treadle.testing import ScriptedModel, assert_replays, export_thread
@@ -367,3 +369,12 @@ def test_a_sliding_window_is_stored_without_a_look_at_each_item(write):
         return len(lines)
 
     assert cost(1200) < 1.2 * cost(600)
+
+
+def test_a_long_history_that_was_sound_is_repaired_wherever_it_breaks():
+    history = [HumanMessage(str(n)) for n in range(300)]
+    asking = AIMessage(tool_calls=[{"name": "look", "args": {}}])
+    for place in (300, 299, 150):
+        assert repair_history(history) == history
+        broken = [*history[:place], asking, *history[place + 1 :]]
+        assert repair_history(broken)[place + 1].status == "error"

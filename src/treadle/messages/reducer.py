@@ -81,9 +81,10 @@ def _only_appends(left: list[Any], new: list[Any]) -> bool:
         if len(left) < _LONG_HISTORY:
             return ids.isdisjoint(map(_id_of, left))
         known, taken = _ids_of_histories.take(left[0]) or ([], set())
-        # Equal messages have equal ids. But only the very same ones compare quickly, so copies are not kept.
-        if not (known and known[-1] is left[-1] and known == left):
+        if known != left:  # Equal messages have equal ids.
             known, taken = left.copy(), set(map(_id_of, left))
+        elif known[-1] is not left[-1]:  # Only the very same messages compare quickly.
+            known = left.copy()
     except AttributeError:  # The history holds shorthands.
         return False
     if not ids.isdisjoint(taken):

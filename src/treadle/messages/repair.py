@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
+from treadle.messages.histories import Histories
 from treadle.messages.parts import ToolCall
 from treadle.messages.types import AIMessage, AnyMessage, RemoveMessage, ToolMessage
 
@@ -13,11 +14,14 @@ NO_RESULT = "This call was interrupted before its result was recorded. It may or
 _is_legal_id = re.compile(r"[A-Za-z0-9_-]{1,40}").fullmatch
 _illegal_characters = re.compile(r"[^A-Za-z0-9_-]")
 
+_LONG_HISTORY = 200
+_sound_histories: Histories[None] = Histories()
+
 
 def repair_history(messages: Sequence[Any]) -> list[AnyMessage]:
     """Put one result straight after each call, in call order: close unanswered calls, drop orphans."""
-    if _is_sound(messages):
-        return list(messages)
+    if _is_still_sound(whole := list(messages)):
+        return whole
     repaired: list[AnyMessage] = []
     open_slots: dict[str, list[int]] = {}
     for message in messages:
@@ -33,6 +37,19 @@ def repair_history(messages: Sequence[Any]) -> list[AnyMessage]:
                 open_slots[call.id].append(len(repaired))
                 repaired.append(ToolMessage(NO_RESULT, call.id, name=call.name, status="error"))
     return repaired
+
+
+def _is_still_sound(messages: list[Any]) -> bool:
+    """Of a long conversation, only the messages that are new since it was last found sound are read."""
+    if len(messages) < _LONG_HISTORY:
+        return _is_sound(messages)
+    known, _ = _sound_histories.take(messages[0]) or ([], None)
+    checked = len(known)
+    known.extend(messages[checked:])
+    is_sound = _is_sound(messages[checked:] if known == messages else messages)
+    if is_sound:
+        _sound_histories.keep(messages.copy(), None)
+    return is_sound
 
 
 def _is_sound(messages: Sequence[Any]) -> bool:
