@@ -185,3 +185,8 @@ def test_a_row_after_the_total_is_pointed_out(read):
 def test_amounts_and_dates_that_stay_text_say_so(column, name, cells, warning):
     values, notes = column(name, cells)
     assert values == cells and warning in notes
+
+
+def test_a_row_of_units_may_have_a_dash(read):
+    assert read("Name,Amount,Qty\n,$,-\nAnn,1.5,3\nBo,2,4\n")[0]["Qty"] == [3, 4]
+    assert read("Name,Amount,Qty\n,-,-\nAnn,1.5,3\nBo,2,4\n")[0]["Qty"] == [None, 3, 4]

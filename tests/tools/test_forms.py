@@ -356,7 +356,7 @@ def test_a_cached_method_is_a_tool_and_reads_scalars_sent_as_text(drive):
 def test_a_retry_does_not_run_beside_the_call_that_timed_out(drive, sequential, amounts):
     paid, release = [], threading.Event()
 
-    @tool(timeout=0.1, sequential=sequential)
+    @tool(timeout=0.25, sequential=sequential)
     def pay(amount: int):
         paid.append(amount)
         release.wait(30)

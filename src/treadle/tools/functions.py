@@ -131,7 +131,7 @@ def _drained(value: Any) -> Any:
 
 
 def _is_async_stream(value: Any) -> bool:
-    return type(value) is not str and hasattr(value, "__anext__")
+    return type(value) is not str and hasattr(type(value), "__anext__")
 
 
 def _with_returned(source: Generator[Any, Any, Any]) -> Iterator[Any]:

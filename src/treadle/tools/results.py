@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections import UserList
-from collections.abc import Callable, Iterator, Set, ValuesView
+from collections.abc import Callable, Iterator, Mapping, Set, ValuesView
 from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
@@ -184,9 +184,9 @@ def _whole(value: Any) -> Any:
         for method in ("to_dicts", "to_pylist", "to_list", "tolist"):
             if hasattr(value, method):
                 return getattr(value, method)()
-    if hasattr(value, "_asdict"):
+    if hasattr(type(value), "_asdict"):
         return value._asdict()
-    if hasattr(value, "keys") and hasattr(value, "__getitem__"):
+    if isinstance(value, Mapping) or (type(value).__name__ in ("Row", "Record") and hasattr(value, "keys")):
         return dict(value)
     return list(value) if isinstance(value, Iterator | ValuesView | Set | UserList) else str(value)
 

@@ -116,7 +116,9 @@ def _lone_header_index(rows: Sequence[Row]) -> int:
 
 def _is_units(row: Row, below: Row) -> bool:
     """Whether the row has no numbers, and says something only in brackets or above numbers."""
-    if any(is_number(cell) or is_missing(cell) for cell in row.filled):
+    # Beside a unit, a dash stands for a column that has none. Alone, it is a missing value.
+    has_unit = any(is_unit(cell) for cell in row.filled if not is_missing(cell))
+    if any(is_number(cell) or (is_missing(cell) and not has_unit) for cell in row.filled):
         return False
     pairs = [(cell, under) for cell, under in zip(row.cells, below.cells, strict=False) if cell]
     is_bracketed = [cell[0] in "([" and cell[-1] in ")]" for cell, _ in pairs]

@@ -60,8 +60,8 @@ class _Accumulator:
     def feed(self, event: Json) -> None:
         self._totals.update({key: event[key] for key in ("usage", "service_tier") if event.get(key)})
         # Some servers report usage inside the last choice, or under a key of their own.
-        for holder in (*(event.get("choices") or ()), event.get("x_groq") or {}):
-            if holder.get("usage") and not event.get("usage"):
+        for holder in () if event.get("usage") else (*(event.get("choices") or ()), *event.values()):
+            if type(holder) is dict and holder.get("usage"):
                 self._totals["usage"] = holder["usage"]
         for choice in event.get("choices") or ():
             if choice.get("index"):
