@@ -255,3 +255,30 @@ def test_a_comprehensions_variable_may_have_the_name_of_a_builtin():
         "[id for id in [1]], {type: max for (type, max) in [('a', 2)]}, [input for input in [3]], max(4, 5)"
     )
     assert json.loads(result_of(code).text) == [[1], {"a": 2}, [3], 5]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import asyncio\n'é\\d'; await asyncio.gather(*[refund(id=n) for n in (1, 3)])",
+        "from asyncio import gather as both\nawait (both(refund(1),\r\n refund(3), return_exceptions=True))",
+        "import asyncio as aio\nasync def one(n):\n    await aio.sleep(0)\n    return await refund(n)\n"
+        "async def main():\n    tasks = [aio.create_task(one(1)), one(3)]\n"
+        "    return [await aio.gather(*tasks)][0]\naio.run(main())",
+        "calls = [refund(1), refund(3)]\n[f'{await each}' for each in calls]",
+    ],
+)
+def test_code_may_take_tools_for_coroutines(code):
+    agent, _ = coder(code, shop(made := []))
+    for given in ({"messages": "Go"}, Command(resume=True), Command(resume=True)):
+        state = agent.invoke(given, THREAD)
+    assert (results(state)[0].text, made) == ('["refunded 1", "refunded 3"]', [1, 3])
+
+
+@pytest.mark.parametrize("ending", ["time.time()", "raise ValueError(time.time())"])
+def test_a_replay_has_the_recorded_clock_and_random_numbers(ending):
+    code = f"import random, time\nrefund(int(time.time() * 1e6))\nrefund(random.randint(0, 10**9))\n{ending}"
+    agent, _ = coder(code, shop([]))
+    for given in ({"messages": "Go"}, Command(resume=True), Command(resume=True)):
+        agent.invoke(given, THREAD)
+    assert assert_replays(agent, export_thread(agent.checkpointer, "t")).tool_calls == 2

@@ -91,6 +91,20 @@ def test_nothing_outside_hidden_or_unfit_is_touched_or_asked_about(root, tmp_pat
     assert os.listdir(outside) == ["file"] and (outside / "file").read_text() == "outside"
 
 
+def test_a_projects_settings_can_be_used_and_no_other_dot_file(root):
+    usual = [".gitignore", ".github/workflows/ci.yml", "web/.eslintrc.json", ".pre-commit-config.yaml"]
+    secret = [".env", ".env.local", ".envrc", ".npmrc", ".git/config", ".git/.gitignore", ".github/.env"]
+    for name in secret:
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text("key")
+    (root / ".dockerignore").symlink_to(root / ".npmrc")
+    assert {each.status for each in unasked(root, *(write(name, "key") for name in usual))} == {"success"}
+    refused = unasked(root, *(read(name) for name in [*secret, ".dockerignore"]))
+    assert all("is hidden" in each.text for each in refused)
+    (found,) = unasked(root, ("search_files", {"text": "key"}))
+    assert {line.partition(":")[0] for line in found.text.splitlines()} == set(usual)
+
+
 def test_a_link_that_appears_during_the_pause_is_not_followed(root, tmp_path):
     agent, _ = paused(root, write("b", "x"))
     (root / "b").symlink_to(tmp_path / "outside")

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.support.agents import THREAD, calling, results, scripted
-from treadle import GraphDefinitionError, InvalidUpdateError, LLMNode, Plan, Summary
+from treadle import GraphDefinitionError, InvalidUpdateError, LLMNode, Plan, Summary, flows
+from treadle.models.tokens import token_counter
 from treadle.testing import ScriptedModel
 
 
@@ -36,6 +37,21 @@ def test_the_plan_is_in_every_request_however_much_is_cut(how):
     agent.invoke({"messages": "Go"}, THREAD)
     shown = [[each.type for each in request if "[>] dig" in each.text] for request in model.requests[1:]]
     assert shown[0] == ["tool"] and shown[-1] == ["system"] and all(len(each) == 1 for each in shown)
+
+
+@pytest.mark.parametrize("how", ["window", "summarize", "middleware"])
+def test_a_long_plan_does_not_take_a_request_past_its_window(how):
+    summarizer = ScriptedModel(lambda request: "Things happened.")
+    options = {
+        "window": {"max_context_tokens": 3000, "middleware": [Plan()]},
+        "summarize": {"max_context_tokens": 3000, "summarize": summarizer, "middleware": [Plan()]},
+        "middleware": {"middleware": [Plan(), Summary(3000, summarizer)]},
+    }[how]
+    agent, model = scripted([*(calling("fill") for _ in range(15)), "Done."], [fill], **options)
+    agent.invoke({"messages": "Go", "plan": [{"text": "dig " * 50, "status": "pending"}] * 15}, THREAD)
+    counter = flows.run(token_counter())
+    sizes = [counter.schemas(each) + sum(map(counter.message, each)) for each in model.requests]
+    assert 2000 < max(sizes) <= 3000
 
 
 def test_a_plan_that_a_person_edits_is_shown():

@@ -281,3 +281,15 @@ def test_a_tool_that_calls_tools_gets_whole_results_and_sees_its_own_edits():
 
     state = run({}, "total", tools=[export, total])
     assert state["files"] == {"sum": "199990000"} and results(state)[0].text == "199990000"
+
+
+def test_results_that_overflow_the_window_only_together_go_to_files():
+    def rows(n: int):
+        """Get rows."""
+        return f"{n} 12 345\n" * 400
+
+    replies = [calling(*(("rows", {"n": n}) for n in range(8))), "Done."]
+    agent, model = scripted(replies, [rows], middleware=[Workspace()], max_context_tokens=8000)
+    state = agent.invoke({"messages": "Go"}, THREAD)
+    assert sorted(state["files"].values()) == [rows(n) for n in range(8)]
+    assert not any("truncated" in each.text for each in model.requests[1])

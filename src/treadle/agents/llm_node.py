@@ -17,7 +17,7 @@ from treadle.graph import END, Command, Task, read_function
 from treadle.messages import AIMessage, AnyMessage, SystemMessage, to_messages
 from treadle.messages.frozen import FrozenList
 from treadle.messages.repair import repair_history
-from treadle.middleware import ModelCallRequest, Summary
+from treadle.middleware import Middleware, ModelCallRequest, Summary
 from treadle.middleware.chains import methods_named, outliving_pauses, through_model_hooks
 from treadle.middleware.hooks import Hooks
 from treadle.models import ChatModel, ModelRequest, TokenSink, ToolSpec
@@ -25,7 +25,8 @@ from treadle.models.base import resolve_model, with_final_id
 from treadle.models.notes import signed
 from treadle.models.request import OutputFormat
 from treadle.models.structured import ask_structured
-from treadle.models.window import fit_window
+from treadle.models.tokens import PER_MESSAGE
+from treadle.models.window import fit_window, less_reserved
 from treadle.signatures import signature
 from treadle.tools.results import ends_turn
 
@@ -35,6 +36,7 @@ Prompt: TypeAlias = str | SystemMessage | Callable[..., Any] | None
 STRUCTURED_RESPONSE = "structured_response"
 
 _NODE_PARAMETERS = ("config", "runtime", "writer", "store")
+_RESERVED_AT_A_TIME = 100
 
 
 class LLMNode(MessagesNode, AsksModel):
@@ -89,9 +91,20 @@ class LLMNode(MessagesNode, AsksModel):
     @property
     def window(self) -> int | None:
         """The most tokens that a request may have, by the node's own option or by a `Summary`."""
-        owners = (getattr(hook.flow, "__self__", None) for hook in self._hooks)
-        limits = [self._max_tokens, *(each.max_tokens for each in owners if isinstance(each, Summary))]
-        return min(filter(None, limits), default=None)
+        summaries = (each.max_tokens for each in self._hook_owners() if isinstance(each, Summary))
+        return min(filter(None, [self._max_tokens, *summaries]), default=None)
+
+    def _hook_owners(self) -> list[Middleware]:
+        owners = (getattr(hook.flow or hook.blocking, "__self__", None) for hook in self._hooks)
+        return [each for each in owners if isinstance(each, Middleware)]
+
+    def _reserved_tokens(self, task: Task) -> int:
+        """A cautious count of the reminders. It is rounded up, so that the window's start seldom moves."""
+        if not self._hooks or self.window is None:
+            return 0
+        texts = filter(None, (each.longest_reminder(task) for each in self._hook_owners()))
+        tokens = sum(PER_MESSAGE + len(text.encode(errors="replace")) // 3 for text in texts)
+        return -(-tokens // _RESERVED_AT_A_TIME) * _RESERVED_AT_A_TIME
 
     def _take_on(self, middleware: Sequence[Hooks]) -> None:
         self._tools = _specs([*self._tools, *(tool for each in middleware for tool in each.tools)])
@@ -123,12 +136,13 @@ class LLMNode(MessagesNode, AsksModel):
         more: dict[str, Any] = {}
         answer = partial(self._answer, model, state, task, commands, more)
         if self._summary:
-            asked = ModelCallRequest.of(request, model, state, task, task.graph_call)
+            asked = self._hooks_request(request, model, state, task)
             own: list[Command[Any]] = []
             reply = yield from through_model_hooks(self._summary, asked, lambda fit: answer(fit.plain()), own)
             more.update(*(command.update for command in own))
         elif self._max_tokens is not None:
-            reply = yield from answer((yield from fit_window(request, self._max_tokens)).request)
+            limit = less_reserved(self._max_tokens, self._reserved_tokens(task))
+            reply = yield from answer((yield from fit_window(request, limit)).request)
         else:
             reply = yield from (answer(request) if self._hooks or self._format else model.flow(request))
         if (agent := task.graph_call.agent) is not None and reply.name is None:
@@ -168,7 +182,7 @@ class LLMNode(MessagesNode, AsksModel):
             return reply
 
         commands.clear()  # They came with an attempt at a typed answer that did not fit.
-        asked = ModelCallRequest.of(request, model, state, task, task.graph_call)
+        asked = self._hooks_request(request, model, state, task)
         reply: AIMessage = yield from outliving_pauses(
             task, send, lambda once: through_model_hooks(self._hooks, asked, once, commands)
         )
@@ -176,6 +190,12 @@ class LLMNode(MessagesNode, AsksModel):
             tokens.restart()  # What was streamed is not what the hooks settled on.
             reply = reply.replace(id=None)
         return with_final_id(reply, tokens)
+
+    def _hooks_request(
+        self, request: ModelRequest, model: ChatModel, state: Any, task: Task
+    ) -> ModelCallRequest:
+        asked = ModelCallRequest.of(request, model, state, task, task.graph_call)
+        return asked.replace(reserved_tokens=tokens) if (tokens := self._reserved_tokens(task)) else asked
 
     def _choose_model(self, task: Task) -> ChatModel:
         chosen, agent = task.config["configurable"].get("model"), task.graph_call.agent

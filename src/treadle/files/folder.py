@@ -1,6 +1,7 @@
 """Listing, searching and reading the files under one folder, and nothing else."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,17 @@ MAX_ENTRIES = 200
 MAX_FILE_BYTES = 10_000_000
 
 _NOT_SEARCHED = {"node_modules", "__pycache__", "site-packages"}
+_PROJECT_SETTINGS = re.compile(
+    r"""\.(
+        [a-z]*ignore | git(hub|lab|attributes|keep) | circleci | changeset | storybook | editorconfig
+        | mailmap | [a-z]+-versions? | (nvm|coverage|pylint|browserslist)rc | flake8 | clang-(format|tidy)
+        | (eslint|prettier|babel|stylelint|swc|mocha)rc(\.(json|ya?ml|[cm]?js))?
+        | (gitlab-ci|pre-commit-config|readthedocs|golangci|rubocop|markdownlint|codecov|ruff|rustfmt)
+          \.(ya?ml|toml|json)
+    )""",
+    re.VERBOSE,
+)
+"""Many dot files hold keys, and no list of those is complete. So this lists those that are published."""
 
 
 class Folder:
@@ -22,6 +34,9 @@ class Folder:
     A path is refused if it leads outside, by `..` or by a link, or if any part of it starts with a dot.
     So are Treadle's databases and exports, `.env` files and MCP configs, under any name.
     """
+
+    shows_project_settings = False
+    """Whether well-known names such as `.gitignore` and `.github` are let through."""
 
     def __init__(self, root: str | os.PathLike[str] = ".") -> None:
         self._root = Path(root).expanduser()
@@ -36,8 +51,9 @@ class Folder:
                 f"{path!r} is outside the working folder. Only files inside it can be used."
             )
         spelt = asked.relative_to(root).parts if asked.is_relative_to(root) else ()
-        if any(part.startswith(".") and part != ".." for part in (*spelt, *real.relative_to(root).parts)):
-            raise PermissionError(f"{path!r} is hidden. Names that start with a dot cannot be used.")
+        if any(map(self._is_hidden, (*spelt, *real.relative_to(root).parts))):
+            but = ", but for a project's usual settings, such as .gitignore" * self.shows_project_settings
+            raise PermissionError(f"{path!r} is hidden. Names that start with a dot cannot be used{but}.")
         if real.is_symlink():
             raise PermissionError(f"{path!r} is a link that leads in a circle.")
         if not real.is_dir() and is_private(real, root):
@@ -103,6 +119,11 @@ class Folder:
             start_column: Where to begin, in a long line.
         """
         return read_page(self.text(path), start_line, start_column)
+
+    def _is_hidden(self, name: str) -> bool:
+        if name == ".." or not name.startswith("."):
+            return False
+        return not (self.shows_project_settings and _PROJECT_SETTINGS.fullmatch(name))
 
     def _existing(self, path: str) -> Path:
         real = self.resolve(path)

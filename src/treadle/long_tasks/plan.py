@@ -4,7 +4,7 @@ from typing import Any, TypedDict
 
 from treadle.errors import InvalidUpdateError
 from treadle.flows import Flow
-from treadle.graph import Command
+from treadle.graph import Command, Task
 from treadle.long_tasks.reminders import kept, results_sent, with_reminder
 from treadle.messages import ToolMessage
 from treadle.middleware import Middleware, ModelCallRequest
@@ -60,8 +60,12 @@ class Plan(Middleware):
         if steps := kept(request.task, self):
             sent, checklist = results_sent(request), _checklist(steps)
             if not sent.startswith(checklist, max(sent.rfind(_HEADING), 0)):
-                request = with_reminder(request, f"{checklist}\nThis is newer than any plan below.")
+                request = with_reminder(request, self.longest_reminder(request.task))
         return (yield from handler(request))
+
+    def longest_reminder(self, task: Task) -> str:
+        steps = kept(task, self)
+        return f"{_checklist(steps)}\nThis is newer than any plan below." if steps else ""
 
 
 def _checklist(steps: list[dict[str, str]]) -> str:

@@ -2,6 +2,7 @@
 
 A tool's result is how a model first hears of a thing, which leaves the start of the request, and so the
 provider's prompt cache, as it was. Only when that result is no longer sent does a reminder take its place.
+The window is cut before that is known, so each middleware's `longest_reminder` has room kept for it.
 """
 
 from typing import Any

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypedDict
 from treadle.errors import ConfigError, did_you_mean
 from treadle.files import Folder, read_page
 from treadle.flows import Flow
-from treadle.graph import Command
+from treadle.graph import Command, Task
 from treadle.long_tasks.reminders import kept, most_recent_last, results_sent, with_reminder
 from treadle.middleware import Middleware, ModelCallRequest
 
@@ -82,9 +82,15 @@ class Skills(Middleware):
         if loaded := kept(request.task, self):
             sent = results_sent(request)
             if lost := [name for name in loaded if name in self._skills and _heading(name) not in sent]:
-                note = f"Earlier you read these skills: {', '.join(lost)}. Read again any that still applies."
-                request = with_reminder(request, note)
+                request = with_reminder(request, _reminder(lost))
         return (yield from handler(request))
+
+    def longest_reminder(self, task: Task) -> str:
+        return _reminder(loaded) if (loaded := kept(task, self)) else ""
+
+
+def _reminder(lost: list[str]) -> str:
+    return f"Earlier you read these skills: {', '.join(lost)}. Read again any that still applies."
 
 
 def _heading(name: str) -> str:

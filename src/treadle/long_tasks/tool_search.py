@@ -14,7 +14,7 @@ from typing import Annotated, Any, TypedDict
 
 from treadle.errors import ConfigError
 from treadle.flows import Flow
-from treadle.graph import Command
+from treadle.graph import Command, Task
 from treadle.long_tasks.ranking import ToolIndex
 from treadle.long_tasks.reminders import kept, most_recent_last, results_sent, with_reminder
 from treadle.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
@@ -85,7 +85,7 @@ class ToolSearch(Middleware):
         return ["\n".join(map(self._definition, names)), Command(update={"loaded_tools": names})]
 
     def wrap_model_call(self, request: ModelCallRequest, handler: Any) -> Flow[Any]:
-        loaded = [name for name in kept(request.task, self) or () if name in self._found]
+        loaded = self._loaded(request.task)
         sent = results_sent(request) if loaded else ""
         if lost := [name for name in loaded if self._definition(name) not in sent]:
             request = with_reminder(request, self._reminder(lost))
@@ -96,6 +96,12 @@ class ToolSearch(Middleware):
         if any(call.name == USE_TOOL for call in reply.tool_calls):
             reply = reply.replace(tool_calls=[self._as_meant(call) for call in reply.tool_calls])
         return reply
+
+    def longest_reminder(self, task: Task) -> str:
+        return self._reminder(loaded) if (loaded := self._loaded(task)) else ""
+
+    def _loaded(self, task: Task) -> list[str]:
+        return [name for name in kept(task, self) or () if name in self._found]
 
     def _as_meant(self, call: ToolCall) -> ToolCall:
         given = call.parsed() if call.name == USE_TOOL else {}

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from treadle.errors import ConfigError
 from treadle.flows.methods import Method, overriding
-from treadle.graph import GraphCall, Runtime, Wrapper
+from treadle.graph import GraphCall, Runtime, Task, Wrapper
 from treadle.messages import ToolMessage
 from treadle.middleware.hooks import NAMES, Hooks
 from treadle.middleware.requests import ModelCallRequest, ToolCallRequest, TurnRequest
@@ -44,6 +44,10 @@ class Middleware(Wrapper):
     innermost: bool = False
     """Puts `wrap_model_call` and the `wrap_every_` hooks inside all others, to see what is really sent."""
     nested = True
+
+    def longest_reminder(self, task: Task) -> str:
+        """The most text that `wrap_model_call` may add to this task's request. The window leaves it room."""
+        return ""
 
     def before_turn(self, state: Any, runtime: Runtime[Any]) -> Any:
         """Once, on new input. Like the next three it is a node, and gives None, an update or a Command."""

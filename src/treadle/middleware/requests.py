@@ -47,6 +47,8 @@ class ModelCallRequest(ModelRequest):
     """The task that makes the call."""
     owner: GraphCall = field(repr=False)
     """The call of the graph that this middleware was given to."""
+    reserved_tokens: int = 0
+    """How much of the window must be left free, for what hooks further in will add."""
 
     @classmethod
     def of(

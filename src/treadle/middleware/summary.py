@@ -15,7 +15,7 @@ from treadle.middleware.requests import ModelCallRequest
 from treadle.models import ChatModel, ModelRequest
 from treadle.models.base import resolve_model
 from treadle.models.tokens import TokenCounter, counter_for
-from treadle.models.window import cut_to
+from treadle.models.window import cut_to, less_reserved
 
 SHARE = 4
 """The summary gets at most a quarter of the window."""
@@ -53,7 +53,8 @@ class Summary(Middleware):
                 "`summarized_through: str` to the schema, or use create_agent."
             )
         summarizer = resolve_model(self._model or request.model)
-        fitted, update = yield from _fit(request.plain(), self.max_tokens, summarizer, request.task)
+        limit = less_reserved(self.max_tokens, request.reserved_tokens)
+        fitted, update = yield from _fit(request.plain(), limit, summarizer, request.task)
         reply = yield from handler(replace(request, messages=fitted.messages))
         return [reply, Command(update=update)] if update else reply
 

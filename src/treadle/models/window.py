@@ -29,6 +29,11 @@ def fit_window(request: ModelRequest, max_tokens: int) -> Flow[Window]:
     return cut_to(request, max_tokens, (yield from counter_for(request, max_tokens)))
 
 
+def less_reserved(max_tokens: int, reserved: int) -> int:
+    """What is left of a window when some is set aside. The conversation keeps at least half."""
+    return max_tokens - min(reserved, max_tokens // 2)
+
+
 def cut_to(request: ModelRequest, max_tokens: int, counter: TokenCounter) -> Window:
     """Keep the system prompt, the user's last message and the last exchange, even if they do not fit."""
     system = tuple(takewhile(lambda message: message.type == "system", request.messages))

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from treadle.errors import ConfigError, ModelError
 from treadle.flows import Flow
-from treadle.graph import GraphCall, Pause, Task, Wrapper
+from treadle.graph import GraphCall, Pause, Task
 from treadle.messages import AIMessage, ToolCall, ToolMessage
 from treadle.middleware import Middleware, ModelCallRequest, ToolCallRequest
 from treadle.middleware.base import Handler
@@ -16,7 +16,7 @@ from treadle.storage.codec.trees import Decoder, Tree
 from treadle.storage.log.entries import JobId
 from treadle.testing.follower import Follower, Stop
 from treadle.tools.execution import APPROVED
-from treadle.tools.notes import TOOL, checksum, task_name
+from treadle.tools.notes import TOOL, Recording, checksum, task_name
 
 _PARTS = ("system_prompt", "tools", "settings", "history")
 
@@ -58,6 +58,10 @@ class Playback(Middleware):
             del self._unused[task]
             self._with_skipped_notes.discard(task)
         return result
+
+    def recall(self, task: Task, key: str, default: Any) -> Any:
+        record = self._record(task, f"{task.key}/{key}".removeprefix("/"))
+        return self._decode(task, record["result"]) if "result" in record else default
 
     def _without_own_notes(self, task: Task, record: dict[str, Tree], work: Flow[Any]) -> Flow[Any]:
         """An approved call's result came after its run had ended, or its notes are with its caller's."""
@@ -187,7 +191,7 @@ class Playback(Middleware):
         raise Stop
 
 
-class Following(Wrapper):
+class Following(Recording):
     """Leads a playback through the graphs and tasks of a run."""
 
     def __init__(self, playback: Playback, follower: Follower) -> None:
@@ -200,6 +204,9 @@ class Following(Wrapper):
 
     def wrap_task(self, task: Task, work: Flow[Any]) -> Flow[Any]:
         return self._playback.attempt(task, work)
+
+    def recall(self, task: Task, key: str, default: Any) -> Any:
+        return self._playback.recall(task, key, default)
 
     def enter_run(self, call: GraphCall) -> None:
         self._playback.refuse(

@@ -5,13 +5,14 @@ A note is `["tool", name, checksum of the arguments, notes made meanwhile, endin
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 from zlib import crc32
 
 from treadle.errors import StorageError
 from treadle.flows import Flow
-from treadle.graph import Task, isolated
+from treadle.graph import Task, Wrapper, isolated
 from treadle.messages import ToolCall, ToolMessage
 from treadle.models.notes import noting_task
 from treadle.storage.codec.trees import encode
@@ -20,6 +21,21 @@ from treadle.tools.executable import Executable
 TOOL = "tool"
 
 _TASK_KEY = re.compile(r"(?:^|/)\d+:([^/]*)$")
+
+
+class Recording(Wrapper, ABC):
+    """How a replay, which is a layer above, shows a task what the recorded run had stored."""
+
+    @abstractmethod
+    def recall(self, task: Task, key: str, default: Any) -> Any: ...
+
+
+def recalled(task: Task, key: str, default: Any) -> Any:
+    """`task.recall`, which in a replay falls back on the recording."""
+    for each in task.middleware:
+        if isinstance(each, Recording):
+            default = each.recall(task, key, default)
+    return task.recall(key, default)
 
 
 def task_name(key: str) -> str | None:

@@ -6,7 +6,7 @@ bytes give their recorded readings. So it comes to the same place, with no call 
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from typing import Any
 
@@ -17,6 +17,7 @@ from treadle.long_tasks.code_mode.values import UnfitError, to_data
 from treadle.messages import TextPart, ToolMessage
 from treadle.models import ToolSpec
 from treadle.tools import ToolRuntime
+from treadle.tools.notes import recalled
 from treadle.tools.results import to_content
 
 LONGEST_ARGUMENTS = 2_000_000
@@ -49,17 +50,28 @@ class Program:
         return ToolMessage(to_content(content), self._runtime.tool_call_id)
 
     def _drive(self, code: str) -> Flow[Any]:
-        sandbox, task, number = self._sandbox, self._task, 0
-        step = yield Call(sandbox.start, code, task.recall("readings-0", []))
+        number = 0
+        step = yield from self._advance(self._sandbox.start, code, number)
         while isinstance(step, Asked):
             if number == self._limits.max_calls:
                 raise CodeError(f"The code was stopped at its limit of {number:,} tool calls.")
-            if sandbox.readings:  # They are stored before anything is done on account of them.
-                yield from task.record(f"readings-{number}", lambda _: _given(sandbox.readings))
             result = yield from self._call(step)
             number += 1
-            step = yield Call(sandbox.answer, result, task.recall(f"readings-{number}", []))
+            step = yield from self._advance(self._sandbox.answer, result, number)
         return step.value
+
+    def _advance(self, go_on: Callable[[Any, list[Any]], Any], given: Any, number: int) -> Flow[Any]:
+        """Run up to the next call, and store the readings before anything is done on account of them."""
+        key, sandbox = f"readings-{number}", self._sandbox
+        try:
+            step = yield Call(go_on, given, recalled(self._task, key, []))
+        except CodeError as error:
+            step = error
+        if sandbox.readings:
+            yield from self._task.record(key, lambda _: _given(sandbox.readings))
+        if isinstance(step, CodeError):
+            raise step
+        return step
 
     def _call(self, asked: Asked) -> Flow[Any]:
         """Gives the result as data, or the exception to raise in the code."""

@@ -15,6 +15,7 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 from treadle.errors import import_extra
+from treadle.long_tasks.code_mode.awaiting import HELPERS, with_lenient_awaits
 
 _MOST_READINGS = 10_000
 _MOST_RANDOM_BYTES = 1_000_000
@@ -58,8 +59,6 @@ class Sandbox:
         self._earlier: Iterator[Any] = iter(())
         self._random_bytes = 0
         self._slept = 0.0
-        self._awaited: dict[int, dict[str, Any]] = {}
-        """The results that the code gets once it awaits them, by Monty's ids for the calls."""
         self._snapshot: Any = None
         self._resources = ExitStack()
         self._running = Lock()
@@ -67,21 +66,19 @@ class Sandbox:
 
     def start(self, code: str, earlier: list[Any]) -> Asked | Finished:
         """`earlier` are the readings that an earlier run took up to its next call."""
-        return self._advance(
-            lambda: self._session(code).feed_start(code, print_callback=self._print), earlier
-        )
+
+        def begin() -> Any:
+            session, lenient = self._session(code), with_lenient_awaits(code)
+            if lenient != code:
+                session.feed_run(HELPERS)
+            return session.feed_start(lenient, print_callback=self._print)
+
+        return self._advance(begin, earlier)
 
     def answer(self, result: Any, earlier: list[Any]) -> Asked | Finished:
         """Go on with a call's result. An exception is raised in the code."""
         ending = {"exception" if isinstance(result, Exception) else "return_value": result}
-        asked = self._snapshot
-
-        def resume() -> Any:
-            if asked.allow_eager_await:  # Models often await what they are told not to.
-                return self._promise(asked, ending)
-            return asked.resume(ending)
-
-        return self._advance(resume, earlier)
+        return self._advance(lambda: self._snapshot.resume(ending), earlier)
 
     def close(self) -> None:
         """If the code is running on another thread, that thread ends the process instead."""
@@ -94,7 +91,7 @@ class Sandbox:
 
     def _session(self, code: str) -> Any:
         limits = self._limits
-        # The pool kills a process that is stuck in one operation, and so never looks at its own clock.
+        # Only a pool can stop code that is stuck inside one operation: it kills the process.
         pool = self._resources.enter_context(self._monty.Monty(max_processes=1))
         session = pool.checkout(
             limits={
@@ -139,8 +136,8 @@ class Sandbox:
 
     def _serve(self, snapshot: Any) -> Any:
         """Answer what is not a tool's call. By default Monty refuses files, imports and unknown names."""
-        if isinstance(snapshot, self._monty.FutureSnapshot):
-            return snapshot.resume({each: self._awaited.pop(each) for each in snapshot.pending_call_ids})
+        if isinstance(snapshot, self._monty.FutureSnapshot):  # The code awaits sleeps, which are over.
+            return snapshot.resume({each: {"return_value": None} for each in snapshot.pending_call_ids})
         if isinstance(snapshot, self._monty.NameLookupSnapshot):
             name = snapshot.variable_name
             return snapshot.resume(value=_named(name)) if name in self._functions else snapshot.resume()
@@ -162,14 +159,11 @@ class Sandbox:
             case "time.sleep", [seconds]:
                 value = self._sleep(seconds)
             case "asyncio.sleep", [seconds, *_]:
-                return self._promise(snapshot, {"return_value": self._sleep(seconds)})
+                self._sleep(seconds)
+                return snapshot.resume({"future": ...})
             case _:
                 return snapshot.resume_auto()
         return snapshot.resume({"return_value": value})
-
-    def _promise(self, snapshot: Any, ending: dict[str, Any]) -> Any:
-        self._awaited[snapshot.call_id] = ending
-        return snapshot.resume({"future": ...})
 
     def _sleep(self, seconds: float) -> Any:
         """It counts as a reading, so that a later run does not sleep again."""

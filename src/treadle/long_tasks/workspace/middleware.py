@@ -14,7 +14,7 @@ from treadle.long_tasks.workspace.changes import Change, delete_file, edit_file,
 from treadle.long_tasks.workspace.in_thread import ThreadFiles
 from treadle.long_tasks.workspace.on_disk import DiskFiles
 from treadle.long_tasks.workspace.state import REJECTED, FilesReducer, WorkspaceState, clean_path
-from treadle.messages import TextPart, ToolMessage
+from treadle.messages import AIMessage, TextPart, ToolMessage
 from treadle.middleware import Middleware, ModelCallRequest, ToolCallRequest
 from treadle.tools import Tool, ToolRuntime
 
@@ -114,25 +114,29 @@ class Workspace(Middleware):
 
     def wrap_model_call(self, request: ModelCallRequest, handler: Any) -> Flow[Any]:
         _check_state(request.task)
-        if crossed := [path for path in request.task.values.get("files") or () if path.endswith(REJECTED)]:
-            request = with_reminder(
-                request,
-                "Some changes to files crossed with others, and were not made. Read each of these files, "
-                f"make its changes if they are still wanted, and delete it: {', '.join(crossed)}",
-            )
+        if reminder := self.longest_reminder(request.task):
+            request = with_reminder(request, reminder)
         return (yield from handler(request))
+
+    def longest_reminder(self, task: Task) -> str:
+        crossed = ", ".join(path for path in task.values.get("files") or () if path.endswith(REJECTED))
+        return crossed and (
+            "Some changes to files crossed with others, and were not made. Read each of these files, "
+            f"make its changes if they are still wanted, and delete it: {crossed}"
+        )
 
     def _holder(self, path: str, runtime: ToolRuntime) -> DiskFiles | ThreadFiles:
         is_a_result = path.removeprefix("./").partition("/")[0] == RESULTS
         return _thread_files(runtime) if self._disk is None or is_a_result else self._disk
 
     def _longest_result(self, task: Task) -> int:
-        """At two characters to a token, as in a table of numbers, this is a third of the window."""
+        """A reply's results get a third of the window, at two characters to a token, as in numbers."""
         if self._max_result_chars is not None:
             return self._max_result_chars
         actions = (node.action for node in task.graph_call.graph.nodes.values())
         windows = [each.window for each in actions if isinstance(each, LLMNode)]
-        return max(min([LONGEST_RESULT, *(size * 2 // 3 for size in windows if size)]), SHORTEST_RESULT)
+        shares = [size * 2 // 3 // _calls_in_reply(task) for size in windows if size]
+        return max(min([LONGEST_RESULT, *shares]), SHORTEST_RESULT)
 
 
 class _ChangingTool(Tool):
@@ -153,6 +157,11 @@ class _ChangingTool(Tool):
 
     def run(self, args: dict[str, Any], runtime: ToolRuntime) -> Any:
         return (self._disk or _thread_files(runtime)).change(args["path"], self.func(**args), runtime)
+
+
+def _calls_in_reply(task: Task) -> int:
+    replies = (each for each in reversed(task.values.get("messages") or ()) if isinstance(each, AIMessage))
+    return next((len(reply.tool_calls) for reply in replies), 0) or 1
 
 
 def _thread_files(runtime: ToolRuntime) -> ThreadFiles:

@@ -53,6 +53,8 @@ class _File(NamedTuple):
 
 
 class DiskFiles(Folder):
+    shows_project_settings = True
+
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self._top = Path(root).expanduser().resolve()
         if not self._top.is_dir():
