@@ -66,7 +66,7 @@ def _edits(tree: ast.AST, source: bytes) -> Iterator[tuple[int, int, str]]:
 
 def _spellings(tree: ast.AST) -> dict[bytes, str]:
     """The names that the code's imports give to asyncio's functions, each with its stand-in."""
-    found = {}
+    found: dict[bytes, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             for module in (each.asname or each.name for each in node.names if each.name == "asyncio"):
