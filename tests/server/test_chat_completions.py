@@ -3,15 +3,21 @@
 import asyncio
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import openai
 import pytest
 
+from tests.server.graphs import GRAPHS
 from tests.support.server import eventually, serving
 from treadle import START, MessagesState, StateGraph, SystemMessage, create_agent
 from treadle.errors import StorageError
+from treadle.server import Limits
 from treadle.server.service.access.runs import RunAccess
+from treadle.server.service.tables.schema import SCHEMA
+from treadle.server.service.tables.sql import Database
 from treadle.testing import ScriptedModel
 
 MINE = {"type": "function", "function": {"name": "mine"}}
@@ -132,6 +138,30 @@ def test_a_run_stops_when_its_client_hangs_up(own, stream):
         headers = {"x-stainless-retry-count": "1"}
         again = httpx.post(f"{own.base_url}chat/completions", content=body, headers=headers, trust_env=False)
         assert (again.status_code, again.headers["x-should-retry"]) == (409, "false")
+
+
+def test_a_retry_after_a_restart_gets_the_first_trys_reply(db, tmp_path):
+    body = {"model": "chat", "messages": [{"role": "user", "content": f"wait {tmp_path}"}]}
+    retry = {"x-stainless-retry-count": "1"}
+    with ThreadPoolExecutor(1) as pool, httpx.Client(trust_env=False, timeout=60) as http:
+        with serving(GRAPHS, db=db, limits=Limits(drain_seconds=0.05)) as first:
+            url = f"{first.url}/v1/chat/completions"
+            pool.submit(http.post, url, json=body)
+            eventually(lambda: run_ids(db, "running"))
+        (tmp_path / "go").touch()
+    with serving(GRAPHS, db=db) as second:
+        again = second.http.post("/v1/chat/completions", json=body, headers=retry).json()
+        assert again["choices"][0]["message"]["content"].startswith("The tool said rain")
+        assert [again["id"]] == [f"chatcmpl-{id}" for id in run_ids(db, "success")]
+        for headers in ({}, retry):  # Neither a new request, nor its retry after a refusal, is that one.
+            second.http.post("/v1/chat/completions", json=body, headers=headers).raise_for_status()
+        assert len(run_ids(db, "success")) == 3
+
+
+def run_ids(db, status):
+    with closing(Database(db, SCHEMA)) as database:
+        rows = database.query("SELECT run_id FROM treadle_runs WHERE status = :status", {"status": status})
+    return [run_id for (run_id,) in rows]
 
 
 @pytest.mark.parametrize("trouble", [None, StorageError("the disk is full"), RuntimeError("a bug")])

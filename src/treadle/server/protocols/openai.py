@@ -3,14 +3,14 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import partial
 from hashlib import sha256
-from time import monotonic
 from typing import Annotated, Any, Literal
+from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 
 from treadle import AIMessage, Event, TokenEvent, UsageEvent
-from treadle.server.service import Gap, InvalidRequestError, Result, Run, Session, Tools, dumps
+from treadle.server.service import Gap, InvalidRequestError, Result, Run, Session, Tools
 from treadle.server.service.questions import why_it_waits
 from treadle.server.service.requests import Name
 from treadle.server.web import (
@@ -31,9 +31,11 @@ router = APIRouter(prefix="/v1")
 _NO_RETRY = {"x-should-retry": "false"}
 _CANCELLED = "The run was cancelled."
 
-_RETRY_SECONDS = 120
-_given_up: dict[bytes, float] = {}
-"""When each request's client last hung up, oldest first. One that has timed out sends the request again."""
+_HUNG_UP = "its client hung up"
+
+_RETRY_SECONDS = 600
+_replies: "WeakValueDictionary[str, _Reply]" = WeakValueDictionary()
+"""Those that a client waits for in this process, by their runs' ids."""
 
 
 class ChatRequest(BaseModel):
@@ -76,35 +78,39 @@ async def complete(session: CurrentSession, request: Request) -> Response:
         raise InvalidRequestError("A graph calls only its own tools. Leave out `tool_choice`.")
     if (body.response_format or {}).get("type", "text") != "text":
         raise InvalidRequestError("A graph has its own format. Leave out `response_format`.")
-    digest = sha256(dumps(session.caller.owner) + await request.body()).digest()
-    _refuse_retry(request, digest)
-    has_system = any(message.get("role") in ("system", "developer") for message in body.messages)
-    options = {"front_end": {"joins_system_messages": True}} if has_system else {}
-    run = await session.runs.chat(body.model, body.messages, None, **options)
+    digest = sha256(await request.body()).hexdigest()
+    is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
+    run = await _first_try(session, digest) if is_retry else None
+    if run is None:
+        has_system = any(message.get("role") in ("system", "developer") for message in body.messages)
+        front_end = {"joins_system_messages": True} if has_system else None
+        options = {"front_end": front_end, "metadata": {"request_digest": digest}}
+        run = await session.runs.chat(body.model, body.messages, None, **options)
     # Nobody can join this run again, so it must not go on spending for a client that has left.
-    reply, stop = _Reply(session, run), partial(session.runs.cancel, run, "its client hung up")
+    reply, stop = _Reply(session, run), partial(session.runs.cancel, run, _HUNG_UP)
+    _replies[run.run_id] = reply
     if body.stream:
         chunks = reply.chunks(bool((body.stream_options or {}).get("include_usage")))
         return Trickle(chunks, EVENT_STREAM, on_disconnect=stop)
     request.state.failure_headers = _NO_RETRY
-
-    async def give_up() -> None:
-        _given_up.pop(digest, None)
-        _given_up[digest] = monotonic()
-        await stop()
-
-    return await while_connected(request, reply.whole(), give_up)
+    return await while_connected(request, reply.whole(), stop)
 
 
-def _refuse_retry(request: Request, digest: bytes) -> None:
-    while _given_up and next(iter(_given_up.values())) < monotonic() - _RETRY_SECONDS:
-        del _given_up[next(iter(_given_up))]
-    if digest in _given_up and request.headers.get("x-stainless-retry-count", "0") != "0":
+async def _first_try(session: Session, digest: str) -> Run | None:
+    """The run of a request that OpenAI's SDK is sending again, if the first try's connection broke.
+
+    No request has an id, so a run with the same body may be another's. One that was answered in good order,
+    or that someone still waits for here, is taken for that.
+    """
+    run = await session.runs.latest_labelled(digest, _RETRY_SECONDS)
+    if run is not None and run.cancel_reason == _HUNG_UP:
         problem = (
             "The client gave up waiting for this request, so its run was cancelled, and may have had "
             "effects. Raise the client's timeout, or stream the reply."
         )
         raise HTTPException(409, problem, _NO_RETRY)
+    is_orphan = run is not None and run.run_id not in _replies and (not run.has_ended or run.epoch > 1)
+    return run if is_orphan else None
 
 
 def _model(session: Session, name: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 from dataclasses import replace
-from time import monotonic
+from time import monotonic, time
 from typing import Any
 from uuid import NAMESPACE_OID, uuid4, uuid5
 
@@ -65,6 +65,11 @@ class RunAccess:
 
     async def by_key(self, key: str) -> Run | None:
         run = await off_loop(self._service.runs.get, self._id_for(key))
+        return run and self._shown(run)
+
+    async def latest_labelled(self, label: str, seconds: float) -> Run | None:
+        """The caller's newest run that has this value in its metadata, and has changed so recently."""
+        run = await off_loop(self._service.runs.latest_labelled, self._caller.owner, label, time() - seconds)
         return run and self._shown(run)
 
     def _id_for(self, key: str) -> str:

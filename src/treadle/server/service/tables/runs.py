@@ -37,6 +37,8 @@ _INSERT = f"""INSERT INTO treadle_runs ({_COLUMNS}, server_id)
 _LOCK = "UPDATE treadle_served_threads SET owner = owner WHERE thread_id = "
 _KEPT = {"assistant_id", "metadata", "stream_mode", "stream_subgraphs", "multitask_strategy", "on_completion"}
 _PAGE = 500
+_RECENT = 10_000
+"""How many of the newest runs are searched for what has no index."""
 _STARTED = "status = 'running', attempts = attempts + 1, epoch = epoch + 1, server_id = :server_id"
 _HANDED_BACK = "status = 'pending', attempts = attempts - 1"
 _IS_FIRST = f"""NOT EXISTS (
@@ -164,6 +166,13 @@ class RunTable:
         values = {"thread_id": thread_id, "status": status, "limit": limit, "offset": offset}
         sql = f"{_SELECT} WHERE {where} ORDER BY place DESC LIMIT :limit OFFSET :offset"
         return list(map(_run, self._db.query(sql, values)))
+
+    def latest_labelled(self, owner: str, label: str, since: float) -> Run | None:
+        """An owner's newest run since some moment that has this text in its metadata."""
+        sql = f"""{_SELECT} WHERE place > (SELECT max(place) FROM treadle_runs) - {_RECENT}
+            AND owner = :owner AND updated_at > :since AND request LIKE :pattern
+            ORDER BY place DESC LIMIT 1"""
+        return self._one(sql, owner=owner, since=since, pattern=f'%"{label}"%')
 
     def unfinished(self, thread_id: str | None = None) -> list[Run]:
         """In the order in which they were accepted."""
