@@ -11,6 +11,7 @@ import pytest
 from langchain_core.messages import AIMessage, RemoveMessage
 from langchain_core.tools import tool
 
+import treadle
 from tests.support.langchain import THREAD, Scripted, calling, one_node
 from treadle.errors import AnswerError, GraphDefinitionError
 from treadle.langchain import (
@@ -163,6 +164,20 @@ def test_the_store_in_memory_gives_the_oldest_first_unless_it_has_an_index():
     assert [item.key for item in plain.search(("u",))] == ["c", "a", "x"]
     assert [(item.key, item.score) for item in plain.search(("u",), query="worda", limit=1)] == [("c", None)]
     assert [item.key for item in indexed.search(("u",), query="worda")] == ["a"]
+
+
+def test_a_ported_graph_finds_its_memories_in_a_store_that_it_is_served_with():
+    class Found(TypedDict):
+        keys: list
+
+    def recall(state, store):
+        return {"keys": [item.key for item in store.search(("u",), query="tea")]}
+
+    store = treadle.InMemoryStore()
+    for key in "tea", "dog":
+        store.put(("u",), key, {"text": key})
+    assert one_node(recall, Found).with_storage(store=store).invoke({}) == {"keys": ["tea", "dog"]}
+    assert [item.key for item in store.search(("u",), query="tea")] == ["tea"]
 
 
 def test_channels_in_annotations_reduce():

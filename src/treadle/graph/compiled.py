@@ -172,8 +172,8 @@ class CompiledGraph(ThreadMethods, Generic[StateT, ContextT, InputT, OutputT]):
         name: str | None = None,
     ) -> Self:
         """This graph on another saver or store, or under another name. None keeps what it has."""
-        given = {"checkpointer": checkpointer, "store": store, "name": name}
-        return self._with(**{k: v for k, v in given.items() if v is not None})
+        given: dict[str, Any] = {"checkpointer": checkpointer, "store": store, "name": name}
+        return self.with_settings(**{k: v for k, v in given.items() if v is not None})
 
     if TYPE_CHECKING:
 

@@ -17,6 +17,7 @@ from treadle.langchain.callbacks import UNNAMED, HeldEnding, LangChainContext
 from treadle.langchain.reducer import add_messages
 from treadle.langchain.runnables import RunnableCallable, invoking
 from treadle.langchain.side_writes import without_internals
+from treadle.storage.stores import BaseStore
 
 _ID = re.compile(r"(?!.*(?:key|secret|token))\w+_id", re.IGNORECASE)
 _CONTEXT = LangChainContext()
@@ -78,6 +79,13 @@ class CompiledGraph(graph.CompiledGraph, Runnable[Any, Any]):  # type: ignore[mi
         for name, value in (update or {}).items():
             setattr(other, name, value)
         return other
+
+    def with_settings(self, **changes: Any) -> Self:
+        """A store that the server or the chat supplies answers a query as ported code expects."""
+        if isinstance(store := changes.get("store"), BaseStore) and not store.gives_unmatched:
+            changes["store"] = copy(store)
+            changes["store"].gives_unmatched = True
+        return super().with_settings(**changes)
 
     as_tool = Runnable.as_tool  # type: ignore[assignment]
 

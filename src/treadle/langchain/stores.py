@@ -15,7 +15,9 @@ NotProvided = EllipsisType
 """The type of `NOT_PROVIDED`."""
 
 
-class _NamingEmbeddings:
+class _Ported:
+    gives_unmatched = True
+
     def __init__(self, *args: Any, index: Any = None, **options: Any) -> None:
         if isinstance(index, dict) and isinstance(index.get("embed"), str):
             index = {**index, "embed": init_embeddings(index["embed"])}
@@ -70,7 +72,7 @@ class _OldestFirst(StoreBackend):
         self._inner.close()
 
 
-class InMemoryStore(_NamingEmbeddings, stores.InMemoryStore):
+class InMemoryStore(_Ported, stores.InMemoryStore):
     """Its `embed` may be a model's name. With no index, a search gives the oldest items for any query."""
 
     def __init__(self, *, index: Any = None, **options: Any) -> None:
@@ -78,11 +80,11 @@ class InMemoryStore(_NamingEmbeddings, stores.InMemoryStore):
         self.backend = _OldestFirst(self.backend, ranks_by_words=bool(index))
 
 
-class SqliteStore(_NamingEmbeddings, stores.SqliteStore):
+class SqliteStore(_Ported, stores.SqliteStore):
     """Treadle's store on SQLite, whose `embed` may also be a model's name."""
 
 
-class PostgresStore(_NamingEmbeddings, stores.PostgresStore):
+class PostgresStore(_Ported, stores.PostgresStore):
     """Treadle's store on PostgreSQL, whose `embed` may also be a model's name."""
 
 

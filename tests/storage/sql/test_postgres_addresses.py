@@ -61,7 +61,7 @@ def test_a_tenant_shares_nothing_with_public(postgres_url, sql, caplog, schema, 
             sql.execute(f"DROP SCHEMA {schema} CASCADE")
             with pytest.raises(StorageError, match="does not exist"):
                 own_saver.list_threads()
-        assert [item.key for item in store.search(NS, query="drinks") if item.score] == ["public's"]
+        assert [item.key for item in store.search(NS, query="drinks")] == ["public's"]
 
 
 def test_a_missing_schema_is_not_skipped(postgres_url, sql):

@@ -126,9 +126,7 @@ def test_rival_writers_leave_one_whole_item(store):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: store.put(NS, "k", {"text": f"word{n}"}), range(40)))
     [item] = store.search(NS)
-    assert [n for n in range(40) if store.search(NS, query=f"word{n}")[0].score] == [
-        int(item.value["text"][4:])
-    ]
+    assert [n for n in range(40) if store.search(NS, query=f"word{n}")] == [int(item.value["text"][4:])]
 
 
 def test_expired_items_vanish_and_are_swept(make_store):

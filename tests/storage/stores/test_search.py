@@ -16,12 +16,6 @@ class Owner:
     name: str
 
 
-@pytest.fixture
-def matching(make_store):
-    """With an index, a query gives only what matches it."""
-    return make_store(index={"fields": ["$"]})
-
-
 def keys(items):
     return [item.key for item in items]
 
@@ -77,8 +71,7 @@ def test_filters(store):
         assert "".join(sorted(keys(store.search(NS, filter=conditions)))) == expected, conditions
 
 
-def test_a_question_finds_items_with_any_of_its_words_best_first(matching):
-    store = matching
+def test_a_question_finds_items_with_any_of_its_words_best_first(store):
     fill(
         store, both="Ada drinks green tea", one="The green door is hers", no="What is the time?", cat="A cat"
     )
@@ -93,7 +86,8 @@ def test_a_question_finds_items_with_any_of_its_words_best_first(matching):
     assert store.search(NS, query="text") == store.search(NS, query="?!") == []
 
 
-def test_with_no_index_a_query_ranks_and_leaves_nothing_out(store):
+def test_a_store_that_gives_unmatched_items_ranks_and_leaves_nothing_out(store):
+    store.gives_unmatched = True
     fill(store, tea="Drinks tea", a="Lives in Oslo", b="Has a dog", c="Has a cat")
     store.put(("other",), "elsewhere", {"text": "tea"})
     assert (
@@ -105,8 +99,7 @@ def test_with_no_index_a_query_ranks_and_leaves_nothing_out(store):
     assert [(item.key, item.score is None) for item in found] == [("tea", False), ("c", True), ("b", True)]
 
 
-def test_words_are_found_however_they_are_written(matching):
-    store = matching
+def test_words_are_found_however_they_are_written(store):
     fill(
         store,
         cafe="Café Straße",
@@ -122,8 +115,7 @@ def test_words_are_found_however_they_are_written(matching):
     assert store.search(NS, query="tuple object Owner") == []
 
 
-def test_any_text_is_a_safe_query(matching):
-    store = matching
+def test_any_text_is_a_safe_query(store):
     fill(store, tea="tea")
     pieces = [
         *"\"'\\()*:^&|!<>-+{}%_;\0\ud800ำ्ー²",
@@ -147,8 +139,7 @@ def test_a_huge_item_and_a_huge_query(store):
     assert [item.value["text"] for item in store.search(NS, query=text)] == [text]
 
 
-def test_the_index_follows_changes(matching):
-    store = matching
+def test_the_index_follows_changes(store):
     fill(store, a="tea", b="tea")
     fill(store, a="coffee")
     store.delete(NS, "b")

@@ -64,6 +64,9 @@ class BaseStore:
     To keep items somewhere new, write a `StoreBackend` and pass it here.
     """
 
+    gives_unmatched = False
+    """Whether, with no `index`, the items that match a query are followed by the others."""
+
     def __init__(
         self, backend: StoreBackend, *, index: IndexConfig | None = None, ttl: TTLConfig | None = None
     ) -> None:
@@ -112,10 +115,7 @@ class BaseStore:
         offset: int = 0,
         refresh_ttl: bool | None = None,
     ) -> list[SearchItem]:
-        """Items in or below a namespace that pass the filter: the best for the query, then the newest.
-
-        With `index={"fields": ...}` and no `embed`, a query gives only the items that match it.
-        """
+        """Items in or below a namespace that pass the filter: the best for the query, or else the newest."""
         return flows.run(self._search(namespace_prefix, query, filter, limit, offset, refresh_ttl))
 
     def list_namespaces(
@@ -295,11 +295,11 @@ class BaseStore:
         return (yield from _io(find))
 
     def _by_words(self, select: Callable[..., list[StoredItem]], query: str) -> Iterator[StoredItem]:
-        """The items that match and then, with no index, the others. Those are read only if wanted."""
+        """The items that match and then perhaps the others. Those are read only if wanted."""
         words = query_words(query)
         matches = select(words=words) if words else []
         yield from matches
-        if not self._index.is_configured:
+        if self.gives_unmatched and not self._index.is_configured:
             matched = {(row.path, row.key) for row in matches}
             yield from (row for row in select(words=()) if (row.path, row.key) not in matched)
 

@@ -94,9 +94,9 @@ class StoreConformance:
         _fill(store, both="Green tea", one="Green door", old="Green tea", cat="A cat", dog="A dog")
         _fill(store, old="Black coffee")
         found = store.search(_NOTES, query="green TEA")
-        assert _keys(found) == ["both", "one", "old", "dog", "cat"]
-        assert [bool(item.score) for item in found] == [True, True, False, False, False]
-        assert _keys(store.search(_NOTES, query="green tea", offset=1, limit=2)) == ["one", "old"]
+        assert _keys(found) == ["both", "one"]
+        assert all(item.score for item in found)
+        assert _keys(store.search(_NOTES, query="green tea", offset=1, limit=2)) == ["one"]
 
     def test_embeddings_are_kept_and_replaced(self, backend: StoreBackend) -> None:
         def embed(texts: list[str]) -> list[list[int]]:
