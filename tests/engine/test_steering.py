@@ -64,6 +64,20 @@ def test_the_next_model_call_sees_it_after_the_tool_results(saver, drive, option
     assert saver.inbox("t") == drive(agent).waiting_steers(THREAD) == []
 
 
+def test_it_does_not_push_the_task_out_of_the_window():
+    def fill():
+        """Fill the window."""
+        return "word " * 200
+
+    replies = [calling("work"), *(calling("fill") for _ in range(8)), "Done", "Yes"]
+    agent, model = scripted(replies, [steering(lambda: agent, "Blue", "Matt"), fill], max_context_tokens=1000)
+    agent.invoke({"messages": "Paint the shed"}, THREAD)
+    agent.invoke({"messages": "Thanks"}, THREAD)
+    *during, after = [[each.text for each in sent if each.type == "human"] for sent in model.requests[1:]]
+    assert during == [["Paint the shed", "Blue", "Matt"]] * 9 and len(model.requests[-2]) < 12
+    assert after == ["Thanks"]
+
+
 def test_a_reader_of_the_stream_can_steer_the_very_next_call(saver):
     agent, _ = scripted([calling("work"), "Done"], [steering(None)], checkpointer=saver)
     seen = []

@@ -8,7 +8,7 @@ from pydantic_evals import Case, Dataset
 from pydantic_evals.evaluators import EqualsExpected
 
 from tests.support.agents import THREAD, calling, member, scripted
-from treadle import AIMessage, Command, ConfigError, open_saver, tool
+from treadle import AIMessage, Command, ConfigError, Workspace, open_saver, tool
 from treadle.evals import CalledTools, MaxCost, cases_from_threads, evaluate
 
 PAID = {"usage": {"input_tokens": 1000, "output_tokens": 100}, "model": "openai:gpt-4o"}
@@ -98,6 +98,25 @@ def test_cases_come_from_threads_that_were_paused_reopened_and_forked(db, tmp_pa
     assert verdicts(same) == {"t #1": [True, True], "t #2": [True, True]}
     changed = evaluate(scripted(lambda _: "hi")[0], dataset, [EqualsExpected()], show=False)
     assert verdicts(changed) == {"t #1": [True, True], "t #2": [False, False]}
+
+
+def test_a_case_has_the_files_that_its_turn_began_with(saver):
+    def editor(request):
+        last = request.messages[-1]
+        edit = {"path": "a", "old_text": "!", "new_text": f"{last.text}!"}
+        return (
+            last.text if last.type == "tool" else calling(("edit_file", edit), ("read_file", {"path": "a"}))
+        )
+
+    agent, _ = scripted(editor, middleware=[Workspace()], checkpointer=saver)
+    agent.invoke({"messages": "1", "files": {"a": "0!"}}, THREAD)
+    agent.invoke({"messages": "2"}, THREAD)
+    cases = cases_from_threads(saver, every_turn=True)
+    assert [(each.inputs["files"]["a"], each.expected_output) for each in cases] == [
+        ("0!", "01!"),
+        ("01!", "012!"),
+    ]
+    assert evaluate(agent, cases, [EqualsExpected()], show=False).averages().assertions == 1
 
 
 class Answer(BaseModel):

@@ -11,6 +11,8 @@ from treadle.storage.log.backend import Letter
 from treadle.storage.log.reader import steadily
 from treadle.storage.saver import Saver
 
+STEER_ID = "steer_"
+"""How the id of a steered message starts."""
 LONGEST_STEER = 100_000
 MOST_WAITING = 100
 
@@ -31,7 +33,7 @@ def send(program: Program, saver: Saver, thread_id: str, text: str) -> Steered:
         raise ConfigError(
             f"steer needs a graph whose input has the key {MESSAGES!r} with a reducer, as MessagesState has."
         )
-    letter = Letter(f"steer_{os.urandom(12).hex()}", _checked(text))
+    letter = Letter(f"{STEER_ID}{os.urandom(12).hex()}", _checked(text))
     # One that the reducer refuses would fail every run of the thread.
     program.channels.apply(program.channels.initial(), [(START, [as_update([letter])])])
     if len(saver.inbox(thread_id)) >= MOST_WAITING:

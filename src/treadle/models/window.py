@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from treadle.errors import ConfigError
 from treadle.flows import Flow
+from treadle.graph.steering import STEER_ID
 from treadle.messages import AnyMessage, TextPart, ToolMessage
 from treadle.models.content import parts_of
 from treadle.models.request import ModelRequest
@@ -50,9 +51,9 @@ def cut_to(request: ModelRequest, max_tokens: int, counter: TokenCounter) -> Win
             _shorten_results(history, sizes, range(start + 1, end), room // 2, counter)
 
     totals = [0, *accumulate(sizes)]
-    questions = [index for index in starts if history[index].type == "human"]
+    questions, wishes = _questions(history, sizes, room // 2)
     for cut in _cuts(totals, starts, questions, room):
-        pinned = [index for index in questions[-1:] if index < cut]
+        pinned = [index for index in wishes if index < cut]
         excess = totals[-1] - totals[cut] + sum(sizes[index] for index in pinned) - room
         if excess <= 0:
             break
@@ -61,6 +62,28 @@ def cut_to(request: ModelRequest, max_tokens: int, counter: TokenCounter) -> Win
         _shorten_results(history, sizes, results, sum(sizes[results.start :]) - excess, counter)
     kept = (*system, *(history[index] for index in pinned), *history[cut:])
     return Window(request.replace(messages=kept), original[:cut])
+
+
+def _questions(history: Sequence[AnyMessage], sizes: Sequence[int], room: int) -> tuple[list[int], list[int]]:
+    """Where each turn starts, and the user's messages that are always sent.
+
+    A message that steers a turn means little without the one that began it. So all those of the last turn
+    are sent, or as many as `room` holds: the last, then the first, then the newest of the rest.
+    """
+    questions: list[int] = []
+    steers: list[int] = []
+    for index, message in enumerate(history):
+        if message.type != "human":
+            continue
+        if questions and history[index - 1].type != "ai" and (message.id or "").startswith(STEER_ID):
+            steers.append(index)
+        else:
+            questions.append(index)
+            steers.clear()
+    wanted = [*steers[-1:], *questions[-1:], *reversed(steers[:-1])]
+    totals = accumulate(sizes[index] for index in wanted)
+    fitting = (index for index, total in zip(wanted, totals, strict=True) if total <= room)
+    return questions, sorted({*wanted[:1], *fitting})
 
 
 def _cuts(totals: Sequence[int], starts: Sequence[int], questions: Sequence[int], room: int) -> Iterator[int]:
