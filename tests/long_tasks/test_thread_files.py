@@ -191,7 +191,7 @@ def test_changes_that_cross_are_kept_beside_the_file_and_the_model_is_told():
     files = agent.invoke({"messages": "Go", "files": {"a": "tea", "c": "x"}}, THREAD)["files"]
     assert (files["a"], files["b"], files["c"]) == ("milk", "one", "y")
     assert "juice" in files["a.rejected"] and "two" in files["b.rejected"] and "delete" in files["c.rejected"]
-    assert "a.rejected, b.rejected, c.rejected" in model.requests[-1].messages[1].text
+    assert "name ends in .rejected" in model.requests[-1].messages[1].text
 
 
 def test_sharing_reaches_any_depth_but_not_an_agent_without_a_workspace():

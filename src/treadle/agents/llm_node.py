@@ -94,8 +94,15 @@ class LLMNode(MessagesNode, AsksModel):
         summaries = (each.max_tokens for each in self._hook_owners() if isinstance(each, Summary))
         return min(filter(None, [self._max_tokens, *summaries]), default=None)
 
+    @property
+    def prompt_keys(self) -> frozenset[str]:
+        """The state keys whose text its middleware gives the model as system text."""
+        return frozenset(key for each in self._hook_owners() for key in each.prompt_keys)
+
     def _hook_owners(self) -> list[Middleware]:
-        owners = (getattr(hook.flow or hook.blocking, "__self__", None) for hook in self._hooks)
+        owners = (
+            getattr(hook.flow or hook.blocking, "__self__", None) for hook in self._summary + self._hooks
+        )
         return [each for each in owners if isinstance(each, Middleware)]
 
     def _reserved_tokens(self, task: Task) -> int:

@@ -4,6 +4,11 @@
 class AsksModel:
     """A node that adds a model's reply to the conversation."""
 
+    @property
+    def prompt_keys(self) -> frozenset[str]:
+        """The state keys whose text its middleware gives the model as system text."""
+        return frozenset()
+
 
 class RunsTools:
     """A node that runs the calls of the conversation's last reply."""

@@ -47,6 +47,7 @@ class Plan(Middleware):
     """Gives the model `update_plan`, and shows it the plan again once that has left its window."""
 
     state_schema = PlanState
+    prompt_keys = ("plan",)
     instructions = (
         "For a task of several steps, first make a plan with update_plan. "
         "Update it as you start and finish each step, and when you learn that it must change."

@@ -39,6 +39,8 @@ class Middleware(Wrapper):
     """They run when they are called, as the agent's own do, but no request lists them."""
     state_schema: Any = None
     """A TypedDict whose keys are added to the agent's state."""
+    prompt_keys: Sequence[str] = ()
+    """The state keys whose text it gives the model as system text. A server's end users cannot write them."""
     instructions: str = ""
     """Added to the system prompt."""
     innermost: bool = False

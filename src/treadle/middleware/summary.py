@@ -38,6 +38,7 @@ class Summary(Middleware):
     """Cuts each request to `max_tokens`, and has a model fold what falls out into a summary."""
 
     state_schema = SummaryState
+    prompt_keys = ("summary", "summarized_through")
 
     def __init__(self, max_tokens: int, model: ChatModel | str | None = None) -> None:
         """With no `model`, the agent's own writes the summary."""

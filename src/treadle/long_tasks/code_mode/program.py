@@ -115,7 +115,8 @@ class Program:
 
     def _failure(self, error: str) -> str:
         """The model must know what was done before the error, or it would do that again."""
-        lines = [f"Error: {_shortened(error)}"]
+        # It may quote a tool's exception. It opens as one does, so that a server keeps it from end users.
+        lines = [f"Error: CodeError: {_shortened(error)}"]
         if printed := self._sandbox.printed:
             lines += ["Printed:", _shortened(printed)]
         if done := self._done:

@@ -15,6 +15,9 @@ _MODEL_GAVE_UP = "Model call failed after "
 _CAUGHT = re.compile(r"Error: \w+[:(]|Tool \S+ failed after \d+ attempts? with ")
 """The words of a tool node, and those of a ported ToolRetryMiddleware."""
 
+_QUOTED = re.compile(r"^- \S+: Error: \w+[:(]", re.MULTILINE)
+"""How the result of an unfinished call lists one of its own calls that raised."""
+
 
 def without_caught_errors(value: Any) -> Any:
     """A message or a list of them, each in its own class. Anything else stays as it is."""
@@ -48,7 +51,7 @@ def _field(item: Any, name: str) -> Any:
 
 
 def _tells_of_an_exception(content: Any) -> bool:
-    return _CAUGHT.match(str(content)) is not None
+    return bool(_CAUGHT.match(text := str(content)) or _QUOTED.search(text))
 
 
 class ToolErrorLog(ToolWrapper):

@@ -50,7 +50,7 @@ def outline_of(graph: GraphInfo, outer_keys: frozenset[str] | None = None) -> Ou
     talk = _message_keys(graph)
     shows_talk = bool(talk) and talk.isdisjoint(hidden)
     return Outline(
-        writable=frozenset(graph.input_keys) if graph.keys else None,
+        writable=frozenset(graph.input_keys) - _prompt_keys(graph) if graph.keys else None,
         readable=readable,
         message_keys=talk,
         reduced_keys=frozenset(graph.reducers),
@@ -67,6 +67,12 @@ def outline_of(graph: GraphInfo, outer_keys: frozenset[str] | None = None) -> Ou
             if len(node.subgraphs) == 1
         },
     )
+
+
+def _prompt_keys(graph: GraphInfo) -> set[str]:
+    """To write one of these, such as a summary, is to write a system message."""
+    actions = (node.action for each in graph.walk() for node in each.nodes.values())
+    return {key for action in actions if isinstance(action, AsksModel) for key in action.prompt_keys}
 
 
 def _is_open(node: NodeInfo, shows_talk: bool) -> bool:
