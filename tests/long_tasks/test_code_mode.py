@@ -265,6 +265,8 @@ def test_a_comprehensions_variable_may_have_the_name_of_a_builtin():
         "import asyncio as aio\nasync def one(n):\n    await aio.sleep(0)\n    return await refund(n)\n"
         "async def main():\n    tasks = [aio.create_task(one(1)), one(3)]\n"
         "    return [await aio.gather(*tasks)][0]\naio.run(main())",
+        "import asyncio\ndone = []\nasync def one(n):\n    done.append(refund(n))\n"
+        "[asyncio.create_task(one(n)) for n in (1, 3)]\ndone",
         "calls = [refund(1), refund(3)]\n[f'{await each}' for each in calls]",
     ],
 )

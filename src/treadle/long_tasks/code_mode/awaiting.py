@@ -2,7 +2,8 @@
 
 A tool is a plain function in the sandbox, yet models often write `await asyncio.gather(f(), g())`. By then
 the calls have been made, and Monty refuses to await their results. So the code is edited before it runs:
-anything can be awaited, and `gather` awaits its items one after another. Every line keeps its number.
+anything can be awaited, `gather` awaits its items one after another, and a task runs to its end where it is
+made. Every line keeps its number.
 """
 
 import ast
@@ -27,7 +28,7 @@ async def _gather(*items, return_exceptions=False):
 """
 """The sandbox must run this before any code that was edited."""
 
-_STAND_INS = {"gather": "_gather", "create_task": "_awaited", "ensure_future": "_awaited"}
+_STAND_INS = {"gather": "_gather", "create_task": "await _awaited", "ensure_future": "await _awaited"}
 _LONGEST_CODE = 200_000
 
 
