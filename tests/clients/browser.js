@@ -5,7 +5,7 @@ import { createElement } from "react";
 
 const PATIENCE_MS = 30_000;
 
-/** Runs `visit` with a window. Other scripts share the process, so the window is gone afterwards. */
+/** Runs `visit` with a new window. It stays until the next, as React and the hooks end their work in timers. */
 export async function inBrowser(visit) {
   const { window } = new JSDOM("<!doctype html>", { url: "http://localhost/" });
   Object.assign(globalThis, { window, document: window.document });
@@ -47,10 +47,5 @@ export async function inBrowser(visit) {
     return await visit(open);
   } finally {
     for (const root of roots) root.unmount();
-    // React and the hooks finish their work in timers, which still expect a window.
-    await new Promise((resolve) => setTimeout(resolve, 10));
-    window.close();
-    delete globalThis.window;
-    delete globalThis.document;
   }
 }

@@ -1,5 +1,6 @@
 // A chat UI on each generation of `useStream`, behind one set of methods.
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { useMessageMetadata, useStream as useNewStream } from "@langchain/react";
 import { useStream as useCurrentStream } from "@langchain/langgraph-sdk/react";
 import { useStream as useOldStream } from "langgraph-sdk-1.8/react";
@@ -25,12 +26,20 @@ function shown(stream, threadId) {
 class Network {
   #closing = new AbortController();
   #streams = new Set();
+  /** The streams that have told of a run's end in the newer protocol. */
+  ended = new Set();
 
   fetch = async (url, init) => {
     const signal = AbortSignal.any([this.#closing.signal, init?.signal].filter(Boolean));
     const response = await fetch(url, { ...init, signal });
     if (!response.headers.get("content-type")?.includes("event-stream")) return response;
-    const relay = new TransformStream({ start: (controller) => void this.#streams.add(controller) });
+    const relay = new TransformStream({
+      start: (controller) => void this.#streams.add(controller),
+      transform: (chunk, controller) => {
+        controller.enqueue(chunk);
+        if (Buffer.from(chunk).includes(":end:lifecycle:")) this.ended.add(controller);
+      },
+    });
     return new Response(response.body.pipeThrough(relay), response);
   };
 
@@ -73,6 +82,9 @@ class Chat {
       ({ isBusy, texts }) => !isBusy && texts.length === expected.length && texts.every(fits),
     );
   }
+
+  /** Waits until the page has heard all there is of its first run. */
+  async settle() {}
 
   asks(isIt = () => true) {
     return this.page.until(({ isBusy, interrupt }) => !isBusy && interrupt?.value && isIt(interrupt.value));
@@ -148,6 +160,12 @@ class NewChat extends Chat {
 
   send(content, options) {
     return this.stream.submit({ messages: [{ type: "human", content }] }, options);
+  }
+
+  /** This hook hears of a run's end on two streams, and takes the later for the end of a run sent between. */
+  async settle() {
+    await this.page.until(() => this.network.ended.size >= 2);
+    await sleep(20);
   }
 
   regenerate() {

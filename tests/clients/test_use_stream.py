@@ -1,17 +1,25 @@
 """The real `useStream` hooks, under jsdom. The scenarios are in use_stream.js."""
 
 import re
+from contextlib import closing
 
 import pytest
 from langchain_core.tools import tool
 
 from tests.support.langchain import Scripted, calling
-from tests.support.node import SCRIPTS
+from tests.support.node import SCRIPTS, Node
 from tests.support.server import serving
 from treadle.langchain import START, MessagesState, StateGraph, ToolNode, interrupt, tools_condition
 
 HOOKS = ["sdk-1.8", "sdk-current", "@langchain/react"]
 SCENARIOS = re.findall(r"export const (\w+)", (SCRIPTS / "use_stream.js").read_text())
+
+
+@pytest.fixture(scope="module")
+def node():
+    """A process of their own, because other clients would take its window for a browser's."""
+    with closing(Node()) as running:
+        yield running
 
 
 @pytest.mark.parametrize("kind", ["open", "fleet"])

@@ -1,7 +1,6 @@
 // What people do in a chat UI. Each scenario runs on every generation of `useStream`.
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
-import { setTimeout as sleep } from "node:timers/promises";
 import { inBrowser } from "./browser.js";
 import { chatOn } from "./chat_uis.js";
 
@@ -190,8 +189,7 @@ export const endsAPausedTurn = scenario(async (chat) => {
 export const writesInsteadOfAnswering = scenario(async (chat) => {
   await chat.send("refund");
   await chat.asks();
-  // The newest hook hears of a question on two streams, and shows it again if a message is sent in between.
-  await sleep(400);
+  await chat.settle();
   await chat.send("no, wait");
   await chat.page.until(({ interrupt, isBusy, texts }) => !interrupt && !isBusy && texts.length === 5);
   await chat.shows("refund", "One moment.", DECLINED, "no, wait", "You said no, wait");
@@ -202,6 +200,7 @@ export const showsAFailure = scenario(async (chat, { isEndUser }) => {
   await chat.send("fail");
   const { error } = await chat.page.until(({ isBusy, error }) => !isBusy && error);
   assert.match(error, isEndUser ? /error id/ : /the model is down/);
+  await chat.settle();
   await chat.send("again");
   await chat.shows("fail", "again", "You said again");
 });

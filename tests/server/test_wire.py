@@ -51,3 +51,25 @@ def test_any_value_becomes_json():
 )
 def test_a_message_that_a_client_sends_back_is_unchanged(message):
     assert to_message(orjson.loads(dumps(message))) == message
+
+
+def test_an_integer_keeps_every_digit_on_each_protocol(api):
+    huge = 2**70 + 1
+    given = {"name": "a", "log": [huge, -huge]}
+    mcp = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
+    for path, body in [
+        ("/runs/wait", {"assistant_id": "job", "input": given}),
+        ("/runs/stream", {"assistant_id": "job", "input": given}),
+        ("/ag-ui/job", {"threadId": api.new_thread(), "runId": "1", "messages": [], "state": given}),
+        ("/mcp", {**mcp, "params": {"name": "counter", "arguments": {"count": -huge}}}),
+    ]:
+        text = api.http.post(path, json=body).text
+        assert str(-huge) in text and "e+21" not in text and "e21" not in text, path
+    saved = api.http.post("/assistants", json={"graph_id": "job", "context": {"id": huge}}).json()
+    assert api.http.get(f"/assistants/{saved['assistant_id']}").json()["context"] == {"id": huge}
+    api.client.assistants.delete(saved["assistant_id"])
+    api.http.put("/store/items", json={"namespace": ["numbers"], "key": "huge", "value": {"id": huge}})
+    assert api.http.get("/store/items?namespace=numbers&key=huge").json()["value"] == {"id": huge}
+    api.client.store.delete_item(["numbers"], "huge")
+    for path in ("/threads", "/threads/search", "/assistants/search"):
+        assert api.http.post(path, json={"metadata": {"id": huge}}).status_code == 422, path

@@ -5,7 +5,7 @@ from typing import Any
 from treadle.graph import Interrupt
 from treadle.server.inspector import forms, markdown
 from treadle.server.inspector.values import one_line, pretty
-from treadle.server.service.questions import approval_in
+from treadle.server.service.questions import approval_in, approvals_in
 
 _DECISIONS = ("approve", "edit", "reject", "respond")
 _DIFF_MARKS = {"+": "added", "-": "removed", "@": "place"}
@@ -24,9 +24,7 @@ def card_of(question: Interrupt) -> dict[str, Any]:
 
 
 def gist_of(question: Interrupt) -> str:
-    if call := approval_in(question):
-        return f"Approve {call['tool']}?"
-    tools = [call["tool"] for call in _under_review(question.value)]
+    tools = [str(call.tool) for call in approvals_in(question)]
     return f"Approve {', '.join(tools)}?" if tools else one_line(question.value)
 
 

@@ -5,12 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import orjson
-
 from treadle import TokenEvent, ToolEndEvent, ToolStartEvent
 from treadle.errors import InvalidUpdateError
 from treadle.graph import Event, Interrupt
 from treadle.messages import AIMessage, to_message
+from treadle.server.service import wire
 from treadle.server.service.tables.runs import RunStatus
 
 
@@ -29,7 +28,7 @@ class Chunk(NamedTuple):
     @property
     def data(self) -> Any:
         """Its JSON, parsed."""
-        return orjson.loads(self.json)
+        return wire.loads(self.json)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,6 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias, cast
 
-import orjson
-
 from treadle import (
     CustomEvent,
     DoneEvent,
@@ -214,7 +212,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 def event_in(part: Part) -> Event | None:
     """The event that a part of the mode `EVENTS` stands for, or None if its kind is not one of Treadle's."""
-    data = orjson.loads(part.data)
+    data = wire.loads(part.data)
     if (kind := _KINDS.get(data["type"])) is None:
         return None
     given = {name: data[name] for name in _shape(kind)[1] if name in data}

@@ -36,7 +36,11 @@ def _usable_id(thread_id: str) -> str:
 
 
 def _small(metadata: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-    if info.context is not STORED and len(orjson.dumps(metadata)) > _METADATA_BYTES:
+    try:
+        size = 0 if info.context is STORED else len(orjson.dumps(metadata))
+    except orjson.JSONEncodeError as error:
+        raise ValueError(f"{error}. Send such a value as text") from None
+    if size > _METADATA_BYTES:
         raise ValueError(f"metadata may take {_METADATA_BYTES} bytes as JSON")
     return metadata
 

@@ -19,6 +19,9 @@ from treadle.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall, U
 SPELLINGS = "attachments_sent_as"
 """The key of `additional_kwargs` that holds, by their places, the blocks that a client sent, less data."""
 
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+_PAST_64_BITS = b"0" * 19
+"""orjson may round an integer of so many digits."""
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
 _SURROGATES = re.compile("[\ud800-\udfff]")
 _DEEPEST = 100
@@ -32,6 +35,13 @@ def dumps(value: Any) -> bytes:
     except TypeError:  # Huge integers, lone surrogates, tuples as keys, cycles.
         text = json.dumps(_tamed(value, ()), ensure_ascii=False, separators=(",", ":"))
         return valid_text(text).encode()
+
+
+def loads(text: bytes | str) -> Any:
+    """Strict JSON, with every digit of its integers. It raises orjson's JSONDecodeError."""
+    data = text.encode() if isinstance(text, str) else text
+    value = orjson.loads(data)
+    return json.loads(data) if _PAST_64_BITS in data.translate(_DIGITS_AS_ZEROS) else value
 
 
 def plain(value: Any) -> Any:

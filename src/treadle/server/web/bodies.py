@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from treadle.server.service import InvalidRequestError, Limits, off_loop
+from treadle.server.service import InvalidRequestError, Limits, off_loop, wire
 from treadle.server.service.requests import check_depth, validated
 from treadle.server.service.sizes import check_items, check_message_count
 
@@ -54,7 +54,7 @@ async def read(request: Request, model: type[B]) -> B:
 def _parsed(body: bytes, model: type[B], limits: Limits) -> B:
     check_items(limits.body_items, body)
     try:
-        data = orjson.loads(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
+        data = wire.loads(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
     except orjson.JSONDecodeError as error:
         raise InvalidRequestError(f"The body is not valid JSON: {error}.") from None
     check_depth(limits.json_depth, data)

@@ -4,7 +4,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import suppress
 from typing import Any
 
-import orjson
 from ag_ui import core as ui
 
 from treadle import Event
@@ -14,7 +13,7 @@ from treadle.server.protocols.ag_ui.narration import Events, Narrator
 from treadle.server.protocols.ag_ui.questions import outcome_of
 from treadle.server.protocols.ag_ui.state import shared_state
 from treadle.server.protocols.ag_ui.turns import Turn
-from treadle.server.service import Chunk, Ended, Gap, NotFoundError, Run, Session, dumps, off_loop
+from treadle.server.service import Chunk, Ended, Gap, NotFoundError, Run, Session, off_loop, wire
 from treadle.server.service.parts import EVENTS
 from treadle.server.web import HEARTBEAT, server_event
 
@@ -72,7 +71,7 @@ class Reply:
 
     def _state(self, values: Any) -> Events:
         """A snapshot replaces all of a client's state, so keys that the graph does not show go back too."""
-        state = orjson.loads(dumps(shared_state(values)))
+        state = wire.plain(shared_state(values))
         if isinstance(state, dict) and isinstance(sent := self._turn.given.state, dict):
             graphs, name = self._session.graphs, self._turn.name
             if shown := graphs.keys(name, "output"):  # A reducer would take its value again with each run.

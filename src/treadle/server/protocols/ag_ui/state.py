@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import orjson
-
-from treadle.server.service import InvalidRequestError, Session, dumps
+from treadle.server.service import InvalidRequestError, Session, wire
 from treadle.server.service.wire import fields_of
 
 
@@ -22,7 +20,7 @@ def changes(session: Session, name: str, given: Any, values: Any) -> dict[str, A
         return {}
     if not isinstance(given, dict):
         raise InvalidRequestError(f"`state` is an object, with some of the keys {keys}.")
-    stored = orjson.loads(dumps(shared_state(values) or {}))
+    stored = wire.plain(shared_state(values) or {})
     writes: dict[str, Any] = {}
     for key in keys:
         if key != "messages" and key in given and (key not in stored or given[key] != stored[key]):

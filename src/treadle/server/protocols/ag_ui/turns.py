@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import orjson
 from ag_ui import core as ui
 
 from treadle.agents.loans import front_end_call
@@ -20,7 +19,7 @@ from treadle.server.protocols.ag_ui.messages import (
 )
 from treadle.server.protocols.ag_ui.questions import answers_in, confirms, results_in
 from treadle.server.protocols.ag_ui.state import changes
-from treadle.server.service import ConflictError, Run, Session, dumps
+from treadle.server.service import ConflictError, Run, Session, wire
 from treadle.server.service.parts import EVENTS
 from treadle.server.service.questions import gate_id
 from treadle.server.service.requests import HistoryQuery
@@ -194,7 +193,7 @@ class Turn:
         if not self._session.graphs.has_reducer(self.name, "messages"):
             items = items_in(self._values)
             kept = [items[at] for at, _ in read_all(items)][:place]
-            return [*orjson.loads(dumps(kept)), *added]
+            return [*wire.plain(kept), *added]
         if place is None:
             return added
         if self._fork:

@@ -54,7 +54,7 @@ class _Reply:
         for index, call in enumerate(self.calls.values(), self.index):
             yield self.piece("content-block-start", index=index, content={"type": "tool_call_chunk", **call})
             try:
-                block = {"type": "tool_call", **call, "args": orjson.loads(call["args"] or "{}")}
+                block = {"type": "tool_call", **call, "args": wire.loads(call["args"] or "{}")}
             except orjson.JSONDecodeError:
                 block = {"type": "invalid_tool_call", **call, "error": "The arguments are not JSON."}
             yield self.piece("content-block-finish", index=index, content=block)

@@ -12,7 +12,7 @@ from mcp import types
 
 from treadle.errors import AnswerError
 from treadle.graph import END, Interrupt, StateSnapshot
-from treadle.server.service import dumps
+from treadle.server.service import dumps, wire
 from treadle.server.service.questions import Verdict, answer_to, approvals_in, gate_id, gate_text, text_of
 
 DECLINED = "mcp_declined"
@@ -91,7 +91,7 @@ def _answer(question: Interrupt, content: Mapping[str, Any]) -> Any:
         return dict(content)
     if isinstance(answer, str) and not _is_simple(schema):
         with suppress(orjson.JSONDecodeError):
-            return orjson.loads(answer)
+            return wire.loads(answer)
     return answer
 
 

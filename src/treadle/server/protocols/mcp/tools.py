@@ -4,14 +4,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 from mcp import MCPError, types
 
 from treadle.errors import did_you_mean
 from treadle.models.request import distinct_name
-from treadle.server.service import InvalidRequestError, Result, Session, dumps
+from treadle.server.service import InvalidRequestError, Result, Session, dumps, wire
 
 _is_legal_name = re.compile(r"[A-Za-z0-9_.-]{1,128}").fullmatch
 _MESSAGE = {"type": "string", "description": "The whole task or question. No earlier call is remembered."}
@@ -81,7 +80,7 @@ class ServedTool:
             rest = {key: item for key, item in value.items() if key != "messages"}
             value = rest.get("structured_response") or result.reply.text or rest or ""
         text = dumps(value).decode()
-        data = orjson.loads(text)
+        data = wire.loads(text)
         return types.CallToolResult(
             content=[types.TextContent(text=data if isinstance(data, str) else text)],
             structured_content=data if isinstance(data, dict) else None,

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from time import time
 from typing import Any
 
-import orjson
-
+from treadle.server.service import wire
 from treadle.server.service.callers import NOBODY, Caller
 from treadle.server.service.errors import NotFoundError, TooManyError
 from treadle.server.service.requests import AssistantVersion
@@ -134,5 +133,5 @@ def _row(key: str, owner: str, version: int, created_at: float, saved: Assistant
 
 def _assistant(row: Sequence[Any]) -> Assistant:
     key, owner, version, created_at, updated_at, about, settings = row
-    saved = AssistantVersion.model_validate(orjson.loads(about) | orjson.loads(settings))
+    saved = AssistantVersion.model_validate(wire.loads(about) | wire.loads(settings))
     return Assistant(key, owner, version, created_at, updated_at, saved)

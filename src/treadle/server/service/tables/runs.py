@@ -4,7 +4,6 @@ A request may hold tokens and passwords, and is stored only so that its run can 
 statement that ends a run therefore also erases all of the request that is not needed to list the run.
 """
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import time
@@ -315,7 +314,7 @@ def stored(request: RunRequest, author: Caller) -> str:
 
 def restored(kind: type[R], text: str, owner: str) -> tuple[R, Caller]:
     """The reverse of `stored`."""
-    data = json.loads(text)  # orjson would round an integer of more than 64 bits.
+    data = wire.loads(text)
     author = Caller(owner, data.pop("grants", GRANTS if owner == NOBODY else ()))
     return kind.model_validate(data, context=STORED), author
 
@@ -326,5 +325,5 @@ def _erased(run: Run) -> str:
 
 def _run(row: Sequence[Any]) -> Run:
     *plain, ending, request = row
-    parsed = [orjson.loads(ending or "{}"), *restored(RunRequest, request, owner=plain[2])]
+    parsed = [wire.loads(ending or "{}"), *restored(RunRequest, request, owner=plain[2])]
     return Run(*plain, *parsed)

@@ -243,7 +243,7 @@ class ThreadTable:
 
 
 def _thread(row: Sequence[Any]) -> Thread:
-    return Thread(*row[:-2], *map(orjson.loads, row[-2:]))
+    return Thread(*row[:-2], *map(wire.loads, row[-2:]))
 
 
 def _unindexed(owner: str) -> str:
