@@ -27,7 +27,8 @@ from treadle import (
     register_type,
 )
 from treadle.engine.program.state import isolated, lent, owned
-from treadle.storage.codec.trees import decode, encode
+from treadle.storage.codec.decoding import decode
+from treadle.storage.codec.trees import encode
 
 THREAD = {"configurable": {"thread_id": "t"}}
 

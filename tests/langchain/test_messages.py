@@ -21,7 +21,8 @@ from treadle.langchain import (
     to_langchain,
 )
 from treadle.langchain.storing import copy_message
-from treadle.storage.codec.trees import decode, encode
+from treadle.storage.codec.decoding import decode
+from treadle.storage.codec.trees import encode
 
 
 class Verdict(BaseModel):

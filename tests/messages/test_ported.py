@@ -6,7 +6,8 @@ import pickle
 import pytest
 
 from treadle import AIMessage, AIMessageChunk, HumanMessage, InvalidUpdateError, ToolCall, ToolMessage, Usage
-from treadle.storage.codec.trees import FrozenTree, decode, encode
+from treadle.storage.codec.decoding import decode
+from treadle.storage.codec.trees import FrozenTree, encode
 
 CALL = {"name": "add", "args": {"a": 1}, "id": "c1"}
 

@@ -15,7 +15,8 @@ import pydantic
 import pytest
 
 from treadle import START, InMemorySaver, StateGraph, StorageError, register_type
-from treadle.storage.codec.trees import Decoder, decode, encode
+from treadle.storage.codec.decoding import Decoder, decode
+from treadle.storage.codec.trees import encode
 
 THREAD = {"configurable": {"thread_id": "t"}}
 

@@ -269,7 +269,40 @@ def test_only_what_a_collection_gains_is_encoded(hint, hold, write):
     assert long < 1.2 * short
 
 
-@pytest.mark.parametrize("hold", [list, lambda rows: {str(n): row for n, row in enumerate(rows)}])
+@dataclass
+class Boxed:
+    row: dict
+
+
+def documents(rows):
+    return [Document(text="text", metadata=row) for row in rows]
+
+
+def boxes(rows):
+    return [*map(Boxed, rows)]
+
+
+@pytest.mark.parametrize("hold", [documents, boxes])
+def test_copies_of_stored_objects_are_not_encoded_again(hold):
+    def write(old, new):
+        return [*old, *hold([new])]
+
+    short, long = (cost_of_ten_steps(list, write, hold(rows(length)), trees) for length in (70, 210))
+    assert long < 1.2 * short
+
+
+def test_a_copy_of_a_model_with_other_fields_set_is_stored_as_it_is():
+    before = [Document(text="text") for _ in range(40)]
+    after = [*before[:20], Document(text="text", metadata={}), *before[21:]]
+    graph = loop(typed(object), lambda state: {"n": 1, "items": after}, 1, InMemorySaver())
+    graph.invoke({"n": 0, "items": before}, THREAD)
+    graph.checkpointer.thread_cache.forget("t")
+    assert graph.get_state(THREAD).values["items"][20].model_fields_set == {"text", "metadata"}
+
+
+@pytest.mark.parametrize(
+    "hold", [list, documents, boxes, lambda rows: {str(n): row for n, row in enumerate(rows)}]
+)
 @pytest.mark.parametrize(
     ("old", "new"),
     [

@@ -8,8 +8,9 @@ from operator import ne
 
 from treadle.agents.tool_node import keyed_calls
 from treadle.graph import ABSENT
+from treadle.storage.codec.decoding import decode
 from treadle.storage.codec.plain import plain
-from treadle.storage.codec.trees import LONG, Tree, decode, shared_prefix
+from treadle.storage.codec.trees import LONG, Tree, shared_prefix
 
 _HAVE_IDS = frozenset(("human", "ai", "ai_chunk", "system", "tool", "remove", "call", "Interrupt"))
 _IDS = ("id", "tool_call_id", "usage_metadata")

@@ -12,7 +12,8 @@ from treadle.middleware import Middleware, ModelCallRequest, ToolCallRequest
 from treadle.middleware.base import Handler
 from treadle.models import ModelRequest
 from treadle.models.notes import MODEL, Fingerprint, noting_task
-from treadle.storage.codec.trees import Decoder, Tree
+from treadle.storage.codec.decoding import Decoder
+from treadle.storage.codec.trees import Tree
 from treadle.storage.log.entries import JobId
 from treadle.testing.follower import Follower, Stop
 from treadle.tools.execution import APPROVED

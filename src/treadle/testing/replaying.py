@@ -10,7 +10,7 @@ from treadle import flows
 from treadle.errors import ConfigError, GraphDefinitionError, GraphRecursionError
 from treadle.flows import Flow
 from treadle.graph import ABSENT, AnyConfig, CompiledGraph, Wrapper, as_task, merge_configs
-from treadle.storage.codec.trees import Decoder
+from treadle.storage.codec.decoding import Decoder
 from treadle.storage.log.entries import CheckpointEntry
 from treadle.storage.log.export import read_export
 from treadle.storage.log.reader import Log

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from treadle.errors import ConfigError
-from treadle.storage.codec.trees import Decoder
+from treadle.storage.codec.decoding import Decoder
 from treadle.storage.log.backend import Lease, Record, ThreadInfo, ThreadStatus
 from treadle.storage.log.baseline import EMPTY
 from treadle.storage.log.cache import Recent

@@ -17,7 +17,7 @@ from treadle.engine.program.state import Update
 from treadle.engine.run.frame import Frame
 from treadle.engine.thread.places import Role
 from treadle.flows import Flow
-from treadle.storage.codec.trees import decode
+from treadle.storage.codec.decoding import decode
 from treadle.storage.log.backend import Letter
 from treadle.storage.log.marks import current_memo, memo_scope
 from treadle.storage.log.reader import Log

@@ -11,7 +11,8 @@ from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import Job, writes_of
 from treadle.engine.thread.migrations import migrate, pending_migrations
 from treadle.engine.thread.programs import programs_at
-from treadle.storage.codec.trees import Decoder, Tree
+from treadle.storage.codec.decoding import Decoder
+from treadle.storage.codec.trees import Tree
 from treadle.storage.log.appender import NEW_CHAIN
 from treadle.storage.log.baseline import EMPTY, Baseline
 from treadle.storage.log.entries import PRESENT, CheckpointEntry, TaskEntry

@@ -3,7 +3,8 @@
 from typing import Any
 
 from treadle.engine.interface.task import Memo
-from treadle.storage.codec.trees import decode, encode
+from treadle.storage.codec.decoding import decode
+from treadle.storage.codec.trees import encode
 from treadle.storage.log.appender import Appender
 from treadle.storage.log.marks import current_memo
 

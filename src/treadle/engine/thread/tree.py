@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from treadle.storage.codec.trees import Decoder
+from treadle.storage.codec.decoding import Decoder
 from treadle.storage.log.entries import HIDDEN, CheckpointEntry, JobId, TaskEntry, task_id
 from treadle.storage.log.reader import Log
 

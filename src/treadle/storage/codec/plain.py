@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
+from treadle.storage.codec.decoding import decode
 from treadle.storage.codec.models import fields_in, is_model_tree
-from treadle.storage.codec.trees import Tree, decode
+from treadle.storage.codec.trees import Tree
 
 _SEQUENCES = ("tuple", "set", "frozenset")
 _WRAPPERS = ("bytearray", "ordereddict", "counter")

@@ -1,12 +1,11 @@
-"""Python values to tagged JSON trees and back, as the same types.
+"""Python values to tagged JSON trees, which `decoding` turns back into the same types.
 
 Plain JSON data is its own tree. Anything else is `{"$": tag, "v": ...}`; a dict with a "$" key is too.
 """
 
-import marshal
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, EnumType
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import compress, count, filterfalse, repeat
 from math import isfinite
 from operator import is_, is_not
@@ -14,7 +13,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from treadle.errors import StorageError
 from treadle.storage.codec import classes, models
-from treadle.storage.codec.standard_types import FORMS_BY_TAG, STAND_INS, TUPLES, form_of
+from treadle.storage.codec.likeness import are_copies
+from treadle.storage.codec.standard_types import STAND_INS, TUPLES, form_of
 
 Tree: TypeAlias = Any
 C = TypeVar("C", bound=type)
@@ -56,10 +56,6 @@ def register_type(
 
 def encode(value: Any, where: str = "the value") -> Tree:
     return Encoder({}, {}, Memo()).encode(value, where)
-
-
-def decode(tree: Tree) -> Any:
-    return Decoder().decode(tree)
 
 
 def shared_prefix(one: Sequence[Any], other: Sequence[Any]) -> int:
@@ -357,19 +353,7 @@ def _overlap(known: list[Any], items: Sequence[Any], trees: Tree) -> bool:
     middle = min(len(known), len(items)) // 2
     if known[0] is items[0] or known[middle] is items[middle] or any(map(is_, items[-4:], repeat(known[-1]))):
         return True
-    return len(known) >= LONG and type(trees) is list and _is_copy(items[0], known[0], trees[0])
-
-
-def _is_copy(value: Any, old: Any, tree: Tree) -> bool:
-    """Whether a value is plain data that is exactly like an old one, and so has its tree.
-
-    `==` alone would take 1 for True and overlook a dict's order. Version 2 of marshal's format tells those
-    apart, and does not depend on which parts are the same object.
-    """
-    try:
-        return marshal.dumps(value, 2) == marshal.dumps(tree, 2) and bool(value == old)
-    except ValueError:
-        return False
+    return len(known) >= LONG and type(trees) is list and are_copies(items[:1], known[:1], trees[:1])
 
 
 def _begins_with_copies(items: Sequence[Any], old: Sequence[Any], trees: list[Tree]) -> bool:
@@ -378,8 +362,8 @@ def _begins_with_copies(items: Sequence[Any], old: Sequence[Any], trees: list[Tr
     return (
         LONG <= length <= len(items)
         and items[length - 1] is not old[-1]
-        and _is_copy(items[length - 1], old[-1], trees[-1])
-        and _is_copy([*items[:length]], [*old], trees)
+        and are_copies(items[length - 1 : length], old[-1:], trees[-1:])
+        and are_copies(items[:length], old, trees)
     )
 
 
@@ -412,145 +396,3 @@ def _storable(cls: type) -> type:
             "read back. Give each a name of its own, with treadle.register_type(TheClass, name=...)."
         )
     return cls
-
-
-class Decoder:
-    """`declared` are a graph's own classes. With `lenient`, an object of an unknown class is a plain dict.
-
-    `keys` are the keys of the graph's state. What was stored under any other may have lost its class.
-    """
-
-    def __init__(
-        self, declared: Iterable[type] = (), keys: Container[str] | None = None, *, lenient: bool = False
-    ) -> None:
-        self._declared = frozenset(declared)
-        self._keys = keys
-        self._lenient = lenient
-        self._builders: dict[str, Callable[[Tree], Any]] = {}
-        self._long: dict[int, tuple[Tree, Any]] = {}
-        self._shares = False
-        self.classes: set[type] = set()
-        """The classes that it has built. `object` stands for one that was not found."""
-
-    def would_build(self, built: Iterable[type]) -> bool:
-        """Whether objects of these classes are what their trees would decode to."""
-        return all(map(classes.is_read_back, built, repeat(self._declared)))
-
-    def state_value(self, key: str, tree: Tree) -> Any:
-        """A key's value, or a write to it. A key that has left the schema never makes a thread unusable."""
-        try:
-            return self.decode(tree)
-        except StorageError:
-            if self._keys is None or key in self._keys:
-                raise
-        self.classes.add(object)
-        return _as_plain_data(tree)
-
-    def update(self, tree: Tree) -> Any:
-        """Values by state key, as in a write or an input."""
-        if type(tree) is not dict or "$" in tree:
-            return self.decode(tree)
-        return {key: self.state_value(key, item) for key, item in tree.items()}
-
-    def argument(self, tree: Tree) -> Any:
-        """A job's argument, or routes that hold some, for the engine to keep. They share their long parts."""
-        self._shares = True
-        try:
-            return self.update(tree)
-        finally:
-            self._shares = False
-
-    def decode(self, tree: Tree) -> Any:
-        kind = type(tree)
-        if kind is not list and kind is not dict and kind is not FrozenTree:
-            return tree
-        if self._shares and len(tree) >= LONG:
-            if id(tree) not in self._long:
-                self._long[id(tree)] = tree, self._fields(tree) if kind is dict else [*map(self.decode, tree)]
-            return self._long[id(tree)][1]
-        if kind is list:
-            return [*map(self.decode, tree)]
-        return self._tagged(tree) if "$" in tree else self._fields(tree)
-
-    def _fields(self, tree: dict[str, Tree]) -> dict[str, Any]:
-        return {key: item if type(item) is str else self.decode(item) for key, item in tree.items()}
-
-    def _tagged(self, tree: dict[str, Tree]) -> Any:
-        tag = tree["$"]
-        try:
-            if tag == "object":
-                if (name := tree["class"]) not in self._builders:
-                    self._builders[name] = self._builder(name)
-                return self._builders[name](tree["v"])
-            return FORMS_BY_TAG[tag].build(self.decode(tree["v"]))
-        except StorageError:
-            raise
-        except Exception as error:
-            raise StorageError(
-                f"A stored {tree.get('class', tag)} cannot be rebuilt ({error!r}). "
-                "If its class has changed, make it accept what was stored."
-            ) from error
-
-    def _builder(self, name: str) -> Callable[[Tree], Any]:
-        among = classes.candidates(name, self._declared)
-        if len(among) > 1:
-            return lambda tree: self._builder_of(classes.best_fit(among, models.fields_in(tree)))(tree)
-        if among:
-            return self._builder_of(among[0])
-        if not self._lenient:
-            raise StorageError(
-                f"The thread holds a {name}, and this process has no such class. Name it in the state "
-                f"schema, import its module, or call treadle.register_type(TheClass, name={name!r})."
-            )
-        self.classes.add(object)
-        return lambda tree: self.decode(tree["fields"] if models.is_model_tree(tree) else tree)
-
-    def _builder_of(self, cls: Any) -> Callable[[Tree], Any]:
-        self.classes.add(cls)
-        registration = classes.registrations.get(cls)
-        if registration and (build := registration.decode):
-            return lambda tree: build(self.decode(tree))
-        if issubclass(cls, Enum):
-            return lambda tree: cls(self.decode(tree))
-        if classes.is_pydantic(cls):
-            return partial(self._model, cls)
-        if issubclass(cls, tuple):
-            return lambda tree: models.build_named_tuple(cls, self._own_fields(cls, tree))
-        layout = models.layout_of(cls)
-        if hasattr(cls, "__pydantic_fields__"):
-            return lambda tree: models.build_dataclass(
-                cls, layout, models.by_name(cls, self._own_fields(cls, tree), layout.names)
-            )
-        return partial(self._dataclass, cls, layout)
-
-    def _dataclass(self, cls: type, layout: models.Layout, tree: Tree) -> Any:
-        is_text = {*map(type, tree.values())} == {str}  # As a plain message is.
-        return models.build_dataclass(cls, layout, tree if is_text else self._own_fields(cls, tree))
-
-    def _own_fields(self, cls: type, tree: Tree) -> dict[str, Any]:
-        """The class may have been a pydantic model when the object was stored."""
-        was_model = "fields" in tree and "fields" not in classes.shape_of(cls)
-        return self._fields(models.fields_in(tree) if was_model else tree)
-
-    def _model(self, cls: Any, tree: Tree) -> Any:
-        if not models.is_model_tree(tree):  # The class was a dataclass or a named tuple.
-            tree = {"fields": tree}
-        stored = self._fields(tree["fields"])
-        if "extra" in tree:
-            stored = self.decode(tree["extra"]) | stored
-        private = self.decode(tree["private"]) if "private" in tree else {}
-        return models.build_model(cls, stored, tree.get("unset", ()), private)
-
-
-def _as_plain_data(tree: Tree) -> Any:
-    """Objects become dicts of their fields, whether or not their classes can still be found."""
-    if type(tree) is list:
-        return [*map(_as_plain_data, tree)]
-    if not isinstance(tree, dict):
-        return tree
-    if "$" not in tree:
-        return {key: _as_plain_data(item) for key, item in tree.items()}
-    try:
-        return Decoder(lenient=True).decode(tree)
-    except StorageError:
-        return _as_plain_data(models.fields_in(tree["v"]) or tree["v"])

@@ -7,7 +7,8 @@ the same object still has the same tree.
 from operator import is_
 from typing import Any
 
-from treadle.storage.codec.trees import Decoder, Encoder, Memo, Tree, shared_prefix
+from treadle.storage.codec.decoding import Decoder
+from treadle.storage.codec.trees import Encoder, Memo, Tree, shared_prefix
 
 _MOST_CLASSES = 256
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from treadle.errors import ConfigError
-from treadle.storage.codec.trees import Decoder
+from treadle.storage.codec.decoding import Decoder
 from treadle.storage.log.backend import CheckpointTuple, LogBackend
 from treadle.storage.log.entries import CheckpointEntry, task_id
 from treadle.storage.log.reader import Log, steadily

@@ -15,7 +15,8 @@ from typing import Any, Self, TypeAlias, TypedDict, TypeVar
 from treadle import flows
 from treadle.errors import ConfigError, StorageError
 from treadle.flows import IO, Flow
-from treadle.storage.codec.trees import Decoder, encode
+from treadle.storage.codec.decoding import Decoder
+from treadle.storage.codec.trees import encode
 from treadle.storage.stores.backend import StoreBackend, StoredItem
 from treadle.storage.stores.filters import compile_filter, required_strings
 from treadle.storage.stores.index import (
