@@ -206,3 +206,11 @@ def test_chat_completions_say_in_words_what_they_wait_for(ada):
 
     assert reply("batched").endswith('Run pay with {"amount":1}?')
     assert "waits for the operator" in reply("gated")
+
+
+@pytest.mark.parametrize(("who", "waits"), [("ada", True), ("operator", False)])
+def test_the_inspector_offers_only_the_operator_to_pass_a_gate(ada, who, waits):
+    thread = ada.new_thread()
+    ada.client.runs.wait(thread, "gated", input={"messages": "pay:1"})
+    picture = ada.http.get(f"/inspector/threads/{thread}", headers={"who": who}).json()
+    assert (picture["paused_before"], picture["waits_for_operator"]) == (["tools"], waits)

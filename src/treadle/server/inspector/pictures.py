@@ -78,13 +78,15 @@ class Picture:
     graph: str | None
     """The name under which its graph is served, if it is."""
     queued: list[Any]
+    may_release: bool
 
     @classmethod
     async def of(cls, session: Session, glance: Glance, place: Place) -> "Picture":
         thread_id, limit = glance.thread.thread_id, place.pages * _STEPS_PER_PAGE
         found = await session.threads.inspect(thread_id, place.checkpoint_id, place.branch, limit)
         queued = await session.runs.queued_inputs(thread_id) if glance.thread.has_runs else []
-        return cls(glance, found, place, await session.threads.graph_name(thread_id), queued)
+        graph = await session.threads.graph_name(thread_id)
+        return cls(glance, found, place, graph, queued, session.caller.may("release"))
 
     @property
     def status(self) -> str:
@@ -148,7 +150,19 @@ class Picture:
             "questions": [questions.card_of(each) | {"refusal": self._refusal(each.id)} for each in asked],
             "failure": failure,
             "paused_before": list(dict.fromkeys(state.next)) if can_go_on else [],
+            "waits_for_operator": can_go_on and not self.may_release and self._is_at_gate(),
         }
+
+    def _is_at_gate(self) -> bool:
+        """A run that ended well left it here, and not a Stop or an edit."""
+        labels = self.found.state.metadata or {}
+        has_paused = any(run.status == "success" for run in self.glance.runs[:1])
+        return (
+            has_paused
+            and self.found.is_present
+            and bool(self.found.state.next)
+            and labels.get("source") != "update"
+        )
 
     def _refusal(self, question_id: str) -> str | None:
         for run in self.glance.runs[:1]:

@@ -9,14 +9,14 @@ with each new message. What the thread already has is then taken from the thread
 import json
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import suppress
 from typing import Any, NoReturn, TypeGuard
 
 from treadle.errors import InvalidUpdateError
 from treadle.graph import END, StateSnapshot
-from treadle.messages import REMOVE_ALL_MESSAGES, AIMessage, BaseMessage, ToolMessage, to_message
+from treadle.messages import REMOVE_ALL_MESSAGES, AIMessage, BaseMessage, ToolMessage
 from treadle.server.service.callers import Caller
 from treadle.server.service.caught_errors import without_caught_errors
+from treadle.server.service.conversation import as_message
 from treadle.server.service.errors import ForbiddenError
 from treadle.server.service.outline import Outline
 from treadle.server.service.questions import approval_in, approvals_in
@@ -109,7 +109,7 @@ class Rules:
         state = self._stored()
         if not self._outline.tool_nodes.isdisjoint(state.next):
             return True
-        talks = (messages_in(state.values.get(key)) for key in self._outline.message_keys)
+        talks = (_messages_among(state.values.get(key)) for key in self._outline.message_keys)
         return any(talk and talk[-1].type != "human" and unanswered(talk) for talk in talks)
 
     def _check_is_present(self) -> None:
@@ -162,17 +162,17 @@ class _History:
 
     def __init__(self, stored: Any, *, appends: bool) -> None:
         self._appends = appends
-        self._messages = messages_in(stored)
+        self._messages = _messages_among(stored)
         self._by_likeness: dict[Hashable, Any] = {}
         self._types: dict[str | None, str] = {}
         for item in stored if isinstance(stored, list | tuple) else ():
-            if message := _as_message(item):
+            if message := as_message(item):
                 self._types[message.id] = message.type
                 self._by_likeness[_likeness(message)] = item
                 self._by_likeness[_likeness(without_caught_errors(message))] = item
 
     def admit(self, items: list[Any]) -> Iterator[Any]:
-        messages = [*map(_as_message, items)]
+        messages = [*map(as_message, items)]
         removed = {each.id for each in messages if each and each.type == "remove"}
         left = [each for each in self._messages if each.id not in removed]
         if removed and unanswered(left) - unanswered(self._messages):
@@ -231,7 +231,7 @@ def as_hearsay(messages: list[Any]) -> list[Any]:
     """A conversation that no thread vouches for, with each earlier reply as the user's report of it."""
 
     def reported(item: Any) -> Any:
-        message = _as_message(item)
+        message = as_message(item)
         if not isinstance(message, AIMessage) or message.tool_calls:
             return item
         return {"role": "user", "content": f"[The user's client says that you replied:]\n{message.text}"}
@@ -243,15 +243,9 @@ def _refuse(action: str) -> NoReturn:
     raise ForbiddenError(f"An end user may not {action}. That takes the auth hook's grant 'write'.")
 
 
-def _as_message(item: Any) -> BaseMessage | None:
-    with suppress(InvalidUpdateError, TypeError):  # The graph's own reducer says what is wrong with it.
-        return to_message(item)
-    return None
-
-
-def messages_in(stored: Any) -> list[BaseMessage]:
+def _messages_among(stored: Any) -> list[BaseMessage]:
     items = stored if isinstance(stored, list | tuple) else ()
-    return [message for message in map(_as_message, items) if message is not None]
+    return [message for message in map(as_message, items) if message is not None]
 
 
 def unanswered(messages: list[BaseMessage]) -> set[tuple[str | None, str]]:
@@ -280,7 +274,7 @@ def _id_of(state: StateSnapshot) -> str | None:
 
 def _is_new_and_a_persons(item: Any) -> bool:
     """The usual case, for which the thread need not be read."""
-    if (message := _as_message(item)) is None or message.type != "human" or message.id:
+    if (message := as_message(item)) is None or message.type != "human" or message.id:
         return False
     _check_data(item)
     return True

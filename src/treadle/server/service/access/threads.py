@@ -17,7 +17,8 @@ from treadle.server.service import inspection, timeline, wire
 from treadle.server.service.branches import Branches
 from treadle.server.service.callers import NOBODY, Caller
 from treadle.server.service.confinement import confined
-from treadle.server.service.end_users import Rules, messages_in, unanswered
+from treadle.server.service.conversation import messages_in
+from treadle.server.service.end_users import Rules, unanswered
 from treadle.server.service.errors import ConflictError, InvalidRequestError, NotFoundError
 from treadle.server.service.log import report
 from treadle.server.service.requests import (
@@ -194,8 +195,9 @@ class ThreadAccess:
             is_at_gate = not state.interrupts and all(run.status == "success" for run in last)
             if thread.has_runs or not (is_at_gate or closers.isdisjoint(state.next)):
                 return set()
-            values = wire.fields_of(self._view(thread).values(state.values)) or {}
-            return {call_id for _, call_id in unanswered(messages_in(values.get("messages")))}
+            return {
+                call_id for _, call_id in unanswered(messages_in(self._view(thread).values(state.values)))
+            }
 
         return await off_loop(read)
 

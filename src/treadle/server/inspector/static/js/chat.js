@@ -101,14 +101,10 @@ function* needs(thread) {
   }
   if (next.length) {
     const title = `Paused before ${next.join(", ")}`;
-    const draw = () =>
-      notice(
-        "interrupted",
-        title,
-        null,
-        button("Continue", "play", () => thread.goOn()),
-      );
-    yield { key: `paused:${thread.serial}`, version: title, draw };
+    const waits = thread.picture.waits_for_operator;
+    const goOn = () => !waits && button("Continue", "play", () => thread.goOn());
+    const draw = () => notice("interrupted", title, waits ? "It waits for the operator." : null, goOn());
+    yield { key: `paused:${thread.serial}`, version: `${title} ${waits}`, draw };
   }
   if (failure) {
     const retry = () => failure.can_retry && button("Try again", "replay", () => thread.goOn());
