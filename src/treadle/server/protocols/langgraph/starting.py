@@ -6,7 +6,7 @@ from typing import Any
 
 from treadle.server.protocols.langgraph import approvals
 from treadle.server.service import NotFoundError, Run, RunRequest, Session, wire
-from treadle.server.service.end_users import closing, is_placeholder
+from treadle.server.service.forgeries import closing, is_placeholder
 from treadle.server.service.requests import StateQuery
 
 

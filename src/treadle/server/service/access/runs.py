@@ -17,9 +17,10 @@ from treadle.server.service.access.assistants import AssistantAccess
 from treadle.server.service.access.graphs import GraphAccess
 from treadle.server.service.admission import check_request
 from treadle.server.service.callers import Caller
-from treadle.server.service.end_users import Rules, as_hearsay
+from treadle.server.service.end_users import Rules
 from treadle.server.service.errors import ConflictError, InvalidRequestError, NotFoundError, StoppingError
 from treadle.server.service.events import Chunk, Ended, Failure, Gap, Result
+from treadle.server.service.forgeries import as_hearsay
 from treadle.server.service.parts import EVENTS, Part, audience_of, event_in
 from treadle.server.service.requests import RunRequest, validated
 from treadle.server.service.service import Service

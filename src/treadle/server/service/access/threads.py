@@ -18,8 +18,9 @@ from treadle.server.service.branches import Branches
 from treadle.server.service.callers import NOBODY, Caller
 from treadle.server.service.confinement import confined
 from treadle.server.service.conversation import messages_in
-from treadle.server.service.end_users import Rules, unanswered
+from treadle.server.service.end_users import Rules
 from treadle.server.service.errors import ConflictError, InvalidRequestError, NotFoundError
+from treadle.server.service.forgeries import unanswered
 from treadle.server.service.log import report
 from treadle.server.service.requests import (
     HistoryQuery,
