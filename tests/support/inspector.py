@@ -4,6 +4,7 @@ import asyncio
 import operator
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from threading import Event
 from typing import Annotated, Literal, TypedDict
 
@@ -83,6 +84,29 @@ class Shipping(BaseModel):
     days: int = 2
 
 
+class Line(TypedDict):
+    count: int
+
+
+class Bill(TypedDict):
+    price: Decimal
+    due: date
+    to: Address
+    lines: list[Line]
+    total: str
+
+
+def _billing():
+    def add_up(state):
+        count = sum(line["count"] * 2 for line in state["lines"])
+        return {"total": f"{state['price'] * count} to {state['to'].town} in {state['due'].year}"}
+
+    builder = StateGraph(Bill).add_node(add_up).add_edge(["pack", "weigh"], "add_up")
+    for name in ("pack", "weigh"):
+        builder.add_node(name, lambda state: None).add_edge(START, name)
+    return builder.compile()
+
+
 class Count(TypedDict):
     n: int
 
@@ -125,6 +149,7 @@ class Scene:
             "caller": create_agent(ScriptedModel(_delegate), [clerk.as_tool()]),
             "sums": self._sums(),
             "orders": _line(Order, ship).compile(),
+            "billing": _billing(),
             "coder": self._coder(),
             **_small_graphs(parrot),
             **self._ported(),

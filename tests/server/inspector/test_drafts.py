@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from tests.support.browsing import (
     chat,
+    choose,
     draft,
     node,
     press,
@@ -78,3 +79,20 @@ def test_a_message_that_no_worker_has_taken_goes_back_into_the_box_on_stop(page,
         press(page, "Stop")
         expect(draft(page)).to_have_value("precious words")
         page.evaluate("sessionStorage.clear()")
+
+
+def test_a_half_written_form_and_an_edit_that_back_has_closed_are_kept(page, server):
+    choose(page, "orders")
+    page.get_by_label("count").fill("12x")
+    page.get_by_label("town").fill("Oslo")
+    visit(page, start(server, "clerk", "first"))
+    press(page, "Edit this message")
+    page.get_by_label("New text").fill("reworded")
+    page.go_back()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    choose(page, "orders")
+    expect(page.get_by_label("count")).to_have_value("12x")
+    expect(page.get_by_label("town")).to_have_value("Oslo")
+    page.go_forward()
+    press(page, "Edit this message")
+    expect(page.get_by_label("New text")).to_have_value("reworded")

@@ -5,6 +5,7 @@ import json
 from playwright.sync_api import expect
 
 from tests.support.browsing import (
+    also_with_a_worker,
     choose,
     on_postgres,
     press,
@@ -57,3 +58,25 @@ def test_a_context_goes_with_a_run_and_with_its_answer(page):
     page.get_by_label("Your answer").fill("Hello")
     press(page, "Answer")
     settles(page, "Idle", "Hello, Ada")
+
+
+@also_with_a_worker
+def test_input_and_a_fork_after_a_parallel_step_have_the_types_of_the_schema(server):
+    def run(path, **body):
+        started = server.http.post(f"/inspector/threads{path}", json={"graph": "billing", **body}).json()
+        server.client.runs.join(started["thread_id"], started["run_id"])
+        return server.http.get(f"/inspector/threads/{started['thread_id']}").json()
+
+    given = {"price": "3.10", "due": "2030-01-02", "to": {"town": "Oslo"}, "lines": [{"count": "21"}]}
+    wrong = {"graph": "billing", "input": json.dumps(given | {"due": "soon"})}
+    assert "due does not fit" in server.http.post("/inspector/threads", json=wrong).json()["detail"]
+    assert server.client.threads.count() == 0
+    first = run("", input=json.dumps(given))
+    assert first["state"]["total"] == "130.20 to Oslo in 2030"
+
+    edited = json.dumps(given | {"price": "1.10", "to": {"town": "Bergen"}, "lines": [{"count": 1}]})
+    at = first["steps"][-2]["checkpoint_id"]
+    forked = run(f"/{first['thread_id']}/forks", checkpoint_id=at, state=edited, keeps_next=True)
+    assert forked["state"]["total"] == "2.20 to Bergen in 2030"
+    assert [step["title"] for step in forked["steps"]] == ["Input", "pack, weigh", "Edit", "add_up"]
+    assert forked["branches"]["count"] == 2

@@ -22,6 +22,8 @@ def test_a_narrow_window_folds_the_panes_and_the_theme_is_kept(page):
     expect(node(page, "model")).to_be_visible()
     press(page, "Threads")
     press(page, "Switch between light and dark")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("navigation", name="Threads")).to_be_hidden()
     page.reload()
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
 

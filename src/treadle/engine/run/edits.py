@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from treadle.engine.interface.control import ABSENT, END, START, Send
+from treadle.engine.interface.control import ABSENT, END, START, Command, Send
 from treadle.engine.interface.current import as_task
 from treadle.engine.program.nodes import Program
 from treadle.engine.program.outcomes import Outcome, interpret
@@ -15,7 +15,7 @@ from treadle.engine.run.carrying import carried_past
 from treadle.engine.run.forks import fork, frame_at, load_handed, waiting_callers
 from treadle.engine.run.frame import Frame
 from treadle.engine.run.holding import load
-from treadle.engine.run.inputs import handed_anew
+from treadle.engine.run.inputs import amend, handed_anew
 from treadle.engine.run.routing import route, with_own_writes
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, PAUSED, Job, writes_of
@@ -47,7 +47,7 @@ def edit(root: Frame, written: Any, as_node: str | None, beside: Beside = ()) ->
     )
     asked = {question.id for question in before.open_questions} if before else set()
     if as_node == COPY and before is not None:
-        fork(frame, before)
+        _copy(frame, before, written)
     else:
         yield from _Edit(frame, twins, before, as_node, is_present).apply(written, beside)
     # The graphs above hold copies of a subgraph's questions, and the edit may have removed some.
@@ -59,6 +59,19 @@ def edit(root: Frame, written: Any, as_node: str | None, beside: Beside = ()) ->
                 checkpoint, job, "paused", [each for each in job.open_questions if each.id not in gone]
             )
     return frame.checkpoint
+
+
+def _copy(frame: Frame, before: Checkpoint, written: Any) -> None:
+    """A fork in which the same nodes run next, whatever routers would make of the new values."""
+    if written and before.namespace:
+        raise InvalidUpdateError("A copy of a subgraph's checkpoint takes no values. Edit it as a node.")
+    if written:  # Values that do not fit must leave no fork behind.
+        channels = frame.program.channels
+        writes = [(START, interpret(frame.program, START, Command(update=written), has_parent=False).updates)]
+        channels.validate(channels.apply(before.values, writes), writes)
+    fork(frame, before)
+    if written:
+        amend(frame, Command(update=written))
 
 
 def _frames_in(root: Frame, log: Log, before: Checkpoint) -> list[Frame]:

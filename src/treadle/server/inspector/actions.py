@@ -16,9 +16,9 @@ from pydantic import Field
 from treadle.server.inspector import edits, forms
 from treadle.server.inspector.pictures import ACTION, INPUT
 from treadle.server.inspector.values import parsed
-from treadle.server.service import ConflictError, RunRequest, ServiceError, Session, off_loop, validated, wire
+from treadle.server.service import ConflictError, RunRequest, ServiceError, Session, off_loop, validated
 from treadle.server.service.parts import EVENTS
-from treadle.server.service.requests import Body, CommandBody, Name, StateQuery, StateUpdate, ThreadCreate
+from treadle.server.service.requests import Body, Name, StateQuery, StateUpdate, ThreadCreate
 from treadle.server.web import CurrentSession, Json, read
 
 router = APIRouter()
@@ -138,10 +138,11 @@ async def fork(request: Request, session: CurrentSession, thread_id: str, parse:
     if not state.config["configurable"].get("checkpoint_ns") and "" not in changed:
         await off_loop(_check_types, session, body.graph, "state", changed)
     update = await off_loop(edits.overwriting, state.values, changed)
-    if changed and not body.keeps_next:
-        edit = StateUpdate(checkpoint_id=at, values=update, as_node=body.as_node or None)
+    if changed:
+        as_node = edits.COPY if body.keeps_next else body.as_node or None
+        edit = StateUpdate(checkpoint_id=at, values=update, as_node=as_node)
         return await _run_edit(session, thread_id, asked, edit)
-    asked.checkpoint_id, asked.command = at, CommandBody(update=wire.plain(update)) if changed else None
+    asked.checkpoint_id = at
     return await _start(session, thread_id, asked)
 
 
@@ -183,6 +184,7 @@ def _with_input(session: Session, body: _Input, parse: Callable[[str], Any], run
         given = {"messages": [{"role": "user", "content": body.text}]}
     elif body.input is not None:
         _check_types(session, body.graph, "input", given := parse(body.input))
+        run.converts_input = True
     else:
         return run
     run.input, run.metadata = given, {ACTION: INPUT}

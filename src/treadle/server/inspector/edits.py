@@ -1,14 +1,24 @@
 """Turning what a person made of a state's JSON into an update, and storing that on a branch of its own."""
 
 import json
+from base64 import b64decode
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import fields as dataclass_fields
+from dataclasses import is_dataclass
+from enum import Enum
 from typing import Any
 
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+
 from treadle.graph import START, StateSnapshot
+from treadle.messages import BaseMessage
 from treadle.server.service import InvalidRequestError, Session, wire
 from treadle.server.service.conversation import as_message, items_in
-from treadle.server.service.requests import StateQuery, StateUpdate
+from treadle.server.service.requests import StateQuery, StateUpdate, describe
 
-_COPY = "__copy__"
+COPY = "__copy__"
 
 
 def editable(values: Any) -> Any:
@@ -41,26 +51,77 @@ def changes(stored: Any, edited: Any) -> dict[str, Any]:
 def overwriting(stored: Any, changed: dict[str, Any]) -> Any:
     """The update that replaces those keys, past their reducers."""
     if "" in changed and not isinstance(editable(stored), dict):
-        return {"__overwrite__": _keeping(stored, changed[""])}
+        return _overwrite("The state", stored, changed[""])
     fields = wire.fields_of(stored) or {}
-    return {key: {"__overwrite__": _keeping(fields.get(key), value)} for key, value in changed.items()}
+    return {key: _overwrite(key, fields.get(key), value) for key, value in changed.items()}
+
+
+def _overwrite(name: str, old: Any, edited: Any) -> dict[str, Any]:
+    try:
+        return {"__overwrite__": _keeping(old, edited)}
+    except (TypeError, ValueError) as error:
+        problem = describe(error.errors()) if isinstance(error, ValidationError) else str(error)
+        raise InvalidRequestError(f"{name:.60} does not fit the type that it has: {problem:.300}") from None
 
 
 def _keeping(old: Any, edited: Any) -> Any:
-    """The edited value, with each part that was left alone as it was stored: a date, a tuple, a message."""
-    if _text(editable(old)) == _text(edited):
+    """The edited value in the stored one's types. Each part that was left alone is the stored part."""
+    if _text(shown := editable(old)) == _text(edited):
         return old
-    if isinstance(old, dict) and isinstance(edited, dict):
-        keys = {next(iter(wire.plain({key: None}))): key for key in old}
-        return {
-            keys.get(name, name): _keeping(old.get(keys.get(name)), item) for name, item in edited.items()
-        }
-    if isinstance(old, list | tuple) and isinstance(edited, list):
-        known = {_text(editable(item)): item for item in old}
-        in_place = old if len(old) == len(edited) else [None] * len(edited)
-        pairs = zip(in_place, edited, strict=True)
-        return [known[text] if (text := _text(item)) in known else _keeping(was, item) for was, item in pairs]
+    if isinstance(shown, dict) and isinstance(edited, dict):
+        return _with_fields(old, shown, edited)
+    if isinstance(old, list | tuple | set | frozenset | deque) and isinstance(edited, list):
+        return _with_items(old, [*map(_keeping, _originals([*old], edited), edited)])
+    if not isinstance(old, Enum) and (old is None or isinstance(old, str | int | float | list | dict)):
+        return edited
+    if isinstance(old, bytes) and isinstance(edited, str):
+        return b64decode(edited, validate=True)
+    with suppress(PydanticUserError):  # Pydantic does not know the type.
+        return None if edited is None else TypeAdapter(type(old)).validate_python(edited)
     return edited
+
+
+def _with_fields(old: Any, shown: dict[str, Any], edited: dict[str, Any]) -> Any:
+    """The empty fields that were not shown stay."""
+    fields: Mapping[Any, Any]
+    fields = wire.message(old) if isinstance(old, BaseMessage) else wire.fields_of(old) or {}
+    keys = {next(iter(wire.plain({key: None}))): key for key in fields}
+    kept = {keys.get(name, name): _keeping(fields.get(keys.get(name)), item) for name, item in edited.items()}
+    if as_message(old) and edited.get("type") != shown.get("type"):
+        return kept
+    kept |= {key: fields[key] for name, key in keys.items() if name not in shown and name not in edited}
+    if isinstance(old, BaseMessage):
+        return as_message(kept) or kept
+    if isinstance(old, BaseModel):
+        if old.model_config.get("extra") != "allow" and (unknown := sorted(kept.keys() - dict(old).keys())):
+            raise ValueError(f"{type(old).__name__} has no field {unknown[0]!r}")
+        hidden = {name: item for name, item in old if name not in fields}
+        return type(old).model_validate(hidden | kept, by_name=True)
+    if is_dataclass(old) and not isinstance(old, type):
+        derived = {field.name for field in dataclass_fields(old) if not field.init}
+        return type(old)(**{name: item for name, item in kept.items() if name not in derived})
+    return kept
+
+
+def _with_items(old: Any, items: list[Any]) -> Any:
+    if isinstance(old, deque):
+        return deque(items, old.maxlen)
+    if hasattr(old, "_fields"):
+        return type(old)(*items)
+    return items if isinstance(old, list) else type(old)(items)
+
+
+def _originals(old: list[Any], edited: list[Any]) -> list[Any]:
+    """The stored item that each edited one came from: an equal one, or else the next that is left over."""
+    before, after = [_text(editable(item)) for item in old], [*map(_text, edited)]
+    places = defaultdict[str, deque[int]](deque)
+    for place, text in enumerate(before):
+        places[text].append(place)
+    found = [places[text].popleft() if places[text] else None for text in after]
+    spare = iter(sorted(place for left in places.values() for place in left))
+    equal = dict(zip(before, old, strict=True))
+    found = [next(spare, None) if place is None else place for place in found]
+    return [equal.get(text) if at is None else old[at] for at, text in zip(found, after, strict=True)]
 
 
 def _text(data: Any) -> str:
@@ -133,6 +194,8 @@ async def store_on_a_new_branch(session: Session, thread_id: str, edit: StateUpd
     subgraph the fork is left behind: a run from any but its last checkpoint forks the graphs above it too.
     """
     edited = (await session.threads.update_state(thread_id, edit))["configurable"]
-    copy = StateUpdate(checkpoint_id=edited["checkpoint_id"], as_node=_COPY)
+    if edit.as_node == COPY:
+        return str(edited["checkpoint_id"])
+    copy = StateUpdate(checkpoint_id=edited["checkpoint_id"], as_node=COPY)
     forked = (await session.threads.update_state(thread_id, copy))["configurable"]
     return str((edited if edited.get("checkpoint_ns") else forked)["checkpoint_id"])

@@ -18,6 +18,7 @@ from treadle.server.service.sizes import check_update
 from treadle.server.service.tables.runs import thread_is_busy
 from treadle.server.service.tables.threads import Thread
 from treadle.server.service.threads import Threads
+from treadle.server.service.typed_input import given_to
 
 _RESERVED = ("idempotency_key", "thread_id", "busy_timeout", "on_busy", "owner")
 _CONNECTION = re.compile(r"(base_?url|api_?(key|base|url)|auth_?token|default_?headers)$", re.IGNORECASE)
@@ -37,7 +38,8 @@ def check_request(catalog: Catalog, limits: Limits, request: RunRequest, thread_
             "A run without a thread has nothing to continue. Give it an input, and no checkpoint."
         )
     try:
-        graph.prepare(request.given, request.config.model_dump(), **options_of(request)).check()
+        given = given_to(catalog, request.assistant_id, request)
+        graph.prepare(given, request.config.model_dump(), **options_of(request)).check()
     except ValidationError as error:
         raise InvalidUpdateError(
             f"The request does not fit {error.title}: {describe(error.errors())}"

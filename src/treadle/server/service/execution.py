@@ -23,6 +23,7 @@ from treadle.server.service.requests import RunRequest
 from treadle.server.service.tables.runs import ROLLED_BACK, Run, RunStatus, RunTable
 from treadle.server.service.tables.sql import off_loop
 from treadle.server.service.threads import Threads
+from treadle.server.service.typed_input import given_to
 from treadle.storage.log.rollback import roll_back
 
 Outcome: TypeAlias = dict[str, Any] | BaseException
@@ -141,7 +142,10 @@ class Executor:
             # In a fleet, the answer would find the context only if it chanced on the same worker.
             if not self.catalog.shared and self.catalog.info(run.graph).context_schema is not None:
                 options["context"] = await self.contexts.for_run(run)
-            prepared = graph.prepare(run.request.given, self._config(run), **options)
+            given = run.request.given
+            if run.request.converts_input:
+                given = await off_loop(given_to, self.catalog, run.graph, run.request)
+            prepared = graph.prepare(given, self._config(run), **options)
             output = await flows.arun(prepared.flow())
         except (Exception, SystemExit) as error:  # A node that calls sys.exit() must not end the server.
             return error

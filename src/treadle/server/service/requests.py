@@ -194,6 +194,8 @@ class RunRequest(AtCheckpoint):
 
     assistant_id: Name
     input: Any = None
+    converts_input: bool = False
+    """Whether the input gets the types that its schema declares, such as dates, as in the inspector."""
     command: CommandBody | None = None
     config: ConfigBody = ConfigBody()
     context: Any = None

@@ -61,8 +61,9 @@ export class Composer {
       : !isRunning || picture.is_present;
   }
 
-  #inputKey(id) {
-    return JSON.stringify(["input", id, this.#graph?.name]);
+  /** The draft of kind "input" is JSON. While a field is half written, "typed" has each field's text. */
+  #inputKey(id, kind = "input") {
+    return JSON.stringify([kind, id, this.#graph?.name]);
   }
 
   draw(thread, graph) {
@@ -84,7 +85,8 @@ export class Composer {
   /** What is typed while a new thread's first run starts belongs to that thread. */
   #followNewId(id) {
     this.#drafts.giveBack(textKey(id), this.#drafts.take(textKey(null)));
-    this.#drafts.set(this.#inputKey(id), this.#drafts.take(this.#inputKey(null)));
+    for (const kind of ["input", "typed"])
+      this.#drafts.set(this.#inputKey(id, kind), this.#drafts.take(this.#inputKey(null, kind)));
   }
 
   /** A message whose run was stopped, or failed, before it had stored it goes back into the box. */
@@ -126,6 +128,8 @@ export class Composer {
     const shown = hasFields && graph.input;
     const draw = () => {
       this.#editor = new ValueEditor(graph.input, "Input", this.#drafts.get(this.#inputKey(this.#id)));
+      const typed = this.#drafts.get(this.#inputKey(this.#id, "typed"));
+      if (typed) this.#editor.typed = JSON.parse(typed);
       return this.#editor.element;
     };
     if (!shown) this.#editor = null;
@@ -138,8 +142,9 @@ export class Composer {
     if (!this.#hasFields) return this.#drafts.set(textKey(this.#id), this.#box.value);
     try {
       this.#drafts.set(this.#inputKey(this.#id), this.#editor.text);
+      this.#drafts.take(this.#inputKey(this.#id, "typed"));
     } catch {
-      // A field is half written, so the draft stays as it last could be read.
+      this.#drafts.set(this.#inputKey(this.#id, "typed"), JSON.stringify(this.#editor.typed));
     }
   }
 

@@ -34,6 +34,20 @@ export class ValueEditor {
     return this.#read();
   }
 
+  /** What is typed into each field of the form, even if it cannot be read yet. */
+  get typed() {
+    return this.#inputs.map((input) => input.value);
+  }
+
+  set typed(values) {
+    const inputs = this.#inputs;
+    if (values.length === inputs.length) inputs.forEach((input, place) => (input.value = values[place]));
+  }
+
+  get #inputs() {
+    return this.#view === "form" ? [...this.#body.querySelectorAll("input, textarea, select")] : [];
+  }
+
   #switchTo(view) {
     try {
       if (view !== this.#view && view === "json") this.#showJson(this.#read(true));

@@ -25,8 +25,6 @@ const isOutage = (error) => error?.status === 0 || error?.status >= 500;
 class Inspector {
   #thread = null;
   #outage = null;
-  /** Aborted when another thread is opened. */
-  #visit = null;
 
   constructor(info) {
     const drafts = new Drafts(info.owner);
@@ -74,8 +72,6 @@ class Inspector {
     const id = new URLSearchParams(location.hash.slice(1)).get("thread");
     const graph = this.#thread?.graph ?? this.catalog.names[0];
     this.#thread?.close();
-    this.#visit?.abort();
-    this.#visit = new AbortController();
     const thread = (this.#thread = new OpenThread(id, graph, (name) => this.composer.contextOf(name)));
     thread.addEventListener("change", () => this.#draw());
     thread.addEventListener("run", () => {
@@ -104,7 +100,7 @@ class Inspector {
       action: "Delete",
       look: ".danger",
       submit: () => api.delete(id, version),
-      signal: this.#visit.signal,
+      signal: this.#thread.signal,
     });
     if (deleted && this.#thread.id === id) this.#startNew();
     this.sidebar.refresh();

@@ -19,6 +19,8 @@ export function setUpShell() {
     "click",
     ({ target }) => target.closest("a, #new-thread") && showDrawer(false),
   );
+  // The drawer would hide whatever else has the focus.
+  byId("app").addEventListener("focusin", ({ target }) => target.closest("#sidebar") || showDrawer(false));
   togglesLayout(byId("inspect"), "inspecting");
   togglesLayout(byId("enlarge"), "large-graph");
   byId("skip").addEventListener("click", focusConversation);

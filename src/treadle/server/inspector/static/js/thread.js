@@ -26,11 +26,11 @@ export class OpenThread extends EventTarget {
   /** Empty for the server's default, and null until the thread's own is known. */
   model = null;
   isActing = false;
-  isClosed = false;
   /** For a moment after an action, the control that it was done with. Other controls wait. */
   settling = null;
   #place = { ...PRESENT, pages: 1, with_state: false };
   #watching = null;
+  #visit = new AbortController();
   #contextOf;
   #chosenGraph;
 
@@ -42,6 +42,15 @@ export class OpenThread extends EventTarget {
 
   get graph() {
     return this.picture?.graph ?? this.#chosenGraph;
+  }
+
+  /** Aborted when another thread is opened. */
+  get signal() {
+    return this.#visit.signal;
+  }
+
+  get isClosed() {
+    return this.signal.aborted;
   }
 
   get isRunning() {
@@ -64,7 +73,7 @@ export class OpenThread extends EventTarget {
   }
 
   close() {
-    this.isClosed = true;
+    this.#visit.abort();
     this.#watching?.abort();
   }
 
