@@ -3,7 +3,6 @@
 import json
 from base64 import b64decode
 from collections import defaultdict, deque
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields as dataclass_fields
 from dataclasses import is_dataclass
@@ -83,10 +82,12 @@ def _keeping(old: Any, edited: Any) -> Any:
 
 def _with_fields(old: Any, shown: dict[str, Any], edited: dict[str, Any]) -> Any:
     """The empty fields that were not shown stay."""
-    fields: Mapping[Any, Any]
     fields = wire.message(old) if isinstance(old, BaseMessage) else wire.fields_of(old) or {}
-    keys = {next(iter(wire.plain({key: None}))): key for key in fields}
-    kept = {keys.get(name, name): _keeping(fields.get(keys.get(name)), item) for name, item in edited.items()}
+    keys: dict[str, Any] = {next(iter(wire.plain({key: None}))): key for key in fields}
+    kept = {
+        keys.get(name, name): _keeping(fields.get(keys.get(name, name)), item)
+        for name, item in edited.items()
+    }
     if as_message(old) and edited.get("type") != shown.get("type"):
         return kept
     kept |= {key: fields[key] for name, key in keys.items() if name not in shown and name not in edited}
