@@ -79,4 +79,9 @@ def test_input_and_a_fork_after_a_parallel_step_have_the_types_of_the_schema(ser
     forked = run(f"/{first['thread_id']}/forks", checkpoint_id=at, state=edited, keeps_next=True)
     assert forked["state"]["total"] == "2.20 to Bergen in 2030"
     assert [step["title"] for step in forked["steps"]] == ["Input", "pack, weigh", "Edit", "add_up"]
-    assert forked["branches"]["count"] == 2
+    assert (forked["branches"]["count"], forked["steps"][1]["gist"]) == (2, "")
+
+
+def test_a_decimal_is_typed_as_text_and_so_keeps_its_digits(server):
+    form = server.http.get("/inspector/graph", params={"name": "billing"}).json()["input"]
+    assert (form["field"]["fields"][0]["kind"], form["value"]["price"]) == ("text", "0")

@@ -55,13 +55,22 @@ def _choices(schema: Schema) -> list[Any] | None:
     return [schema["const"]] if "const" in schema else schema.get("enum")
 
 
+def _is_decimal(schema: Schema) -> bool:
+    """It is typed as text, since a JSON number would become a float and lose digits."""
+    match schema.get("anyOf"):
+        case [{"type": "number"}, {"type": "string"}, *rest] if rest in ([], [{"type": "null"}]):
+            return True
+    return False
+
+
 def _is_required(key: str, schema: Schema) -> bool:
     return key in schema.get("required", ())
 
 
 def _field(given: Any, root: Schema, is_required: bool, depth: int) -> dict[str, Any]:
     schema = _resolved(given, root)
-    field = {"kind": _KINDS.get(str(schema.get("type")), "json"), "required": is_required}
+    kind = "text" if _is_decimal(schema) else _KINDS.get(str(schema.get("type")), "json")
+    field = {"kind": kind, "required": is_required}
     field["help"] = schema.get("description") or schema.get("format") or ""
     if choices := _choices(schema):
         labels = [("Yes" if each else "No") if isinstance(each, bool) else str(each) for each in choices]
@@ -86,7 +95,8 @@ def _start(given: Any, root: Schema, prefilled: bool, depth: int) -> list[Any]:
     if not prefilled:
         return []
     if options := schema.get("anyOf") or schema.get("oneOf"):
-        return _start(options[0], root, prefilled, depth - 1) if depth > 0 else []
+        start = _start(options[0], root, prefilled, depth - 1) if depth > 0 else []
+        return [*map(str, start)] if _is_decimal(schema) else start
     examples = [*schema.get("examples", ()), *(_choices(schema) or ()), *_made_up(schema, root, depth)]
     if schema.get("type") == "boolean":
         examples.insert(0, False)

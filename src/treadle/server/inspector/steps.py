@@ -47,7 +47,7 @@ def _gist(updates: list[Any]) -> str:
         text = unmarked(message.text) if isinstance(message, AIMessage) else clipped(message.text)
         if said := text or " ".join(f"{call.name}()" for call in calls):
             return said
-    return clipped(", ".join(map(one_line, updates)))
+    return clipped(", ".join(filter(None, map(one_line, updates))))
 
 
 def _duration(ms: float | None) -> str:
