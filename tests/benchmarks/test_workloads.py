@@ -8,15 +8,6 @@ from benchmarks.figures import faster, middle
 from benchmarks.libraries import LANGGRAPH, TREADLE
 from benchmarks.workloads import WORKLOADS
 
-SQLITE = "langgraph.checkpoint.sqlite"
-NEEDS = {
-    "counter": "burr",
-    "counter-sqlite": SQLITE,
-    "agent": "langchain",
-    "chat": SQLITE,
-    "long-chat": SQLITE,
-}
-
 
 @pytest.fixture
 def plan(tmp_path):
@@ -30,7 +21,6 @@ def outcomes(trials):
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_each_workload_gives_the_same_result_everywhere(name, plan):
-    pytest.importorskip(NEEDS.get(name, "langgraph"))
     workload = WORKLOADS[name]
     ours, theirs = (outcomes(workload.program(lib, 4, plan.folder())) for lib in plan.libraries)
     assert ours == theirs
@@ -43,12 +33,12 @@ def test_each_workload_gives_the_same_result_everywhere(name, plan):
     }
     assert all(result.items() >= expected[workload.unit].items() for result in ours)
     if workload.rival:
+        if workload.rival.name == "Burr":
+            pytest.importorskip("burr")
         assert outcomes(workload.rival.program(4, plan.folder())) == ours
 
 
 def test_the_first_turn_and_the_crowd_agree(plan):
-    pytest.importorskip(SQLITE)
-
     def results(lib):
         first = startup.first_turn(lib, 2, startup.write_thread(lib, 2, plan.folder()))
         together = asyncio.run(crowd.crowd(lib, crowd.new_file(plan), 3, delay=0))

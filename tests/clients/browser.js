@@ -1,7 +1,7 @@
 // A page that holds nothing but one React hook, in jsdom.
 import { inspect } from "node:util";
 import { JSDOM } from "jsdom";
-import { createElement } from "react";
+import { createElement, useEffect } from "react";
 
 const PATIENCE_MS = 30_000;
 
@@ -38,7 +38,12 @@ export async function inBrowser(visit) {
       },
     };
     roots.add(root);
-    root.render(createElement(() => void page.renders.push(useHook())));
+    // Nobody can act on a page before its effects have run. One of the hook's would cancel what was sent.
+    function Page() {
+      const rendered = useHook();
+      useEffect(() => void page.renders.push(rendered));
+    }
+    root.render(createElement(Page));
     await page.until(() => true);
     return page;
   }

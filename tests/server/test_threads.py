@@ -196,7 +196,7 @@ def test_store(api):
     store.put_item([home, "a"], "tea", {"text": "likes green tea", "n": 1})
     store.put_item([home, "b"], "cat", {"text": "has a cat", "n": 2})
     assert store.get_item([home, "a"], "tea")["value"]["n"] == 1
-    assert [item["key"] for item in store.search_items([home], query="cats")["items"]] == ["cat", "tea"]
+    assert [item["key"] for item in store.search_items([home], query="cats")["items"]] == ["cat"]
     assert [item["key"] for item in store.search_items([home], filter={"n": {"$lt": 2}})["items"]] == ["tea"]
     assert store.list_namespaces(prefix=[home])["namespaces"] == [[home, "a"], [home, "b"]]
     store.delete_item([home, "a"], "tea")

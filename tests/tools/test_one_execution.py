@@ -85,7 +85,8 @@ def test_a_call_that_a_kill_cut_off_asks_again_and_says_why(db, tmp_path, then, 
 
 
 @pytest.mark.parametrize("then", [None, {"messages": "and?"}], ids=["continued", "new message"])
-def test_the_late_result_of_a_stopped_call_is_kept(saver, then):
+@pytest.mark.parametrize("is_very_late", [False, True], ids=["thread still held", "thread freed"])
+def test_the_late_result_of_a_stopped_call_is_kept(saver, then, is_very_late, monkeypatch):
     began, release, paid = threading.Event(), threading.Event(), []
 
     @tool(needs_approval=True)
@@ -103,11 +104,14 @@ def test_the_late_result_of_a_stopped_call_is_kept(saver, then):
         await asyncio.to_thread(began.wait, 30)
         run.cancel()
         await asyncio.wait([run], timeout=0.2)
+        while is_very_late and saver.get_thread("t").status == "busy":
+            await asyncio.sleep(0.01)
         release.set()
         await asyncio.wait([run])
-        while not any(b"paid late" in record.body for record in saver.read("t")):
+        while is_very_late and not any(b"paid late" in record.body for record in saver.read("t")):
             await asyncio.sleep(0.01)
 
+    monkeypatch.setattr("treadle.storage.log.hold.LINGER_SECONDS", 0 if is_very_late else 30)
     asyncio.run(stop_it())
     assert (texts(results(agent.invoke(then, THREAD))), paid) == (["paid late"], [5])
     assert_replays(agent, export_thread(saver, "t"))

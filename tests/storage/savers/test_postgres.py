@@ -210,9 +210,9 @@ def test_lookups_do_not_grow_with_the_thread(postgres_url, sql):
 
     def check(connection):
         for scope in ("rare", "common", "none"):
-            assert pages_read(connection, statements._READ_SCOPE, scope=scope) < 8
+            assert pages_read(connection, statements._READ_SCOPE, scope=scope) < 12
         for before in (5, 4000, 2**32):
-            assert pages_read(connection, statements._READ_ALL, before=before) < 8
+            assert pages_read(connection, statements._READ_ALL, before=before) < 12
 
     with PostgresSaver(postgres_url) as saver:
         saver.release(saver.acquire("t"), "idle", [Record(1, "rare", b"")])

@@ -1,10 +1,12 @@
 """Storing the result of work that has outlived its run, such as a tool that went on after a Stop."""
 
+from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
 from treadle import flows
 from treadle.engine.thread.jobs import Job
+from treadle.errors import ThreadBusyError
 from treadle.storage.codec.trees import encode
 from treadle.storage.log.appender import Appender
 from treadle.storage.log.backend import Lease
@@ -28,5 +30,10 @@ def keep_late(closed: Appender, job: Job, key: str, value: Any) -> None:
             log.flush(True)
         return 0
 
+    # While the thread is held for this very work, the result goes in before any run that waits.
+    with closed.commit_lock, suppress(ThreadBusyError):
+        if (lease := closed.lingering_lease()) is not None:
+            append(lease)
+            return
     # In a context of its own, as the caller's is cancelled.
     Context().run(flows.run, holding(closed.saver, closed.thread_id, append, _PATIENCE_SECONDS))

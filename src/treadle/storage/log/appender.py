@@ -8,6 +8,7 @@ process that made it: a forked child has a copy of the lease, which the saver's 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from threading import Lock, RLock
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -37,6 +38,9 @@ NEW_CHAIN = (0, _SMALLEST_CHAIN)
 
 class Writer(Protocol):
     """Commits an appender's records, under whichever lease the run has by then."""
+
+    @property
+    def lease(self) -> Lease | None: ...
 
     def append(self, records: Sequence[Record], sync: bool) -> None: ...
 
@@ -176,6 +180,13 @@ class Appender(Log):
                 if intact:  # Otherwise the first failure is already on its way to the caller.
                     raise
             return False
+
+    def lingering_lease(self) -> Lease | None:
+        """The lease that a closed run still has while its cancelled work runs on. Hold `commit_lock`."""
+        if (lease := self._writer.lease) is None:
+            return None
+        newest = self.saver.read(self.thread_id, limit=1)
+        return replace(lease, head=newest[0].seq if newest else 0, last=None)
 
     def _take(self, last_only: bool) -> list[Record]:
         with self._buffer_lock:

@@ -31,8 +31,8 @@ async def exchange(session: CurrentSession, request: Request) -> Response:
     return await respond(session, request)
 
 
-@router.api_route("", methods=["GET", "DELETE"])
-@router.api_route("/", methods=["GET", "DELETE"])
+@router.api_route("", methods=["GET", "DELETE"], include_in_schema=False)
+@router.api_route("/", methods=["GET", "DELETE"], include_in_schema=False)
 async def decline() -> Response:
     """Clients ask for a stream of the server's own news, and end their sessions. There is neither."""
     raise HTTPException(405, "This server takes MCP's messages only by POST.", {"Allow": "POST"})
