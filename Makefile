@@ -19,7 +19,7 @@ chat: .venv/.base $(if $(LOCAL),.venv/.local) $(if $(findstring --mcp,$(ARGS)),.
 
 # Without npm, the tests of the JavaScript clients are skipped.
 test: .venv/.dev $(if $(shell command -v npm),tests/clients/node_modules/.installed)
-	.venv/bin/pytest -n 3 $(ARGS)
+	.venv/bin/pytest -n 4 $(ARGS)
 
 tests/clients/node_modules/.installed: tests/clients/package.json
 	cd tests/clients && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error
