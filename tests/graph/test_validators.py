@@ -234,7 +234,7 @@ def test_messages_in_a_pydantic_state_are_not_validated_again_when_read():
 
 class Priced(BaseModel):
     cents: Annotated[int, AfterValidator(lambda euros: euros * 100)] = 0
-    tags: Annotated[list[Annotated[str, AfterValidator("{}!".format)]], operator.add] = []
+    tags: Annotated[list[Annotated[str, AfterValidator(lambda text: f"{text}!")]], operator.add] = []
     seen: int = 0
 
 
