@@ -13,11 +13,12 @@ from langchain_core.messages import (
 )
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic refuses the standard library's.
 
-from treadle.errors import ConfigError, InvalidUpdateError
+from treadle.errors import ConfigError
 from treadle.graph import ABSENT, Reducer
 from treadle.langchain.messages import as_langchain_message, as_langchain_messages
 from treadle.messages import REMOVE_ALL_MESSAGES
 from treadle.messages.convert import is_many
+from treadle.messages.reducer import merged_by_id
 
 _id_of = attrgetter("id")
 
@@ -43,8 +44,10 @@ class AddMessages(Reducer):
             return AddMessages(format)
         new = _identified(right)
         if format or self._format:
-            return _in_openai_format(_merged(_identified(left), new))
-        return [*left, *new] if _only_appends(left, new) else _merged(_identified(left), new)
+            return _in_openai_format(merged_by_id(_identified(left), new, RemoveMessage))
+        if _only_appends(left, new):
+            return [*left, *new]
+        return merged_by_id(_identified(left), new, RemoveMessage)
 
     def first(self, write: Any) -> Any:
         return self([], write)
@@ -97,22 +100,6 @@ def _with_id(message: BaseMessage) -> BaseMessage:
     if not message.id:
         message.id = str(uuid4())
     return message
-
-
-def _merged(old: list[BaseMessage], new: list[BaseMessage]) -> list[BaseMessage]:
-    merged = {message.id: message for message in old}
-    removed = set()
-    for message in new:
-        if not isinstance(message, RemoveMessage):
-            merged[message.id] = message
-            removed.discard(message.id)
-        elif message.id == REMOVE_ALL_MESSAGES:
-            merged.clear()
-        elif message.id in merged:
-            removed.add(message.id)
-        else:
-            raise InvalidUpdateError(f"RemoveMessage names the id {message.id!r}, which no message has.")
-    return [message for id, message in merged.items() if id not in removed]
 
 
 def _in_openai_format(messages: list[BaseMessage]) -> list[BaseMessage]:

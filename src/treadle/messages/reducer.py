@@ -30,7 +30,9 @@ class AddMessages(Reducer):
         new = _identified(right)
         if type(left) is not list and isinstance(left, list):  # Another reducer was lent it.
             left = [*left]
-        return left + new if type(left) is list and _only_appends(left, new) else _merged(left, new)
+        if type(left) is list and _only_appends(left, new):
+            return left + new
+        return merged_by_id(_identified(left), new, RemoveMessage)
 
     def __repr__(self) -> str:
         return self.__name__
@@ -56,11 +58,12 @@ add_messages = AddMessages()
 """The reducer for a list of messages. It appends, and replaces or removes by id."""
 
 
-def _merged(left: Messages | None, new: list[Any]) -> list[AnyMessage]:
-    merged = {message.id: message for message in _identified(left)}
+def merged_by_id(old: list[Any], new: list[Any], removal: type[Any]) -> list[Any]:
+    """For messages of any library that all have ids. `removal` is its class for removing one."""
+    merged = {message.id: message for message in old}
     removed = set()
     for message in new:
-        if not isinstance(message, RemoveMessage):
+        if not isinstance(message, removal):
             merged[message.id] = message
             removed.discard(message.id)
         elif message.id == REMOVE_ALL_MESSAGES:
