@@ -4,6 +4,7 @@ Run `python scripts/make_reference.py` after changing one. The source is read, n
 out the same on every version of Python.
 """
 
+import re
 from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,16 +15,13 @@ ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "docs" / "reference"
 WIDTH = 100
 NOTICE = "<!-- Made by scripts/make_reference.py. Edit the docstrings, and run it again. -->"
-ELSEWHERE = """\
-The modules under `treadle.langchain` are the [prebuilt agents of ported code](../prebuilt-agents.md).
-`treadle_agents` and `treadle_tools` hold the [ready-made agents and tools](../ready-made.md), and the
-conformance suites are shown with [the classes that they check](../extending.md)."""
+SOURCES = {"treadle": "src", "treadle_agents": "agents", "treadle_tools": "tools"}
 
 
 class Page(NamedTuple):
     file: str
     title: str
-    modules: tuple[str, ...]
+    modules: tuple[str, ...]  # Each is under `treadle`, unless it is a package of its own.
     is_top_level: bool = True  # Whether `treadle` itself exports the modules' names.
 
 
@@ -35,9 +33,53 @@ PAGES = (
     Page("storage", "Savers and stores", ("storage.savers", "storage.stores")),
     Page("errors", "Errors", ("errors",)),
     Page("testing", "Testing and evaluation", ("testing", "evals"), is_top_level=False),
-    Page("server", "The server", ("server", "server.web", "server.service"), is_top_level=False),
+    Page(
+        "ready-made", "Ready-made agents and tools", ("treadle_agents", "treadle_tools"), is_top_level=False
+    ),
+    Page("server", "The server", ("server",), is_top_level=False),
     Page("langchain", "Ported programs", ("langchain",), is_top_level=False),
+    Page(
+        "prebuilt",
+        "Prebuilt agents of ported programs",
+        tuple(f"langchain.{name}" for name in ("react", "agents", "middleware", "supervisor", "swarm")),
+        is_top_level=False,
+    ),
+    Page(
+        "extending",
+        "Flows, adapters and conformance suites",
+        (
+            "flows",
+            "adapters",
+            "testing.conformance",
+            "storage.savers.conformance",
+            "storage.stores.conformance",
+        ),
+        is_top_level=False,
+    ),
+    Page(
+        "protocols",
+        "Writing a protocol",
+        (
+            "server.web",
+            "server.service",
+            "server.service.requests",
+            "server.service.questions",
+            "agents.loans",
+        ),
+        is_top_level=False,
+    ),
 )
+# These modules have no `__all__`, because Treadle's own code shares more of their names than users need.
+PUBLIC_NAMES = {
+    "treadle.adapters": "Adapter Kind register_adapter",
+    "treadle.agents.loans": "front_end_call",
+    "treadle.server.service.questions": "answer_to Approval approvals_in text_of Verdict why_it_waits",
+    "treadle.server.service.requests": "AssistantCreate AssistantPatch AssistantSearch CronFilter CronPatch "
+    "CronRequest CronSearch HistoryQuery StateQuery StateUpdate ThreadCreate ThreadSearch Ttl VersionSearch",
+    "treadle.storage.savers.conformance": "SaverConformance",
+    "treadle.storage.stores.conformance": "StoreConformance",
+    "treadle.testing.conformance": "ModelConformance ToolConformance",
+}
 
 
 class Entry(NamedTuple):
@@ -49,7 +91,9 @@ class Entry(NamedTuple):
 
 def is_documented_member(member: griffe.Object) -> bool:
     is_field = member.is_attribute and "instance-attribute" in member.labels and member.annotation is not None
-    return not member.name.startswith("_") and bool(
+    # Users need neither the conformance suites' tests nor the parsing settings of the server's requests.
+    is_hidden = member.name.startswith(("_", "test_")) or member.name in ("ignored", "nullable")
+    return not is_hidden and bool(
         member.is_function or "property" in member.labels or is_field or member.docstring
     )
 
@@ -86,7 +130,9 @@ def parameter_texts(function: griffe.Function) -> Iterator[str]:
             yield "*"
         has_star = has_star or stars == "*" or parameter.kind is kinds.keyword_only
         hint = f": {parameter.annotation}" if parameter.annotation else ""
-        default = f" = {parameter.default}" if parameter.default and not stars else ""
+        # Griffe shows a dataclass's `default_factory=lambda: x` as a call of the lambda.
+        value = re.sub(r"^\(lambda: (.*)\)\(\)$", r"\1", str(parameter.default))
+        default = f" = {value}" if parameter.default and not stars else ""
         yield f"{stars}{parameter.name}{hint}{default}"
 
 
@@ -104,7 +150,8 @@ def declaration(name: str, value: griffe.Attribute) -> str:
     line = f"{name}: {value.annotation}" if value.annotation else name
     assigned = f"{line} = {value.value}"
     is_set_at_run_time = value.labels == {"instance-attribute"}
-    is_shown = value.value is not None and not is_set_at_run_time and not str(value.value).startswith("_")
+    uses_private_function = str(value.value).startswith(("_", "partial(_"))
+    is_shown = value.value is not None and not is_set_at_run_time and not uses_private_function
     return assigned if is_shown else line
 
 
@@ -112,6 +159,12 @@ def with_comment(text: str, field: griffe.Attribute) -> str:
     """Adds the comment that follows a field in the source."""
     _, mark, comment = field.lines[-1].partition("  # ") if field.lines else ("", "", "")
     return text if comment.startswith(("type:", "noqa")) else f"{text}{mark}{comment}"
+
+
+def with_arguments_listed(docstring: str) -> str:
+    """A tool's `Args:` section as a list, since Markdown would run its lines together."""
+    prose, heading, arguments = docstring.partition("Args:\n")
+    return prose + re.sub(r"^    (\w+):", r"- `\1`:", arguments, flags=re.MULTILINE) if heading else prose
 
 
 def is_async_twin(name: str, siblings: Container[str]) -> bool:
@@ -124,7 +177,11 @@ def code(lines: list[str]) -> str:
 
 class Reference:
     def __init__(self) -> None:
-        self.package = griffe.load("treadle", search_paths=[ROOT / "src"], allow_inspection=False)
+        paths = [ROOT / folder for folder in SOURCES.values()]
+        loader = griffe.GriffeLoader(search_paths=paths, allow_inspection=False)
+        for package in SOURCES:
+            loader.load(package)
+        self.modules = loader.modules_collection
         self.entries = [entry for page in PAGES for entry in self._entries_of(page)]
         # An object with several names is described under its own, on the first page that has it.
         self.homes: dict[str, Entry] = {}
@@ -134,8 +191,9 @@ class Reference:
 
     def _entries_of(self, page: Page) -> Iterator[Entry]:
         for path in page.modules:
-            module = self.package[path]
-            for name in sorted(map(str, module.exports), key=str.lower):
+            module = self.modules[path if path in SOURCES else f"treadle.{path}"]
+            names = module.exports or PUBLIC_NAMES[module.path].split()
+            for name in sorted(map(str, names), key=str.lower):
                 yield Entry(
                     page, "treadle" if page.is_top_level else module.path, name, self._resolve(module[name])
                 )
@@ -146,7 +204,7 @@ class Reference:
         if target.is_attribute and isinstance(target.value, griffe.ExprName) and not target.docstring:
             path = target.value.canonical_path
             if path.startswith("treadle."):
-                return self._resolve(self.package[path.removeprefix("treadle.")])
+                return self._resolve(self.modules[path])
         return target
 
     def _link(self, entry: Entry, label: str) -> str:
@@ -161,7 +219,7 @@ class Reference:
     def _prose(self, target: griffe.Object, *fallbacks: griffe.Object) -> str:
         for each in (target, *fallbacks):
             if each.docstring:
-                return each.docstring.value
+                return with_arguments_listed(each.docstring.value)
         self.undocumented.append(f"{target.relative_package_filepath}:{target.lineno} {target.path}")
         return ""
 
@@ -225,12 +283,19 @@ class Reference:
         )
         yield self._prose(entry.target)
 
-    def _names(self, page: Page) -> str:
-        homes = {entry.name: self.homes[entry.target.path] for entry in self.entries if entry.page is page}
-        return ", ".join(self._link(home, name) for name, home in homes.items())
+    def _names(self, page: Page) -> Iterator[str]:
+        """A paragraph for each module that users import from, with a link for each of its names."""
+        links: dict[str, list[str]] = {}
+        for entry in sorted(self.entries, key=lambda entry: entry.name.lower()):
+            if entry.page is page:
+                links.setdefault(entry.module, []).append(
+                    self._link(self.homes[entry.target.path], entry.name)
+                )
+        for module in dict.fromkeys(entry.module for entry in self.entries if entry.page is page):
+            yield f"From `{module}`: {', '.join(links[module])}"
 
     def _page(self, page: Page) -> Iterator[str]:
-        yield from (NOTICE, f"# Reference: {page.title[0].lower()}{page.title[1:]}", self._names(page))
+        yield from (NOTICE, f"# Reference: {page.title[0].lower()}{page.title[1:]}", *self._names(page))
         module = None
         for entry in self._described_on(page):
             if entry.module != module:
@@ -242,10 +307,7 @@ class Reference:
         yield from (NOTICE, "# Reference")
         yield "These are Treadle's public names. [The manual](../README.md) says what they are for."
         for page in PAGES:
-            modules = ["treadle"] if page.is_top_level else [f"treadle.{path}" for path in page.modules]
-            yield f"## [{page.title}]({page.file}.md)"
-            yield f"From {', '.join(f'`{module}`' for module in modules)}: {self._names(page)}"
-        yield from ("## Elsewhere", ELSEWHERE)
+            yield from (f"## [{page.title}]({page.file}.md)", *self._names(page))
 
     def files(self) -> dict[Path, str]:
         """The text of each page. This also fills `undocumented`."""

@@ -18,3 +18,4 @@ __all__ = [
 ]
 
 NAMES = ("assistant", "analyst", "coder", "researcher", "support")
+"""The names that `treadle chat` takes for these agents."""

@@ -9,7 +9,9 @@ from functools import cache
 from typing import Any, Literal, TypeAlias
 
 Kind: TypeAlias = Literal["node", "model", "tool", "embeddings"]
+"""What an object is wanted as."""
 Adapter: TypeAlias = Callable[[Any, Kind], Any]
+"""A function that gives what Treadle should use in place of another library's object."""
 
 _NEVER_FOREIGN = {"builtins", "abc", "functools", "typing", "treadle"}
 _adapters: dict[str, Adapter] = {}

@@ -26,7 +26,12 @@ __all__ = [
 
 # These work under whatever the working folder is when they are called.
 list_files = Folder().list_files
+"""`Folder.list_files`, for the working folder."""
 search_files = Folder().search_files
+"""`Folder.search_files`, for the working folder."""
 read_file = Folder().read_file
+"""`Folder.read_file`, for the working folder."""
 describe_data = Tables().describe_data
+"""`Tables.describe_data`, for the working folder."""
 query_data = Tables().query_data
+"""`Tables.query_data`, for the working folder."""

@@ -13,6 +13,7 @@ class Reports:
     def __init__(self, root: str | os.PathLike[str] = ".") -> None:
         self._folder = Folder(root)
         self.write_report = tool("write_report", needs_approval=True)(self._write_report)
+        """The tool `write_report(path, text)`, which saves a new Markdown file and never replaces one."""
 
     def _write_report(self, path: str, text: str) -> str:
         """Save a report as a new Markdown file. The user is asked first.

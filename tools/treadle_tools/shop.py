@@ -29,6 +29,7 @@ class Shop:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self._path = Path(path or user_data_path("treadle", appauthor=False) / "sample-shop.db")
         self.refund = tool("refund", needs_approval=True)(self._refund)
+        """The tool `refund(order_id, amount, reason)`, which needs approval in an agent."""
 
     def find_orders(self, email: str) -> str:
         """List a customer's orders.

@@ -8,6 +8,7 @@ from treadle.flows.promise import Promise
 
 T = TypeVar("T")
 Flow: TypeAlias = Generator[Any, Any, T]
+"""A generator that yields effects, such as `Call` and `Sleep`, and returns its result."""
 
 
 class _Application:
@@ -47,6 +48,8 @@ class Either:
 
 
 class Sleep:
+    """Wait for some seconds, without blocking an event loop."""
+
     __slots__ = ("seconds",)
 
     def __init__(self, seconds: float) -> None:
@@ -85,6 +88,7 @@ class Flush:
 
 
 FLUSH = Flush()
+"""The effect that waits until the stream's reader has taken everything and asks for more."""
 
 
 class Performers(dict[type, Callable[[Any], Any]]):
@@ -98,6 +102,7 @@ class Performers(dict[type, Callable[[Any], Any]]):
 
 
 def is_async(fn: object) -> bool:
+    """Whether this is an async function, or an object whose `__call__` is one."""
     return iscoroutinefunction(fn) or iscoroutinefunction(type(fn).__call__)
 
 

@@ -21,6 +21,7 @@ CAPACITY = 256
 
 # Code on an event loop cannot block in `put`. Its driver holds it at its next `await` instead.
 on_loop: ContextVar[bool] = ContextVar("treadle_on_loop", default=False)
+"""Whether the running code is on an event loop, where it must not block."""
 open_outboxes: "ContextVar[tuple[Outbox, ...]]" = ContextVar("treadle_outboxes", default=())
 # An outbox's `away_since`, the very object. Only the code that was handed the item has it in its context.
 _last_taken: ContextVar[float | None] = ContextVar("treadle_last_taken", default=None)
@@ -39,6 +40,8 @@ class Holder(Protocol):
 
 
 class Outbox:
+    """The items that a flow has produced and its stream's reader has not yet taken."""
+
     lane: Lane
 
     def __init__(self) -> None:
@@ -64,6 +67,7 @@ class Outbox:
 
     @property
     def full(self) -> bool:
+        """Whether so many items wait that writers should wait too."""
         return len(self.items) >= CAPACITY
 
     @property
@@ -78,9 +82,11 @@ class Outbox:
 
     @property
     def parked(self) -> bool:
+        """Whether the holder has given up what it holds, because the reader is away."""
         return (holder := self.holder) is not None and holder.parked
 
     def put(self, item: Any) -> None:
+        """Add an item. If that fills the outbox, a worker thread blocks until the reader has emptied it."""
         check_cancelled()
         if self._closed or self.process is not this_process():
             return
@@ -97,6 +103,7 @@ class Outbox:
         return self.items.popleft()
 
     def wake_reader(self) -> None:
+        """Have a reader that waits for an item look again."""
         with self._lock:
             arrival, self._arrival = self._arrival, None
         if arrival is not None:
@@ -126,6 +133,7 @@ class Outbox:
             return self._emptied
 
     def close(self) -> None:
+        """Drop the waiting items and any later ones, and release the writers that wait."""
         self._closed, self.away_since = True, None
         self.lane.end()
         self.items.clear()

@@ -54,6 +54,7 @@ class Pool:
 
 # User code may wait on other user code, which would deadlock a bounded pool.
 workers = Pool(limit=float("inf"))
+"""The threads that run users' blocking code. `workers.submit(job)` calls a function on one."""
 io_workers = Pool(limit=8)
 
 THREADS_PER_GROUP = 64

@@ -8,6 +8,8 @@ T = TypeVar("T")
 
 
 class Promise(Generic[T]):
+    """A result that is set once, and that a flow can wait for with `Wait`."""
+
     __slots__ = ("_callbacks", "_lock", "_value", "done", "error")
 
     def __init__(self) -> None:
@@ -27,6 +29,7 @@ class Promise(Generic[T]):
             self._callbacks.pop()()
 
     def settle_by(self, fn: Callable[..., T], *args: Any) -> None:
+        """Call a function, and settle with its result or its exception."""
         try:
             value = fn(*args)
         except BaseException as error:
@@ -43,6 +46,7 @@ class Promise(Generic[T]):
         callback()
 
     def result(self) -> T:
+        """The value that it was settled with, or raise its error. It does not wait."""
         if self.error is not None:
             raise self.error
         value: T = self._value

@@ -48,15 +48,18 @@ class Scope:
 
     @property
     def cancelled(self) -> bool:
+        """Whether this scope, or one around it, has been cancelled."""
         return self._cancelled or (self._parent is not None and self._parent.cancelled)
 
     def cancel(self) -> None:
+        """Mark the scope as cancelled, and wake the threads that wait in it."""
         self._cancelled = True
         for sleeper in tuple(self._sleepers):
             sleeper.set()
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("treadle_scope", default=None)
+"""The scope that the running code belongs to, if it has one."""
 blocked_thread: ContextVar[int | None] = ContextVar("treadle_blocked_thread", default=None)
 """The thread that the blocking driver runs on. An event loop on that thread is stalled."""
 

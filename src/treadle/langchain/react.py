@@ -42,29 +42,41 @@ __all__ = [
 ]
 
 StructuredResponse: TypeAlias = dict[str, Any] | BaseModel
+"""An agent's typed answer."""
 StructuredResponseSchema: TypeAlias = dict[str, Any] | type[BaseModel]
+"""The JSON schema or pydantic class that a typed answer must fit."""
 StateSchemaType: TypeAlias = type[Any]
+"""The class of an agent's state."""
 Prompt: TypeAlias = SystemMessage | str | Callable[..., Any] | Runnable[Any, Any]
+"""A system prompt, or a function or runnable that turns the state into the model's input."""
 
 OUT_OF_STEPS = "Sorry, need more steps to process this request."
 _MODEL_INPUT = "llm_input_messages"
 
 
 class AgentState(TypedDict):
+    """The default state of `create_react_agent`."""
+
     messages: Annotated[Sequence[BaseMessage], add_messages]
     remaining_steps: NotRequired[RemainingSteps]
 
 
 class AgentStateWithStructuredResponse(AgentState):
+    """The default state of an agent that has a `response_format`."""
+
     structured_response: StructuredResponse
 
 
 class AgentStatePydantic(BaseModel):
+    """`AgentState` as a pydantic model."""
+
     messages: Annotated[Sequence[BaseMessage], add_messages]
     remaining_steps: RemainingSteps = 25
 
 
 class AgentStateWithStructuredResponsePydantic(AgentStatePydantic):
+    """`AgentStateWithStructuredResponse` as a pydantic model."""
+
     structured_response: StructuredResponse | None = None
 
 

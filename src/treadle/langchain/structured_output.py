@@ -27,6 +27,8 @@ class StructuredOutputError(Exception):
 
 
 class MultipleStructuredOutputsError(StructuredOutputError):
+    """The model gave several typed answers in one reply."""
+
     def __init__(self, tool_names: list[str], ai_message: AIMessage) -> None:
         super().__init__(
             f"Model incorrectly returned multiple structured responses ({', '.join(tool_names)}) "
@@ -36,6 +38,8 @@ class MultipleStructuredOutputsError(StructuredOutputError):
 
 
 class StructuredOutputValidationError(StructuredOutputError):
+    """The model's answer does not fit the schema."""
+
     def __init__(self, tool_name: str, source: Exception, ai_message: AIMessage) -> None:
         super().__init__(f"Failed to parse structured output for tool '{tool_name}': {source}.")
         self.tool_name, self.source, self.ai_message = tool_name, source, ai_message
@@ -114,6 +118,7 @@ class ProviderStrategy(Generic[SchemaT]):
         self.schema, self.strict, self.schema_spec = schema, strict, SchemaSpec(schema)
 
     def to_model_kwargs(self) -> dict[str, Any]:
+        """The arguments that ask a model for this schema."""
         named = {"name": self.schema_spec.name, "schema": self.schema_spec.json_schema}
         strictness = {"strict": True} if self.strict else {}
         return {"response_format": {"type": "json_schema", "json_schema": named | strictness}}
@@ -127,6 +132,7 @@ class AutoStrategy(Generic[SchemaT]):
 
     @cached_property
     def by_tool(self) -> ToolStrategy[SchemaT]:
+        """The strategy for a model whose provider cannot enforce a schema."""
         return ToolStrategy(self.schema)
 
     @cached_property
@@ -136,6 +142,7 @@ class AutoStrategy(Generic[SchemaT]):
 
 
 ResponseFormat: TypeAlias = ToolStrategy[SchemaT] | ProviderStrategy[SchemaT] | AutoStrategy[SchemaT]
+"""Any way of asking a model for a typed answer."""
 
 
 def as_strategy(given: Any) -> ResponseFormat | None:

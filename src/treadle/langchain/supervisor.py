@@ -46,8 +46,11 @@ __all__ = [
 ]
 
 OutputMode: TypeAlias = Literal["full_history", "last_message"]
+"""Whether a supervisor's history gets all of an agent's messages, or only its last."""
 AgentNameMode: TypeAlias = Literal["inline"]
+"""How a model is shown who wrote each reply. `inline` puts the name in the reply's text."""
 METADATA_KEY_IS_HANDOFF_BACK = "__is_handoff_back"
+"""The key of `response_metadata` that marks the messages of a handoff back to the supervisor."""
 
 _ALWAYS_ONE_CALL = ("o3", "o3-mini", "o4-mini")
 """These models refuse the setting `parallel_tool_calls`."""
@@ -201,6 +204,8 @@ def create_handoff_back_messages(agent_name: str, supervisor_name: str) -> tuple
 
 
 def create_forward_message_tool(supervisor_name: str = "supervisor") -> BaseTool:
+    """A tool with which a supervisor ends its turn by passing on an agent's latest message unchanged."""
+
     @tool
     def forward_message(from_agent: str, runtime: ToolRuntime) -> Any:
         """Give the user an agent's latest message, word for word, as your final answer."""

@@ -31,6 +31,8 @@ __all__ = [
 
 
 class SwarmState(MessagesState):
+    """The messages, and the name of the agent that has the conversation."""
+
     active_agent: str | None
 
 
@@ -47,6 +49,7 @@ def create_handoff_tool(
 
 
 def get_handoff_destinations(agent: Any, tool_node_name: str = "tools") -> list[str]:
+    """The names of the agents that this agent's handoff tools lead to."""
     node = agent.describe().nodes.get(tool_node_name)
     return (
         destinations_of(node.action.tools_by_name.values())

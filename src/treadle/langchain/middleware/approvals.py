@@ -20,59 +20,81 @@ from treadle.langchain.tool_node import ToolCallRequest
 from treadle.langchain.transcripts import answer, last_exchange
 
 DecisionType: TypeAlias = Literal["approve", "edit", "reject", "respond"]
+"""The kinds of decision about a call."""
 
 _EDITS = "hitl_edited_tool_calls"
 _EDIT_NOTICE = "A person who reviews your calls changed this one on purpose, so do not repeat it as it was."
 
 
 class Action(TypedDict):
+    """A tool's name and the arguments for it."""
+
     name: str
     args: dict[str, Any]
 
 
 class ActionRequest(Action):
+    """A call that waits for a person's decision."""
+
     description: NotRequired[str]
 
 
 class ReviewConfig(TypedDict):
+    """The decisions that a person may make about a tool's call."""
+
     action_name: str
     allowed_decisions: list[DecisionType]
     args_schema: NotRequired[dict[str, Any]]
 
 
 class HITLRequest(TypedDict):
+    """The question that `HumanInTheLoopMiddleware` pauses with."""
+
     action_requests: list[ActionRequest]
     review_configs: list[ReviewConfig]
 
 
 class ApproveDecision(TypedDict):
+    """Run the call as it is."""
+
     type: Literal["approve"]
 
 
 class EditDecision(TypedDict):
+    """Run this call in place of the model's."""
+
     type: Literal["edit"]
     edited_action: Action
 
 
 class RejectDecision(TypedDict):
+    """Do not run the call. The model gets the message as the reason."""
+
     type: Literal["reject"]
     message: NotRequired[str | None]
 
 
 class RespondDecision(TypedDict):
+    """Do not run the call. The model gets the message as its result."""
+
     type: Literal["respond"]
     message: str
 
 
 Decision: TypeAlias = ApproveDecision | EditDecision | RejectDecision | RespondDecision
+"""A person's answer about one call."""
 _Tagged: TypeAlias = Annotated[Decision, Discriminator("type")]
 
 
 class HITLResponse(TypedDict):
+    """One decision for each call, in order."""
+
     decisions: list[_Tagged]
 
 
 class InterruptOnConfig(TypedDict):
+    """When to ask about a tool's calls, what to show, and which decisions to allow."""
+
     allowed_decisions: list[DecisionType]
     description: NotRequired[str | Callable[[ToolCall, Any, Any], str]]
     args_schema: NotRequired[dict[str, Any]]

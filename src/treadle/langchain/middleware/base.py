@@ -14,7 +14,9 @@ from treadle.langchain.reducer import add_messages
 from treadle.langchain.tool_node import ToolCallRequest
 
 ResponseT = TypeVar("ResponseT", default=Any)
+"""The type of an agent's structured response."""
 JumpTo: TypeAlias = Literal["tools", "model", "end"]
+"""Where a hook may send the agent, by returning `{"jump_to": ...}`."""
 
 
 @dataclass(frozen=True)
@@ -26,21 +28,30 @@ class OmitFromSchema:
 
 
 OmitFromInput = OmitFromSchema(output=False)
+"""In a key's `Annotated`, it keeps the key out of the agent's input."""
 OmitFromOutput = OmitFromSchema(input=False)
+"""In a key's `Annotated`, it keeps the key out of the agent's output."""
 PrivateStateAttr = OmitFromSchema()
+"""In a key's `Annotated`, it keeps the key out of both the agent's input and its output."""
 
 
 class AgentState(TypedDict, Generic[ResponseT]):
+    """The default state of `create_agent`. Subclass it to add keys."""
+
     messages: Required[Annotated[list[AnyMessage], add_messages]]
     jump_to: NotRequired[Annotated[JumpTo | None, EphemeralValue, PrivateStateAttr]]
     structured_response: NotRequired[Annotated[ResponseT, OmitFromInput]]
 
 
 class InputAgentState(TypedDict):
+    """What an agent takes as input by default."""
+
     messages: Required[Annotated[list[AnyMessage | dict[str, Any]], add_messages]]
 
 
 class OutputAgentState(TypedDict, Generic[ResponseT]):
+    """What an agent returns by default."""
+
     messages: Required[Annotated[list[AnyMessage], add_messages]]
     structured_response: NotRequired[ResponseT]
 
@@ -67,6 +78,7 @@ class ModelRequest(Generic[ContextT]):
 
     @property
     def system_prompt(self) -> str | None:
+        """The text of `system_message`, or None if there is none."""
         return None if self.system_message is None else self.system_message.text
 
     @system_prompt.setter
@@ -94,6 +106,8 @@ _PARTS = (*(part.name for part in fields(ModelRequest)), "system_prompt")
 
 @dataclass
 class ModelResponse(Generic[ResponseT]):
+    """What the handler of `wrap_model_call` gives."""
+
     result: list[BaseMessage]
     """The reply, and after it the results of any calls that gave the structured response."""
     structured_response: ResponseT | None = None
@@ -108,6 +122,7 @@ class ExtendedModelResponse(Generic[ResponseT]):
 
 
 ModelCallResult: TypeAlias = ModelResponse[ResponseT] | AIMessage | ExtendedModelResponse[ResponseT]
+"""What `wrap_model_call` may return."""
 
 
 class AgentMiddleware(Generic[StateT, ContextT, ResponseT]):
@@ -138,9 +153,11 @@ class AgentMiddleware(Generic[StateT, ContextT, ResponseT]):
         """Once, as a turn ends."""
 
     def wrap_model_call(self, request: ModelRequest[ContextT], handler: Callable[[Any], Any]) -> Any:
+        """Around each model call. It returns what `handler(request)` gives, or a reply of its own."""
         return handler(request)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
+        """Around each tool call. It returns what `handler(request)` gives, or a result of its own."""
         return handler(request)
 
     async def abefore_agent(self, state: StateT, runtime: Any) -> Any: ...

@@ -15,6 +15,8 @@ from treadle.langchain.middleware.forms import Handler, wrap_forms
 
 @dataclass(eq=False)
 class AnthropicPromptCachingMiddleware(AgentMiddleware):
+    """Marks the system prompt, the tools and the messages of a request for Anthropic's prompt cache."""
+
     type: Literal["ephemeral"] = "ephemeral"
     ttl: Literal["5m", "1h"] = "5m"
     min_messages_to_cache: int = 0

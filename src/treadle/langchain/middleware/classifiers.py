@@ -24,6 +24,8 @@ _MESSAGES_SHOWN = 30
 
 @dataclass(frozen=True)
 class ModelChoice:
+    """A model that `ModelRouterMiddleware` may pick."""
+
     model: Any
     criteria: Any
     """The requests that it suits."""

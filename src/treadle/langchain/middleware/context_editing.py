@@ -14,6 +14,8 @@ from treadle.langchain.middleware.forms import Handler, wrap_forms
 
 
 class ContextEdit(Protocol):
+    """A change that `ContextEditingMiddleware` makes to the messages of a request."""
+
     def apply(self, messages: list[Any], *, count_tokens: Callable[[Sequence[Any]], int]) -> None:
         """Change the list in place."""
 
@@ -31,6 +33,7 @@ class ClearToolUsesEdit:
     placeholder: str = "[cleared]"
 
     def apply(self, messages: list[Any], *, count_tokens: Callable[[Sequence[Any]], int]) -> None:
+        """Clear the old results in this list, if it has more tokens than `trigger`."""
         tokens = count_tokens(messages)
         if tokens <= self.trigger:
             return
@@ -62,6 +65,8 @@ class ClearToolUsesEdit:
 
 
 class ContextEditingMiddleware(AgentMiddleware):
+    """Edits each request, by default to clear old tool results. The state keeps every message."""
+
     def __init__(
         self,
         *,

@@ -57,11 +57,17 @@ def _of_function(
 
 
 before_agent = partial(_of_function, "before_agent")
+"""Makes middleware of a function `(state, runtime)`, which runs once as a turn begins."""
 before_model = partial(_of_function, "before_model")
+"""Makes middleware of a function `(state, runtime)`, which runs before each model call."""
 after_model = partial(_of_function, "after_model")
+"""Makes middleware of a function `(state, runtime)`, which runs after each model call."""
 after_agent = partial(_of_function, "after_agent")
+"""Makes middleware of a function `(state, runtime)`, which runs once as a turn ends."""
 wrap_model_call = partial(_of_function, "wrap_model_call")
+"""Makes middleware of a function `(request, handler)`, which runs around each model call."""
 wrap_tool_call = partial(_of_function, "wrap_tool_call")
+"""Makes middleware of a function `(request, handler)`, which runs around each tool call."""
 
 
 def dynamic_prompt(func: Callable[[ModelRequest], Any] | None = None) -> Any:

@@ -87,6 +87,8 @@ class _Retry(AgentMiddleware):
 
 
 class ModelRetryMiddleware(_Retry):
+    """Tries a failed model call again, after growing waits."""
+
     def _around_model(self, request: ModelRequest, handler: Handler) -> Flow[Any]:
         return self._attempts(request, handler, "Model call", lambda text: ModelResponse([AIMessage(text)]))
 
@@ -94,6 +96,8 @@ class ModelRetryMiddleware(_Retry):
 
 
 class ToolRetryMiddleware(_Retry):
+    """Tries a failed call of any tool, or of those in `tools`, again after growing waits."""
+
     _advice = ". Please try again."
 
     def __init__(self, *, tools: Sequence[Any] | None = None, **options: Any) -> None:

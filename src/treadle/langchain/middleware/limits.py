@@ -33,6 +33,8 @@ class _LimitExceeded(Exception):
 
 
 class ModelCallLimitExceededError(_LimitExceeded):
+    """A run or a thread has reached its limit of model calls."""
+
     def __init__(
         self, thread_count: int, run_count: int, thread_limit: int | None, run_limit: int | None
     ) -> None:
@@ -42,6 +44,8 @@ class ModelCallLimitExceededError(_LimitExceeded):
 
 
 class ToolCallLimitExceededError(_LimitExceeded):
+    """A run or a thread has passed its limit of tool calls."""
+
     def __init__(
         self,
         thread_count: int,
@@ -58,11 +62,15 @@ class ToolCallLimitExceededError(_LimitExceeded):
 
 
 class ModelCallLimitState(AgentState):
+    """The state keys in which `ModelCallLimitMiddleware` counts."""
+
     thread_model_call_count: NotRequired[Annotated[int, PrivateStateAttr]]
     run_model_call_count: NotRequired[Annotated[int, UntrackedValue, PrivateStateAttr]]
 
 
 class ToolCallLimitState(AgentState):
+    """The state keys in which `ToolCallLimitMiddleware` counts."""
+
     thread_tool_call_count: NotRequired[Annotated[dict[str, int], PrivateStateAttr]]
     run_tool_call_count: NotRequired[Annotated[dict[str, int], UntrackedValue, PrivateStateAttr]]
 

@@ -16,6 +16,8 @@ Strategy: TypeAlias = Literal["block", "redact", "mask", "hash"]
 
 
 class PIIMatch(TypedDict):
+    """One piece of personal data, and its place in the text."""
+
     type: str
     value: str
     start: int
@@ -66,15 +68,20 @@ _HOST = r"[A-Za-z0-9-]++(?:\.[A-Za-z0-9-]++)++"
 detect_email = _detector(
     "email", r"(?<![A-Za-z0-9._%+-])[A-Za-z0-9._%+-]++@(?:[A-Za-z0-9-]++\.)+[A-Za-z]{2,}"
 )
+"""Finds the email addresses in a text, as a list of `PIIMatch`."""
 detect_credit_card = _detector(
     "credit_card", r"(?<!\d)(?:\d{4}(?:[\s-]?\d{4}){3}|3\d{3}[\s-]?\d{6}[\s-]?\d{5})(?!\d)", _has_check_digit
 )
+"""Finds the card numbers with a valid check digit in a text, as a list of `PIIMatch`."""
 detect_ip = _detector("ip", rf"(?<![\w:]){_IPV6}(?![\w:])|(?<![0-9]){_IPV4}(?![0-9])", _is_address)
+"""Finds the IPv4 and IPv6 addresses in a text, as a list of `PIIMatch`."""
 detect_mac_address = _detector("mac_address", r"\b[0-9a-fA-F]{2}(?:[:-][0-9a-fA-F]{2}){5}\b")
+"""Finds the MAC addresses in a text, as a list of `PIIMatch`."""
 detect_url = _detector(
     "url",
     rf"""https?://[^\s<>"`{{}}|\\^\[\]]+|\bwww\.{_HOST}(?:/\S*)?|(?<![A-Za-z0-9-])(?<![A-Za-z0-9-]\.){_HOST}/\S*""",
 )
+"""Finds the web addresses in a text, as a list of `PIIMatch`."""
 
 _DETECTORS = {
     "email": detect_email,

@@ -22,6 +22,7 @@ from treadle.langchain.transcripts import last_exchange
 from treadle.messages import REMOVE_ALL_MESSAGES
 
 ContextSize: TypeAlias = tuple[Literal["messages", "tokens", "fraction"], float]
+"""A length of history: in messages, in tokens, or as a fraction of what the model can read."""
 
 DEFAULT_SUMMARY_PROMPT = """\
 The conversation below is about to be removed, and your notes will take its place. Write what someone needs to
@@ -29,6 +30,7 @@ carry on the work: what the user wants, the facts and decisions so far, what has
 files or tools, and what is left to do. Keep names, numbers and paths exact. Reply with the notes alone.
 
 {messages}"""
+"""What `SummarizationMiddleware` asks its model, unless it is given another prompt."""
 
 
 class TriggerClause(TypedDict, total=False):

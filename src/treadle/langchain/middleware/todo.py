@@ -17,10 +17,12 @@ WRITE_TODOS_SYSTEM_PROMPT = """\
 For work of three steps or more, keep a plan with the write_todos tool, which the user can see. Mark a step
 in_progress as you begin it and completed as soon as it is done, and change the plan as you learn more. Do
 simple requests without a plan. When the work is done, give the user your answer in a message of its own."""
+"""What `TodoListMiddleware` adds to the system prompt by default."""
 
 WRITE_TODOS_TOOL_DESCRIPTION = """\
 Replace your to-do list. Give the whole list each time, in order, with each step's status: pending,
 in_progress or completed. A step is completed only if it is wholly done. Call this once in a reply."""
+"""The default description of the tool `write_todos`."""
 
 
 class Todo(TypedDict):
@@ -31,6 +33,8 @@ class Todo(TypedDict):
 
 
 class PlanningState(AgentState):
+    """The state key in which `TodoListMiddleware` keeps the list."""
+
     todos: NotRequired[Annotated[list[Todo], OmitFromInput]]
 
 
@@ -40,6 +44,8 @@ def _write_todos(todos: list[Todo], runtime: ToolRuntime) -> Any:
 
 
 class TodoListMiddleware(AgentMiddleware):
+    """Gives the model the tool `write_todos`, and the state the key `todos`."""
+
     state_schema = PlanningState
 
     def __init__(

@@ -17,10 +17,13 @@ class Approval(NamedTuple):
 
     @property
     def text(self) -> str:
+        """The question, in words to show a person."""
         return f"Run {self.tool} with {dumps(self.args).decode()}? {self.reason}".strip()
 
 
 class Verdict(NamedTuple):
+    """A person's yes or no to one call."""
+
     approved: bool
     args: Any = None
     """The arguments to use in place of the model's."""
@@ -65,6 +68,7 @@ def _decision(call: Approval, verdict: Verdict) -> dict[str, Any]:
 
 
 def text_of(question: Interrupt) -> str:
+    """Any question, in words to show a person."""
     if calls := approvals_in(question):
         return "\n".join(call.text for call in calls)
     return question.value if isinstance(question.value, str) else dumps(question.value).decode()

@@ -226,6 +226,8 @@ class RunRequest(AtCheckpoint):
 
 
 class CronRequest(RunRequest):
+    """A run, and the schedule on which to start it."""
+
     schedule: Annotated[Name, Field(max_length=200)]
     timezone: Annotated[Name, Field(max_length=100)] | None = None
     end_time: Annotated[datetime, AfterValidator(_in_utc)] | None = None
@@ -233,11 +235,14 @@ class CronRequest(RunRequest):
     on_run_completed: Literal["delete", "keep"] | None = None
 
     def to_run(self) -> RunRequest:
+        """The run that each tick of the schedule starts."""
         given = self.model_dump(include=set(RunRequest.model_fields), exclude_unset=True)
         return RunRequest.model_validate({"on_completion": self.on_run_completed, **given})
 
 
 class CronPatch(CronRequest):
+    """The fields to change in a cron."""
+
     nullable = ("end_time",)
 
     assistant_id: Name = ""
@@ -245,6 +250,8 @@ class CronPatch(CronRequest):
 
 
 class CronFilter(Body):
+    """Which crons to list or count."""
+
     assistant_id: Name | None = None
     thread_id: Name | None = None
     enabled: bool | None = None
@@ -252,6 +259,8 @@ class CronFilter(Body):
 
 
 class CronSearch(CronFilter):
+    """One page of the crons that match, in some order."""
+
     limit: PageSize = 10
     offset: Offset = 0
     sort_by: Literal[
@@ -271,21 +280,29 @@ class AssistantVersion(Body):
 
 
 class AssistantCreate(AssistantVersion):
+    """A new assistant: a graph with a saved config and context."""
+
     assistant_id: ThreadId | None = None
     if_exists: Literal["raise", "do_nothing"] = "raise"
 
 
 class AssistantPatch(AssistantVersion):
+    """The fields to change in an assistant's next version."""
+
     graph_id: Name = ""
 
 
 class VersionSearch(Body):
+    """Which versions of an assistant to list."""
+
     metadata: Filter = {}
     limit: PageSize = 10
     offset: Offset = 0
 
 
 class AssistantSearch(VersionSearch):
+    """Which assistants to list, and in what order."""
+
     graph_id: str | None = None
     name: str = ""
     sort_by: Literal["assistant_id", "graph_id", "name", "created_at", "updated_at"] = "created_at"
@@ -294,12 +311,16 @@ class AssistantSearch(VersionSearch):
 
 
 class Ttl(Body):
+    """How long a thread may lie unused, and what then happens to it."""
+
     ttl: Annotated[float, Field(gt=0, le=_LONGEST_DELAY / 60)]
     """The minutes for which the thread may lie unused."""
     strategy: Literal["delete", "keep_latest"] = "delete"
 
 
 class ThreadCreate(Body):
+    """A new thread. With no `thread_id`, the server makes one up."""
+
     ttl: Ttl | None = None
     thread_id: ThreadId | None = None
     metadata: Metadata = {}
@@ -312,6 +333,8 @@ class ThreadPatch(Body):
 
 
 class ThreadSearch(Body):
+    """Which threads to list or count, and in what order."""
+
     metadata: Filter = {}
     values: Filter = {}
     status: ThreadStatus | None = None
@@ -331,16 +354,22 @@ def _reference(given: Any) -> Any:
 
 
 class StateQuery(AtCheckpoint):
+    """Which checkpoint's state to read, and whether to include that of its subgraphs."""
+
     subgraphs: bool = False
     select: list[str] = []
 
 
 class StateUpdate(AtCheckpoint):
+    """An edit of a thread's state, as for `update_state`."""
+
     values: Any = None
     as_node: str | None = None
 
 
 class HistoryQuery(AtCheckpoint):
+    """Which of a thread's checkpoints to list."""
+
     limit: PageSize = 10
     before: Annotated[CheckpointRef, BeforeValidator(_reference)] = CheckpointRef()
     metadata: Filter = {}
