@@ -1,11 +1,14 @@
 """The code in the docs and the examples runs, and their links lead somewhere.
 
 A page's `python` blocks run as one script. Its `py` blocks are clients, and run against a server.
-The quick start's blocks go into the files that their first lines name.
+The quick start's blocks go into the files that their first lines name. The pages that open with a `sh` block
+have a test each, which runs its commands.
 """
 
 import os
 import re
+import runpy
+import shlex
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -23,11 +26,42 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 QUICK_START = ROOT / "docs" / "quickstart.md"
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 DOCUMENTED_URL = "http://127.0.0.1:8123"
+SHELL_PAGES = {"from-langgraph.md", "inspector.md"}
 PROCESSES = forking_with("anthropic", "openai", "treadle.agents", "treadle.server", "treadle.testing")
 
 
+def blocks_in(page, fence):
+    return re.findall(rf"^```{fence}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
 def code_in(page, fence="python"):
-    return "\n".join(re.findall(rf"^```{fence}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+    return "\n".join(blocks_in(page, fence))
+
+
+def first_commands(page):
+    return [shlex.split(line, comments=True) for line in blocks_in(page, "sh")[0].splitlines()]
+
+
+def topics():
+    contents = (ROOT / "docs" / "README.md").read_text().partition("## Topics")[2].partition("\n## ")[0]
+    return [ROOT / "docs" / name for name in re.findall(r"\]\(([\w-]+\.md)\)", contents)]
+
+
+def test_every_page_is_a_topic_but_for_the_start_and_the_insides():
+    others = {page.stem for page in PAGES} - {page.stem for page in topics()}
+    assert others == {"README", "quickstart", "reliability", "performance", "architecture", "storage-format"}
+
+
+@pytest.mark.parametrize("page", topics(), ids=lambda page: page.name)
+def test_a_topic_opens_with_its_purpose_and_an_example_that_is_run(page):
+    opening = page.read_text().partition("\n## ")[0]
+    if page.name == "deploy.md" and "```py" not in opening:
+        pytest.xfail("It has no example at its top yet.")
+    title, purpose, *_ = opening.split("\n\n")
+    assert title.startswith("# ")
+    assert re.match(r"(?!```)[A-Z`\[].{40,}?[.:](\s|$)", purpose, re.DOTALL), "Say what it is for."
+    fences = ["sh"] if page.name in SHELL_PAGES else ["python", "py"]
+    assert any(f"\n```{fence}\n" in opening for fence in fences), "Put an example before the first heading."
 
 
 @pytest.fixture
@@ -74,10 +108,50 @@ def test_the_quick_start_pays_its_refund_only_once_it_is_approved(run, tmp_path)
     assert run(tmp_path / "ask.py", look_up, "Delivered.", "80 dollars.") == "80 dollars.\n"
     finding = [calls("orders", task="What did 1042 cost?"), look_up, "80 dollars."]
     refunding = [calls("refunds", task="Refund 1042."), calls("refund", number=1042, dollars=80)]
+    assert run(tmp_path / "complain.py", "Which order?") == "No refund yet: Which order?\n"
     assert run(tmp_path / "complain.py", *finding, *refunding) == code_in(QUICK_START, "text")
     paid = "Paid 80 dollars for order 1042.\n"
     assert run(tmp_path / "approve.py", "Done.", "Sorry!") == f"{paid}Sorry!\n"
     assert run(tmp_path / "test_shop.py") == paid
+
+
+def run_commands(run, folder, commands):
+    assert {program for program, *_ in commands} == {"treadle"}
+    script = folder / "commands.py"
+    script.write_text(
+        "from treadle.cli.app import app\n"
+        f"for command in {commands}:\n"
+        "    assert not app(command[1:], standalone_mode=False)\n"
+    )
+    return run(script, "Hello yourself.")
+
+
+def test_the_first_commands_of_the_command_line_page_work_on_its_agent(run, tmp_path):
+    page = ROOT / "docs" / "cli.md"
+    (tmp_path / "app.py").write_text(code_in(page))
+    printed = run_commands(run, tmp_path, first_commands(page))
+    assert printed.startswith("Hello yourself.\n") and "model -.-> tools" in printed and "idle" in printed
+
+
+def test_the_port_makes_the_change_that_its_page_shows(run, tmp_path, capsys):
+    page = ROOT / "docs" / "from-langgraph.md"
+    diff = code_in(page, "diff").splitlines()
+    before, after = ("".join(f"{line[1:]}\n" for line in diff if line[:1] != other) for other in "+-")
+    (tmp_path / "app.py").write_text(before)
+    run_commands(run, tmp_path, first_commands(page))
+    assert (tmp_path / "app.py").read_text() == after
+    exec(after, {})
+    assert capsys.readouterr().out == "Hello.\n"
+
+
+def test_the_inspectors_demo_asks_to_approve_a_refund(tmp_path):
+    page = ROOT / "docs" / "inspector.md"
+    [[_, command, target]] = first_commands(page)
+    file, name = target.split(":")
+    message = re.search(r'send "(.*)"', page.read_text())[1]
+    with serving({name: runpy.run_path(ROOT / file)[name]}, db=tmp_path / "db") as server:
+        result = server.client.runs.wait(server.new_thread(), name, input={"messages": message})
+    assert command == "serve" and result["__interrupt__"][0]["value"]["tool"] == "refund"
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
@@ -104,12 +178,7 @@ def echo():
 
 
 def test_every_page_with_client_code_has_a_test_below():
-    assert [page.name for page in PAGES if code_in(page, "py")] == [
-        "deploy.md",
-        "mcp-clients.md",
-        "openai-clients.md",
-        "server.md",
-    ]
+    assert [page.name for page in PAGES if code_in(page, "py")] == ["clients.md", "deploy.md", "server.md"]
 
 
 def test_the_client_on_the_server_page_gets_its_reply(run_client, tmp_path, capsys):
@@ -121,11 +190,10 @@ def test_the_client_on_the_server_page_gets_its_reply(run_client, tmp_path, caps
     assert list(dict.fromkeys(part.split()[0] for part in parts)) == ["metadata", "messages", "end"]
 
 
-@pytest.mark.parametrize("page", ["mcp-clients.md", "openai-clients.md"])
-def test_another_client_gets_its_reply(run_client, tmp_path, capsys, page):
+def test_the_openai_client_and_the_mcp_client_get_their_replies(run_client, tmp_path, capsys):
     with serving(echo(), db=tmp_path / "db") as server:
-        run_client(page, server)
-    assert capsys.readouterr().out == "Echo: Hello\n"
+        run_client("clients.md", server)
+    assert capsys.readouterr().out == "Echo: Hello\n" * 2
 
 
 def test_the_client_on_the_deploy_page_leaves_a_delayed_run_and_a_paused_cron(run_client, postgres_url):
@@ -155,6 +223,12 @@ def test_links_lead_somewhere():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def test_the_pages_that_messages_in_the_source_name_exist():
+    source = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("src/**/*.py"))
+    named = set(re.findall(r"docs/[\w/-]+\.md", source))
+    assert named and {name for name in named if not (ROOT / name).exists()} == set()
 
 
 def test_the_contents_list_every_page():

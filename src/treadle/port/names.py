@@ -51,7 +51,7 @@ _MODULES = {
 }
 
 _OWN_SAVER = "Use SqliteSaver or PostgresSaver, or write a saver as docs/extending.md shows."
-_UNPORTED_MIDDLEWARE = "Keep the langchain package for it: see docs/prebuilt-agents.md."
+_UNPORTED_MIDDLEWARE = "Keep the langchain package for it: see docs/langchain.md."
 _ADVICE = {
     "langgraph.checkpoint.serde": "Treadle has a format of its own. Drop it, and use register_type for your "
     "own classes.",
