@@ -16,6 +16,7 @@ from treadle.storage.log.appender import Appender
 from treadle.storage.log.backend import ThreadStatus
 from treadle.storage.log.cache import Recent
 from treadle.storage.log.hold import Hold
+from treadle.storage.log.shortcuts import add_shortcut
 from treadle.storage.log.turns import PATIENCE_SECONDS
 from treadle.storage.saver import Saver
 
@@ -65,8 +66,12 @@ def _status(frame: Frame, log: Appender, error: BaseException | None) -> ThreadS
 
 def _close(frame: Frame, log: Appender, error: BaseException | None) -> bool:
     checkpoint: Checkpoint | None = getattr(frame, "checkpoint", None)
+    status = _status(frame, log, error)
     try:
-        intact = log.close(_status(frame, log, error), last_only=frame.run.lazy)
+        # A saver that does not block is in this process's memory, where a thread is seldom loaded anew.
+        if log.needs_shortcut and log.saver.blocking and isinstance(error, Pause | None):
+            add_shortcut(log)
+        intact = log.close(status, last_only=frame.run.lazy)
     except Exception:
         frame.retract()
         raise

@@ -96,7 +96,9 @@ def _attempt(task: Attempt, alone: bool) -> Flow[None]:
         outcome.routes = (yield from route(task, values or {})) if asks_routers else node.edges
         # The input checkpoint has said all that the record of its lone job would.
         if frame.log is not None and not (alone and node.action is None):
-            frame.journal.write_move(frame.log, checkpoint, job, "writes", outcome, "", task.notes)
+            # A live stream's node runs apart from the loop. A lazy run's checkpoints may end up hidden.
+            ends_step = alone and not frame.audience.live and not frame.run.lazy
+            frame.journal.write_move(frame.log, checkpoint, job, "writes", outcome, "", task.notes, ends_step)
         job.advance("writes", outcome)
         checkpoint.preview = values if alone else None
     except Pause as pause:

@@ -16,6 +16,7 @@ from treadle.engine.run.jobs import execute, fail
 from treadle.engine.run.steering import has_letters, holds_the_conversation, steer_step
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import FINISHED, writes_of
+from treadle.engine.thread.journal import write_ending
 from treadle.engine.thread.places import Role
 from treadle.engine.thread.planning import plan
 from treadle.errors import (
@@ -147,8 +148,12 @@ def _close_step(frame: Frame) -> None:
             frame.store_checkpoint(after, before)
         else:
             _store_nested(frame, after, frame.outer.checkpoint)
-    except Exception as error:
-        _void_writes(frame, error)
+    except BaseException as error:
+        if frame.log is not None and frame.checkpoint is before:
+            with suppress(StorageError):
+                write_ending(frame.log, before)
+        if isinstance(error, Exception):
+            _void_writes(frame, error)
         raise
     if frame.audience.listeners:
         frame.announce("step_ended", after, any(any(updates) for _, updates in writes_of(jobs)))

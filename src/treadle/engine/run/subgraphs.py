@@ -103,7 +103,7 @@ def _run_nested(frame: Frame) -> Flow[None]:
     assert isinstance(caller, Attempt)
     resumed = False
     # A job that this run planned can have called it before only in this run, as when it is retried.
-    has_begun_here = log is not None and frame.place.namespace in log.namespaces
+    has_begun_here = log is not None and frame.place.namespace in log.newest
     if log and (has_begun_here or frame.program.checkpointer is True or caller.job.origin <= log.lease.head):
         yield from frame.commit(now=has_begun_here)
         resumed = yield from frame.on_saver(_begin_stored, frame, caller)

@@ -26,6 +26,8 @@ class Checkpoint:
     """The `goto` of a Command that began the thread."""
     preview: Values | None = None
     """The state with its jobs' writes, if that was worked out before the step's end."""
+    ending: dict[str, Any] | None = None
+    """Its lone job's outcome, encoded, while that waits to share the next checkpoint's record."""
 
     # Where and how it is stored.
     seq = 0

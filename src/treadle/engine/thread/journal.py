@@ -8,7 +8,7 @@ from treadle.engine.interface.control import ABSENT, START
 from treadle.engine.program.outcomes import Outcome
 from treadle.engine.program.state import Update, vouched_keys
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import APPLIED, Job
+from treadle.engine.thread.jobs import APPLIED, PLANNED, Job
 from treadle.errors import StorageError
 from treadle.storage.codec.trees import Encoder, FrozenTree, Tree
 from treadle.storage.log.appender import NEW_CHAIN, Appender
@@ -36,6 +36,7 @@ def write_checkpoint(
     A subgraph's first checkpoints give the calling graph's as `outer`, so as not to copy its history.
     `marks` are more fields for its body, and `extra` more values for its data.
     """
+    parent = base
     stored, chain = (base.baseline, base.chain) if base else (EMPTY, NEW_CHAIN)
     known = outer.baseline if outer else stored
     is_same = base is not None and checkpoint.values is base.values and stored.holds(base.values)
@@ -43,6 +44,8 @@ def write_checkpoint(
     baseline = data_base = stored if is_same else like.after(checkpoint.values, known.encoder(log.memo))
     checkpoint.at, checkpoint.baseline = time_ns() // 1000, baseline
     body = _body_of(checkpoint)
+    if parent and parent.ending:
+        body["done"] = parent.ending
     if marks:
         body.update(marks)  # type: ignore[typeddict-item]
     if outer and checkpoint.source == "input":
@@ -55,6 +58,8 @@ def write_checkpoint(
     if has_data and (data := _data_of(log, checkpoint, data_base, extra)):
         body["data"] = data
     checkpoint.seq, checkpoint.chain = log.add_checkpoint(checkpoint.namespace, body, baseline, stored, chain)
+    if parent:
+        parent.ending = None
 
 
 def _body_of(checkpoint: Checkpoint) -> CheckpointBody:
@@ -135,8 +140,13 @@ def write_move(
     value: Any,
     key: str = "",
     notes: Sequence[Any] = (),
+    ends_step: bool = False,
 ) -> None:
-    """Buffer a job's move. The arguments are those of `Job.advance`, and what the task has noted."""
+    """Buffer a job's move. The arguments are those of `Job.advance`, and what the task has noted.
+
+    With `ends_step`, the caller goes straight on to `write_checkpoint`, or else to `write_ending`. A step is
+    then one record and not two, if a reader would know where to look: in its graph's very next checkpoint.
+    """
     base = checkpoint.baseline
     encoder = base.encoder(log.memo)
     if move == "writes":
@@ -146,12 +156,22 @@ def write_move(
         data = {move: _packed(base, encoder.encode(value, _WHAT_MOVED.get(move, move), job.node, key))}
     if notes:
         data["notes"] = [[*note[:-1], _packed(base, encoder.encode(note[-1], "a note"))] for note in notes]
+    if ends_step and job.status is PLANNED and job.origin == log.newest.get(checkpoint.namespace):
+        checkpoint.ending = data
+        return
     body: TaskBody = {"task": job.index, "data": data}
     if key:
         body["key"] = key
     if job.origin != checkpoint.seq:
         body["against"] = checkpoint.seq
     log.add(task_scope(job.origin), body)
+
+
+def write_ending(log: Appender, checkpoint: Checkpoint) -> None:
+    """Give a lone job's ending a record of its own after all, as no checkpoint has come of it."""
+    data, checkpoint.ending = checkpoint.ending, None
+    if data:
+        log.add(task_scope(checkpoint.seq), {"task": 0, "data": data})
 
 
 def _outcome_data(encoder: Encoder, base: Baseline, job: Job, outcome: Outcome) -> dict[str, Tree]:

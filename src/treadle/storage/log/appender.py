@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 _SNAPSHOT_RATIO = 4
 _SMALLEST_CHAIN = 16_384
 _SHORT_CALL = 2048
+_STRETCH = 32_768
+"""The bytes of a chain for which one shortcut is made."""
 _SHARED_REMEMBERED = 4096
 _SHARED_BYTES_REMEMBERED = 2 * 2**20
 
@@ -72,8 +74,9 @@ class Appender(Log):
         """The one that the run began with. Only the writer knows whether it is still the one in force."""
         self.head = lease.head
         self.stored = lease.head
-        self.namespaces: set[str] = set()
-        """Those in which this run has added a checkpoint."""
+        self.newest: dict[str, int] = {}
+        """The last checkpoint that this run has added in each namespace."""
+        self.needs_shortcut = False
         self.memo = Memo()
         self._buffer: list[Record] = []
         self._buffer_lock = Lock()
@@ -111,7 +114,7 @@ class Appender(Log):
                 if isinstance(error, jsonlib.JSONEncodeError):
                     raise error.__cause__ or too_deep() from None
                 raise
-            self.head += 1
+            self.head += 2 if "done" in entry else 1
             self._buffer.append(to_record((self.head, scope, body)))
             return self.head, len(body)
 
@@ -142,8 +145,10 @@ class Appender(Log):
         # Most calls of a subgraph are short, and are never read back to be added to.
         if ":" not in namespace or weight > _SHORT_CALL or limit != _SMALLEST_CHAIN:
             entry["chain"] = (weight, limit)
-        self.namespaces.add(namespace)
         seq, size = self.add(namespace, entry)
+        self.newest[namespace] = seq
+        if weight % _STRETCH + size >= _STRETCH and not namespace:
+            self.needs_shortcut = True
         return seq, (0 if "values" in entry else weight + size, limit)
 
     def flush(self, sync: bool = False, *, last_only: bool = False) -> None:

@@ -11,7 +11,7 @@ string's characters, and new text.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import compress, count, repeat
 from operator import is_
 from typing import Any
@@ -58,6 +58,11 @@ def _changed_text(new: str, old: str) -> Tree:
         return {"$": "more", "v": new[len(old) :]}
     runs = text_runs(new, old)
     return LongText(new) if runs is None else {"$": "splice", "v": runs}
+
+
+def is_more_items(packed: Tree) -> bool:
+    """Whether a packed value is the old list with more items."""
+    return type(packed) is dict and packed.get("$") == "more" and type(packed["v"]) is list
 
 
 def too_deep() -> StorageError:
@@ -311,7 +316,7 @@ class Unpacker:
             del patched[key]
         return patched
 
-    def advance(self, delta: dict[str, Tree], dropped: list[str], owned: set[str]) -> None:
+    def advance(self, delta: dict[str, Tree], dropped: Collection[str], owned: set[str]) -> None:
         """Move `state` on by a checkpoint's delta. Lists at `owned` keys are ours to extend in place."""
         changed = {}
         for key, packed in delta.items():

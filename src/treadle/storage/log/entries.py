@@ -15,6 +15,7 @@ HIDDEN = "~"
 TASK = "#"
 MARK = "!"
 PRUNED = "!@pruned"
+SHORTCUT = "!@shortcut"
 PRESENT = "#present"
 """The key under which a stopped step keeps its state with the writes of the jobs that did finish."""
 
@@ -68,6 +69,8 @@ class CheckpointBody(TypedDict, total=False):
     context: bool
     against: int
     data: dict[str, Tree]
+    done: dict[str, Tree]
+    """The data of the lone job's ending that led here. It is read as a task entry of its own."""
     shared: list[Tree]
 
 
@@ -84,6 +87,9 @@ class MarkBody(TypedDict, total=False):
     after: int
     ended: bool
     memo: Tree
+    to: int
+    base: int
+    deltas: list[dict[str, Tree]]
 
 
 Body: TypeAlias = CheckpointBody | TaskBody | MarkBody

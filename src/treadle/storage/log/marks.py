@@ -7,12 +7,14 @@ and a new turn empties a turn's memos. Pruning removes that evidence, so it sett
 
 from collections.abc import Iterable, Iterator
 
-from treadle.storage.log.entries import MARK, PRUNED, CheckpointEntry, Entry, MarkEntry
+from treadle.storage.log.entries import MARK, PRUNED, SHORTCUT, CheckpointEntry, Entry, MarkEntry
 from treadle.storage.log.reader import Log
 
 
 def key_scope(idempotency_key: object) -> str:
-    return f"{MARK}{idempotency_key}"
+    """A key that would pass for one of the log's own marks is set apart."""
+    scope = f"{MARK}{idempotency_key}"
+    return f"!@key:{scope}" if is_memo(scope) or scope.startswith((PRUNED, SHORTCUT, "!@key:")) else scope
 
 
 def memo_scope(per: str, name: str) -> str:
@@ -53,7 +55,7 @@ def after_pruning(entries: Iterable[Entry]) -> Iterator[MarkEntry]:
             calls_ended = entry.seq if _ends_a_call(entry) else calls_ended
             turns_ended = entry.seq if _ends_a_turn(entry) else turns_ended
     for scope, mark in newest.items():
-        if scope == PRUNED or (is_of_turn(scope) and mark.seq < turns_ended):
+        if scope in (PRUNED, SHORTCUT) or (is_of_turn(scope) and mark.seq < turns_ended):
             continue
         is_over = "memo" not in mark.body and mark.seq < calls_ended
         yield MarkEntry(mark.seq, scope, {**mark.body, "ended": True}) if is_over else mark

@@ -3,31 +3,37 @@
 A checkpoint stores only its difference from an earlier one, so its state is found by walking back to a
 state that is known and folding the differences forward. A state is known if a record holds it whole, if
 this reader has worked it out already, or if the saver's cache has it for this very record. All three
-end the same walk, so a warm read and a cold read cannot disagree.
+end the same walk, so a warm read and a cold read cannot disagree. A long walk takes `shortcuts`.
+
+A record is one entry, but for the usual step: there the lone job's ending and the checkpoint after it share
+the checkpoint's record. Parsing gives two entries again, so no other code knows of this.
 
 Readers take no lease. A prune may remove records in the middle of a read, which `steadily` sees to.
 """
 
 from collections.abc import Callable, Iterator
 from itertools import takewhile
+from operator import attrgetter
 from types import TracebackType
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from treadle.errors import StorageError
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.trees import Tree
 from treadle.storage.log.backend import LogBackend, Record
 from treadle.storage.log.cache import Recent
-from treadle.storage.log.delta import Unpacker
+from treadle.storage.log.delta import Unpacker, is_more_items
 from treadle.storage.log.entries import (
     MARK,
     PRESENT,
     PRUNED,
+    SHORTCUT,
     TASK,
     CheckpointEntry,
     Entry,
     JobId,
     MarkEntry,
+    TaskBody,
     TaskEntry,
     task_scope,
 )
@@ -36,6 +42,8 @@ T = TypeVar("T")
 
 _STATES_REMEMBERED = 48
 _LARGEST_PAGE = 512
+_LONG_WALK = 24
+"""The checkpoints after which a walk looks for shortcuts."""
 
 
 class DamagedThreadError(StorageError):
@@ -58,8 +66,12 @@ class Log:
         self.recent = recent
         self._records: dict[int, Record] = {}
         self._entries: dict[int, Entry] = {}
+        self._endings: dict[int, TaskEntry] = {}
+        """Those that came in a checkpoint's record, by the checkpoint that planned their job."""
+        self._shared: dict[int, list[Tree]] = {}
         self._states: dict[int, dict[str, Tree]] = {}
-        self._last_page = 0, 0
+        self._last_page = 0, 0, 0
+        """Its lowest and its highest seq, and the size that was asked for."""
 
     def checkpoint_id(self, seq: int) -> str:
         salt = self.salt
@@ -89,7 +101,10 @@ class Log:
         size = 1
         while True:
             page = self.source.read(self.thread_id, scope=scope, before=before, limit=size)
-            yield from map(self._parse, page)
+            for entry in map(self._parse, page):
+                yield entry
+                if scope is None and (ending := self._ending_before(entry)):
+                    yield ending
             if len(page) < size:
                 return
             before, size = page[-1].seq, min(1024, size * 16)
@@ -122,7 +137,13 @@ class Log:
     def task_entries(self, checkpoint: int) -> list[TaskEntry]:
         """What the jobs that a checkpoint planned have done, oldest first."""
         records = reversed(self.source.read(self.thread_id, scope=task_scope(checkpoint)))
-        return [entry for entry in map(self._parse, records) if type(entry) is TaskEntry]
+        entries = [entry for entry in map(self._parse, records) if type(entry) is TaskEntry]
+        # Only a job's first ending can share a record.
+        if all(entry.move in ("result", "called") for entry in entries) and (
+            ending := self._endings.get(checkpoint) or self._ending_after(checkpoint)
+        ):
+            return sorted([*entries, ending], key=attrgetter("seq"))
+        return entries
 
     def progress(self, checkpoint: CheckpointEntry) -> dict[JobId, list[TaskEntry]]:
         """The entries of each of a checkpoint's jobs, oldest first."""
@@ -159,12 +180,14 @@ class Log:
             folding = Unpacker(start, self.shared, anywhere=False)
             owned: set[str] = set()
             for distance in reversed(range(len(chain))):
-                body = chain[distance].body
+                reached, body = chain[distance]
+                for delta in body.get("deltas", ()):
+                    folding.advance(delta, (), owned)
                 if "delta" in body or "drop" in body:
-                    folding.advance(body.get("delta", {}), body.get("drop", []), owned)
+                    folding.advance(body.get("delta", {}), body.get("drop", ()), owned)
                 # States at doubling distances make a walk back through history cost n log n, not n².
                 if distance & (distance - 1) == 0:
-                    self.remember(chain[distance].seq, folding.state)
+                    self.remember(reached, folding.state)
                     owned.clear()
             return folding.state
 
@@ -178,11 +201,7 @@ class Log:
 
     def shared(self, seq: int, index: int) -> Tree:
         """An item that one record holds for the records after it."""
-        entry = self._entries.get(seq) or self._at(seq)
-        if entry is None:
-            raise self.damaged(f"record {seq} is missing")
-        body: Any = entry.body
-        return body["shared"][index]
+        return (self._shared.get(seq) or self._read_shared(seq))[index]
 
     def parsing(self) -> "_Parsing":
         """A block in which an entry of the wrong shape is reported as damage."""
@@ -194,57 +213,142 @@ class Log:
             "Restore it from a backup, or remove it with delete_thread."
         )
 
-    def _walk_back(self, seq: int) -> tuple[dict[str, Tree], list[CheckpointEntry]]:
-        """The nearest known state, and the checkpoints that lead from it to `seq`, newest first."""
-        chain: list[CheckpointEntry] = []
-        recent = self.recent
+    def _walk_back(self, seq: int) -> tuple[dict[str, Tree], list[tuple[int, Any]]]:
+        """The nearest known state, and the checkpoints that lead from it to `seq`, newest first.
+
+        Each comes with its own body, or with that of a shortcut to it.
+        """
+        chain: list[tuple[int, Any]] = []
+        recent, shortcuts = self.recent, None
         while seq and seq not in self._states:
-            entry = self._entries.get(seq)
-            if type(entry) is not CheckpointEntry:
-                entry = self.checkpoint(seq)
+            if len(chain) == _LONG_WALK:
+                shortcuts = _Shortcuts(self.scan(SHORTCUT), [*self._states, recent.seq if recent else 0])
+            if shortcuts is not None and (shortcut := shortcuts.to(seq)):
+                self._read_ahead(shortcut["deltas"])
+                chain.append((seq, shortcut))
+                seq = shortcut["base"]
+                continue
+            entry = self.checkpoint(seq)
             body = entry.body
             # A restored backup may use a seq again, but not with the same time.
             if recent is not None and seq == recent.seq and body["at"] == recent.at:
                 return recent.baseline.trees, chain
             if "values" in body:
                 return body["values"], chain
-            chain.append(entry)
+            chain.append((seq, body))
             if (seq := entry.base) >= entry.seq:
                 raise self.damaged(f"record {entry.seq} depends on a later one")
         return self._states[seq] if seq else {}, chain
+
+    def _read_ahead(self, deltas: list[dict[str, Tree]]) -> None:
+        """Fetch the items that a shortcut appends, newest first, which is the way that pages are read."""
+        lists = [packed["v"] for delta in deltas for packed in delta.values() if is_more_items(packed)]
+        references = [item.get("$") for items in lists for item in items if type(item) is dict]
+        for seq in sorted({each[0] for each in references if type(each) is list}, reverse=True):
+            if seq not in self._shared:
+                self._read_shared(seq)
+
+    def _read_shared(self, seq: int) -> list[Tree]:
+        """A record's shared items. The rest of it is not kept, as a long chat's load needs none of that."""
+        record = None if seq in self._entries else self._record(seq)
+        if record is None:
+            raise self.damaged(f"record {seq} is missing")
+        body = self._body(record)
+        if record[0] - ("done" in body) != seq:
+            raise self.damaged(f"record {seq} is missing")
+        items = self._shared[seq] = body["shared"]
+        return cast("list[Tree]", items)
 
     def _newest(self, scope: str) -> Entry | None:
         page = self.source.read(self.thread_id, scope=scope, limit=1)
         return self._parse(page[0]) if page else None
 
-    def _at(self, seq: int) -> Entry | None:
-        if seq in self._entries:
-            return self._entries[seq]
-        if seq not in self._records:
-            # Pages grow for as long as reading goes on just below the last one.
-            lowest, size = self._last_page
-            size = min(_LARGEST_PAGE, size * 4) if 0 < lowest - seq <= size else 8
-            page = self.source.read(self.thread_id, before=seq + 1, limit=size)
-            self._last_page = page[-1].seq if page else 0, size
-            self._records |= {record[0]: record for record in page}
-        return self._parse(self._records.pop(seq)) if seq in self._records else None
+    def _ending_before(self, entry: Entry) -> TaskEntry | None:
+        ending = self._endings.get(entry.parent) if type(entry) is CheckpointEntry else None
+        return ending if ending and ending.seq == entry.seq - 1 else None
 
-    def _parse(self, record: Record) -> Entry:
-        seq, scope, text = record
-        if seq in self._entries:
-            return self._entries[seq]
+    def _ending_after(self, seq: int) -> TaskEntry | None:
+        """The ending of a checkpoint's lone job, if the next checkpoint of its graph holds that.
+
+        Records are read newest first, so that one is looked for in ever wider stretches.
+        """
+        planner = self.get(seq)
+        if planner is None or planner.begins_turn or len(planner.body.get("next", ())) != 1:
+            return None
+        newest, reach = self._newest(planner.scope), 4
+        while newest is not None and newest.seq > seq:
+            stretch = takewhile(lambda entry: entry.seq > seq, self.scan(planner.scope, seq + reach))
+            if [*stretch] or seq + reach > newest.seq:
+                break
+            reach *= 4
+        return self._endings.get(seq)
+
+    def _at(self, seq: int) -> Entry | None:
+        if seq not in self._entries and (record := self._record(seq)) is not None:
+            self._parse(record)
+            self._records.pop(record[0], None)
+        return self._entries.get(seq)
+
+    def _record(self, seq: int) -> Record | None:
+        """The record with this seq, or else the one after it, which may hold that entry too."""
+        lowest, highest, size = self._last_page
+        if seq not in self._records and not lowest <= seq < highest:
+            # Pages grow for as long as reading goes on just below the last one.
+            size = min(_LARGEST_PAGE, size * 4) if 0 < lowest - seq <= size else 8
+            page = self.source.read(self.thread_id, before=seq + 2, limit=size)
+            self._last_page = (page[-1].seq, page[0].seq, size) if page else (0, 0, 0)
+            self._records |= {record[0]: record for record in page}
+        return self._records.get(seq) or self._records.get(seq + 1)
+
+    def _body(self, record: Record) -> Any:
         try:
-            body: Any = jsonlib.loads(text)
+            body = jsonlib.loads(record[2])
         except ValueError:
             body = None
         if type(body) is not dict:
-            raise self.damaged(f"record {seq} is not a JSON object")
+            raise self.damaged(f"record {record[0]} is not a JSON object")
+        return body
+
+    def _parse(self, record: Record) -> Entry:
+        seq, scope, _ = record
+        if seq in self._entries:
+            return self._entries[seq]
+        body = self._body(record)
         kind, needs = _KINDS.get(scope[:1], _CHECKPOINT)
         if not body.keys() >= needs:
             raise self.damaged(f"record {seq} is not a {'checkpoint' if kind is CheckpointEntry else 'task'}")
         entry: Entry = kind(seq, scope, body)
+        if "done" in body:
+            self._split_off_ending(seq - 1, body)
+        elif "shared" in body:
+            body["shared"] = self._shared.setdefault(seq, body["shared"])
         self._entries[seq] = entry
         return entry
+
+    def _split_off_ending(self, seq: int, body: Any) -> None:
+        """It has the seq before the checkpoint's, and the record's shared items."""
+        ending: TaskBody = {"task": 0, "data": body.pop("done")}
+        if "shared" in body:
+            ending["shared"] = self._shared.setdefault(seq, body.pop("shared"))
+        planner = body.get("parent", 0)
+        self._entries[seq] = self._endings[planner] = TaskEntry(seq, task_scope(planner), ending)
+
+
+class _Shortcuts:
+    """A thread's shortcuts, for one walk back. Those that would pass a `known` state are left aside."""
+
+    def __init__(self, newest_first: Iterator[Entry], known: list[int]) -> None:
+        self._bodies: Iterator[Any] = (mark.body for mark in newest_first)
+        self._known = known
+        self._next = next(self._bodies, None)
+
+    def to(self, seq: int) -> Any:
+        while self._next is not None and self._next["to"] > seq:
+            self._next = next(self._bodies, None)
+        found = self._next
+        if found is None or found["to"] != seq or not found["base"] < seq:
+            return None
+        return None if any(found["base"] < known <= seq for known in self._known) else found
 
 
 _CHECKPOINT: tuple[Any, set[str]] = CheckpointEntry, {"step", "source", "at"}
