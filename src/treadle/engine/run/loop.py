@@ -149,12 +149,9 @@ def _close_step(frame: Frame) -> None:
         else:
             _store_nested(frame, after, frame.outer.checkpoint)
     except BaseException as error:
-        if frame.log is not None and frame.checkpoint is before:
-            with suppress(StorageError):
-                write_ending(frame.log, before)
-        if isinstance(error, Exception):
-            _void_writes(frame, error)
+        _leave_open(frame, before, error)
         raise
+    before.ending = None
     if frame.audience.listeners:
         frame.announce("step_ended", after, any(any(updates) for _, updates in writes_of(jobs)))
 
@@ -175,6 +172,14 @@ def _store_nested(frame: Frame, after: Checkpoint, outer: Checkpoint) -> None:
     if not after.upward:
         plan(frame.program, before, before.jobs, after)
     frame.store_checkpoint(after, before, outer=outer if before.source == "input" else None)
+
+
+def _leave_open(frame: Frame, checkpoint: Checkpoint, error: BaseException) -> None:
+    if frame.log is not None and frame.checkpoint is checkpoint:
+        with suppress(StorageError):
+            write_ending(frame.log, checkpoint)
+    if isinstance(error, Exception):
+        _void_writes(frame, error)
 
 
 def _why_open(frame: Frame) -> BaseException:

@@ -14,40 +14,51 @@ from treadle.storage.log.baseline import EMPTY
 from treadle.storage.log.entries import Caller, Source
 
 
-class Checkpoint:
-    # What the step before it left. Most checkpoints have none of this.
-    ran: Sequence[str] = ()
-    joins: Mapping[str, frozenset[str]] = MappingProxyType({})
-    """The sources that have reached each join."""
-    deferred: frozenset[str] = frozenset()
-    upward: Sequence[Command[Any]] = ()
-    """Commands for the parent graph. A checkpoint that has some is its graph's last."""
-    jumps: Sequence[str | Send] = ()
-    """The `goto` of a Command that began the thread."""
-    preview: Values | None = None
-    """The state with its jobs' writes, if that was worked out before the step's end."""
-    ending: dict[str, Any] | None = None
-    """Its lone job's outcome, encoded, while that waits to share the next checkpoint's record."""
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+_NO_NODES = frozenset[str]()
 
-    # Where and how it is stored.
-    seq = 0
-    parent = 0
-    at = 0
-    """Microseconds since the epoch."""
-    namespace = ""
-    caller: Caller | None = None
-    metadata: Mapping[str, Any] = MappingProxyType({})
-    had_context = False
-    is_migrated = False
-    """Its values have had migrations that are not stored yet."""
-    baseline = EMPTY
-    chain = NEW_CHAIN
+
+class Checkpoint:
+    __slots__ = (
+        *("at", "baseline", "caller", "chain", "deferred", "ending", "had_context", "is_migrated", "jobs"),
+        *("joins", "jumps", "metadata", "namespace", "parent", "preview", "ran", "seq", "source", "step"),
+        *("upward", "values"),
+    )
 
     def __init__(self, step: int, source: Source, values: Values, jobs: list[Job]) -> None:
         self.step = step
         self.source = source
         self.values = values
         self.jobs = jobs
+
+        # What the step before it left. Most checkpoints have none of this.
+        self.ran: Sequence[str] = ()
+        self.joins: Mapping[str, frozenset[str]] = _NOTHING
+        """The sources that have reached each join."""
+        self.deferred = _NO_NODES
+        self.upward: Sequence[Command[Any]] = ()
+        """Commands for the parent graph. A checkpoint that has some is its graph's last."""
+        self.jumps: Sequence[str | Send] = ()
+        """The `goto` of a Command that began the thread."""
+
+        # What its own step has come to.
+        self.preview: Values | None = None
+        """The state with its jobs' writes, if that was worked out before the step's end."""
+        self.ending: dict[str, Any] | None = None
+        """Its lone job's outcome, encoded, while that waits to share the next checkpoint's record."""
+
+        # Where and how it is stored.
+        self.seq = self.parent = 0
+        self.at = 0
+        """Microseconds since the epoch."""
+        self.namespace = ""
+        self.caller: Caller | None = None
+        self.metadata = _NOTHING
+        self.had_context = False
+        self.is_migrated = False
+        """Its values have had migrations that are not stored yet."""
+        self.baseline = EMPTY
+        self.chain = NEW_CHAIN
 
     @property
     def open_questions(self) -> list[Interrupt]:

@@ -43,31 +43,39 @@ _MOVES: Mapping[Status, Mapping[str, Status]] = {
 }
 
 
-class Job:
-    # What was planned. A job is known by `origin` and `index` for as long as it is unfinished.
-    origin = 0
-    """The checkpoint that planned it. An edit carries it into a later one, with its progress."""
-    index = 0
-    jumped = False
-    """A Command chose it, and not an edge or a router."""
-    edited: frozenset[str] = frozenset()
-    """The keys that were edited since it began, which the subgraphs that it called have yet to see."""
-    doubts = False
-    """An edit from above has reached it, so an answer counts only if its question is still the same."""
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+_NO_KEYS = frozenset[str]()
 
-    # What it has done.
-    status = PLANNED
-    outcome: Outcome | None = None
-    error: BaseException | str | None = None
-    questions: tuple[Interrupt, ...] = ()
-    answers: Mapping[str, Any] = MappingProxyType({})
-    recorded: Mapping[str, Any] = MappingProxyType({})
-    called: Sequence[str] = ()
-    """The names of its calls of graphs."""
+
+class Job:
+    __slots__ = (
+        *("answers", "arg", "called", "doubts", "edited", "error", "index", "jumped", "node", "origin"),
+        *("outcome", "planned_as", "questions", "recorded", "status"),
+    )
 
     def __init__(self, node: str, arg: Any = ABSENT) -> None:
+        # What was planned. A job is known by `origin` and `index` for as long as it is unfinished.
         self.node = self.planned_as = node  # They differ if the node has been renamed since.
         self.arg = arg
+        self.origin = 0
+        """The checkpoint that planned it. An edit carries it into a later one, with its progress."""
+        self.index = 0
+        self.jumped = False
+        """A Command chose it, and not an edge or a router."""
+        self.edited = _NO_KEYS
+        """The keys that were edited since it began, which the subgraphs that it called have yet to see."""
+        self.doubts = False
+        """An edit from above has reached it, so an answer counts only if its question is still the same."""
+
+        # What it has done.
+        self.status = PLANNED
+        self.outcome: Outcome | None = None
+        self.error: BaseException | str | None = None
+        self.questions: tuple[Interrupt, ...] = ()
+        self.answers = _NOTHING
+        self.recorded: dict[str, Any] = {}
+        self.called: dict[str, None] = {}
+        """The names of its calls of graphs, in order."""
 
     def advance(self, move: str, value: Any = None, key: str = "") -> None:
         status = _MOVES[self.status].get(move)
@@ -75,11 +83,11 @@ class Job:
             return
         if move == "writes":
             self.outcome, self.error = value, None
-        elif move == "result":  # Calls that run side by side record at once, and `setdefault` is atomic.
-            vars(self).setdefault("recorded", {})[key] = value
+        elif move == "result":
+            self.recorded[key] = value
             return
         elif move == "called":
-            vars(self).setdefault("called", []).append(value)
+            self.called[value] = None
             return
         elif move == "paused":  # A question that is asked again has had its answer refused.
             asked = {question.id for question in value}
@@ -97,7 +105,7 @@ class Job:
 
     @property
     def open_questions(self) -> tuple[Interrupt, ...]:
-        if self.outcome is not None:
+        if self.outcome is not None or not self.questions:
             return ()
         return tuple(question for question in self.questions if question.id not in self.answers)
 

@@ -36,38 +36,43 @@ def write_checkpoint(
     A subgraph's first checkpoints give the calling graph's as `outer`, so as not to copy its history.
     `marks` are more fields for its body, and `extra` more values for its data.
     """
-    parent = base
-    stored, chain = (base.baseline, base.chain) if base else (EMPTY, NEW_CHAIN)
-    known = outer.baseline if outer else stored
-    is_same = base is not None and checkpoint.values is base.values and stored.holds(base.values)
-    like = known if base and base.step < 0 else stored
-    baseline = data_base = stored if is_same else like.after(checkpoint.values, known.encoder(log.memo))
-    checkpoint.at, checkpoint.baseline = time_ns() // 1000, baseline
-    body = _body_of(checkpoint)
-    if parent and parent.ending:
-        body["done"] = parent.ending
+    body, has_args = _body_of(checkpoint)
+    stored, chain = (EMPTY, NEW_CHAIN) if base is None else (base.baseline, base.chain)
+    if base is not None:
+        if base.ending is not None:
+            body["done"] = base.ending
+        if outer is not None and base.step < 0 and checkpoint.source != "input":
+            stored, chain, body["base"] = outer.baseline, NEW_CHAIN, outer.seq
+        elif base.seq != checkpoint.parent:
+            body["base"] = base.seq
+    known = stored if outer is None else outer.baseline
+    baseline, delta = stored.after(checkpoint.values, log.memo, known)
+    if delta:
+        body["delta"] = delta
+    if not stored.trees.keys() <= baseline.trees.keys():
+        body["drop"] = [key for key in stored.trees if key not in baseline.trees]
     if marks:
         body.update(marks)  # type: ignore[typeddict-item]
-    if outer and checkpoint.source == "input":
-        body["against"], data_base = outer.seq, known
-    elif outer and base and base.step < 0:
-        base, stored, chain, baseline.appended = outer, known, NEW_CHAIN, {}
-    if base and base.seq != checkpoint.parent:
-        body["base"] = base.seq
-    has_data = extra or checkpoint.metadata or checkpoint.upward or dict in map(type, body.get("next", ()))
-    if has_data and (data := _data_of(log, checkpoint, data_base, extra)):
-        body["data"] = data
-    checkpoint.seq, checkpoint.chain = log.add_checkpoint(checkpoint.namespace, body, baseline, stored, chain)
-    if parent:
-        parent.ending = None
+    if has_args or extra or checkpoint.metadata or checkpoint.upward:
+        against = outer if checkpoint.source == "input" else None
+        _add_data(body, log, checkpoint, against, baseline, extra)
+    checkpoint.baseline = baseline
+    checkpoint.seq, checkpoint.chain = log.add_checkpoint(checkpoint.namespace, body, baseline, chain)
 
 
-def _body_of(checkpoint: Checkpoint) -> CheckpointBody:
+def _body_of(checkpoint: Checkpoint) -> tuple[CheckpointBody, bool]:
+    """The fields that need no encoding, and whether any job has more than its node's name."""
+    checkpoint.at = time_ns() // 1000
     body: CheckpointBody = {"step": checkpoint.step, "source": checkpoint.source, "at": checkpoint.at}
+    has_more = False
     if checkpoint.parent:
         body["parent"] = checkpoint.parent
     if checkpoint.jobs:
-        body["next"] = [*map(_describe, checkpoint.jobs)]
+        body["next"] = described = []
+        for job in checkpoint.jobs:
+            is_plain = job.arg is ABSENT and not job.origin and not job.jumped
+            described.append(job.planned_as if is_plain else _describe(job))
+            has_more = has_more or not is_plain
     if checkpoint.ran:
         body["ran"] = checkpoint.ran
     if checkpoint.joins:
@@ -78,12 +83,10 @@ def _body_of(checkpoint: Checkpoint) -> CheckpointBody:
         body["up"] = [*checkpoint.caller]
     if checkpoint.had_context:
         body["context"] = True
-    return body
+    return body, has_more
 
 
-def _describe(job: Job) -> str | JobBody:
-    if job.arg is ABSENT and not job.origin and not job.jumped:
-        return job.planned_as
+def _describe(job: Job) -> JobBody:
     described: JobBody = {"node": job.planned_as}
     if job.arg is not ABSENT:
         described["arg"] = True
@@ -100,19 +103,28 @@ def _describe(job: Job) -> str | JobBody:
     return described
 
 
-def _data_of(
-    log: Appender, checkpoint: Checkpoint, base: Baseline, extra: Mapping[str, Any] | None
-) -> dict[str, Tree]:
-    given = [job for job in checkpoint.jobs if job.arg is not ABSENT]
-    encoder, data = base.encoder(log.memo), {}
-    if given:
+def _add_data(
+    body: CheckpointBody,
+    log: Appender,
+    checkpoint: Checkpoint,
+    against: Checkpoint | None,
+    own: Baseline,
+    extra: Mapping[str, Any] | None,
+) -> None:
+    """Add what the checkpoint holds beside the state, as a difference from `against` or its `own` state."""
+    base, data = own if against is None else against.baseline, {}
+    encoder = Encoder(base.values, base.trees, log.memo)
+    if given := [job for job in checkpoint.jobs if job.arg is not ABSENT]:
         brief = encoder.brief(given[0].arg) if given[0].node == START and len(given) == 1 else None
         data["args"] = [brief] if brief else _packed(base, [_encode_arg(encoder, job) for job in given])
     parts = ("metadata", checkpoint.metadata), ("upward", checkpoint.upward), ("jumps", checkpoint.jumps)
     for name, value in (*parts, *extra.items()) if extra else parts:
         if value:
             data[name] = _packed(base, encoder.encode(value, "a checkpoint's {}", name))
-    return data
+    if against is not None:
+        body["against"] = against.seq
+    if data:
+        body["data"] = data
 
 
 def _encode_arg(encoder: Encoder, job: Job) -> Tree:
@@ -148,14 +160,16 @@ def write_move(
     then one record and not two, if a reader would know where to look: in its graph's very next checkpoint.
     """
     base = checkpoint.baseline
-    encoder = base.encoder(log.memo)
+    encoder = Encoder(base.values, base.trees, log.memo)
     if move == "writes":
         data = _outcome_data(encoder, base, job, value)
     else:
         value = f"{value!r:.2000}" if move == "error" else value
         data = {move: _packed(base, encoder.encode(value, _WHAT_MOVED.get(move, move), job.node, key))}
     if notes:
-        data["notes"] = [[*note[:-1], _packed(base, encoder.encode(note[-1], "a note"))] for note in notes]
+        data["notes"] = noted = []
+        for note in notes:
+            noted.append([*note[:-1], _packed(base, encoder.encode(note[-1], "a note"))])
     if ends_step and job.status is PLANNED and job.origin == log.newest.get(checkpoint.namespace):
         checkpoint.ending = data
         return

@@ -18,7 +18,7 @@ from treadle.storage.codec import jsonlib
 from treadle.storage.codec.trees import FrozenTree, Memo, Tree
 from treadle.storage.log.backend import LogBackend, Record, ThreadStatus, to_record
 from treadle.storage.log.baseline import Baseline
-from treadle.storage.log.delta import LongText, Packer, SharedList, too_deep
+from treadle.storage.log.delta import LongText, SharedList, too_deep
 from treadle.storage.log.entries import HIDDEN, MARK, TASK, Body, CheckpointBody, CheckpointEntry
 from treadle.storage.log.reader import Log
 
@@ -108,46 +108,29 @@ class Appender(Log):
                     body = b'%b,"shared":%b}' % (body[:-1], jsonlib.dumps(self._new_shared))
                     self._remember_shared(len(body))
                 else:
-                    body = memoryview(body).tobytes()  # orjson's result keeps a buffer of 4 kB.
+                    body = b"%b" % body  # orjson's result keeps a buffer of 4 kB.
             except BaseException as error:
                 self._references, self._new_shared = {}, []  # Some point into the record that was not added.
                 if isinstance(error, jsonlib.JSONEncodeError):
                     raise error.__cause__ or too_deep() from None
                 raise
-            self.head += 2 if "done" in entry else 1
-            self._buffer.append(to_record((self.head, scope, body)))
-            return self.head, len(body)
+            seq = self.head = self.head + (2 if "done" in entry else 1)
+            self._buffer.append(to_record((seq, scope, body)))
+        return seq, len(body)
 
     def add_checkpoint(
-        self,
-        namespace: str,
-        entry: CheckpointBody,
-        state: Baseline,
-        base: Baseline,
-        chain: tuple[int, int],
+        self, namespace: str, entry: CheckpointBody, state: Baseline, chain: tuple[int, int]
     ) -> tuple[int, tuple[int, int]]:
-        """Buffer a checkpoint as its difference from `base`. Returns its seq and its chain."""
+        """Buffer a checkpoint that has its delta, which `state` may replace. Returns its seq and its chain."""
         weight, limit = chain
-        try:
-            if weight > limit:
-                whole = jsonlib.dumps(state.trees)
-                limit = _SNAPSHOT_RATIO * len(whole) + _SMALLEST_CHAIN
-                if weight > limit:
-                    entry["values"], weight, base = jsonlib.Fragment(whole), 0, state
-                else:
-                    limit = max(limit, weight + weight // 4)
-            if state is not base:
-                entry["delta"] = Packer(base.trees, False).changes(state.trees, state.appended)
-                if not base.trees.keys() <= state.trees.keys():
-                    entry["drop"] = [key for key in base.trees if key not in state.trees]
-        except (jsonlib.JSONEncodeError, RecursionError):
-            raise too_deep() from None
+        if weight > limit:
+            weight, limit = chain = _weigh(entry, state, weight)
         # Most calls of a subgraph are short, and are never read back to be added to.
-        if ":" not in namespace or weight > _SHORT_CALL or limit != _SMALLEST_CHAIN:
-            entry["chain"] = (weight, limit)
+        if weight > _SHORT_CALL or ":" not in namespace or limit != _SMALLEST_CHAIN:
+            entry["chain"] = chain
         seq, size = self.add(namespace, entry)
         self.newest[namespace] = seq
-        if weight % _STRETCH + size >= _STRETCH and not namespace:
+        if not namespace and weight % _STRETCH + size >= _STRETCH:
             self.needs_shortcut = True
         return seq, (0 if "values" in entry else weight + size, limit)
 
@@ -194,8 +177,9 @@ class Appender(Log):
         return replace(lease, head=newest[0].seq if newest else 0, last=None)
 
     def _take(self, last_only: bool) -> list[Record]:
-        with self._buffer_lock:
-            records, self._buffer = self._buffer, []
+        """Others only append to the buffer, so this needs no lock but that of the commit."""
+        records = self._buffer.copy()
+        del self._buffer[: len(records)]
         return list(_hide_all_but_last(records)) if last_only else records
 
     def _forked(self) -> StorageError:
@@ -229,6 +213,21 @@ class Appender(Log):
             known = self._references[key] = tree, {"$": (self.head + 1, len(self._new_shared))}
             self._new_shared.append(tree)
         return known[1]
+
+
+def _weigh(entry: CheckpointBody, state: Baseline, weight: int) -> tuple[int, int]:
+    """Put the whole state in the entry if the chain has outgrown it. Returns the chain to store."""
+    try:
+        whole = jsonlib.dumps(state.trees)
+    except jsonlib.JSONEncodeError:
+        raise too_deep() from None
+    limit = _SNAPSHOT_RATIO * len(whole) + _SMALLEST_CHAIN
+    if weight <= limit:
+        return weight, max(limit, weight + weight // 4)
+    entry.pop("delta", None)
+    entry.pop("drop", None)
+    entry["values"] = jsonlib.Fragment(whole)
+    return 0, limit
 
 
 def _hide_all_but_last(records: list[Record]) -> Iterable[Record]:

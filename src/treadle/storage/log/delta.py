@@ -91,16 +91,6 @@ class Packer:
         except (jsonlib.JSONEncodeError, RecursionError):
             raise too_deep() from None
 
-    def changes(self, new: dict[str, Tree], appended: dict[str, int]) -> dict[str, Tree]:
-        """A checkpoint's delta. `appended` gives the old lengths of the lists that have only grown."""
-        delta = {}
-        for key, tree in new.items():
-            if key in appended:
-                delta[key] = self._grown(tree, appended[key])
-            elif key not in self._state or self._state[key] is not tree:
-                delta[key] = tree if type(tree) is int else self.pack(tree, self._state.get(key))
-        return delta
-
     def pack(self, new: Tree, old: Tree = None) -> Tree:
         kind = type(new)
         if kind is str:
@@ -109,7 +99,7 @@ class Packer:
             return _changed_text(new, old) if type(old) is str and len(old) >= _LONG_TEXT else LongText(new)
         if kind is FrozenTree:
             return self._patch(new, old) if type(old) in _DICTS else new
-        if kind is not dict and kind is not list:
+        if (kind is not dict and kind is not list) or not new:
             return new
         if self._anywhere and len(new) >= LONG:
             return self._once(new, old)
@@ -155,7 +145,7 @@ class Packer:
             if len(old) <= 4 * len(new):
                 start = _alike(old, new)
                 if start == len(old):
-                    return self._grown(new, start)
+                    return self.more(new[start:])
                 return {"$": "splice", "v": self._runs(new, old, start)}
             # A much longer list is searched only for huge records, such as a reducer merges by id. Any other
             # short write must not cost what the history's length costs.
@@ -170,9 +160,12 @@ class Packer:
                 return {"$": "splice", "v": self._runs(new, other, _alike(other, new)), "key": key}
         return None
 
-    def _grown(self, new: list[Tree], length: int) -> Tree:
-        added = new[length:]
-        return {"$": "more", "v": added if {*map(type, added)} == {FrozenTree} else [*map(self.pack, added)]}
+    def more(self, added: list[Tree]) -> Tree:
+        """The old list with these items after it."""
+        for tree in added:
+            if type(tree) is not FrozenTree:
+                return {"$": "more", "v": [*map(self.pack, added)]}
+        return {"$": "more", "v": added}
 
     def _runs(self, new: list[Tree], old: list[Tree], start: int) -> list[Any]:
         runs: list[Any] = [[0, start]]

@@ -37,13 +37,13 @@ class _Thread:
         return self.records[-1].seq if self.records else 0
 
     def check_order(self, records: Sequence[Record], after: int) -> None:
-        for seq, _, _ in records:
-            if seq <= after:
+        for record in records:
+            if (seq := record[0]) <= after:
                 raise StorageError(f"Record {seq} cannot follow {after} in thread {self.thread_id!r}.")
             after = seq
 
     def extend(self, records: Sequence[Record]) -> None:
-        self.check_order(records, self.head)
+        self.check_order(records, self.records[-1][0] if self.records else 0)
         self.records += records
 
     def in_scope(self, scope: str) -> list[Record]:
