@@ -43,7 +43,9 @@ async def run(flow: Flow[T]) -> T:
             result: T = ending.value
             return result
         try:
-            if type(effect) is IO:
+            if type(effect) is Await and held_back is None:  # Skipping the table saves a task 3% of its time.
+                resume, value = flow.send, await _await(effect.fn, effect.args)
+            elif type(effect) is IO:
                 # The flow must learn how its write ended, so a cancellation waits for the next effect.
                 outcome: Promise[Any] = Promise()
                 io_workers.submit(partial(outcome.settle_by, effect.fn, *effect.args))
@@ -137,7 +139,9 @@ def _await(fn: Callable[..., Awaitable[Any]], args: tuple[Any, ...] = ()) -> Gen
     if not on_loop.get():
         context.run(on_loop.set, True)
     outboxes = open_outboxes.get()
-    steps = context.run(fn, *args).__await__()
+    steps: Any = context.run(fn, *args)
+    if type(steps) is not CoroutineType:
+        steps = steps.__await__()
     resume: Callable[[Any], Any] = steps.send
     value: Any = None
     while True:
@@ -210,6 +214,7 @@ class _Group:
         self._room = min(len(effect.flows), effect.limit or len(effect.flows))
         self._lane = current_lane.get()
         self._context = copy_context()
+        self._context.run(on_loop.set, True)
         self._context.run(_thread_slots.set, asyncio.Semaphore(effect.limit or THREADS_PER_GROUP))
 
     def add_tasks(self, wanted: int) -> None:
@@ -274,7 +279,6 @@ async def _wait(promise: Promise[Any], timeout: float | None) -> None:
 _PERFORM = Performers(
     {
         Call: _call,
-        Await: lambda effect: _await(effect.fn, effect.args),
         Either: lambda effect: _await(effect.awaited),
         Sleep: lambda effect: asyncio.sleep(effect.seconds),
         Wait: lambda effect: _wait(effect.promise, effect.timeout),

@@ -22,6 +22,7 @@ from treadle.graph import functions
 from treadle.graph.builder import StateGraph
 from treadle.graph.compiled import CompiledGraph
 from treadle.graph.schemas import classes_in
+from treadle.storage.log.baseline import Grown
 from treadle.storage.saver import Saver
 
 R = TypeVar("R")
@@ -112,7 +113,7 @@ class _FunctionChannels(Channels):
             return {WHOLE: owned(written.value), PREVIOUS: owned(written.save)}
         return dict.fromkeys((WHOLE, PREVIOUS), owned(written.value if type(written) is _Result else written))
 
-    def _reduced(self, values: Values, writes: Writes) -> Values:
+    def _reduced(self, values: Values, writes: Writes, grown: Grown | None = None) -> Values:
         # There are no reducers, and a value that looks like an Overwrite is only a value.
         for _, updates in writes:
             for update in updates:

@@ -31,9 +31,8 @@ _CLASSES: dict[str, type[BaseMessage]] = {
     "tool": ToolMessage,
     "remove": RemoveMessage,
 }
-_READY = frozenset(_CLASSES.values())
-all_ready = _READY.issuperset
-"""Whether these are all classes of messages that need no conversion."""
+READY = frozenset(_CLASSES.values())
+"""The classes of messages that need no conversion."""
 _set = object.__setattr__
 _ALIASES = {AIMessage: ("usage_metadata",), ToolMessage: ("artifact",)}
 
@@ -51,13 +50,13 @@ def to_messages(value: Any) -> list[Any]:
     """One or several messages, in any form that `to_message` takes, as a new list."""
     if not is_many(value):
         return [to_message(value)]
-    messages = list(value)
-    return messages if all_ready(map(type, messages)) else list(map(to_message, messages))
+    messages = [*value]
+    return messages if READY.issuperset(map(type, messages)) else list(map(to_message, messages))
 
 
 def to_message(value: object) -> BaseMessage:
     """A message from a message, a string, `(role, content)`, or a dict with a `role` or `type`."""
-    if type(value) in _READY:
+    if type(value) in READY:
         return value  # type: ignore[return-value]
     match value:
         case AIMessageChunk():
@@ -152,9 +151,11 @@ def _from_dict(role: str, data: Mapping[Any, Any]) -> BaseMessage:
 def copy_as(cls: type[M], message: BaseMessage, id: str | None) -> M:
     """A copy with another class or id, without checking its fields again."""
     copy = object.__new__(cls)
+    if cls is type(message) and cls in READY:
+        copy.__dict__.update(message.__dict__, id=id)
+        return copy
     for name in field_names(cls):
-        _set(copy, name, getattr(message, name))
-    _set(copy, "id", id)
+        _set(copy, name, id if name == "id" else getattr(message, name))
     return copy
 
 

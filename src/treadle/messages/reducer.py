@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypedDict
 
 from treadle.errors import InvalidUpdateError
 from treadle.graph import Reducer
-from treadle.messages.convert import Messages, all_ready, copy_as, is_many, to_message, to_messages
+from treadle.messages.convert import READY, Messages, copy_as, is_many, to_message, to_messages
 from treadle.messages.histories import Histories
 from treadle.messages.parts import new_id
 from treadle.messages.types import AnyMessage, BaseMessage, RemoveMessage
@@ -34,6 +34,10 @@ class AddMessages(Reducer):
             return left + new
         return merged_by_id(_identified(left), new, RemoveMessage)
 
+    def appended(self, current: list[Any], write: Any) -> list[Any] | None:
+        new = _identified(write)
+        return new if _only_appends(current, new) else None
+
     def __repr__(self) -> str:
         return self.__name__
 
@@ -42,7 +46,11 @@ class AddMessages(Reducer):
 
     def prepare(self, write: Messages | None) -> Any:
         """Give each message its id now, so that what is stored and what is streamed agree."""
-        return _identified(write) if write is None or is_many(write) else _with_id(to_message(write))
+        return (
+            _identified(write)
+            if type(write) is list or write is None or is_many(write)
+            else _with_id(to_message(write))
+        )
 
     def adapt(self, current: Messages | None, writes: list[Any]) -> list[Any]:
         """Leave out the removals of messages that the parent never had."""
@@ -99,7 +107,9 @@ def _only_appends(left: list[Any], new: list[Any]) -> bool:
 
 
 def _identified(messages: Messages | None) -> list[Any]:
-    if isinstance(messages, list) and all_ready(map(type, messages)) and all(map(_id_of, messages)):
+    if type(messages) is list and len(messages) == 1 and type(only := messages[0]) in READY:
+        return [_with_id(only)]
+    if isinstance(messages, list) and READY.issuperset(map(type, messages)) and all(map(_id_of, messages)):
         return [*messages]
     return [] if messages is None else [_with_id(message) for message in to_messages(messages)]
 

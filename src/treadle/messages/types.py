@@ -1,8 +1,12 @@
-"""The messages of a conversation. They are immutable all the way down, so storage can trust identity."""
+"""The messages of a conversation. They are immutable all the way down, so storage can trust identity.
+
+A message's `__dict__` holds only the fields that it was given, and its class has the defaults. Making,
+copying, storing and loading one then cost what it holds.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
@@ -22,13 +26,14 @@ from treadle.messages.parts import (
     to_usage,
 )
 from treadle.messages.read_only import read_only
+from treadle.storage.codec.models import ON_LOAD
 from treadle.storage.codec.trees import register_type
 
-_set = object.__setattr__
+_REPLY_TEXTS = ("stop_reason", "model", "reasoning", "provider_data")
 _EXTRAS = ("additional_kwargs", "response_metadata", "artifact")
 
 
-@dataclass(frozen=True, slots=True, init=False, repr=False, weakref_slot=True)
+@dataclass(frozen=True, init=False, repr=False)
 class BaseMessage:
     """What all messages have."""
 
@@ -50,10 +55,13 @@ class BaseMessage:
         extras: str | None = None,
         **more: Any,
     ) -> None:
-        _set(self, "content", content if type(content) is str else to_content(content))
-        _set(self, "id", id if id is None else str(id))
-        _set(self, "name", name if name is None else checked_text(name, "A message's name"))
-        _set(self, "extras", self._with_extras(extras, more) if more else extras)
+        own = self.__dict__
+        own["content"] = content if type(content) is str else to_content(content)
+        own["id"] = id if id is None else str(id)
+        if name is not None:
+            own["name"] = checked_text(name, "A message's name")
+        if more or extras is not None:
+            own["extras"] = self._with_extras(extras, more) if more else extras
 
     def _with_extras(self, extras: str | None, more: dict[str, Any]) -> str | None:
         for key in ("type", "role"):  # `model_dump()` gives these, and its keys are valid arguments.
@@ -127,9 +135,9 @@ class BaseMessage:
 
     def __repr__(self) -> str:
         shown = [
-            f"{field.name}={getattr(self, field.name)!r}"
-            for field in fields(self)[1:]
-            if field.name not in ("extras", "provider_data") and getattr(self, field.name) != field.default
+            f"{each.name}={getattr(self, each.name)!r}"
+            for each in fields(self)[1:]
+            if each.name not in ("extras", "provider_data") and getattr(self, each.name) != each.default
         ]
         shown += [f"{key}={value!r}" for key, value in json.loads(self.extras or "{}").items()]
         return f"{type(self).__name__}({', '.join([repr(self.content), *shown])})"
@@ -141,7 +149,6 @@ class BaseMessage:
 class HumanMessage(BaseMessage):
     """What the user says."""
 
-    __slots__ = ()
     type = "human"
     role = "user"
 
@@ -149,16 +156,15 @@ class HumanMessage(BaseMessage):
 class SystemMessage(BaseMessage):
     """Instructions for the model."""
 
-    __slots__ = ()
     type = "system"
     role = "system"
 
 
-@dataclass(frozen=True, slots=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False)
 class AIMessage(BaseMessage):
     """A model's reply."""
 
-    tool_calls: tuple[ToolCall, ...] = EMPTY
+    tool_calls: tuple[ToolCall, ...] = field(default=EMPTY, metadata={ON_LOAD: frozen})
     usage: Usage | None = None
     stop_reason: str | None = None
     """`stop`, `tool_calls`, `length`, `refusal`, or else the provider's own word."""
@@ -186,18 +192,18 @@ class AIMessage(BaseMessage):
         **common: Any,
     ) -> None:
         BaseMessage.__init__(self, content, **common)
-        usage = usage_metadata or usage
+        own, usage = self.__dict__, usage_metadata or usage
         if type(tool_calls) in (dict, ToolCall, str):
             raise InvalidUpdateError(f"tool_calls must be a list, as in tool_calls=[{tool_calls!r:.80}].")
-        for text in (stop_reason, model, reasoning, provider_data):
-            if text is not None and type(text) is not str:
-                checked_text(text, "Each of stop_reason, model, reasoning and provider_data")
-        _set(self, "tool_calls", map(to_tool_call, tool_calls) if tool_calls else EMPTY)
-        _set(self, "usage", usage if usage is None or isinstance(usage, Usage) else to_usage(usage))
-        _set(self, "stop_reason", stop_reason)
-        _set(self, "model", model)
-        _set(self, "reasoning", reasoning)
-        _set(self, "provider_data", provider_data)
+        if tool_calls:
+            own["tool_calls"] = frozen(map(to_tool_call, tool_calls))
+        if usage is not None:
+            own["usage"] = usage if isinstance(usage, Usage) else to_usage(usage)
+        if stop_reason is not None or model is not None or reasoning != "" or provider_data is not None:
+            for name, text in zip(_REPLY_TEXTS, (stop_reason, model, reasoning, provider_data), strict=True):
+                own[name] = (
+                    text if text is None or type(text) is str else checked_text(text, f"A reply's {name}")
+                )
 
     @property
     def invalid_tool_calls(self) -> list[ToolCall]:
@@ -233,17 +239,8 @@ class AIMessage(BaseMessage):
         }
 
 
-# Storage rebuilds a message without `__init__`, so it is the slot that turns calls into a FrozenList.
-_calls = vars(AIMessage)["tool_calls"]
-AIMessage.tool_calls = property(  # type: ignore[assignment,misc]
-    _calls.__get__, lambda message, calls: _calls.__set__(message, frozen(calls))
-)
-
-
 class AIMessageChunk(AIMessage):
     """A piece of a streamed reply. The pieces add up to the reply; tool calls come whole, in the last."""
-
-    __slots__ = ()
 
     def __add__(self, other: "AIMessageChunk") -> "AIMessageChunk":
         if not isinstance(other, AIMessageChunk):
@@ -262,7 +259,7 @@ class AIMessageChunk(AIMessage):
         )
 
 
-@dataclass(frozen=True, slots=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False)
 class ToolMessage(BaseMessage):
     """The result of one tool call."""
 
@@ -285,8 +282,8 @@ class ToolMessage(BaseMessage):
         if status not in ("success", "error"):
             raise InvalidUpdateError(f"A tool message's status is 'success' or 'error', not {status!r}.")
         BaseMessage.__init__(self, content if type(content) is str else _tool_output(content), **common)
-        _set(self, "tool_call_id", str(tool_call_id))
-        _set(self, "status", status)
+        own = self.__dict__
+        own["tool_call_id"], own["status"] = str(tool_call_id), status
 
     @property
     def artifact(self) -> Any:
@@ -305,7 +302,6 @@ def _tool_output(output: object) -> Content:
 class RemoveMessage(BaseMessage):
     """Tells `add_messages` to delete the message with this id."""
 
-    __slots__ = ()
     type = "remove"
     role = "remove"
 

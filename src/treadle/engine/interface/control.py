@@ -31,12 +31,16 @@ ABSENT: Final[Any] = _Absent.ABSENT
 """No value at all, where None is a value."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, init=False)
 class Send:
     """Run `node` in the next step with `arg` in place of the state."""
 
     node: str
     arg: Any
+
+    def __init__(self, node: str, arg: Any) -> None:
+        own = self.__dict__  # Twice as quick as a frozen dataclass's own way, and a fan-out makes thousands.
+        own["node"], own["arg"] = node, arg
 
 
 @dataclass(frozen=True, kw_only=True)

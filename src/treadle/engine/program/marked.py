@@ -14,6 +14,7 @@ from treadle.engine.interface.keys import EphemeralValue, KeyMark, OneStepLeft, 
 from treadle.engine.program.state import Channels, Update, Values, View, lent
 from treadle.engine.program.state.channels import Writes
 from treadle.engine.program.state.validation import Checked
+from treadle.storage.log.baseline import Grown
 
 COUNTS = (StepsLeft, OneStepLeft)
 
@@ -71,10 +72,10 @@ class MarkedChannels(Channels):
         written = without(self.as_dict(written, writer), self._counts)
         return super().as_update(without(written, self.untracked), writer) | _only(written, self.untracked)
 
-    def _reduced(self, values: Values, writes: Writes) -> Values:
+    def _reduced(self, values: Values, writes: Writes, grown: Grown | None = None) -> Values:
         # An answer's update or a migration is no step, and must leave what the waiting nodes are to read.
         is_step = any(writer in self._nodes for writer, _ in writes)
-        return super()._reduced(without(values, self._ephemeral) if is_step else values, writes)
+        return super()._reduced(without(values, self._ephemeral) if is_step else values, writes, grown)
 
     def _settled(self, before: Values, values: Values, writes: Writes) -> Values:
         """A pydantic model may require the counts, so it is validated with stand-ins for them."""

@@ -1,7 +1,7 @@
 """How input meets a graph's present checkpoint: a new turn, an answer, or a Command's edit."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle.engine.interface.control import ABSENT, START, Command, Overwrite, Send
@@ -22,7 +22,8 @@ from treadle.errors import did_you_mean
 def start_turn(frame: Frame, before: Checkpoint | None, salvaged: list[list[Update]], **marks: Any) -> None:
     """Add the checkpoint of `frame.input`. What `before` still had to do is dropped, but for the salvaged."""
     program, given, is_node = frame.program, frame.input, frame.place.role is Role.NODE
-    channels, jumps = program.channels, list[str | Send]()
+    channels = program.channels
+    jumps: Sequence[str | Send] = ()
     if isinstance(given, Command):
         jumps = targets(program, START, given.goto, {})
         given = given.update or {}
@@ -31,10 +32,8 @@ def start_turn(frame: Frame, before: Checkpoint | None, salvaged: list[list[Upda
     for updates in salvaged:
         values = channels.apply(values, [(START, updates)])
     checkpoint = Checkpoint(before.step + 1 if before else -1, "input", values, [Job(START, update)])
-    checkpoint.preview, checkpoint.jumps = (
-        channels.apply(values, [(START, frame.as_input(values, update))]),
-        jumps,
-    )
+    checkpoint.preview = channels.apply(values, [(START, frame.as_input(values, update))], checkpoint.grown)
+    checkpoint.jumps = jumps
     if program.input.kind == "model":
         try:
             program.input.build(checkpoint.preview)
@@ -51,13 +50,16 @@ def read_input(program: Program, given: Any, is_node: bool, *, starts_thread: bo
     if WHOLE in channels.keys:
         return channels.as_update(given, START)
     given = channels.as_dict(given, START, starts_thread=starts_thread)
-    for key in () if is_node else given:
-        if key not in known:
+    update = {}
+    for key, value in given.items():
+        if key in known:
+            update[key] = value
+        elif not is_node:
             hint = did_you_mean(key, known)
             warnings.warn(
                 f"Input key {key!r} is not in the input schema and is ignored. {hint}", stacklevel=2
             )
-    return channels.as_update({key: value for key, value in given.items() if key in known}, START)
+    return channels.as_update(update, START)
 
 
 def salvage(frame: Frame) -> list[list[Update]]:

@@ -139,7 +139,7 @@ def _close_step(frame: Frame) -> None:
         values = before.preview
         if values is None:
             channels, writes = frame.program.channels, writes_of(jobs)
-            values = channels.apply(before.values, writes)
+            values = channels.apply(before.values, writes, before.grown)
             channels.validate(values, writes)
         after = Checkpoint(before.step + 1, "loop", values, [])
         after.ran = [jobs[0].node] if len(jobs) == 1 else list(dict.fromkeys(job.node for job in jobs))

@@ -12,7 +12,7 @@ def with_own_writes(task: Attempt, outcome: Outcome, values: Values, *, alone: b
     if task.node.action is None and task.job.arg is not ABSENT and outcome.updates:
         outcome.updates = task.frame.as_input(values, task.job.arg)
     channels, writes = task.frame.program.channels, [(task.node.name, outcome.updates)]
-    values = channels.apply(values, writes)
+    values = channels.apply(values, writes, task.checkpoint.grown if alone else None)
     if channels.model:
         channels.validate(values, writes, fields_only=not alone)
     return values

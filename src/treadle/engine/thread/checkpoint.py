@@ -10,9 +10,8 @@ from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import Values
 from treadle.engine.thread.jobs import Job, writes_of
 from treadle.storage.log.appender import NEW_CHAIN
-from treadle.storage.log.baseline import EMPTY
+from treadle.storage.log.baseline import EMPTY, Grown
 from treadle.storage.log.entries import Caller, Source
-
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _NO_NODES = frozenset[str]()
@@ -20,7 +19,18 @@ _NO_NODES = frozenset[str]()
 
 class Checkpoint:
     __slots__ = (
-        *("at", "baseline", "caller", "chain", "deferred", "ending", "had_context", "is_migrated", "jobs"),
+        *(
+            "at",
+            "baseline",
+            "caller",
+            "chain",
+            "deferred",
+            "ending",
+            "grown",
+            "had_context",
+            "is_migrated",
+            "jobs",
+        ),
         *("joins", "jumps", "metadata", "namespace", "parent", "preview", "ran", "seq", "source", "step"),
         *("upward", "values"),
     )
@@ -44,6 +54,7 @@ class Checkpoint:
         # What its own step has come to.
         self.preview: Values | None = None
         """The state with its jobs' writes, if that was worked out before the step's end."""
+        self.grown: Grown = {}
         self.ending: dict[str, Any] | None = None
         """Its lone job's outcome, encoded, while that waits to share the next checkpoint's record."""
 

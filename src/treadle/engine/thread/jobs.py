@@ -4,7 +4,7 @@ A job changes only by `advance`, whether the move happens now or is being read b
 that was loaded in a new process is the same as one that never left this one.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from types import MappingProxyType
 from typing import Any

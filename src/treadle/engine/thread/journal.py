@@ -46,7 +46,7 @@ def write_checkpoint(
         elif base.seq != checkpoint.parent:
             body["base"] = base.seq
     known = stored if outer is None else outer.baseline
-    baseline, delta = stored.after(checkpoint.values, log.memo, known)
+    baseline, delta = stored.after(checkpoint.values, log.memo, known, (base or checkpoint).grown)
     if delta:
         body["delta"] = delta
     if not stored.trees.keys() <= baseline.trees.keys():

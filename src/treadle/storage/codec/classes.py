@@ -77,6 +77,8 @@ def declare(mentioned: Collection[type], subclasses: Iterable[type]) -> frozense
     return frozenset(chosen.values())
 
 
+@cached
+@lru_cache(maxsize=1024)
 def remember(cls: type) -> str:
     """The name under which a class is stored. From now on this process can read it back."""
     name, shape = stored_name(cls), shape_of(cls)
@@ -84,6 +86,7 @@ def remember(cls: type) -> str:
     if known.get(shape) is not cls:
         _by_name[name] = {key: other for key, other in known.items() if key != shape} | {shape: cls}
         is_read_back.cache_clear()
+        remember.cache_clear()  # It may have taken a namesake's place.
     return name
 
 

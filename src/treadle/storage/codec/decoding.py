@@ -126,8 +126,14 @@ class Decoder:
         return partial(self._dataclass, cls, layout)
 
     def _dataclass(self, cls: type, layout: models.Layout, tree: Tree) -> Any:
-        is_text = {*map(type, tree.values())} == {str}  # As a plain message is.
-        return models.build_dataclass(cls, layout, tree if is_text else self._own_fields(cls, tree))
+        for item in tree.values():
+            if type(item) is not str:
+                return models.build_dataclass(cls, layout, self._own_fields(cls, tree))
+        if not (layout.is_lean and tree.keys() <= layout.omitted.keys()):
+            return models.build_dataclass(cls, layout, tree)
+        value: Any = object.__new__(cls)  # This is a plain message, of which a load may build thousands.
+        value.__dict__.update(tree)
+        return value
 
     def _own_fields(self, cls: type, tree: Tree) -> dict[str, Any]:
         """The class may have been a pydantic model when the object was stored."""

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from treadle.storage.codec import classes
 
 MODEL_PARTS = frozenset({"fields", "unset", "extra", "private"})
+ON_LOAD = "treadle.on_load"
+"""In a dataclass field's metadata: a function that gives its stored value the type that the class wants."""
 
 _set = object.__setattr__
 
@@ -20,11 +22,14 @@ class Layout(NamedTuple):
     """A dataclass's fields."""
 
     names: tuple[str, ...]
-    omitted: tuple[Any, ...]
-    """The value at which each is left out."""
+    omitted: dict[str, Any]
+    """Each name, with the value at which that field is left out."""
     defaults: dict[str, Any]
     factories: dict[str, Callable[[], Any]]
+    on_load: dict[str, Callable[[Any], Any]]
     frozen: bool
+    is_lean: bool
+    """An instance's `__dict__` need hold only the fields that are stored, as its class has the defaults."""
 
 
 @classes.cached
@@ -39,12 +44,15 @@ def layout_of(cls: Any) -> Layout:
         defaults.pop(name, None)
         if not field.is_required():
             factories[name] = partial(field.get_default, call_default_factory=True, validated_data={})
+    has_defaults = all(getattr(cls, each.name, MISSING) is each.default for each in fields(cls))
     return Layout(
         tuple(field.name for field in fields(cls)),
-        tuple(field.default if sparse else MISSING for field in fields(cls)),
+        {field.name: field.default if sparse else MISSING for field in fields(cls)},
         defaults,
         factories,
+        {field.name: field.metadata[ON_LOAD] for field in fields(cls) if ON_LOAD in field.metadata},
         cls.__dataclass_params__.frozen,
+        sparse and has_defaults and not factories and bool(cls.__dictoffset__),
     )
 
 
@@ -87,14 +95,14 @@ def by_name(cls: Any, values: dict[str, Any], taken: Container[str]) -> dict[str
 
 
 def build_dataclass(cls: type, layout: Layout, stored: dict[str, Any]) -> Any:
-    names, _, defaults, factories, _ = layout
+    names, _, defaults, factories, on_load, _, is_lean = layout
     value: Any = object.__new__(cls)
-    for name, default in defaults.items():
+    for name, default in () if is_lean else defaults.items():
         if name not in stored:
             _set(value, name, default)
     for name, item in stored.items():
         if name in names:
-            _set(value, name, item)
+            _set(value, name, on_load[name](item) if name in on_load else item)
         elif hasattr(value, "__dict__") and not hasattr(getattr(cls, name, None), "__get__"):
             _set(value, name, item)  # A field that has become a property or a method is left behind.
     for name in factories:

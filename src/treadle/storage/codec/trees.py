@@ -147,8 +147,9 @@ class Encoder:
     @staticmethod
     def _is_few_objects(items: list[Any], old: Tree) -> bool:
         """A list about as long as the stored one may well repeat it, and is packed."""
-        is_short = len(items) < 4 and (type(old) is not list or not 0 < len(old) <= 4 * len(items))
-        return is_short and all(map(classes.is_immutable, map(type, items)))
+        if len(items) > 3 or (type(old) is list and 0 < len(old) <= 4 * len(items)):
+            return False
+        return all(map(classes.is_immutable, map(type, items)))
 
     def objects(self, items: list[Any], key: str) -> list[Tree]:
         """The trees of a key's new items. Most are objects, and have just been encoded or are about to be."""
@@ -326,20 +327,29 @@ class Encoder:
         return tree
 
     def _dataclass(self, cls: Any, value: Any) -> Tree:
-        names, omitted, _, _, frozen = models.layout_of(cls)
-        self._mutables += not frozen
-        tree = {}
-        for name in compress(names, map(is_not, map(getattr, repeat(value), names, omitted), omitted)):
-            item = getattr(value, name)
+        layout = models.layout_of(cls)
+        omitted, tree = layout.omitted, {}
+        self._mutables += not layout.frozen
+        for name, item in (value.__dict__ if layout.is_lean else _attributes(value, omitted)).items():
+            if name in omitted:
+                if item is omitted[name]:
+                    continue
+            elif isinstance(getattr(cls, name, None), cached_property):
+                continue
             if type(item) is str and item.isascii():  # Most of a message's fields.
                 tree[name] = item
                 self._text += len(item)
             else:
                 tree[name] = self._tree(item)
-        for name, item in vars(value).items() if cls.__dictoffset__ else ():
-            if name not in names and not isinstance(getattr(cls, name, None), cached_property):
-                tree[name] = self._tree(item)
         return tree
+
+
+def _attributes(value: Any, omitted: dict[str, Any]) -> dict[str, Any]:
+    """A dataclass's fields, and then whatever else was set on it."""
+    own = {}
+    for name, default in omitted.items():
+        own[name] = getattr(value, name, default)
+    return own | vars(value) | own if type(value).__dictoffset__ else own
 
 
 def _may_be_edit(value: Any, old: Any) -> bool:

@@ -98,14 +98,16 @@ class Appender(Log):
         return super().latest(namespace)
 
     def add(self, scope: str, entry: Body) -> tuple[int, int]:
-        """Buffer a record. Returns its seq and its size."""
+        """Buffer a record. Returns its seq, and its size less the items that an ending in it shares."""
         if self._process is not this_process():
             raise self._forked()
         with self._buffer_lock:
             try:
                 body = jsonlib.dumps(entry, self._share, jsonlib.OPT_PASSTHROUGH_SUBCLASS)
+                size = len(body)
                 if self._new_shared:
                     body = b'%b,"shared":%b}' % (body[:-1], jsonlib.dumps(self._new_shared))
+                    size = size if "done" in entry else len(body)
                     self._remember_shared(len(body))
                 else:
                     body = b"%b" % body  # orjson's result keeps a buffer of 4 kB.
@@ -116,12 +118,12 @@ class Appender(Log):
                 raise
             seq = self.head = self.head + (2 if "done" in entry else 1)
             self._buffer.append(to_record((seq, scope, body)))
-        return seq, len(body)
+        return seq, size
 
     def add_checkpoint(
         self, namespace: str, entry: CheckpointBody, state: Baseline, chain: tuple[int, int]
     ) -> tuple[int, tuple[int, int]]:
-        """Buffer a checkpoint that has its delta, which `state` may replace. Returns its seq and its chain."""
+        """Buffer a checkpoint, whose delta `state` may replace. Returns its seq and its chain."""
         weight, limit = chain
         if weight > limit:
             weight, limit = chain = _weigh(entry, state, weight)

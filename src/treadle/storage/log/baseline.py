@@ -4,12 +4,15 @@ The engine never changes a value that it holds, and lets nobody else change one.
 the same object still has the same tree.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.decoding import Decoder
 from treadle.storage.codec.trees import Encoder, Memo, Tree, shared_prefix
 from treadle.storage.log.delta import Packer, too_deep
+
+Grown: TypeAlias = dict[str, tuple[list[Any], list[Any]]]
+"""By key, a list and a later one that is known to begin with it. That spares comparing the two."""
 
 _MOST_CLASSES = 256
 
@@ -27,7 +30,9 @@ class Baseline:
         self._classes = classes
         """Those of the objects in the values. Another version of the graph may have others."""
 
-    def after(self, values: dict[str, Any], memo: Memo, known: "Baseline") -> "tuple[Baseline, dict[str, Tree]]":
+    def after(
+        self, values: dict[str, Any], memo: Memo, known: "Baseline", grown: Grown
+    ) -> "tuple[Baseline, dict[str, Tree]]":
         """A later state's baseline, and its delta. The values may share parts with those of `known`.
 
         Any key may differ, as validators change keys that nobody wrote.
@@ -41,7 +46,7 @@ class Baseline:
                 trees[key] = delta[key] = new
             else:
                 encoder = encoder or Encoder(known.values, known.trees, memo)
-                trees[key], packed = self._changed(key, old, new, encoder)
+                trees[key], packed = self._changed(key, old, new, encoder, grown)
                 if packed is not self:
                     delta[key] = packed
         if encoder is not None and not classes.issuperset(encoder.classes):
@@ -49,11 +54,11 @@ class Baseline:
             classes = frozenset({object}) if len(classes) > _MOST_CLASSES else classes.union(encoder.classes)
         return Baseline(trees, values.copy(), classes), delta
 
-    def _changed(self, key: str, old: Any, new: Any, encoder: Encoder) -> tuple[Tree, Tree]:
+    def _changed(self, key: str, old: Any, new: Any, encoder: Encoder, grown: Grown) -> tuple[Tree, Tree]:
         """A key's new tree, and that tree packed, or this baseline itself if the tree is the old one."""
         before: Tree = self.trees.get(key, self)
         try:
-            if type(old) is list and type(new) is list and old and shared_prefix(old, new) == len(old):
+            if type(old) is list and type(new) is list and old and _begins_with(new, old, grown.get(key)):
                 added = encoder.objects(new[len(old) :], key)
                 return before + added, Packer(self.trees, False).more(added)
             old_tree = None if before is self else before
@@ -78,6 +83,10 @@ class Baseline:
             shared = shared_prefix(self.trees[key], tree)
             return old[:shared] + decoder.state_value(key, tree[shared:])
         return decoder.state_value(key, tree)
+
+
+def _begins_with(new: list[Any], old: list[Any], known: tuple[list[Any], list[Any]] | None) -> bool:
+    return (known is not None and known[0] is old and known[1] is new) or shared_prefix(old, new) == len(old)
 
 
 EMPTY = Baseline({}, {})

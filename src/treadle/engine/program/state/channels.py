@@ -22,6 +22,7 @@ from treadle.engine.program.state.views import WHOLE, Values, View, declared_ali
 from treadle.errors import InvalidUpdateError, did_you_mean
 from treadle.storage.codec.classes import is_pydantic
 from treadle.storage.codec.models import by_name
+from treadle.storage.log.baseline import Grown
 
 Update: TypeAlias = dict[str, Any]
 Writes: TypeAlias = list[tuple[str, list[Update]]]
@@ -149,7 +150,7 @@ class Channels:
 
     def _prepared(self, key: str, value: Any, writer: str) -> Any:
         reducer: Any = self.reducers[key]
-        whole = _overwritten(value)
+        whole = _overwritten(value) if type(value) in _MAY_OVERWRITE else ABSENT
         try:
             value = reducer.prepare(value if whole is ABSENT else whole)
         except Exception as error:
@@ -188,17 +189,18 @@ class Channels:
         """A reducer key already started from its default, so an object that only carries it adds nothing."""
         return key in self.defaults and bool(value == self.defaults[key]())
 
-    def apply(self, values: Values, writes: Writes) -> Values:
+    def apply(self, values: Values, writes: Writes, grown: Grown | None = None) -> Values:
         """The state after one step's writes. Neither `values` nor the writes are changed.
 
         With a pydantic schema the result holds what the validators returned, and `validate` says if it fits.
+        The lists that only had items added are noted in `grown`.
         """
         if self.model is None and self.input is None:
-            return self._reduced(values, writes)
+            return self._reduced(values, writes, grown)
         writes = [
             (writer, vouched([*map(self._by_name, each)], vouched_keys(each))) for writer, each in writes
         ]
-        return self._settled(values, self._reduced(values, writes), writes)
+        return self._settled(values, self._reduced(values, writes, grown), writes)
 
     def vouch(self, values: Values, updates: list[Update], other: "Channels", theirs: Values) -> list[Update]:
         """Mark the keys that the updates leave just as another graph holds them, under the same rules.
@@ -220,39 +222,50 @@ class Channels:
             )
         return updates
 
-    def _reduced(self, values: Values, writes: Writes) -> Values:
-        after = values.copy()
+    def _reduced(self, values: Values, writes: Writes, grown: Grown | None = None) -> Values:
+        after, reducers = values.copy(), self.reducers
         setters: dict[str, str] = {}
-        # The keys whose values were made in this step, each with whether a reducer's own code has held it.
-        working: dict[str, bool] = {}
+        # The keys whose values were made in this step. Each has the list that it grew from, or None if a
+        # reducer's own code has held it.
+        working: dict[str, list[Any] | None] = {}
         for writer, updates in writes:
             for update in updates:
                 for key, value in update.items():
                     whole = _overwritten(value) if type(value) in _MAY_OVERWRITE else ABSENT
-                    if key not in self.reducers or whole is not ABSENT:
+                    if key not in reducers or whole is not ABSENT:
                         if key in setters and key in self.keys:  # An old thread's key may have left.
-                            raise blame(_conflict(key, setters[key], writer, key in self.reducers), [key])
+                            raise blame(_conflict(key, setters[key], writer, key in reducers), [key])
                         after[key], setters[key] = (value if whole is ABSENT else whole), writer
                     elif key not in setters:
                         after[key] = self._reduce(key, after.get(key, ABSENT), value, writer, working)
-        for key, was_lent in working.items():
-            if was_lent:
+        for key in working:
+            if (origin := working[key]) is None:
                 after[key] = owned(after[key])
+            elif grown is not None and key not in setters:
+                grown[key] = origin, after[key]
         return after
 
-    def _reduce(self, key: str, current: Any, value: Any, writer: str, working: dict[str, bool]) -> Any:
+    def _reduce(
+        self, key: str, current: Any, value: Any, writer: str, working: dict[str, list[Any] | None]
+    ) -> Any:
         reducer = self.reducers[key]
         try:
-            if reducer is operator.add and type(current) is list and type(value) is list:
-                # A thousand appends in one step should copy the list once.
-                if key in working:
-                    current += value
-                    return current
-                working[key] = False
-                return current + value
             if key not in self.pure:
                 current, value = current if key in working else lent(current), lent(value)
-                working[key] = True
+                working[key] = None
+            elif (
+                type(current) is list
+                and type(added := value if reducer is operator.add else _appended(reducer, current, value))
+                is list
+            ):
+                # A thousand appends in one step should copy the list once.
+                if key in working:
+                    current += added
+                    return current
+                working[key] = current
+                return current + added
+            elif working:
+                working.pop(key, None)
             if current is not ABSENT and current is not None:
                 return reducer(current, value)
             return self._first(key, current, value)
@@ -313,6 +326,10 @@ class Channels:
                 f"{where}: {problem['msg']}. Write a value that fits, or change the schema."
             )
             raise blame(refusal, keys) from error
+
+
+def _appended(reducer: ReducerLike, current: list[Any], write: Any) -> list[Any] | None:
+    return reducer.appended(current, write) if isinstance(reducer, Reducer) else None
 
 
 def _varies(one: Any, other: Any) -> bool:

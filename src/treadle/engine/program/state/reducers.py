@@ -30,6 +30,13 @@ class Reducer:
         """The key's new value."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(current, write).")
 
+    def appended(self, current: list[Any], write: Any) -> list[Any] | None:
+        """The items that a write adds to the end of the key's list, if that is all it does, or else None.
+
+        Only a `pure` reducer is asked. The engine then appends them, and storage looks at no other item.
+        """
+        return None
+
     def first(self, write: Any) -> Any:
         """The key's value after a write that finds it with none."""
         return write
