@@ -148,7 +148,7 @@ def test_drawing():
 def test_importing_and_building_loads_nothing_heavy():
     program = """
 import sys
-from treadle import MessagesState, SqliteSaver, StateGraph, create_agent
+from treadle import InMemorySaver, MessagesState, PostgresSaver, StateGraph, create_agent
 StateGraph(MessagesState)
 print(*{"asyncio", "pydantic", "openai", "anthropic", "tiktoken", "sqlite3", "psycopg"} & sys.modules.keys())
 """

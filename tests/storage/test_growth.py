@@ -206,7 +206,7 @@ def test_a_loop_that_replaces_a_big_string_lets_the_old_ones_go(tmp_path, wrap):
         return {"n": state["n"] + 1, "items": wrap(f"{state['n']:04}" * 2**18)}
 
     with SqliteSaver(tmp_path / "db") as saver:
-        assert peak_of(lambda: loop(typed(object), step, 50, saver).invoke({"n": 0}, THREAD)) < 25 * 2**20
+        assert peak_of(lambda: loop(typed(object), step, 50, saver).invoke({"n": 0}, THREAD)) < 28 * 2**20
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,6 @@ from treadle.engine.interface.current import (
     get_stream_writer,
     require_task,
 )
-from treadle.engine.interface.description import GraphInfo, NodeInfo
 from treadle.engine.interface.keys import EphemeralValue, IsLastStep, RemainingSteps, UntrackedValue
 from treadle.engine.interface.observer import Chunk, Event, Observer, Span, add_observer, remove_observer
 from treadle.engine.interface.task import (
@@ -51,7 +50,6 @@ from treadle.engine.run.interrupts import NodeInterrupt, interrupt
 from treadle.engine.run.retries import within
 from treadle.engine.thread.reading import Step
 from treadle.engine.thread.snapshots import StateSnapshot, TaskSnapshot
-from treadle.engine.thread.tree import CheckpointInfo, ThreadTree
 from treadle.graph.builder import StateGraph
 from treadle.graph.compiled import CompiledGraph, GraphTool
 from treadle.graph.functions import never_blocks, read_function
@@ -65,7 +63,6 @@ from treadle.graph.running import (
     StreamPart,
 )
 from treadle.graph.steering import Steered
-from treadle.graph.threads import ThreadReader
 from treadle.storage.codec.classes import register_immutable
 from treadle.storage.codec.trees import register_type
 from treadle.storage.log.backend import CheckpointTuple
@@ -169,10 +166,14 @@ _LAZY = {
     "task": "treadle.engine.run.recorded",
     "entrypoint": "treadle.graph.entrypoints",
     "Drawing": "treadle.graph.drawing",
+    "ThreadReader": "treadle.graph.threads",
+    **dict.fromkeys(("GraphInfo", "NodeInfo"), "treadle.engine.interface.description"),
+    **dict.fromkeys(("CheckpointInfo", "ThreadTree"), "treadle.engine.thread.tree"),
     **dict.fromkeys(_EVENTS, "treadle.engine.interface.events"),
 }
 
 if TYPE_CHECKING:
+    from treadle.engine.interface.description import GraphInfo, NodeInfo
     from treadle.engine.interface.events import (
         CustomEvent,
         DoneEvent,
@@ -181,12 +182,14 @@ if TYPE_CHECKING:
         NodeStartEvent,
     )
     from treadle.engine.run.recorded import task
+    from treadle.engine.thread.tree import CheckpointInfo, ThreadTree
     from treadle.graph.drawing import Drawing
     from treadle.graph.entrypoints import entrypoint
+    from treadle.graph.threads import ThreadReader
 else:
 
     def __getattr__(name):
-        """`task` needs asyncio, which is slow to import, and the events take 4 ms to define."""
+        """`task` needs asyncio, which is slow to import, and most runs need none of the rest."""
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(_LAZY[name]), name)

@@ -20,7 +20,6 @@ from typing import (
 import treadle
 from treadle import flows
 from treadle.engine.interface.config import Config, merge
-from treadle.engine.interface.description import GraphInfo
 from treadle.engine.interface.observer import Event, Observer
 from treadle.engine.interface.task import Task, Wrapper
 from treadle.engine.program.nodes import Program
@@ -122,7 +121,7 @@ class CompiledGraph(ThreadMethods, Generic[StateT, ContextT, InputT, OutputT]):
         """What each name was added with."""
         return {name: self.builder.nodes.get(name) for name in self._program.nodes}
 
-    def describe(self) -> GraphInfo:
+    def describe(self) -> "treadle.GraphInfo":
         """Its nodes, keys and schemas, as read-only data."""
         return self._program.info
 

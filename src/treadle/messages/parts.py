@@ -3,10 +3,10 @@
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 from treadle.errors import InvalidUpdateError
+from treadle.frozen import frozen_dataclass
 from treadle.messages.media import data_url, file_url, is_media_url, media_type_of_base64
 from treadle.messages.read_only import read_only
 from treadle.storage.codec.trees import register_type
@@ -78,7 +78,7 @@ class ReadsAsDict:
         return getattr(self, key) if key in self._keys else default
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass(slots=True)
 class TextPart(ReadsAsDict):
     """Text, beside images or files."""
 
@@ -111,7 +111,7 @@ class _Media(ReadsAsDict):
         return f"{type(self).__name__}({self.url[:60] + '...' * (len(self.url) > 60)!r})"
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@frozen_dataclass(slots=True, repr=False)
 class ImagePart(_Media):
     """An image, as a web address or a `data:` URL."""
 
@@ -131,7 +131,7 @@ class ImagePart(_Media):
         return cls(file_url(path))
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@frozen_dataclass(slots=True, repr=False)
 class FilePart(_Media):
     """A document such as a PDF, as a web address or a `data:` URL."""
 
@@ -219,7 +219,7 @@ def _url_in(part: Mapping[Any, Any], default_type: str) -> str | None:
     return None
 
 
-@dataclass(frozen=True, slots=True, init=False)
+@frozen_dataclass(slots=True, init=False)
 class ToolCall(ReadsAsDict):
     """A model's request to run a tool. `arguments` is the JSON text that it wrote."""
 
@@ -311,7 +311,7 @@ _USAGE_KEYS = (
 _RARE_USAGE_KEYS = ("cache_write_1h_tokens", "web_searches", "tier")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass(slots=True)
 class Usage(ReadsAsDict):
     """Token counts. Input includes both cache counts, and output includes reasoning."""
 

@@ -6,11 +6,12 @@ copying, storing and loading one then cost what it holds.
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from treadle.errors import InvalidUpdateError
+from treadle.frozen import frozen_dataclass
 from treadle.graph import register_immutable, register_message
 from treadle.messages.frozen import EMPTY, frozen
 from treadle.messages.parts import (
@@ -33,7 +34,7 @@ _REPLY_TEXTS = ("stop_reason", "model", "reasoning", "provider_data")
 _EXTRAS = ("additional_kwargs", "response_metadata", "artifact")
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@frozen_dataclass(init=False, repr=False)
 class BaseMessage:
     """What all messages have."""
 
@@ -160,7 +161,7 @@ class SystemMessage(BaseMessage):
     role = "system"
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@frozen_dataclass(init=False, repr=False)
 class AIMessage(BaseMessage):
     """A model's reply."""
 
@@ -259,7 +260,7 @@ class AIMessageChunk(AIMessage):
         )
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@frozen_dataclass(init=False, repr=False)
 class ToolMessage(BaseMessage):
     """The result of one tool call."""
 

@@ -1,10 +1,10 @@
 """The values with which nodes and callers steer a run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any, ClassVar, Final, Generic, NamedTuple, TypeVar
 
+from treadle.frozen import frozen_dataclass
 from treadle.storage.codec.trees import register_type
 
 START: Final = "__start__"
@@ -31,7 +31,7 @@ ABSENT: Final[Any] = _Absent.ABSENT
 """No value at all, where None is a value."""
 
 
-@dataclass(frozen=True, init=False)
+@frozen_dataclass(init=False)
 class Send:
     """Run `node` in the next step with `arg` in place of the state."""
 
@@ -43,7 +43,7 @@ class Send:
         own["node"], own["arg"] = node, arg
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_dataclass(kw_only=True)
 class Command(Generic[N]):
     """From a node: update the state and choose what runs next. As input: answer an interrupt.
 
@@ -59,14 +59,14 @@ class Command(Generic[N]):
     graph: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass(slots=True)
 class Overwrite:
     """Set a key to `value`, bypassing its reducer."""
 
     value: Any
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass(slots=True)
 class Interrupt:
     """A question that a paused thread waits on."""
 

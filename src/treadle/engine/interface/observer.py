@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from treadle.engine.interface.config import StreamMode
+from treadle.frozen import frozen_dataclass
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen_dataclass(slots=True, kw_only=True)
 class Event:
     """What `graph.events()` yields. Models and tools add kinds of their own."""
 

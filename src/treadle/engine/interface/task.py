@@ -7,15 +7,15 @@ or a @task, gets a Task of its own.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import treadle
 from treadle.engine.interface.config import Config
 from treadle.engine.interface.control import Interrupt, RunControl
-from treadle.engine.interface.description import GraphInfo
 from treadle.engine.interface.observer import Event, Span
 from treadle.flows import Await, Call, Flow
+from treadle.frozen import frozen_dataclass
 
 T = TypeVar("T")
 if TYPE_CHECKING:  # Only type checkers need the default, and typing_extensions is slow to import.
@@ -45,7 +45,7 @@ class ExecutionInfo(NamedTuple):
     node_first_attempt_time: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen_dataclass()
 class Runtime(Generic[ContextT]):
     """What a run offers its nodes beside the state."""
 
@@ -131,7 +131,7 @@ class GraphCall(ABC):
 
     @property
     @abstractmethod
-    def graph(self) -> GraphInfo:
+    def graph(self) -> "treadle.GraphInfo":
         """The description of the graph that was called."""
 
     @property
@@ -339,7 +339,7 @@ class Task(ABC):
 class Described(Protocol):
     """A compiled graph."""
 
-    def describe(self) -> GraphInfo: ...
+    def describe(self) -> "treadle.GraphInfo": ...
 
 
 class FlowNode(ABC):

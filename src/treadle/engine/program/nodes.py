@@ -10,13 +10,13 @@ from zlib import crc32
 
 from treadle.engine.interface.config import Config
 from treadle.engine.interface.control import START
-from treadle.engine.interface.description import GraphInfo, NodeInfo
 from treadle.engine.interface.observer import Observer
 from treadle.engine.interface.task import FlowNode, Function, Wrapper
 from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy
 from treadle.engine.program.state import WHOLE, Channels, View
 
 if TYPE_CHECKING:
+    from treadle.engine.interface.description import GraphInfo
     from treadle.storage.saver import Saver
 
 MOST_NESTING = 100
@@ -165,7 +165,9 @@ class Program:
         return tuple(name for action in actions for name in action.destinations if name not in self.nodes)
 
     @cached_property
-    def info(self) -> GraphInfo:
+    def info(self) -> "GraphInfo":
+        from treadle.engine.interface.description import GraphInfo, NodeInfo
+
         def named(keys: Iterable[str]) -> tuple[str, ...]:
             return tuple(key for key in keys if WHOLE not in self.channels.keys and key in self.channels.keys)
 

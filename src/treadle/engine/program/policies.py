@@ -2,12 +2,12 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from threading import Lock
 from time import monotonic
 from typing import Any, NamedTuple
 
 from treadle.errors import ModelError, NodeTimeoutError, TreadleError
+from treadle.frozen import frozen_dataclass
 
 _MISTAKES = (
     ArithmeticError,
@@ -70,7 +70,7 @@ def retry_delay(policies: Sequence[RetryPolicy], error: Exception, attempts: int
     return delay + uniform(0, min(delay, 1)) if policy.jitter else delay
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen_dataclass(kw_only=True)
 class CachePolicy:
     """Reuse a node's result for the same input, or the same `key_func(input)`, for `ttl` seconds."""
 

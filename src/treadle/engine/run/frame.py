@@ -7,9 +7,9 @@ from functools import cached_property, partial
 from itertools import count
 from typing import Any, Literal
 
+import treadle
 from treadle.engine.interface.config import Config
 from treadle.engine.interface.control import RunControl
-from treadle.engine.interface.description import GraphInfo
 from treadle.engine.interface.observer import Observer
 from treadle.engine.interface.task import GraphCall, Memo, Runtime, Task, Wrapper
 from treadle.engine.observe.audience import NOBODY, Audience
@@ -114,7 +114,7 @@ class Frame(GraphCall):
         return self.run.id
 
     @property
-    def graph(self) -> GraphInfo:
+    def graph(self) -> "treadle.GraphInfo":
         return self.program.info
 
     @property

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from treadle.errors import ConfigError
 from treadle.flows import IO, Flow
+from treadle.frozen import frozen_dataclass
 from treadle.storage.log.cache import ThreadCache
 
 ThreadStatus: TypeAlias = Literal["idle", "busy", "interrupted", "error"]
@@ -35,7 +36,7 @@ class Letter(NamedTuple):
     body: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass(slots=True)
 class Lease:
     """The right to write to one thread, until it is released or another holder takes it over."""
 
@@ -50,7 +51,7 @@ class Lease:
     """The record at `head`, if the saver got it for nothing. It spares most runs their only read."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen_dataclass(slots=True)
 class ThreadInfo:
     """What a saver knows of a thread without reading its records."""
 
@@ -122,6 +123,15 @@ class LogBackend(ABC):
         self, *, status: ThreadStatus | None = None, limit: int | None = None, offset: int = 0
     ) -> list[ThreadInfo]:
         """Threads, the most recently updated first."""
+
+    def read_some(self, thread_id: str, seqs: Sequence[int]) -> list[Record]:
+        """The records with these seqs, of which there is at least one, in any order.
+
+        A long thread's first load asks for thousands. Write your own if it can beat reading their whole span.
+        """
+        wanted = {*seqs}
+        span = self.read(thread_id, before=max(wanted) + 1, limit=max(wanted) - min(wanted) + 1)
+        return [record for record in span if record.seq in wanted]
 
     def held(self, thread_id: str) -> Lease | None:
         """The lease that this object holds on the thread. It is asked when Ctrl-C cut `acquire` short."""

@@ -4,6 +4,7 @@
     {"$": "splice", "v": [[i, j], {"add": [packed]}]}      runs of the old list, and new items
     {"$": "more", "v": [packed] or text}                   the old list or string, and more
     {"$": [seq, i]}                                        item i of that record's "shared" list
+    {"$": "held", "v": [seq, i, seq, i]}                   the old list, and those shared items
 
 A splice with a "key" takes its runs from that key of the state instead. A run may also be
 {"edit": i, "v": packed}, which is item i of the old list, changed. A splice of a string has runs of the old
@@ -315,16 +316,15 @@ class Unpacker:
         for key, packed in delta.items():
             old: Any = self.state.get(key)
             tag = packed.get("$") if type(packed) is dict else None
-            if tag == "more" and key in owned:
-                for item in packed["v"]:  # A chat's load is mostly this, with a reference for each message.
-                    reference = item.get("$") if type(item) is dict else None
-                    old.append(self._fetch(*reference) if type(reference) is list else self.unpack(item))
-                continue
-            changed[key] = self.unpack(packed, old)
-            if tag == "more" and type(old) is list:
-                owned.add(key)
-            else:
+            if tag not in ("more", "held") or type(old) is not list:
+                changed[key] = self.unpack(packed, old)
                 owned.discard(key)
+                continue
+            if key not in owned:
+                old = changed[key] = old.copy()
+                owned.add(key)
+            added = packed["v"]
+            old += map(self.unpack, added) if tag == "more" else map(self._fetch, added[::2], added[1::2])
         if changed or dropped:
             self.state = self.state | changed
             for key in dropped:

@@ -90,6 +90,7 @@ class MarkBody(TypedDict, total=False):
     to: int
     base: int
     deltas: list[dict[str, Tree]]
+    holders: list[int]
 
 
 Body: TypeAlias = CheckpointBody | TaskBody | MarkBody

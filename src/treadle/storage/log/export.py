@@ -15,7 +15,7 @@ import orjson
 from treadle.errors import ConfigError, StorageError, did_you_mean
 from treadle.storage.codec.plain import plain
 from treadle.storage.log.backend import LogBackend, Record, ThreadInfo
-from treadle.storage.log.entries import CheckpointEntry, Entry, TaskEntry
+from treadle.storage.log.entries import SHORTCUT, CheckpointEntry, Entry, TaskEntry
 from treadle.storage.log.reader import Log
 from treadle.storage.log.turns import check_thread_id
 
@@ -52,6 +52,14 @@ class RecordList:
         records = self._by_scope.get(scope, [])
         end = len(records) if before is None else bisect_left(records, before, key=attrgetter("seq"))
         return records[0 if limit is None else max(0, end - limit) : end][::-1]
+
+    def read_some(self, thread_id: str, seqs: Sequence[int]) -> list[Record]:
+        return [
+            record
+            for seq in seqs
+            for record in self.read(thread_id, before=seq + 1, limit=1)
+            if record.seq == seq
+        ]
 
 
 def frozen_log(saver: LogBackend, thread: ThreadInfo) -> Log:
@@ -136,7 +144,7 @@ def export_thread(saver: LogBackend, thread_id: str) -> dict[str, Any]:
         **describe_thread(thread),
         **(describe_state(log, latest) if latest else {}),
         "salt": thread.salt,
-        "records": [*map(_as_exported, log.scan())][::-1],
+        "records": [_as_exported(entry) for entry in log.scan() if entry.scope != SHORTCUT][::-1],
     }
 
 

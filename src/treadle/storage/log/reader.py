@@ -11,18 +11,18 @@ the checkpoint's record. Parsing gives two entries again, so no other code knows
 Readers take no lease. A prune may remove records in the middle of a read, which `steadily` sees to.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from operator import attrgetter
 from types import TracebackType
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar
 
 from treadle.errors import StorageError
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.trees import Tree
 from treadle.storage.log.backend import LogBackend, Record
 from treadle.storage.log.cache import Recent
-from treadle.storage.log.delta import Unpacker, is_more_items
+from treadle.storage.log.delta import Unpacker
 from treadle.storage.log.entries import (
     MARK,
     PRESENT,
@@ -54,6 +54,8 @@ class RecordSource(Protocol):
     def read(
         self, thread_id: str, *, scope: str | None = None, before: int | None = None, limit: int | None = None
     ) -> list[Record]: ...
+
+    def read_some(self, thread_id: str, seqs: Sequence[int]) -> list[Record]: ...
 
 
 class Log:
@@ -177,6 +179,7 @@ class Log:
             start, chain = self._walk_back(seq)
             if not chain:
                 return start
+            self._read_shared([each for _, body in reversed(chain) for each in body.get("holders", ())])
             folding = Unpacker(start, self.shared, anywhere=False)
             owned: set[str] = set()
             for distance in reversed(range(len(chain))):
@@ -201,7 +204,15 @@ class Log:
 
     def shared(self, seq: int, index: int) -> Tree:
         """An item that one record holds for the records after it."""
-        return (self._shared.get(seq) or self._read_shared(seq))[index]
+        if seq not in self._shared and self._at(seq) is None:
+            raise self.damaged(f"record {seq} is missing")
+        return self._shared[seq][index]
+
+    def holder_of(self, seq: int) -> int:
+        """The seq of the record that holds an entry."""
+        entry = self._at(seq)
+        is_carried = type(entry) is TaskEntry and self._endings.get(entry.job[0]) is entry
+        return seq + 1 if is_carried else seq
 
     def parsing(self) -> "_Parsing":
         """A block in which an entry of the wrong shape is reported as damage."""
@@ -224,7 +235,6 @@ class Log:
             if len(chain) == _LONG_WALK:
                 shortcuts = _Shortcuts(self.scan(SHORTCUT), [*self._states, recent.seq if recent else 0])
             if shortcuts is not None and (shortcut := shortcuts.to(seq)):
-                self._read_ahead(shortcut["deltas"])
                 chain.append((seq, shortcut))
                 seq = shortcut["base"]
                 continue
@@ -240,24 +250,12 @@ class Log:
                 raise self.damaged(f"record {entry.seq} depends on a later one")
         return self._states[seq] if seq else {}, chain
 
-    def _read_ahead(self, deltas: list[dict[str, Tree]]) -> None:
-        """Fetch the items that a shortcut appends, newest first, which is the way that pages are read."""
-        lists = [packed["v"] for delta in deltas for packed in delta.values() if is_more_items(packed)]
-        references = [item.get("$") for items in lists for item in items if type(item) is dict]
-        for seq in sorted({each[0] for each in references if type(each) is list}, reverse=True):
-            if seq not in self._shared:
-                self._read_shared(seq)
-
-    def _read_shared(self, seq: int) -> list[Tree]:
-        """A record's shared items. The rest of it is not kept, as a long chat's load needs none of that."""
-        record = None if seq in self._entries else self._record(seq)
-        if record is None:
-            raise self.damaged(f"record {seq} is missing")
-        body = self._body(record)
-        if record[0] - ("done" in body) != seq:
-            raise self.damaged(f"record {seq} is missing")
-        items = self._shared[seq] = body["shared"]
-        return cast("list[Tree]", items)
+    def _read_shared(self, holders: list[int]) -> None:
+        """Keep only these records' shared items, as the fold of a shortcut needs nothing else of them."""
+        for start in range(0, len(holders), _LARGEST_PAGE):
+            for record in self.source.read_some(self.thread_id, holders[start : start + _LARGEST_PAGE]):
+                body = self._body(record)
+                self._shared.setdefault(record[0] - ("done" in body), body["shared"])
 
     def _newest(self, scope: str) -> Entry | None:
         page = self.source.read(self.thread_id, scope=scope, limit=1)

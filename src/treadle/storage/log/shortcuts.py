@@ -38,9 +38,15 @@ def _shortcut(log: Appender, stop: int, to: int) -> MarkBody:
         if not (deltas and _merge(deltas[-1], delta)):
             deltas.append({key: _own(packed) for key, packed in delta.items()})
     weight -= stretch[-1].get("chain", (0,))[0] if stretch else weight
+    holders: set[int] = set()
+    for delta in deltas:
+        for key, packed in delta.items():
+            if is_more_items(packed) and all(map(_is_reference, packed["v"])):
+                delta[key] = {"$": "held", "v": [number for item in packed["v"] for number in item["$"]]}
+                holders.update(log.holder_of(item["$"][0]) for item in packed["v"])
     if _LEAST_GAIN * len(jsonlib.dumps(deltas)) > weight:
         return {"to": to, "base": to}  # It leads nowhere, and says that this stretch has been looked at.
-    return {"to": to, "base": seq, "deltas": deltas}
+    return {"to": to, "base": seq, "deltas": deltas, "holders": sorted(holders)}
 
 
 def _own(packed: Tree) -> Tree:
@@ -65,4 +71,8 @@ def _merge(earlier: dict[str, Tree], later: dict[str, Tree]) -> bool:
 
 def _stands_alone(packed: Tree) -> bool:
     """Whether it needs nothing of the state before it."""
-    return type(packed.get("$")) is list if type(packed) is dict else type(packed) is not list
+    return type(packed) not in (dict, list) or _is_reference(packed)
+
+
+def _is_reference(packed: Tree) -> bool:
+    return type(packed) is dict and type(packed.get("$")) is list

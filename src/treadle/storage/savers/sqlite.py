@@ -1,25 +1,24 @@
 """Threads in a SQLite file, which any number of processes on one machine may share."""
 
+import json
 import weakref
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import chain
+from sqlite3 import Connection
 from time import time
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from treadle.storage.log.backend import Lease, Letter, Record, ThreadInfo, ThreadStatus, to_record
 from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
 from treadle.storage.savers.inboxes import HAS_LETTERS, PLAIN_STATUS, PLUSES
 from treadle.storage.savers.leases import LeasingSaver
+from treadle.storage.savers.presence import Presence
 from treadle.storage.savers.rules import MAX_SEQ, check_listing, new_salt, thread_lost
 from treadle.storage.savers.served import deletions
 from treadle.storage.sql.database import Schema, SqliteAddress
-
-if TYPE_CHECKING:
-    from sqlite3 import Connection
-
-    from treadle.storage.savers.presence import Presence
+from treadle.storage.sql.sqlite import SqliteDatabase, locate
 
 _SCHEMA = Schema(
     "threads",
@@ -88,6 +87,9 @@ _READ = f"""
     WHERE id > {_FIRST_ID} AND id < {_FIRST_ID} + ?2 {{}} ORDER BY id DESC LIMIT ?3"""
 _READ_ALL, _READ_ROOT = _READ.format(""), _READ.format("AND scope = ?4")
 _READ_SCOPE = _READ.format("AND scope = ?4 AND scope != ''")
+_READ_SOME = f"""
+    SELECT wanted.value, scope, CAST(body AS BLOB)
+    FROM json_each(?2) wanted CROSS JOIN treadle_records r ON r.id = {_FIRST_ID} + wanted.value"""
 _ROWS_PER_INSERT = 32
 
 _INBOX_TABLE = """
@@ -108,9 +110,6 @@ class SqliteSaver(LeasingSaver):
     """Keeps threads in the SQLite file at `path`, which is created if need be, or in ":memory:"."""
 
     def __init__(self, path: SqliteAddress, *, lease_seconds: float = LEASE_SECONDS) -> None:
-        from treadle.storage.savers.presence import Presence
-        from treadle.storage.sql.sqlite import SqliteDatabase, locate
-
         file = locate(path)
         super().__init__(lease_seconds)
         self._has_written = False
@@ -129,7 +128,7 @@ class SqliteSaver(LeasingSaver):
             self._db.write(partial(self._add_few, fence, records))
             return
 
-        def add(connection: "Connection") -> None:
+        def add(connection: Connection) -> None:
             self._touch(connection, fence)
             _insert(fence, records, connection)
 
@@ -138,7 +137,7 @@ class SqliteSaver(LeasingSaver):
     def rewrite(self, lease: Lease, records: Sequence[Record]) -> None:
         fence = self._fence(lease)
 
-        def replace(connection: "Connection") -> None:
+        def replace(connection: Connection) -> None:
             self._touch(connection, fence)
             connection.execute(_CLEAR, (lease.thread_id,))
             _insert(fence, records, connection)
@@ -155,6 +154,9 @@ class SqliteSaver(LeasingSaver):
         )
         return list(map(to_record, self._db.execute(*query)))
 
+    def read_some(self, thread_id: str, seqs: Sequence[int]) -> list[Record]:
+        return list(map(to_record, self._db.execute(_READ_SOME, (thread_id, json.dumps(seqs)))))
+
     def get_thread(self, thread_id: str) -> ThreadInfo | None:
         rows = self._db.execute(f"{_INFO} WHERE thread_id = ?", (str(thread_id),))
         return _info(rows[0]) if rows else None
@@ -167,7 +169,7 @@ class SqliteSaver(LeasingSaver):
         return list(map(_info, self._db.execute(query, (status, -1 if limit is None else limit, offset))))
 
     def post(self, thread_id: str, letter: Letter) -> ThreadStatus | None:
-        def add(connection: "Connection") -> Any:
+        def add(connection: Connection) -> Any:
             for salt, status in connection.execute(_COUNT_LETTER, (thread_id,)).fetchall():
                 connection.execute(_SCHEMA.raise_version)
                 connection.execute(_INBOX_TABLE)
@@ -185,7 +187,7 @@ class SqliteSaver(LeasingSaver):
         return [Letter(*row) for salt in salts for row in self._db.execute(query, salt)]
 
     def discard(self, thread_id: str, ids: Sequence[str]) -> None:
-        def remove(connection: "Connection") -> None:
+        def remove(connection: Connection) -> None:
             if connection.execute(_SALT_IF_LETTERS, (thread_id,)).fetchall():
                 removed = connection.executemany(_DISCARD, [(thread_id, each) for each in ids]).rowcount
                 connection.execute(_UNCOUNT, (max(removed, 0), thread_id))
@@ -225,7 +227,7 @@ class SqliteSaver(LeasingSaver):
     def _free(self, lease: Lease, status: ThreadStatus | None, records: Sequence[Record]) -> None:
         fence = self._fence(lease)
 
-        def free(connection: "Connection") -> None:
+        def free(connection: Connection) -> None:
             _insert(fence, records, connection)
             values = *fence, status, time() if status or records else None
             has_letters = not connection.execute(_FREE_IF_NO_LETTERS, values).rowcount
@@ -242,13 +244,11 @@ class SqliteSaver(LeasingSaver):
         self._db.run(lambda connection: connection.execute(_ABANDON, claim), patience=0.05)
 
     def _renew(self, thread_ids: list[str]) -> None:
-        import json
-
         values = (self._lease_seconds, json.dumps(thread_ids), self._presence.holder)
         self._db.execute(_RENEW, values)
 
     def _erase_traces(self, thread_id: str) -> None:
-        def erase(connection: "Connection") -> None:
+        def erase(connection: Connection) -> None:
             tables = [name for (name,) in connection.execute("SELECT name FROM sqlite_master")]
             for statement in deletions(tables, "?"):
                 connection.execute(statement, (thread_id,))
@@ -260,14 +260,14 @@ class SqliteSaver(LeasingSaver):
         self._check_not_inherited(lease)
         return lease.thread_id, lease.salt, lease.epoch, self._presence.holder
 
-    def _touch(self, connection: "Connection", fence: _Fence) -> None:
+    def _touch(self, connection: Connection, fence: _Fence) -> None:
         """Check the fence by changing the thread's row, as a commit that changes nothing is not synced."""
         rows = connection.execute(_TOUCH, (*fence, self._lease_seconds)).fetchall()
         if not rows:
             raise thread_lost(fence[0])
         self._saw(fence[0], rows[0][0])
 
-    def _add_few(self, fence: _Fence, records: Sequence[Record], connection: "Connection") -> None:
+    def _add_few(self, fence: _Fence, records: Sequence[Record], connection: Connection) -> None:
         """The first statement does nothing if there are letters, which is the cheapest way to learn that."""
         sql = _insert_sql(len(records), unless_letters=True)
         if not connection.execute(sql, [*fence, *chain(*records)]).rowcount:
@@ -275,11 +275,11 @@ class SqliteSaver(LeasingSaver):
             self._saw(fence[0], True)
 
 
-def _is_held(presence: "Presence", held: dict[str, Lease | None], holder: str, thread_id: str) -> bool:
+def _is_held(presence: Presence, held: dict[str, Lease | None], holder: str, thread_id: str) -> bool:
     return thread_id in held if holder == presence.holder else presence.is_alive(holder)
 
 
-def _insert(fence: _Fence, records: Sequence[Record], connection: "Connection") -> None:
+def _insert(fence: _Fence, records: Sequence[Record], connection: Connection) -> None:
     for start in range(0, len(records), _ROWS_PER_INSERT):
         batch = records[start : start + _ROWS_PER_INSERT]
         if not connection.execute(_insert_sql(len(batch)), [*fence, *chain(*batch)]).rowcount:
