@@ -175,10 +175,19 @@ def code(lines: list[str]) -> str:
     return "```pyi\n" + "\n".join(lines) + "\n```"
 
 
+class FrozenDataclasses(griffe.Extension):
+    """Has Griffe take Treadle's `frozen_dataclass` for the standard decorator."""
+
+    def on_module_members(self, *, mod: griffe.Module, **_: object) -> None:
+        if isinstance(alias := mod.members.get("frozen_dataclass"), griffe.Alias):
+            alias.target_path = "dataclasses.dataclass"
+
+
 class Reference:
     def __init__(self) -> None:
         paths = [ROOT / folder for folder in SOURCES.values()]
-        loader = griffe.GriffeLoader(search_paths=paths, allow_inspection=False)
+        extensions = griffe.load_extensions(FrozenDataclasses)
+        loader = griffe.GriffeLoader(extensions=extensions, search_paths=paths, allow_inspection=False)
         for package in SOURCES:
             loader.load(package)
         self.modules = loader.modules_collection

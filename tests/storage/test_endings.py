@@ -1,0 +1,77 @@
+"""A lone job's ending shares the next checkpoint's record, and reads as if it had its own."""
+
+from typing import Annotated
+
+import pytest
+
+from tests.support.logs import THREAD, Logged, chain
+from treadle import Command, Send, StateGraph, StorageError, interrupt, task
+
+
+def results_by_id(graph, config=THREAD):
+    """Each checkpoint is read on its own, so no reader has seen the one after it."""
+    return [
+        [each.result for each in graph.get_state(state.config).tasks]
+        for state in graph.get_state_history(config)
+        if state.metadata["step"] >= 0
+    ][::-1]
+
+
+def test_a_step_is_one_record(saver, drive):
+    graph = chain(a=None, b=None, c=None).compile(saver)
+    drive(graph).invoke({"log": []}, THREAD)
+    assert len(saver.read("t")) == len(list(graph.get_state_history(THREAD))) == 5
+    assert results_by_id(graph) == [[{"log": ["a"]}], [{"log": ["b"]}], [{"log": ["c"]}], []]
+
+
+@pytest.mark.parametrize("calls", [1, 3, 4, 70])
+def test_an_ending_is_found_beyond_any_number_of_other_records(saver, calls):
+    @task
+    def double(number):
+        return 2 * number
+
+    graph = chain(a=lambda state: {"log": [sum(double(n).result() for n in range(calls))]}, b=None, c=None)
+    graph = graph.compile(saver)
+    graph.invoke({"log": []}, THREAD)
+    assert results_by_id(graph)[0] == [{"log": [calls * (calls - 1)]}]
+
+
+def test_a_step_that_was_dropped_takes_no_later_ending_for_its_own(saver):
+    graph = chain(a=None, b=None).compile(saver, interrupt_before=["b"])
+    graph.invoke({"log": []}, THREAD)
+    dropped = graph.get_state(THREAD).config
+    graph.invoke({"log": []}, THREAD, interrupt_before=[])
+    assert [each.result for each in graph.get_state(dropped).tasks] == [None]
+
+
+def test_subgraphs_that_run_side_by_side_hand_over_all_their_writes_after_a_pause(saver, drive):
+    inner = chain(a=None, b=None, ask=lambda state: {"log": [interrupt("?")]}).compile()
+    builder = StateGraph(Logged).add_node("inner", inner)
+    builder.add_conditional_edges("__start__", lambda state: [Send("inner", {"log": []})] * 3)
+    graph = builder.compile(saver)
+    asked = drive(graph).invoke({"log": []}, THREAD)["__interrupt__"]
+    saver.thread_cache.forget("t")
+    assert (
+        drive(graph).invoke(Command(resume={each.id: "!" for each in asked}), THREAD)["log"] == [*"ab!"] * 3
+    )
+
+
+def test_an_ending_that_an_edit_and_a_prune_leave_behind_is_kept(saver):
+    graph = chain(a=None, ask=lambda state: {"log": [interrupt("?")]}).compile(saver)
+    graph.invoke({"log": []}, THREAD)
+    graph.invoke(Command(resume="!", update={"note": "edited"}), THREAD)
+    assert saver.prune("t", keep_last=3) == 1
+    assert results_by_id(graph) == [[{"log": ["a"]}], [{"log": ["!"]}], []]
+
+
+def test_a_job_whose_checkpoint_cannot_be_stored_runs_again(saver):
+    class State(Logged):
+        spoilt: Annotated[list, lambda old, new: [object()] if "bad" in new else new]
+
+    words = iter(["bad", "good"])
+    graph = StateGraph(State).add_node("a", lambda state: {"spoilt": [next(words)]}).add_entry("a")
+    graph = graph.compile(saver)
+    with pytest.raises(StorageError, match="spoilt"):
+        graph.invoke({"log": []}, THREAD)
+    assert graph.get_state(THREAD).next == ("a",)
+    assert graph.invoke(None, THREAD)["spoilt"] == ["good"]

@@ -1,0 +1,131 @@
+"""A long thread loads by shortcuts, and is the same with them as without."""
+
+import operator
+import random
+from typing import Annotated
+
+import pytest
+
+from tests.support.logs import THREAD
+from treadle import AIMessage, MessagesState, RemoveMessage, SqliteSaver, StateGraph, flows
+from treadle.storage.log import appender
+from treadle.storage.log.copies import fork_thread
+from treadle.storage.log.entries import SHORTCUT
+from treadle.storage.log.export import RecordList
+from treadle.storage.log.reader import Log
+from treadle.storage.log.rollback import roll_back
+
+
+class State(MessagesState, total=False):
+    turns: int
+    topic: str
+    notes: Annotated[list, operator.add]
+    facts: Annotated[dict, operator.or_]
+    window: list
+
+
+def chat(saver, change=lambda state: {}):
+    def reply(state):
+        return {"messages": [AIMessage(f"{len(state['messages'])} " * 100)], **change(state)}
+
+    return StateGraph(State).add_node("reply", reply).add_entry("reply").compile(saver)
+
+
+def cold(graph, config=THREAD):
+    graph.checkpointer.thread_cache.forget(config["configurable"]["thread_id"])
+    return graph.get_state(config)
+
+
+def count_parsed(monkeypatch):
+    parsed, parse = [], Log._parse
+    monkeypatch.setattr(Log, "_parse", lambda log, record: parsed.append(record.seq) or parse(log, record))
+    return parsed
+
+
+def test_a_long_chat_loads_without_most_of_its_checkpoints(tmp_path, monkeypatch, drive):
+    with SqliteSaver(tmp_path / "db") as saver:
+        graph = chat(saver, lambda state: {"turns": state.get("turns", 0) + 1})
+        for turn in range(300):
+            state = graph.invoke({"messages": f"{turn} " * 100}, THREAD)
+        records = saver.read("t")
+        assert (
+            sum(len(each.body) for each in records if each.scope == SHORTCUT)
+            < sum(len(each.body) for each in records) / 50
+        )
+        parsed = count_parsed(monkeypatch)
+        saver.thread_cache.forget("t")
+        after = drive(graph).invoke({"messages": "Again"}, THREAD)
+    assert after["messages"][:-2] == state["messages"] and after["turns"] == 301
+    assert len(parsed) < len(records) / 5
+
+
+def test_a_walk_takes_no_shortcut_past_the_state_that_the_process_has(tmp_path, monkeypatch):
+    with SqliteSaver(tmp_path / "db") as ours, SqliteSaver(tmp_path / "db") as theirs:
+        for turn in range(140):
+            state = chat(ours if turn < 100 else theirs).invoke({"messages": f"{turn} " * 100}, THREAD)
+        fetched, read_some = [], ours.read_some
+        monkeypatch.setattr(ours, "read_some", lambda id, seqs: fetched.extend(seqs) or read_some(id, seqs))
+        assert chat(ours).get_state(THREAD).values == state
+        assert len(fetched) <= 80
+
+
+def random_change(rng):
+    def change(state):
+        messages = state["messages"]
+        changes = [
+            {"turns": len(messages)},
+            {"topic": rng.choice(["a", "b" * 90, "b" * 90 + "c"])},
+            {"notes": [rng.choice([1, "x" * 80, {"n": [len(messages)]}])]},
+            {"facts": {rng.choice("abc"): len(messages)}},
+            {"window": messages[-6:]},
+            {"messages": [rng.choice(messages).replace(content="edited " * 60)]},
+            {"messages": [RemoveMessage(rng.choice(messages).id)]},
+        ]
+        return rng.choice(changes) if rng.random() < 0.4 else {}
+
+    return change
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_history_reads_the_same_with_and_without_shortcuts(saver, seed, monkeypatch):
+    monkeypatch.setattr(appender, "_STRETCH", 4000)
+    monkeypatch.setattr("treadle.storage.log.shortcuts._LEAST_GAIN", 1)
+    monkeypatch.setattr("treadle.storage.log.reader._LONG_WALK", 1)
+    monkeypatch.setattr(type(saver), "blocking", True)
+    rng = random.Random(seed)
+    graph, seen = chat(saver, random_change(rng)), []
+    for turn in range(70):
+        start = rng.choice(seen[-9:])[0] if seen and rng.random() < 0.08 else THREAD
+        config = {"configurable": {**start["configurable"], "idempotency_key": f"key {turn}"}}
+        values = graph.invoke({"messages": f"{turn} " * 150}, config)
+        if turn and rng.random() < 0.08:
+            flows.run(roll_back(saver, "t", f"key {turn}"))
+            values = seen[-1][1]
+        if turn == 25 + seed:
+            saver.prune("t", keep_last=4)
+            seen.clear()
+        state = cold(graph)
+        assert state.values == values
+        seen.append((state.config, values))
+    assert all(cold(graph, config).values == values for config, values in seen)
+
+    records, salt = saver.read("t")[::-1], saver.get_thread("t").salt
+    plain = Log(RecordList([each for each in records if each.scope != SHORTCUT]), "t", salt)
+    for entry in list(plain.checkpoints(""))[::7]:
+        assert Log(RecordList(records), "t", salt).state(entry.seq) == plain.state(entry.seq)
+    used = [each for each in records if each.scope == SHORTCUT and b"held" in each.body]
+    assert len(used) > 3
+    flows.run(fork_thread(saver, "t", "copy"))
+    assert cold(graph, {"configurable": {"thread_id": "copy"}}).values == values
+
+
+@pytest.mark.parametrize("key", ["@shortcut", "@pruned", "@thread:letters taken", "@key:!@pruned"])
+def test_an_idempotency_key_may_look_like_one_of_the_logs_own_marks(tmp_path, key):
+    config = {"configurable": {"thread_id": "t", "idempotency_key": key}}
+    with SqliteSaver(tmp_path / "db") as saver:
+        graph = chat(saver)
+        for turn in range(40):
+            graph.invoke({"messages": f"{turn} " * 200}, config if turn == 35 else THREAD)
+        state = cold(graph).values
+        saver.prune("t", keep_last=1)
+        assert graph.invoke({"messages": "35 " * 200}, config) == state
