@@ -126,13 +126,14 @@ def writes(postgres, *_):
     for kind, *setup in (
         ("whole turn among 32", "hi", [], 32, 15),
         ("streamed turn among 32", "talk", ["messages-tuple"], 32, 15),
-        ("streamed turn alone", "talk", ["messages-tuple"], 1, 10),
+        ("streamed turn alone", "talk", ["messages-tuple"], 1, 30),
     ):
         counts[kind], wal, *cpu = cost_of_a_turn(postgres, *setup)
-        print(f"a {kind}: {counts[kind]:.1f} writing transactions, {wal / 1000:.1f} kB of WAL")
+        print(f"a {kind}: {counts[kind]:.1f} writing transactions (target: {WRITES_TARGET})")
+        print(f"    WAL: {wal / 1000:.1f} kB")
         for name, seconds in zip(("PostgreSQL", "the worker", "the server"), cpu, strict=True):
             print(f"    CPU of {name}: {1000 * seconds:.1f} ms")
-    return counts["streamed turn among 32"] <= WRITES_TARGET
+    return max(counts.values()) <= WRITES_TARGET
 
 
 def _show(title, report):

@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.fake_provider import FakeProvider, Reply
+from tests.support.fleet import working
 from tests.support.forking import as_script, forking_with
 from tests.support.server import serving
 from treadle import create_agent
@@ -55,8 +56,6 @@ def test_every_page_is_a_topic_but_for_the_start_and_the_insides():
 @pytest.mark.parametrize("page", topics(), ids=lambda page: page.name)
 def test_a_topic_opens_with_its_purpose_and_an_example_that_is_run(page):
     opening = page.read_text().partition("\n## ")[0]
-    if page.name == "deploy.md" and "```py" not in opening:
-        pytest.xfail("It has no example at its top yet.")
     title, purpose, *_ = opening.split("\n\n")
     assert title.startswith("# ")
     assert re.match(r"(?!```)[A-Z`\[].{40,}?[.:](\s|$)", purpose, re.DOTALL), "Say what it is for."
@@ -196,11 +195,13 @@ def test_the_openai_client_and_the_mcp_client_get_their_replies(run_client, tmp_
     assert capsys.readouterr().out == "Echo: Hello\n" * 2
 
 
-def test_the_client_on_the_deploy_page_leaves_a_delayed_run_and_a_paused_cron(run_client, postgres_url):
-    with serving(echo(), db=postgres_url, queue=True) as server:
+def test_the_client_on_the_deploy_page_streams_and_leaves_a_delayed_run_and_a_cron(
+    run_client, postgres_url, capsys
+):
+    with serving(echo(), db=postgres_url, queue=True) as server, working(echo(), postgres_url):
         thread = run_client("deploy.md", server)["thread"]
         [delayed], [cron] = server.client.runs.list(thread), server.client.crons.search(thread_id=thread)
-    assert delayed["status"] == "pending"
+    assert delayed["status"] == "pending" and "Echo" in capsys.readouterr().out
     assert (cron["schedule"], cron["timezone"], cron["enabled"]) == ("30 9 * * 1-5", "Europe/Oslo", False)
 
 

@@ -49,14 +49,45 @@ def test_a_pooler_in_transaction_mode_is_refused_at_start(postgres, postgres_url
         Queue(pooled(postgres_url))
 
 
+WORKERS = """
+    CREATE TABLE treadle_workers (worker_id text PRIMARY KEY, concurrency int, seen_at timestamptz);
+    CREATE TABLE workflow_status (executor_id text, status text);"""
+
+
+def test_a_heartbeat_writes_only_beside_an_earlier_release_and_outlasts_its_connection(
+    postgres_url, monkeypatch
+):
+    now = 0
+    monkeypatch.setattr("treadle.server.runners.fleet.heartbeat.monotonic", lambda: now)
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        sql, written = connection.execute, "SELECT FROM treadle_workers WHERE seen_at > '2000-01-01'"
+        sql(f"{WORKERS} INSERT INTO workflow_status VALUES ('well', 'PENDING')")
+        judge, well = (Heartbeat(postgres_url, "public", *each) for each in (("judge", 9), ("well", 2)))
+        judge.beat(), well.beat()
+        sql("UPDATE treadle_workers SET seen_at = '2000-01-01'")
+        assert (well.beat(), judge.beat()) == ((2, False, []), (2, True, []))
+        assert not sql(written).rowcount
+
+        well._db.disconnect()
+        eventually(lambda: judge.beat().concurrency == 9)
+        verdicts = []
+        for now in (1, 2, 4):  # noqa: B007
+            verdicts.append(judge.beat().lost)
+        assert verdicts == [[], [], ["well"]]
+
+        sql("INSERT INTO treadle_workers VALUES ('earlier', 1, now())")
+        assert judge.beat() == (1, False, ["well"])
+        assert sql(written).rowcount == 2
+    judge.leave()
+    well.leave()
+
+
 @pytest.mark.parametrize("step", ["1 hour", "-1 hour"])
 def test_a_step_of_the_clock_loses_only_a_silent_worker(postgres_url, monkeypatch, step):
     now = 0
     monkeypatch.setattr("treadle.server.runners.fleet.heartbeat.monotonic", lambda: now)
     with psycopg.connect(postgres_url, autocommit=True) as connection:
-        connection.execute(f"""
-            CREATE TABLE treadle_workers (worker_id text PRIMARY KEY, concurrency int, seen_at timestamptz);
-            CREATE TABLE workflow_status (executor_id text, status text);
+        connection.execute(f"""{WORKERS}
             INSERT INTO workflow_status VALUES ('well', 'PENDING'), ('dead', 'PENDING');
             INSERT INTO treadle_workers
             SELECT executor_id, 1, now() - interval '{step}' FROM workflow_status""")

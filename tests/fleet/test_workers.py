@@ -46,20 +46,6 @@ def test_any_server_streams_rejoins_and_cancels(fleet, servers, jobs):
     assert [len(part.data["padding"]) for part in big if part.event == "custom"] == [300_000] * 2
 
 
-def test_the_events_of_runs_that_stream_at_once_share_their_transactions(fleet, servers, sql):
-    runs, given = servers[0].client.runs, {"count": 200}
-    accepted = [runs.create(None, "counter", input=given, stream_mode="custom") for _ in range(8)]
-    fleet.worker()
-    for run in accepted:
-        parts = runs.join_stream(run["thread_id"], run["run_id"])
-        assert [part.data["number"] for part in parts if part.event == "custom"] == [*range(200)]
-    ids = ", ".join(f"'{run['run_id']}'" for run in accepted)
-    shared = sql(
-        f"SELECT count(DISTINCT run_id) FROM treadle_parts WHERE run_id IN ({ids}) GROUP BY xmin::text"
-    )
-    assert max(shared) > (1,)
-
-
 def test_a_cancel_whose_signal_is_lost_still_stops_the_run(fleet, servers, jobs, sql):
     fleet.worker()
     run = servers[0].client.runs.create(servers[0].new_thread(), "job", input=jobs.input("a"))

@@ -49,6 +49,18 @@ def test_runs_survive_a_kill_and_then_a_sigterm(tmp_path, jobs):
     assert jobs.trace() == ["a begin", "a hold", "a hold", "a finish", "b begin", "b hold", "b finish"]
 
 
+def test_sigterm_lets_a_graphs_own_saver_clean_up(tmp_path):
+    (tmp_path / "shop.py").write_text(
+        "from tests.server.graphs import job\nfrom treadle import SqliteSaver\n"
+        f"graph = job.with_storage(SqliteSaver({str(tmp_path / 'db')!r}))"
+    )
+    with serve_process(f"{tmp_path / 'shop.py'}:graph", "--db", tmp_path / "db") as server:
+        server.client.runs.wait(server.new_thread(), "graph", input={"name": "a"})
+        server.process.terminate()
+        assert server.process.wait(30) == 0
+    assert [path.name for path in tmp_path.glob("db*")] == ["db"]
+
+
 def _is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

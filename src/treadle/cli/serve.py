@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from treadle.cli.exiting import exit_soon
 from treadle.cli.options import Db, Targets, resolve_db
 from treadle.errors import ConfigError
 
@@ -19,6 +20,10 @@ def serve(
     queue: Annotated[
         bool, typer.Option("--queue", help="Leave runs to `treadle worker`. It needs PostgreSQL.")
     ] = False,
+    relay: Annotated[
+        str | None,
+        typer.Option(metavar="HOST[:PORT]", help="With --queue, where workers send their events, or `off`."),
+    ] = None,
     token: Annotated[
         str | None, typer.Option(envvar="TREADLE_TOKEN", help="The bearer token that every client must send.")
     ] = None,
@@ -35,6 +40,7 @@ def serve(
 ) -> None:
     """Serve graphs over HTTP, with an inspector."""
     import logging
+    import signal
 
     from treadle.cli.targets import load_targets
     from treadle.server import create_app
@@ -53,6 +59,7 @@ def serve(
             graphs,
             db=resolve_db(db),
             queue=queue,
+            relay=relay,
             token=token,
             models=allow_model or (),
             default_model=model,
@@ -60,6 +67,14 @@ def serve(
             cors_origins=cors or (),
         )
         address = f"[{host}]" if ":" in host else host
+        server = Server(app)
+
+        def stop(*_: object) -> None:
+            server.should_exit = True
+            exit_soon()
+
+        # Once uvicorn has stopped it raises the signal again. By default, that would leave savers unclosed.
+        signal.signal(signal.SIGTERM, stop)
         print(f"Serving {', '.join(graphs)} at http://{address}:{listener.getsockname()[1]}", flush=True)
         with suppress(KeyboardInterrupt):
-            Server(app).run([listener])
+            server.run([listener])

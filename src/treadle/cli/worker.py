@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from treadle.cli.exiting import exit_soon
 from treadle.cli.options import Targets
 
 
@@ -26,9 +27,7 @@ def worker(
     """Execute the runs that servers queue."""
     import asyncio
     import logging
-    import os
     import signal
-    from threading import Timer
 
     from treadle.cli.targets import load_targets
     from treadle.server import Limits
@@ -45,9 +44,6 @@ def worker(
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(this.stop))
         await this.run(lambda: print(f"Working on {', '.join(graphs)} as {this.id}", flush=True))
-        # All is handed on. A thread that is stuck in a node, or on a lost database, must not delay the exit.
-        last_resort = Timer(3, os._exit, [0])
-        last_resort.daemon = True
-        last_resort.start()
+        exit_soon()
 
     asyncio.run(work())

@@ -38,6 +38,7 @@ def create_app(
     *,
     db: str | PathLike[str],
     queue: bool = False,
+    relay: str | None = None,
     token: str | None = None,
     auth: AuthHook | None = None,
     models: Models = (),
@@ -52,15 +53,18 @@ def create_app(
     `db` is a SQLite path or a postgresql:// URL. `auth` maps a request to its owner's id, to a `Caller`, or
     to None to refuse it. With neither it nor a `token`, only this machine is served. `models` are those that
     clients may choose: names, or a dict from names to models. With `queue`, runs are left to
-    `treadle worker`. `protocols` are served beside the built-in ones.
+    `treadle worker`, and `relay` is the `HOST` or `HOST:PORT` at which workers call this server with their
+    events, or "off". `protocols` are served beside the built-in ones.
     """
     doorkeeper, is_open = Doorkeeper(token, auth), token is None and auth is None
     origins = [origin.rstrip("/") for origin in _several(cors_origins)]
     if is_open and "*" in origins:
         raise ConfigError("CORS for every origin would let any web page run the graphs. Set a token too.")
+    if relay is not None and not queue:
+        raise ConfigError("relay says where workers call this server, so it needs queue too.")
     spoken = [*_BUILT_IN, *map(_as_protocol, protocols)]
     catalog = Catalog(graphs, db, models, default_model, shared=queue)
-    service = _service_for(catalog, db, limits or Limits())
+    service = _service_for(catalog, db, limits or Limits(), relay)
 
     app = FastAPI(title="Treadle", openapi_url=None, lifespan=_lifespan_of(service))
     app.state.service, app.state.doorkeeper = service, doorkeeper
@@ -108,12 +112,12 @@ def _check_guarded(router: APIRouter) -> None:
             )
 
 
-def _service_for(catalog: Catalog, db: str | PathLike[str], limits: Limits) -> Service:
+def _service_for(catalog: Catalog, db: str | PathLike[str], limits: Limits, relay: str | None) -> Service:
     if not catalog.shared:
         return Service(catalog, db, limits, partial(LocalRunner, db))
     from treadle.server.runners.fleet.runner import FleetRunner
 
-    return Service(catalog, db, limits, partial(FleetRunner, str(db)))
+    return Service(catalog, db, limits, partial(FleetRunner, str(db), relay=relay))
 
 
 class _Started:

@@ -115,6 +115,26 @@ def test_an_append_that_waited_for_a_takeover_is_refused(postgres, postgres_url,
         assert saver.read("t") == []
 
 
+def test_a_long_lease_is_written_only_when_partly_spent_and_can_be_cut_short(postgres_url, sql):
+    def left():
+        rows = sql.execute("SELECT thread_id, extract(epoch FROM expires_at - now()) FROM treadle_threads")
+        return {thread_id: round(seconds / 100) for thread_id, seconds in rows}
+
+    with PostgresSaver(postgres_url, lease_seconds=1000) as holder, PostgresSaver(postgres_url) as rival:
+        renew, holder._renew = holder._renew, lambda thread_ids: None
+        for name, seconds in {"fresh": 800, "spent": 600, "ahead": 5000}.items():
+            holder.acquire(name)
+            expire = "UPDATE treadle_threads SET expires_at = now() + %s * interval '1s' WHERE thread_id = %s"
+            sql.execute(expire, [seconds, name])
+        renew(["fresh", "spent", "ahead"])
+        rival.let_lapse([rival.holder])
+        assert left() == {"fresh": 8, "spent": 10, "ahead": 10}
+        rival.let_lapse([holder.holder])
+        renew(["fresh"])
+        assert left() == {"fresh": 10, "spent": 0, "ahead": 0}
+    assert set(left().values()) == {0}
+
+
 def test_heartbeats_go_on_while_the_pool_is_busy(postgres_url, sql):
     def expiry():
         return sql.execute("SELECT expires_at FROM treadle_threads").fetchone()

@@ -12,22 +12,22 @@ from treadle.server.service.parts import Part, gap
 
 QUIET_SECONDS = 10
 
-_BATCH_BYTES = 2**16
+BATCH_BYTES = 2**16
 _PART_OVERHEAD = 200
 
 
 class Feed:
     """Made and read on an event loop; written from any thread.
 
-    Ids count up from the time in microseconds, so those of a run's later attempt are higher.
-    `continued` says that an earlier attempt may have sent parts that this feed never had.
+    Ids count up from `first_id`, by default the time in microseconds, so those of a run's later attempt are
+    higher. `continued` says that an earlier attempt may have sent parts that this feed never had.
     """
 
-    def __init__(self, capacity: int, *, continued: bool = False) -> None:
+    def __init__(self, capacity: int, *, continued: bool = False, first_id: int | None = None) -> None:
         self.size = 0
         self._capacity = capacity
         self._continued = continued
-        self._first_id = self._next_id = self._taken = time_ns() // 1000
+        self._first_id = self._next_id = first_id or time_ns() // 1000
         self._parts: deque[Part] = deque()
         self._closed = False
         self._lock = Lock()
@@ -57,43 +57,46 @@ class Feed:
 
     async def read(self, after: int) -> AsyncIterator[list[Part]]:
         """Batches of the parts after an id (0 for all), until it is closed. While it is quiet, empty ones."""
-        cursor, news = after + 1, asyncio.Event()
+        cursor = after + 1
         if not self._first_id <= after < self._next_id:
             cursor = self._first_id
             if after or self._continued:
                 yield [gap("expired" if self._continued else "unknown_id")]
+        while True:
+            with self._lock:
+                batch, cursor = self._take(cursor)
+                if self._closed and not batch:
+                    return
+            if batch or not await self.wait(cursor - 1, QUIET_SECONDS):
+                yield batch
+
+    async def wait(self, after: int, seconds: float) -> bool:
+        """Wait until there is news for a reader who has seen this id. False if the time runs out first."""
+        news = asyncio.Event()
+        with self._lock:
+            if self._closed or self._next_id > max(after + 1, self._first_id):
+                return True
+            self._waiting.add(news)
         try:
-            while True:
-                with self._lock:
-                    batch, cursor = self._take(cursor)
-                    if not batch:
-                        if self._closed:
-                            return
-                        news.clear()
-                        self._waiting.add(news)
-                if batch:
-                    yield batch
-                    continue
-                try:
-                    async with asyncio.timeout(QUIET_SECONDS):
-                        await news.wait()
-                except TimeoutError:
-                    yield []
+            async with asyncio.timeout(seconds):
+                return await news.wait()
+        except TimeoutError:
+            return False
         finally:
             with self._lock:
                 self._waiting.discard(news)
 
-    def take(self) -> list[Part]:
-        """The next batch, or an empty one, for a sole reader that does not wait."""
+    def take(self, after: int) -> tuple[int, list[Part]]:
+        """The first id and the parts of the next batch that is still kept after an id. It may be empty."""
         with self._lock:
-            batch, self._taken = self._take(self._taken)
-        return batch
+            first_id = min(max(after + 1, self._next_id - len(self._parts)), self._next_id)
+            return first_id, self._take(first_id)[0]
 
     def _take(self, cursor: int) -> tuple[list[Part], int]:
         behind, kept = self._next_id - cursor, len(self._parts)
         if behind > kept:
             return [gap("expired")], self._next_id - kept
-        batch, room = [], _BATCH_BYTES
+        batch, room = [], BATCH_BYTES
         # A reader is mostly near the end, and a deque is slow to enter from the far side.
         for part in reversed([*islice(reversed(self._parts), behind)]):
             batch.append(part)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 from os import PathLike
 from threading import Event, Thread
+from time import monotonic
 
 from treadle.errors import StorageError
 from treadle.server.service.tables.sql import Database
@@ -30,7 +31,19 @@ _BEAT = f"""
     INSERT INTO treadle_servers VALUES (%s, {NOW} + {LEASE_SECONDS})
     ON CONFLICT (server_id) DO UPDATE SET expires_at = excluded.expires_at"""
 _BURY = "DELETE FROM treadle_servers WHERE server_id = :id AND expires_at = :expires_at"
-_ANY_WORKER = "SELECT 1 FROM treadle_workers WHERE seen_at > now() - interval '30 seconds' LIMIT 1"
+SESSION_OF_WORKER = "'treadle worker ' || right({}, 16) || ' '"
+"""SQL for the name of a worker's session, up to the time of its beat, given its id."""
+WORKERS = f"""(
+    SELECT worker_id, concurrency, beat IS NOT NULL AS has_session,
+        least(abs({NOW} - beat), abs({NOW} - CAST(extract(epoch FROM seen_at) AS float8))) AS silence
+    FROM treadle_workers LEFT JOIN (
+        SELECT substring(application_name FROM '^.* ') AS session,
+            max(CAST(substring(application_name FROM ' ([0-9]+[.]?[0-9]*)$') AS float8)) AS beat
+        FROM pg_stat_activity WHERE starts_with(application_name, 'treadle worker ') GROUP BY 1
+    ) AS beats ON session = {SESSION_OF_WORKER.format("worker_id")}) AS workers"""
+"""A fleet's workers, with the seconds since each one's heartbeat. `fleet/heartbeat.py` explains it."""
+_FLEET_SECONDS = 30
+"""After so long a silence of all its workers, a fleet's runs are free to be taken."""
 
 
 class Peers(ABC):
@@ -83,6 +96,7 @@ class _OnPostgres(Peers):
         self.id = new_holder_name(LEASE_SECONDS)
         self._database = database
         self._watches: dict[str, Watch] = {}
+        self._worker_heard_at = -float("inf")
         self._leaving = Event()
         # With a thread and a connection of its own, so that a busy server does not look like a dead one.
         self._own = PostgresDatabase(url, None, 1)
@@ -115,7 +129,12 @@ class _OnPostgres(Peers):
 
     def _has_workers(self) -> bool:
         [(has_table,)] = self._database.query("SELECT to_regclass('treadle_workers') IS NOT NULL", {})
-        return bool(has_table and self._database.query(_ANY_WORKER, {}))
+        silence = self._database.query(f"SELECT min(silence) FROM {WORKERS}", {})[0][0] if has_table else None
+        if silence is None:
+            return False
+        # A worker that has to connect again looks silent for a moment.
+        self._worker_heard_at = max(self._worker_heard_at, monotonic() - silence)
+        return monotonic() - self._worker_heard_at < _FLEET_SECONDS
 
     def _beat(self) -> None:
         while not self._leaving.wait(beat_seconds(LEASE_SECONDS)):

@@ -21,7 +21,7 @@ from treadle.server.service.limits import Limits
 from treadle.server.service.log import logger
 from treadle.server.service.requests import RunRequest
 from treadle.server.service.tables.runs import ROLLED_BACK, Run, RunStatus, RunTable
-from treadle.server.service.tables.sql import off_loop
+from treadle.server.service.tables.sql import Statement, off_loop
 from treadle.server.service.threads import Threads
 from treadle.server.service.typed_input import given_to
 from treadle.storage.log.rollback import roll_back
@@ -46,6 +46,8 @@ class Handle(RunControl):
         """If it is set, the attempt records nothing once a later one has begun."""
         self.middleware: Sequence[Wrapper] = ()
         """What the runner puts around the attempt's nodes."""
+        self.last_writes: Sequence[Statement] = ()
+        """What the runner wants in the commit that records the attempt's success."""
         self._scope = Scope()
         self._aborted = False
         self._work: asyncio.Task[Any] | None = None
@@ -105,7 +107,7 @@ class Executor:
     async def record(self, run: Run, outcome: Outcome, handle: Handle) -> bool:
         """Says whether the run has ended."""
         if isinstance(outcome, dict):
-            return await off_loop(self._finish, run, "success", outcome, handle.epoch)
+            return await off_loop(self._finish, run, "success", outcome, handle)
         if handle.cancelled:
             return await self._end_cancelled(run, handle)
         if handle._aborted or (handle.draining and isinstance(outcome, RunDrainedError)):
@@ -113,7 +115,7 @@ class Executor:
             return False
         trace = None if isinstance(outcome, TreadleError) else outcome
         logger.error("A run failed (error id %s): %.2000r", run.run_id, outcome, exc_info=trace)
-        return await off_loop(self._finish, run, "error", {"error": _described(outcome)}, handle.epoch)
+        return await off_loop(self._finish, run, "error", {"error": _described(outcome)}, handle)
 
     async def _end_cancelled(self, run: Run, handle: Handle) -> bool:
         marked = await off_loop(self.runs.get, run.run_id)
@@ -121,7 +123,7 @@ class Executor:
         if is_undone and (thread := await off_loop(self.threads.table.get, run.thread_id)):
             saver = await off_loop(self.threads.saver, thread)
             await flows.arun(roll_back(saver, run.thread_id, run.run_id))
-        has_ended = await off_loop(self._finish, run, "interrupted", {}, handle.epoch)
+        has_ended = await off_loop(self._finish, run, "interrupted", {}, handle)
         if has_ended and is_undone:
             await off_loop(self.runs.delete, run.run_id)
         return has_ended
@@ -184,7 +186,7 @@ class Executor:
         configurable |= {"on_busy": "wait", "busy_timeout": _FOR_EVER}
         return config
 
-    def _finish(self, run: Run, status: RunStatus, ending: dict[str, Any], epoch: int | None) -> bool:
+    def _finish(self, run: Run, status: RunStatus, ending: dict[str, Any], handle: Handle) -> bool:
         thread = self.threads.table.get(run.thread_id)
         if thread is None:
             return True
@@ -198,7 +200,8 @@ class Executor:
         if status == "error" and not is_spent:  # The status must be right before the run is seen to end.
             self.threads.refresh(thread)
             self.threads.table.mark_failed(run.thread_id)
-        if not self.runs.finish(run, status, ending, epoch, after=summary) and epoch is not None:
+        writes = [*([summary] if summary else []), *handle.last_writes]
+        if not self.runs.finish(run, status, ending, handle.epoch, after=writes) and handle.epoch is not None:
             return False
         if is_spent:  # Only now: until the run is finished, the log is what keeps it from being repeated.
             self.threads.drop_log(thread)

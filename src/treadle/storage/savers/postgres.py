@@ -8,6 +8,7 @@ were added meanwhile. Every commit is synced, or a run could go on after a resta
 
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC
 from typing import Any
 
@@ -62,6 +63,9 @@ _CLAIM = """
     SELECT holder, expires_at, expires_at <= now() FROM treadle_threads
     WHERE id = %(id)s AND holder != %(holder)s AND expires_at > 'epoch'"""
 _ABANDON = "UPDATE treadle_threads SET expires_at = 'epoch' WHERE id = %(id)s AND holder = %(holder)s"
+_SHORTEN = f"""
+    UPDATE treadle_threads SET expires_at = {_EXPIRY}
+    WHERE holder = ANY(%(holders)b::text[]) AND expires_at > {_EXPIRY}"""
 _TAKE = f"""
     INSERT INTO treadle_threads AS t
     SELECT %(id)s, %(thread_id)s, %(salt)s, %(graph)s::text, 'idle', now(), now(), 1, %(holder)s, {_EXPIRY}, 0
@@ -74,9 +78,11 @@ _TAKE = f"""
         OR (t.holder, t.expires_at) = (%(lapsed_holder)s::text, %(lapsed_expiry)s::timestamptz)
     RETURNING {HAS_LETTERS}, epoch, salt, head,
         (SELECT body FROM treadle_records WHERE thread = t.id AND seq = t.head AND scope = '')"""
+# Every commit renews a lease, so a beat writes only to those that are 30% spent, or that the clock has left.
 _RENEW = f"""
     UPDATE treadle_threads SET expires_at = {_EXPIRY} WHERE id IN (
         SELECT id FROM treadle_threads WHERE id = ANY(%(ids)b) AND holder = %(holder)s
+        AND extract(epoch FROM expires_at - clock_timestamp()) / %(seconds)s NOT BETWEEN 0.7 AND 1
         FOR UPDATE SKIP LOCKED)"""
 _APPEND = f"""
     WITH fenced AS (
@@ -148,6 +154,15 @@ class PostgresSaver(LeasingSaver):
     def __repr__(self) -> str:
         return f"PostgresSaver({self._db.name!r})"
 
+    @property
+    def holder(self) -> str:
+        """The name under which this saver holds leases in this process."""
+        return self._holder
+
+    def let_lapse(self, holders: Sequence[str]) -> None:
+        """Have the leases of savers that seem dead lapse, unless they renew them. It scans all threads."""
+        self._db.execute(_SHORTEN, {"holders": list(holders), "seconds": 0})
+
     def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
         self._write(_APPEND, lease, self._values(lease, records))
 
@@ -192,6 +207,9 @@ class PostgresSaver(LeasingSaver):
 
     def close(self) -> None:
         super().close()
+        if self._held and self._lease_seconds > LEASE_SECONDS:  # Others need not wait out a long lease.
+            with suppress(StorageError):
+                self._db.execute(_SHORTEN, {"holders": [self._holder], "seconds": LEASE_SECONDS}, patience=0)
         self._db.close()
         self._heartbeat_db.close()
 

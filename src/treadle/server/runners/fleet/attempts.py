@@ -17,8 +17,8 @@ from treadle.graph import Task, Wrapper
 from treadle.server.runners.fleet import signals
 from treadle.server.runners.fleet.heartbeat import SILENCE_SECONDS
 from treadle.server.runners.fleet.queue import Queue
-from treadle.server.runners.fleet.streams import Courier, Writer
 from treadle.server.runners.fleet.tables import patiently
+from treadle.server.runners.fleet.writers import Courier, Writer
 from treadle.server.runners.handover import Handover
 from treadle.server.service.execution import Executor, Handle, Outcome
 from treadle.server.service.log import logger
@@ -91,14 +91,16 @@ class _WhenSure(Wrapper):
 
 
 class Attempts:
-    def __init__(self, executor: Executor, queue: Queue, worker_id: str, concurrency: int) -> None:
+    def __init__(
+        self, executor: Executor, queue: Queue, courier: Courier, worker_id: str, concurrency: int
+    ) -> None:
         self._executor = executor
         self._database = executor.runs.database
         self._queue = queue
         self._worker_id = worker_id
         self._concurrency = concurrency
         self._handover = Handover(executor)
-        self._courier = Courier(self._database)
+        self._courier = courier
         self._turns: dict[str, asyncio.Task[bool]] = {}
         self._claims: set[_Claim] = set()
         self._missing_graphs: set[str] = set()
@@ -201,6 +203,8 @@ class Attempts:
             writer, is_whole = Writer(self._courier, run, executor.limits.stream_bytes), False
             try:
                 outcome = await executor.attempt(run, writer.put, claim)
+                if isinstance(outcome, dict):
+                    claim.last_writes = writer.last_writes()
                 has_ended, is_whole = await self._settle(run, outcome, claim)
             finally:
                 await writer.close(is_whole=is_whole)

@@ -7,8 +7,9 @@ from treadle.server.runners import peers
 from treadle.server.runners.fleet import signals
 from treadle.server.runners.fleet.crons import CronTable
 from treadle.server.runners.fleet.queue import Queue
-from treadle.server.runners.fleet.streams import Readers
-from treadle.server.runners.fleet.tables import SCHEMA
+from treadle.server.runners.fleet.readers import Readers
+from treadle.server.runners.fleet.relay import place_for
+from treadle.server.runners.fleet.tables import RELAYS, SCHEMA
 from treadle.server.runners.handover import Handover
 from treadle.server.service.execution import Executor
 from treadle.server.service.parts import Part
@@ -29,8 +30,10 @@ _NEVER_SCHEDULED = (
 class FleetRunner:
     """A run's workflow is made in the transaction that accepts it, so neither exists without the other."""
 
-    def __init__(self, url: str, executor: Executor) -> None:
-        Database(url, SCHEMA).close()
+    def __init__(self, url: str, executor: Executor, relay: str | None = None) -> None:
+        self._place = place_for(relay, url)
+        for part in (SCHEMA, RELAYS):
+            Database(url, part).close()
         self._url = url
         self._runs = executor.runs
         self._database = self._runs.database
@@ -47,8 +50,9 @@ class FleetRunner:
         await off_loop(self.adopt)
         if self._receiver:
             self._receiver.close()
-        self._readers = Readers(self._database, self._replay_seconds)
-        self._receiver = signals.Receiver(self._url, {signals.NEWS: self._readers.wake})
+        readers = self._readers = Readers(self._database, self._replay_seconds)
+        await readers.relay.open(self._place)
+        self._receiver = signals.Receiver(self._url, {signals.NEWS: readers.wake}, readers.relay.register)
 
     async def submit(self, run: Run) -> None:
         """Its workflow, and the signal to the workers, were part of that transaction."""
@@ -61,9 +65,9 @@ class FleetRunner:
         return self._readers.follow(run, after)
 
     async def stop(self) -> None:
-        self._readers.close()
         if self._receiver:
             self._receiver.close()
+        await self._readers.close()
         await off_loop(self.queue.close)
 
     def _enqueue(self, query: Query, run: Run) -> None:

@@ -14,8 +14,8 @@ from treadle.errors import StorageError
 from treadle.server.service.tables.sql import Database, off_loop
 from treadle.storage.sql.postgres import Connection, PostgresDatabase
 
-WORK, CANCEL, NEWS = "treadle_work", "treadle_cancel", "treadle_news"
-"""A run is in line; a run is to stop; a run has new parts, or has ended."""
+WORK, CANCEL, NEWS, SERVERS = "treadle_work", "treadle_cancel", "treadle_news", "treadle_servers"
+"""A run is in line; a run is to stop; a run has new parts, or has ended; a server has come."""
 
 WORK_SECONDS = 0.025
 """One signal of work also stands for the runs that its server accepts within this time."""
@@ -27,9 +27,18 @@ async def send(database: Database, channel: str, run_id: str = "") -> None:
 
 
 class Receiver:
-    """Calls each channel's handler on the running event loop, until it is closed."""
+    """Calls each channel's handler on the running event loop, until it is closed.
 
-    def __init__(self, url: str, handlers: Mapping[str, Callable[[str], object]]) -> None:
+    `on_connect` gets each connection that it listens on, on the receiver's own thread.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        handlers: Mapping[str, Callable[[str], object]],
+        on_connect: Callable[[Connection], None] = lambda connection: None,
+    ) -> None:
+        self._on_connect = on_connect
         self._database = PostgresDatabase(url, None, 1)
         self._handlers = handlers
         self._loop = asyncio.get_running_loop()
@@ -43,14 +52,15 @@ class Receiver:
         with suppress(RuntimeError):  # The loop has closed.
             while not self._closing.is_set():
                 try:
-                    self._database.run(self._relay)
+                    self._database.run(self._listen)
                 except StorageError:
                     self._closing.wait(0.1)
         self._database.close()
 
-    def _relay(self, connection: Connection) -> None:
+    def _listen(self, connection: Connection) -> None:
         for channel in self._handlers:
             connection.execute(f"LISTEN {channel}")
+        self._on_connect(connection)
         while not self._closing.is_set():
             for signal in connection.notifies(timeout=0.5):
                 handler = self._handlers[signal.channel]

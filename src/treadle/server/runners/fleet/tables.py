@@ -30,6 +30,16 @@ SCHEMA = Schema(
         "CREATE INDEX treadle_crons_by_thread ON treadle_crons (thread_id)",
     ],
 )
+RELAYS = Schema(
+    "fleet_relays",
+    1,
+    [
+        # Unlogged, as each row holds only while the session that it names does.
+        """CREATE UNLOGGED TABLE treadle_relays (
+            session text PRIMARY KEY, host text NOT NULL, port integer NOT NULL,
+            certificate text NOT NULL, password text NOT NULL)"""
+    ],
+)
 
 
 async def patiently(work: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:

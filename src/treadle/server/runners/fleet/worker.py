@@ -19,17 +19,22 @@ from treadle.server.runners.fleet import signals, streams
 from treadle.server.runners.fleet.attempts import Attempts
 from treadle.server.runners.fleet.heartbeat import BEAT_SECONDS, Census, Heartbeat
 from treadle.server.runners.fleet.queue import DUE, RUN, TICK
+from treadle.server.runners.fleet.relay import OFF
 from treadle.server.runners.fleet.runner import FleetRunner
 from treadle.server.runners.fleet.tables import patiently
+from treadle.server.runners.fleet.writers import Courier
 from treadle.server.service.catalog import Catalog, Graphs, Models
 from treadle.server.service.limits import Limits
 from treadle.server.service.log import logger
 from treadle.server.service.service import Service
 from treadle.server.service.tables.sql import off_loop
+from treadle.storage.savers import PostgresSaver
 
 T = TypeVar("T")
 
 _TIDY_SECONDS = 15
+_LEASE_SECONDS = 30
+"""Long, so that a model's reply seldom needs a renewal. Whoever takes a worker's runs ends its leases."""
 
 
 class _LetGo(BaseException):
@@ -44,16 +49,21 @@ class Worker:
     ) -> None:
         if concurrency < 1:
             raise ConfigError(f"concurrency must be at least 1, not {concurrency}.")
-        self.id = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(4).hex()}"
         self._url = db
-        catalog = Catalog(graphs, db, models, shared=True, any_model=True)
-        self._service = Service(catalog, db, limits, partial(FleetRunner, db))
+        catalog = Catalog(graphs, db, models, shared=True, any_model=True, lease_seconds=_LEASE_SECONDS)
+        saver = catalog.saver(None)
+        assert isinstance(saver, PostgresSaver)
+        self._saver = saver
+        self.id = f"{socket.gethostname()}-{os.getpid()}-{saver.holder}"
+        self._service = Service(catalog, db, limits, partial(FleetRunner, db, relay=OFF))
         runner = self._service.runner
         assert isinstance(runner, FleetRunner)
         self._queue, self._crons, self._adopt = runner.queue, runner.crons, runner.adopt
         self._second_look: asyncio.TimerHandle | None = None
         self._database = self._service.runs.database
-        self._attempts = Attempts(self._service.executor, self._queue, self.id, concurrency)
+        courier = Courier(self._database)
+        self._links, self._server_came = courier.links, asyncio.Event()
+        self._attempts = Attempts(self._service.executor, self._queue, courier, self.id, concurrency)
         self._heartbeat = Heartbeat(db, self._queue.schema, self.id, concurrency)
         self._census = Census(concurrency, False, [])
         self._stopping, self._hurrying, self._leaving = asyncio.Event(), asyncio.Event(), Event()
@@ -69,14 +79,19 @@ class Worker:
         beating = Thread(target=self._beat, name="treadle-worker-heartbeat", daemon=True)
         beating.start()
         await off_loop(self._queue.configure, self._census.concurrency)
-        receiver = signals.Receiver(
-            self._url, {signals.WORK: self._hear_of_work, signals.CANCEL: self._attempts.cancel}
-        )
+        await self._links.refresh()
+        handlers: dict[str, Callable[[str], object]] = {
+            signals.WORK: self._hear_of_work,
+            signals.CANCEL: self._attempts.cancel,
+            signals.SERVERS: lambda _: self._server_came.set(),
+        }
+        receiver = signals.Receiver(self._url, handlers)
         self._queue.consume(self.id, self._workflows())
         duties = [
             asyncio.create_task(_regularly(self._attempts.review, BEAT_SECONDS)),
             asyncio.create_task(_regularly(partial(_at_length, self._take_over), BEAT_SECONDS / 2)),
             asyncio.create_task(self._keep_house()),
+            asyncio.create_task(_regularly(self._look_for_servers, 0.05)),
         ]
         try:
             on_ready()
@@ -90,6 +105,7 @@ class Worker:
             for task in (*duties, closing):
                 task.cancel()
             receiver.close()
+            await self._links.close()
             self._leaving.set()
             await _at_length(beating.join, 1)
             with suppress(StorageError):
@@ -141,6 +157,13 @@ class Worker:
         if not self._attempts.is_full:
             self._queue.wake()
 
+    async def _look_for_servers(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(BEAT_SECONDS):
+                await self._server_came.wait()
+        self._server_came.clear()
+        await self._links.refresh()
+
     def _beat(self) -> None:
         while not self._leaving.wait(BEAT_SECONDS):
             try:
@@ -155,6 +178,7 @@ class Worker:
             lost.clear()  # What a census says is acted on once.
             if count := self._queue.take_from(workers):
                 logger.warning("Took %d run(s) from silent workers: %s.", count, ", ".join(workers))
+                self._saver.let_lapse([worker.rpartition("-")[2] for worker in workers])
                 self._queue.wake()
 
     async def _keep_house(self) -> None:

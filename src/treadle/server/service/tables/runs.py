@@ -239,11 +239,11 @@ class RunTable:
         status: RunStatus,
         ending: dict[str, Any],
         epoch: int | None = None,
-        after: Statement | None = None,
+        after: Sequence[Statement] = (),
     ) -> bool:
         """False if it had ended, or if an epoch is given and a later attempt has begun.
 
-        `after` is an update of the thread's row, to make in the same commit.
+        `after` are writes to make first in the same commit, such as an update of the thread's row.
         """
         changes = "status = :status, ending = :ending, request = :request"
         values = {"status": status, "ending": wire.dumps(ending).decode(), "request": _erased(run)}
@@ -280,7 +280,7 @@ class RunTable:
         epoch: int | None = None,
         *,
         where: str = "true",
-        after: Statement | None = None,
+        after: Sequence[Statement] = (),
         **values: Any,
     ) -> Run | None:
         fence = "" if epoch is None else "AND epoch = :epoch"

@@ -1,7 +1,7 @@
 """One way to run SQL with `:name` parameters on SQLite and on PostgreSQL, and to wait for it."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import islice
 from os import PathLike
@@ -58,15 +58,18 @@ class Database:
         """Run one statement, which must be safe to repeat."""
         return self._db.execute(sql if isinstance(self._db, SqliteDatabase) else _for_psycopg(sql), values)
 
-    def update_after(self, first: Statement, sql: str, values: Mapping[str, Any]) -> list[Any]:
-        """Run two UPDATEs with one commit, and give the rows of the second, which has WHERE and RETURNING."""
+    def update_after(self, writes: Sequence[Statement], sql: str, values: Mapping[str, Any]) -> list[Any]:
+        """Make some writes and then an UPDATE with WHERE and RETURNING, in one commit, and give its rows."""
         if isinstance(self._db, SqliteDatabase):
-            return self.transact(lambda query: (query(*first), query(sql, values))[1])
+            return self.transact(lambda query: [query(*each) for each in (*writes, (sql, values))][-1])
         # As one statement, so that a process which freezes holds no lock. The count keeps the locks in order.
-        before = re.sub(r":(\w+)", r":first_\1", first[0])
-        after = sql.replace("RETURNING", "AND (SELECT count(*) FROM first) >= 0 RETURNING")
-        renamed = {f"first_{name}": value for name, value in first[1].items()}
-        return self.query(f"WITH first AS ({before} RETURNING 1) {after}", {**renamed, **values})
+        clauses, values = [], dict(values)
+        for number, (write, its_values) in enumerate(writes):
+            name = f"write{number}"
+            clauses.append(f"{name} AS ({write.replace(':', f':{name}_')} RETURNING 1)")
+            values |= {f"{name}_{key}": value for key, value in its_values.items()}
+            sql = sql.replace("RETURNING", f"AND (SELECT count(*) FROM {name}) >= 0 RETURNING")
+        return self.query(f"WITH {', '.join(clauses)} {sql}", values)
 
     def transact(self, work: Callable[[Query], T]) -> T:
         """Do some work, which must be safe to repeat, in one transaction."""
