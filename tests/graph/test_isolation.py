@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 
 from treadle import (
     END,
+    START,
     Command,
     InMemorySaver,
     RetryPolicy,
@@ -324,3 +325,62 @@ def test_a_large_state_is_written_out_as_a_plain_one_is(dump):
     given, seen = {"queue": [{"number": number} for number in range(600)]}, []
     graph = StateGraph(Queued).add_node("write", lambda state: seen.append(dump(state))).add_entry("write")
     assert dump(graph.compile().invoke(given)) == seen[0] == dump(given)
+
+
+class Holder(pydantic.BaseModel, from_attributes=True):
+    user: list[Any]
+
+
+@pydantic.dataclasses.dataclass
+class Held:
+    user: list
+
+
+# Each reads a container's storage without calling its methods.
+TAKERS = [
+    lambda state: Holder(user=state["user"]).user[5],
+    lambda state: Holder.model_validate(state).user[5],
+    lambda state: pydantic.TypeAdapter(Held).validate_python(state).user[5],
+    lambda state: pydantic.TypeAdapter(list).validate_python(state["user"][1:])[4],
+    lambda state: list.__getitem__(state["user"], 5),
+]
+
+
+@pytest.mark.parametrize("length", [100, 600])
+@pytest.mark.parametrize("take", TAKERS)
+def test_what_c_code_takes_from_a_long_list_is_the_readers_own(take, length, maybe_saver):
+    def spoil(state):
+        take(state).cart.append("junk")
+        return {"seen": [len(take(state).cart)]}
+
+    def keep(state):
+        take(state).cart.append("wanted")
+        return {"user": state["user"]}
+
+    builder = StateGraph(State).add_sequence([("sent", spoil), ("next", spoil), keep, ("last", spoil)])
+    builder.add_conditional_edges(START, lambda state: [Send("sent", state), Send("sent", {**state})])
+    graph = builder.compile(maybe_saver)
+    given = [Frozen([]) for _ in range(length)]
+    result = graph.invoke({"user": given}, THREAD)
+    expected = {"user": [*given[:5], Frozen(["wanted"]), *given[6:]], "seen": [1, 1, 1, 2]}
+    assert result == expected
+    if maybe_saver:
+        spoil(result)
+        spoil(graph.get_state(THREAD).values)
+        assert graph.get_state(THREAD).values == expected
+
+
+class Tally(pydantic.BaseModel):
+    rows: list
+    n: int = 0
+
+    @pydantic.field_validator("n")
+    @classmethod
+    def meddle(cls, value, info):
+        info.data["rows"][0]["cart"].append("junk")
+        return value
+
+
+def test_a_validator_cannot_change_another_field():
+    graph = StateGraph(Tally).add_node("count", lambda state: {"n": 1}).add_entry("count").compile()
+    assert graph.invoke({"rows": [{"cart": []}]}) == {"rows": [{"cart": []}], "n": 1}

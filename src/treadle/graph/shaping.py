@@ -99,7 +99,7 @@ def _as_object(view: View, values: Any) -> Any:
     if view.kind not in ("model", "dataclass") or WHOLE in view.keys:
         return values
     try:
-        return view.build(values)
+        return view.holding(values)
     except (TypeError, ValueError):
         return values
 

@@ -23,9 +23,8 @@ from treadle.langchain.messages import as_langchain_message, as_langchain_messag
 from treadle.langchain.providers import init_chat_model
 from treadle.langchain.reducer import add_messages
 from treadle.langchain.runnables import RunnableCallable, invoking
-from treadle.langchain.spare_copies import read_whole
 from treadle.langchain.tool_node import ToolNode
-from treadle.langchain.transcripts import last_exchange, with_calls_closed
+from treadle.langchain.transcripts import last_exchange, latest_first, with_calls_closed
 from treadle.tools.runtime import read_key
 
 __all__ = [
@@ -144,14 +143,13 @@ def _connect(builder: StateGraph, tools: ToolNode, first: str, last: str, finish
 
     @never_blocks
     def should_continue(state: Any) -> Any:
-        messages = read_key(state, "messages")
-        if calls := last_exchange(messages).unanswered:
+        if calls := last_exchange(state).unanswered:
             return [Send("tools", [call]) for call in calls] if sends or is_hooked else "tools"
-        return first if is_hooked and messages and isinstance(messages[-1], ToolMessage) else finish
+        return first if is_hooked and isinstance(next(latest_first(state), None), ToolMessage) else finish
 
     @never_blocks
     def after_tools(state: Any) -> str:
-        calls = last_exchange(read_key(state, "messages")).calls
+        calls = last_exchange(state).calls
         return END if any(call["name"] in direct for call in calls) else first
 
     builder.add_conditional_edges(last, should_continue, ["tools", finish, *[first] * is_hooked])
@@ -215,12 +213,12 @@ class _Agent(FlowNode, AsksModel):
     def flow(self, state: Any, task: Task) -> Flow[Any]:
         model = yield from self._models.pick(state, task)
         chosen = _get(state, _MODEL_INPUT)
-        with read_whole(as_langchain_messages(chosen) if chosen else read_key(state, "messages")) as history:
-            messages = with_calls_closed(history)
-            request = [*self._opening, *messages]
-            if self._prompt is not None:
-                request = yield from _running(self._prompt, _with_messages(state, messages), task)
-            answered = yield from invoking(*with_loan(model, request), config_for(task))
+        history = as_langchain_messages(chosen) if chosen else read_key(state, "messages")
+        messages = with_calls_closed(history)
+        request = [*self._opening, *messages]
+        if self._prompt is not None:
+            request = yield from _running(self._prompt, _with_messages(state, messages), task)
+        answered = yield from invoking(*with_loan(model, request), config_for(task))
         reply: Any = as_langchain_message(answered)
         reply.name = self._agent_name
         steps = _get(state, "remaining_steps")

@@ -37,10 +37,11 @@ from treadle.langchain.tools import (
     as_langchain_tool,
     offered,
 )
+from treadle.langchain.transcripts import latest_first
 from treadle.messages.repair import NO_RESULT
 from treadle.tools.execution import Execution
 from treadle.tools.results import ENDS_THE_RUN, ErrorPolicy, error_handler
-from treadle.tools.runtime import digest, read_key
+from treadle.tools.runtime import digest
 
 Output: TypeAlias = ToolMessage | graph.Command[Any]
 """What a call gives. It may also give a list of these."""
@@ -129,9 +130,8 @@ class ToolNode(FlowRunnable, RunsTools):
         calls: Any = [given] if isinstance(given, dict) else given
         if _are_calls(calls):
             return task.state() if task else {}, calls
-        messages = given if isinstance(given, list) else read_key(given, self.messages_key)
-        for place in range(len(messages) - 1, -1, -1):
-            if isinstance(reply := as_langchain_message(messages[place]), AIMessage):
+        for message in latest_first(given, self.messages_key):
+            if isinstance(reply := as_langchain_message(message), AIMessage):
                 return given, reply.tool_calls
         raise InvalidUpdateError(
             f"Node {self.name!r} found no AIMessage in {self.messages_key!r}, so it has no calls to run. "
@@ -331,7 +331,6 @@ def _only_sends_up(output: Output) -> bool:
 @never_blocks
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
     """Route to the node "tools" if the last message calls any, and else to the end."""
-    messages = state if isinstance(state, list) else read_key(state, messages_key)
-    if not messages:
+    if (last := next(latest_first(state, messages_key), None)) is None:
         raise InvalidUpdateError(f"tools_condition found no messages in {messages_key!r}.")
-    return "tools" if getattr(messages[-1], "tool_calls", None) else END
+    return "tools" if getattr(last, "tool_calls", None) else END

@@ -1,11 +1,12 @@
 """What the prebuilt agents and their middleware need to know about a list of LangChain's messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from treadle.messages.repair import NO_RESULT
+from treadle.tools.runtime import read_key
 
 _UNREADABLE = "This call did not run, because its arguments were not valid JSON or were cut short."
 
@@ -26,11 +27,18 @@ class Exchange(NamedTuple):
         return [call for call in self.calls if call["id"] not in answered]
 
 
-def last_exchange(messages: Sequence[Any]) -> Exchange:
-    """It reads from the end, by index, since going through a state's list copies every message."""
+def latest_first(state: Any, key: str = "messages") -> Iterator[Any]:
+    """A state's messages from the end. They are read by index, so only those that are used are copied."""
+    if isinstance(state, dict) and state.get(key):
+        for place in range(len(state[key]) - 1, -1, -1):
+            yield state[key][place]
+    else:
+        yield from reversed((state if isinstance(state, list) else read_key(state, key)) or ())
+
+
+def last_exchange(state: Any) -> Exchange:
     results: list[ToolMessage] = []
-    for place in range(len(messages) - 1, -1, -1):
-        message = messages[place]
+    for message in latest_first(state):
         if isinstance(message, AIMessage):
             return Exchange(message, results[::-1])
         if isinstance(message, ToolMessage):

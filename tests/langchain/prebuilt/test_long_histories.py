@@ -23,6 +23,7 @@ def with_history(make, **options):
 @pytest.mark.parametrize("make", [create_agent, create_react_agent])
 def test_a_turn_copies_only_its_new_messages(make):
     agent, model = with_history(make)
+    model.asked.clear()  # Copies that someone still holds are not lent again.
     called = []
     sys.setprofile(lambda frame, event, arg: event == "call" and called.append(frame.f_code))
     try:

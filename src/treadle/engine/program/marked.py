@@ -11,7 +11,7 @@ from typing import Any
 from treadle.engine.interface.config import RECURSION_LIMIT
 from treadle.engine.interface.current import running_task
 from treadle.engine.interface.keys import EphemeralValue, KeyMark, OneStepLeft, StepsLeft, UntrackedValue
-from treadle.engine.program.state import Channels, Update, Values, View, lent
+from treadle.engine.program.state import Channels, Update, Values, View, plain_copy
 from treadle.engine.program.state.channels import Writes
 from treadle.engine.program.state.validation import Checked
 from treadle.storage.log.baseline import Grown
@@ -52,7 +52,7 @@ class MarkedView(View):
             state.update(own)
             return state
         tracked = _only(values, frozenset(self.keys) - self.untracked)
-        return self._object({}, {key: lent(value) for key, value in tracked.items()} | own)
+        return self._object({}, {key: plain_copy(value) for key, value in tracked.items()} | own)
 
 
 class MarkedChannels(Channels):

@@ -50,7 +50,7 @@ class SubgraphNode(FlowNode):
         if WHOLE in own.keys or task.job.is_sent:
             return state
         totals = {key for key, reducer in own.reducers.items() if not _is_idempotent(reducer)}
-        given = own.as_dict(state, START)
+        given = own.as_dict(dict(state) if isinstance(state, dict) else state, START)
         return given | {key: Overwrite(given[key]) for key in totals & parent.reducers.keys() & given.keys()}
 
     def _hand_over(

@@ -136,7 +136,7 @@ class _Routes:
         @never_blocks
         def jump_or_go_on(state: Any) -> Any:
             if state.get("jump_to") == "tools":
-                return self._sends(last_exchange(state["messages"])) or following
+                return self._sends(last_exchange(state)) or following
             return places.get(state.get("jump_to"), following)
 
         return jump_or_go_on
@@ -145,7 +145,7 @@ class _Routes:
     def after_model(self, state: Any) -> Any:
         if state.get("jump_to") in ("model", "end"):
             return self._places[state["jump_to"]]
-        exchange = last_exchange(state["messages"])
+        exchange = last_exchange(state)
         if sends := self._sends(exchange):
             return sends
         if state.get("structured_response") is not None:
@@ -156,7 +156,7 @@ class _Routes:
     @never_blocks
     def after_tools(self, state: Any) -> str:
         assert self._tools is not None
-        exchange, tools = last_exchange(state["messages"]), self._tools.tools_by_name
+        exchange, tools = last_exchange(state), self._tools.tools_by_name
         if state.get("structured_response") is not None and self._answer_tools:
             return self._exit
         # A reviewer may have had another tool run in a call's place.

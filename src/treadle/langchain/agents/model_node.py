@@ -17,7 +17,6 @@ from treadle.langchain.loans import with_loan
 from treadle.langchain.messages import as_langchain_message
 from treadle.langchain.middleware.base import ModelRequest, ModelResponse
 from treadle.langchain.runnables import invoking
-from treadle.langchain.spare_copies import read_whole
 from treadle.langchain.structured_output import (
     AutoStrategy,
     MultipleStructuredOutputsError,
@@ -62,17 +61,16 @@ class ModelNode(FlowNode, AsksModel):
 
     def flow(self, state: Any, task: Task) -> Flow[Any]:
         commands: list[Any] = []
-        with read_whole(state["messages"]) as history:
-            request: ModelRequest = ModelRequest(
-                model=self._model,
-                messages=with_calls_closed(history),
-                system_message=self._system_message,
-                tools=[*self._tools],
-                response_format=self._format,
-                state=state,
-                runtime=task.runtime,
-            )
-            response = yield from self._from(0, request, commands)
+        request: ModelRequest = ModelRequest(
+            model=self._model,
+            messages=with_calls_closed(state["messages"]),
+            system_message=self._system_message,
+            tools=[*self._tools],
+            response_format=self._format,
+            state=state,
+            runtime=task.runtime,
+        )
+        response = yield from self._from(0, request, commands)
         update: dict[str, Any] = {"messages": response.result}
         if self._format is not None or response.structured_response is not None:
             update["structured_response"] = response.structured_response  # None clears an earlier turn's.

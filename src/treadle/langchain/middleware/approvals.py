@@ -128,7 +128,7 @@ class HumanInTheLoopMiddleware(AgentMiddleware):
         self.interrupt_mode = interrupt_mode
 
     def after_model(self, state: Any, runtime: Any) -> Any:
-        exchange = last_exchange(state["messages"])
+        exchange = last_exchange(state)
         waiting = exchange.unanswered if self.interrupt_mode == "batched" else []
         calls = [call for call in waiting if self._asks_about(_request(call, state, runtime))]
         if not calls:

@@ -13,7 +13,7 @@ from treadle.langchain.middleware.base import AgentMiddleware, AgentState, Model
 from treadle.langchain.middleware.forms import Handler, as_model, names_of, node_forms, wrap_forms
 from treadle.langchain.runnables import invoking
 from treadle.langchain.tool_node import ToolCallRequest
-from treadle.langchain.transcripts import answer
+from treadle.langchain.transcripts import answer, latest_first
 
 _IS_RISKY = """\
 Say whether running `tool_call` could do harm that the user has not asked for in `messages`: losing data,
@@ -47,7 +47,7 @@ class ModelRouterMiddleware(AgentMiddleware):
         self.classifier = classifier
 
     def _before_agent(self, state: Any, runtime: Any) -> Flow[Any]:
-        request = next((m for m in reversed(state["messages"]) if isinstance(m, HumanMessage)), None)
+        request = next((m for m in latest_first(state) if isinstance(m, HumanMessage)), None)
         if request is None:
             raise InvalidUpdateError(f"{self.name} picks a model by the user's message, and there is none.")
         verdict = yield from invoking(self.classifier, {"state": request, "questions": self._questions})

@@ -142,7 +142,7 @@ class ToolCallLimitMiddleware(_Limit):
 
     @hook_config(can_jump_to=["end"])
     def after_model(self, state: Any, runtime: Any) -> Any:
-        waiting = last_exchange(state["messages"]).unanswered
+        waiting = last_exchange(state).unanswered
         calls = [call for call in waiting if self.tool_name in (None, call["name"])]
         if not calls:
             return None

@@ -86,7 +86,7 @@ class PIIMiddleware(AgentMiddleware):
         return PIIMiddleware(self.pii_type, detector=self.detector)
 
     def after_model(self, state: Any, runtime: Any) -> Any:
-        reply = last_exchange(state["messages"]).reply
+        reply = last_exchange(state).reply
         return self._update([reply]) if reply and self.apply_to_output else None
 
     abefore_model, aafter_model = async_form("before_model"), async_form("after_model")

@@ -65,9 +65,7 @@ class TodoListMiddleware(AgentMiddleware):
     wrap_model_call, awrap_model_call = wrap_forms(_around_model)
 
     def after_model(self, state: Any, runtime: Any) -> Any:
-        calls = [
-            call for call in last_exchange(state["messages"]).unanswered if call["name"] == "write_todos"
-        ]
+        calls = [call for call in last_exchange(state).unanswered if call["name"] == "write_todos"]
         advice = "Error: the list was not changed. Call write_todos once, with the whole list."
         return {"messages": [answer(call, advice) for call in calls]} if len(calls) > 1 else None
 

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 from treadle.engine.interface.control import ABSENT, START, Overwrite
 from treadle.engine.program.state.copying import ATOMS, isolated, owned
-from treadle.engine.program.state.lending import lent
+from treadle.engine.program.state.lending import LentDict, lent
 from treadle.engine.program.state.reducers import Reducer, ReducerLike, reduce_from_none
 from treadle.engine.program.state.validation import Checked, is_same, settle
 from treadle.engine.program.state.views import WHOLE, Values, View, declared_alike
@@ -160,6 +160,9 @@ class Channels:
         return value if whole is ABSENT else Overwrite(value)
 
     def as_dict(self, written: Any, writer: str, *, starts_thread: bool = False) -> Update:
+        """A write or an input as a dict for `as_update`. What was lent and not read is not copied."""
+        if type(written) is LentDict:
+            written = written.with_loans(self._is_only_copied)
         if isinstance(written, (dict, Mapping)):  # The first is far quicker to check.
             has_aliases = writer == START and (self.model or self.input)
             return self._by_name(dict(written)) if has_aliases else dict(written)
@@ -184,6 +187,11 @@ class Channels:
             f"{who(writer)} gave a {type(written).__name__}, {written!r:.80}. "
             "Give a dict of the keys to change, None or a Command."
         )
+
+    def _is_only_copied(self, key: str) -> bool:
+        if key not in self.keys:
+            return not (self.model or self.input)  # It may be an alias.
+        return key not in self.untracked and not isinstance(self.reducers.get(key), Reducer)
 
     def _is_default(self, key: str, value: Any) -> bool:
         """A reducer key already started from its default, so an object that only carries it adds nothing."""

@@ -11,7 +11,6 @@ from dataclasses import fields
 from enum import Enum
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
-from weakref import WeakSet
 
 from treadle.storage.codec import classes
 from treadle.storage.codec.standard_types import TUPLES
@@ -21,25 +20,22 @@ ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 SMALL = 64
 """A value with fewer parts than this is cheaper to copy than to keep track of."""
 
-HOLDS_OBJECT = -(2**62)
-"""What `small_copy` has left when it gave up for an object, and not for size."""
+LONG = 16
+"""From this many items, the copies of a container's items are worth keeping. See `spares`."""
 
 Copies: TypeAlias = dict[int, tuple[Any, Any]]
 """Values with their copies, by id. Each value is held, so that its id is not used again."""
-
-tangled: WeakSet[type] = WeakSet()
-"""The classes of values that were found to hold something that contains itself."""
 
 _set = object.__setattr__
 
 
 class Borrowed:
-    """A container that still holds some of the engine's own values. See `lending`."""
+    """What still holds some of the engine's own values. See `lending`."""
 
     __slots__ = ()
 
     def _copied(self, copier: "Copier") -> Any:
-        """A copy as a plain container."""
+        """A copy as a plain value."""
         raise NotImplementedError
 
 
@@ -77,7 +73,7 @@ def small_copy(value: Any, parts: int) -> tuple[Any, int]:
             if parts < 0:
                 break
         elif way_to_copy(cls):
-            return None, HOLDS_OBJECT
+            return None, -1
     return twin, parts
 
 
@@ -85,7 +81,8 @@ def is_flat(items: Collection[Any]) -> bool:
     """Whether none of the items needs copying."""
     if len(items) < SMALL:
         return ATOMS.issuperset(map(type, items)) or not any(map(way_to_copy, map(type, items)))
-    return not any(map(way_to_copy, {*map(type, items)}))
+    first: type = type(next(iter(items)))
+    return way_to_copy(first) is None and not any(map(way_to_copy, {*map(type, items)}))
 
 
 class Copier:
@@ -95,14 +92,16 @@ class Copier:
     large one is copied once, and so is one that contains itself.
     """
 
-    __slots__ = ("copies", "for_engine", "has_shared", "parts", "unfinished")
+    __slots__ = ("copies", "for_engine", "has_shared", "parts")
+
+    shares_after = 0
+    """Until this many parts are copied, a large value that appears twice becomes two values as well."""
 
     def __init__(self, copies: Copies | None = None, *, for_engine: bool = False) -> None:
         self.copies = {} if copies is None else copies
         self.for_engine = for_engine
         self.parts = 0
         self.has_shared = False
-        self.unfinished: dict[int, type] = {}
 
     def copy(self, value: Any) -> Any:
         cls: type = type(value)
@@ -114,18 +113,25 @@ class Copier:
         key = id(value)
         if key in self.copies:
             self.has_shared = True
-            if key in self.unfinished:
-                tangled.update(self.unfinished.values())
             return self.copies[key][1]
         start = self.parts
-        self.unfinished[key] = cls
         twin = way(self, value)
-        del self.unfinished[key]
-        if self.has_shared or self.parts - start >= SMALL:
+        if self.has_shared or (self.parts - start >= SMALL and self.parts > self.shares_after):
             self.copies[key] = value, twin
         else:
             self.copies.pop(key, None)
         return twin
+
+    def copy_many(self, items: Iterable[Any]) -> Iterable[Any]:
+        """Copies of a long container's items."""
+        if not self.for_engine:
+            return map(self.copy, items)
+        from treadle.engine.program.state.spares import taken_back
+
+        return taken_back(tuple(items), self)
+
+    def copy_all(self, items: Collection[Any]) -> Iterable[Any]:
+        return map(self.copy, items) if len(items) < LONG else self.copy_many(items)
 
     def begin(self, value: Any, twin: Any, parts: int) -> Any:
         """Note a copy before its parts are copied, as they may lead back to it."""
@@ -145,7 +151,7 @@ Way: TypeAlias = Callable[[Copier, Any], Any]
 def _list(copier: Copier, value: list[Any]) -> list[Any]:
     twin: list[Any] = copier.begin(value, value.copy() if type(value) is list else copy(value), len(value))
     if not is_flat(value):
-        twin[:] = map(copier.copy, value)
+        twin[:] = copier.copy_all(value)
     return twin
 
 
@@ -153,13 +159,16 @@ def _dict(copier: Copier, value: dict[Any, Any]) -> dict[Any, Any]:
     twin: dict[Any, Any] = copier.begin(
         value, value.copy() if type(value) is dict else copy(value), len(value)
     )
-    copier.fill(twin, value.items())
+    if len(value) < SMALL:  # It is a record, whose few long values are best taken each by itself.
+        copier.fill(twin, value.items())
+    elif not is_flat(value.values()):
+        dict.update(twin, zip(value, copier.copy_many(value.values()), strict=True))
     return twin
 
 
 def _deque(copier: Copier, value: deque[Any]) -> deque[Any]:
     twin: deque[Any] = copier.begin(value, deque(maxlen=value.maxlen), len(value))
-    twin.extend(map(copier.copy, value))
+    twin.extend(value if is_flat(value) else copier.copy_all(value))
     return twin
 
 
@@ -170,7 +179,7 @@ def _unnested(copier: Copier, value: set[Any] | bytearray) -> Any:
 
 def _tuple(copier: Copier, value: tuple[Any, ...]) -> tuple[Any, ...]:
     copier.parts += len(value)
-    return value if is_flat(value) else tuple.__new__(type(value), map(copier.copy, value))
+    return value if is_flat(value) else tuple.__new__(type(value), copier.copy_all(value))
 
 
 def _dataclass(names: tuple[str, ...], is_frozen: bool, copier: Copier, value: Any) -> Any:

@@ -1,136 +1,90 @@
 """Giving a node a state of its own, without copying all of it at every step.
 
 A node may change whatever it is given, at any depth, and only what it returns may count. A deep copy
-would do, but then every step would cost what the whole state costs. So a small value is copied at once,
-and a large list or dict is lent: the node gets a subclass that holds the engine's own items, and swaps
-each for a copy as it is first read. Code that reads the container without its methods sees the same
-values either way.
+would do, but then every step would cost what the whole state costs. Three things keep that cost down:
 
-When a lent container comes back in a write, the items that were never read are still the engine's own.
-They need no copying, and storage knows them by their identity.
+- A large state is a `LentDict`, which copies a key's value when it is first read.
+- Code that only indexes or measures a value gets the `Loan` that stands for it, which copies only the item
+  that is asked for. See `peeking`.
+- The copies of a long container's items are kept, and lent again. See `spares`.
+
+Below the state itself, whatever a node can get hold of is a plain value with none of the engine's in it.
+Those two modules are imported when they are needed, as a small state needs neither.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from functools import partial
-from itertools import compress, count, islice
-from opcode import opmap
-from operator import is_not
-from sys import _getframe, modules
-from types import FunctionType
-from typing import Any, Self, SupportsIndex
-from weakref import ref
+from itertools import islice
+from sys import _getframe, maxsize, modules
+from threading import RLock
+from types import FrameType
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from treadle.engine.program.state.copying import (
     ATOMS,
-    HOLDS_OBJECT,
+    LONG,
     SMALL,
     Borrowed,
     Copier,
-    is_flat,
-    isolated,
     small_copy,
-    tangled,
     way_to_copy,
 )
-from treadle.storage.codec.classes import registrations
 from treadle.storage.codec.standard_types import STAND_INS
 
-_LONGEST_SCAN = 512
-"""Beyond this, to find that a list holds only immutable items costs more than a step."""
+if TYPE_CHECKING:
+    from treadle.engine.program.state.spares import Lending
+
 _MOST_PARTS = 256
-_MOST_GLANCES = 4
-_ADD_IN_PLACE = bytes([opmap["BINARY_OP"], 13])
-"""The instruction for `+=`."""
-_LONGEST_HEAP_ENTRY = 4
+"""A value of plain data with more parts than this is not copied outright."""
+_LONGEST_SENT = 512
+"""Each of n `Send`s may peek at one list and then wait, and even n shallow copies would take n² bytes."""
 _YAML = "yaml.representer"
 
 _has_taught_yaml = False
 
 
-class _TooLargeError(Exception):
-    pass
-
-
-class _SmallCopier(Copier):
-    """Gives up on a large value."""
-
-    __slots__ = ()
-
-    def copy(self, value: Any) -> Any:
-        if self.parts + (len(value) if type(value) in (list, dict) else 0) > _MOST_PARTS:
-            raise _TooLargeError
-        return Copier.copy(self, value)
-
-
 class _Lender(Copier):
-    """Copies an object, and lends its parts."""
+    """Copies one of the engine's values, with spare copies for the items of its long containers."""
 
-    __slots__ = ()
+    __slots__ = ("_is_within_item", "_lendings")
 
-    def copy(self, value: Any) -> Any:
-        return lent(value)
+    shares_after = 2**17
+
+    def lend(self, value: Any) -> Any:
+        self._is_within_item = False
+        self._lendings: list[Lending] = []
+        twin = self.copy(value)
+        self.copies.clear()  # Or the new copies would seem to be held.
+        for lending in () if self.has_shared else self._lendings:
+            lending.keep()
+        return twin
+
+    def copy_many(self, items: Iterable[Any]) -> Iterable[Any]:
+        if self._is_within_item:
+            return map(self.copy, items)
+        from treadle.engine.program.state.spares import Lending
+
+        self._is_within_item = True
+        self._lendings.append(lending := Lending(tuple(items), self))
+        self._is_within_item = False
+        return lending.twins
 
 
-def lent(value: Any) -> Any:
-    """A value that its user may change freely. The original must never change."""
+def plain_copy(value: Any) -> Any:
+    """A copy of one of the engine's values, which never change. It is quick if the value was lent before."""
     cls: type = type(value)
-    if cls is not list and cls is not dict:
-        way = way_to_copy(cls)
-        if way is None:
-            return value
-        # An object that leads back to itself keeps its shape only if it is copied all at once.
-        return isolated(value) if cls in tangled else way(_Lender(), value)
-    if len(value) < SMALL:
+    if (cls is list or cls is dict) and len(value) < SMALL:
         twin, left = small_copy(value, _MOST_PARTS)
         if left >= 0:
             return twin
-        with suppress(_TooLargeError):
-            return _SmallCopier().copy(value) if left == HOLDS_OBJECT else _lazy(value)
-    elif len(value) <= _LONGEST_SCAN and is_flat(value if cls is list else value.values()):
-        return value.copy()
-    return _lazy(value)
+    return value if way_to_copy(cls) is None else _Lender().lend(value)
 
 
-def _lazy(value: Any) -> Any:
-    if type(value) is list:
-        return isolated(value) if _may_be_heap(value) else _Loan(value).list_of(value)
-    made = _dict_of(value, value)
-    made._glances = {}
-    return made
-
-
-def _may_be_heap(items: list[Any]) -> bool:
-    """`heapq` takes items out of a list without its methods, so a list of its entries is never lent."""
-    first = items[0] if items else None
-    if isinstance(first, tuple | list):  # A priority, perhaps a count, and what is queued.
-        is_entry = 1 < len(first) <= _LONGEST_HEAP_ENTRY and type(first[0]) in (int, float)
-        return is_entry and (not is_flat(first) or (type(first) is list and type(first[-1]) is str))
-    cls: Any = type(first)
-    return isinstance(cls.__lt__, FunctionType) and way_to_copy(cls) is not None
-
-
-def _is_long_and_lent(value: list[Any]) -> bool:
-    return len(value) > _LONGEST_SCAN and not _may_be_heap(value)
-
-
-def _teach_yaml() -> None:
-    """PyYAML knows containers by their exact class, and its safe dumpers refuse any other."""
-    global _has_taught_yaml
-    # Its last class is missing while another thread is still importing it.
-    dumpers = [modules[_YAML].BaseRepresenter] if hasattr(modules[_YAML], "Representer") else []
-    for dumper in dumpers:
-        dumpers += dumper.__subclasses__()
-        known = vars(dumper).get("yaml_representers", {})
-        if list in known and dict in known:
-            known.update({LentList: known[list], _Glance: known[list], LentDict: known[dict]})
-    _has_taught_yaml = bool(dumpers)
-
-
-def shown(value: Any) -> Any:
-    """A value for a caller. It is plain, but for a list too long to copy at every turn or step."""
-    is_costly = type(value) is list and len(value) > _LONGEST_SCAN and way_to_copy(value[0].__class__)
-    return _lazy(value) if is_costly else isolated(value)
+def lent(value: Any) -> Any:
+    """Like `plain_copy`, but a dict may be a state, of which only some keys will be read."""
+    if type(value) is not dict or len(value) >= SMALL:
+        return plain_copy(value)
+    twin, left = small_copy(value, _MOST_PARTS)
+    return twin if left >= 0 else _dict_of(value, value, _LONGEST_SENT)
 
 
 def lend_within(holder: dict[str, Any], originals: dict[str, Any]) -> dict[str, Any]:
@@ -151,199 +105,174 @@ def lend_within(holder: dict[str, Any], originals: dict[str, Any]) -> dict[str, 
     return holder
 
 
-class _Loan:
-    """What a lent list shares with its slices and sums, so that an item is the same object in all."""
+class Loan(Borrowed):
+    """One of the engine's values, with the copies that one reader has been given of it or of its items."""
 
-    __slots__ = ("originals", "theirs")
+    __slots__ = ("_is_whole", "_items", "_lock", "_longest", "original", "present")
 
-    def __init__(self, originals: list[Any]) -> None:
-        if not _has_taught_yaml and _YAML in modules:
-            _teach_yaml()
-        self.originals = originals
-        """Held so that their ids are not used again."""
-        self.theirs: dict[int, Any] = {}
-        """The user's own objects: each by its id, and a copy also by its original's."""
+    def __init__(self, original: Any, longest: int) -> None:
+        self.original = self.present = original
+        """`present` is what the state holds in its place, for C code such as `orjson` that only looks."""
+        self._longest = longest
+        self._is_whole = False
+        self._items: dict[Any, Loan] = {}
+        self._lock = RLock()  # A node's threads share its state.
 
-    def list_of(self, items: list[Any]) -> "LentList":
-        made = LentList(items)
-        made._loan = self
-        return made
+    def whole(self) -> Any:
+        """The reader's copy, which is always the same object and holds the items that it already has."""
+        with self._lock:
+            if not self._is_whole:
+                twin = plain_copy(self.original)
+                for key, item in self._items.items():
+                    twin[key] = item.whole()
+                if self.present is self.original:
+                    self.present = twin
+                elif type(twin) is list:
+                    self.present[:] = twin
+                else:
+                    self.present.update(twin)
+                self._is_whole = True
+            return self.present
 
-    def read(self, item: Any) -> Any:
-        cls = type(item)
-        if cls in ATOMS:
-            return item
-        theirs = self.theirs
-        if (twin := theirs.get(id(item))) is None:
-            registered = registrations.get(cls)
-            twin = registered.copy(item) if registered and registered.copy else lent(item)
-            twin = theirs.setdefault(id(item), twin)  # Two threads may read at once.
-            theirs[id(twin)] = twin
-        return twin
+    def for_reader(self, frame: FrameType) -> Any:
+        """What the code in the frame gets: this stand-in if it will only peek, and else the copy."""
+        original = self.original
+        if self._is_whole or type(original) not in (list, dict) or _is_small(original):
+            return self.whole()
+        from treadle.engine.program.state.peeking import only_peeks
 
-    def add(self, items: Iterable[Any]) -> list[Any]:
-        added = [*items]
-        self.theirs.update(zip(map(id, added), added, strict=True))
-        return added
-
-
-class LentList(list[Any], Borrowed):
-    """A list whose items are copied as they are read. One that is made by calling the class is plain."""
-
-    _loan: _Loan | None = None
-
-    def __getitem__(self, index: Any) -> Any:
-        found = list.__getitem__(self, index)
-        if (loan := self._loan) is None:
-            return found
-        if type(index) is slice:
-            return loan.list_of(found) if len(found) >= SMALL else [*map(loan.read, found)]
-        if (twin := loan.read(found)) is not found:
-            list.__setitem__(self, index, twin)
-        return twin
-
-    def __iter__(self) -> Iterator[Any]:
-        if self._loan is None or not self or self._is_flat():
-            return list.__iter__(self)
-        return self._reading(self._loan)
-
-    def _is_flat(self) -> bool:
-        return way_to_copy(type(list.__getitem__(self, 0))) is None and is_flat(list.copy(self))  # type: ignore[arg-type]
-
-    def _reading(self, loan: _Loan) -> Iterator[Any]:
-        for index, item in enumerate(list.__iter__(self)):
-            list.__setitem__(self, index, twin := loan.read(item))
-            yield twin
-
-    def __reversed__(self) -> Iterator[Any]:
-        return (self[index] for index in reversed(range(len(self))) if index < len(self))
-
-    def pop(self, index: SupportsIndex = -1) -> Any:
-        item = list.pop(self, index)
-        return self._loan.read(item) if self._loan else item
-
-    def sort(self, **how: Any) -> None:
-        self[:] = sorted(self, **how)
-
-    def _added(self, items: Iterable[Any]) -> list[Any]:
-        return self._loan.add(items) if self._loan else [*items]
-
-    def _like(self, items: list[Any]) -> list[Any]:
-        return self._loan.list_of(items) if self._loan else items
-
-    def __setitem__(self, index: Any, item: Any) -> None:
-        list.__setitem__(self, index, self._added(item) if type(index) is slice else self._added([item])[0])
-
-    def append(self, item: Any) -> None:
-        self.extend((item,))
-
-    def insert(self, index: SupportsIndex, item: Any) -> None:
-        list.insert(self, index, *self._added([item]))
-
-    def extend(self, items: Iterable[Any]) -> None:
-        list.extend(self, self._added(items))
-
-    def __iadd__(self, items: Iterable[Any]) -> Self:  # type: ignore[misc]
-        self.extend(items)
+        if not only_peeks(frame):
+            return self.whole()
+        with self._lock:
+            if self.present is original and len(original) <= self._longest:
+                self.present = original.copy()
         return self
 
-    def __add__(self, other: Any) -> Any:
-        return (
-            self._like(list.__add__(self, self._added(other))) if isinstance(other, list) else NotImplemented
-        )
+    def _item(self, key: Any, frame: FrameType | None) -> Any:
+        with self._lock:
+            if self._is_whole:
+                return self.present[key]
+            if type(value := self.original[key]) in ATOMS:
+                return value
+            if type(self.original) is list:
+                key = range(len(self.original))[key]
+            if key not in self._items:
+                self._items[key] = Loan(value, self._longest)
+            item = self._items[key]
+            given = item.for_reader(frame) if frame else item.whole()
+            if self.present is not self.original:
+                self.present[key] = item.present
+            return given
 
-    def __radd__(self, other: Any) -> Any:
-        # Python also asks this for `other += self`, which must extend `other` itself. It does if we decline.
-        caller = _getframe().f_back
-        is_in_place = caller is not None and caller.f_code.co_code.startswith(_ADD_IN_PLACE, caller.f_lasti)
-        if is_in_place or not isinstance(other, list):
-            return NotImplemented
-        return self._like(list.__add__(self._added(other), self))
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is not slice or type(self.original) is dict:
+            return self._item(key, _getframe(1))
+        places = range(len(self))[key]
+        return [self._item(place, None) for place in places] if len(places) < SMALL else self.whole()[key]
 
-    def __mul__(self, times: SupportsIndex) -> list[Any]:
-        return self._like(list.__mul__(self, times))
+    @property
+    def get(self) -> Any:
+        return self._get if type(self.original) is dict else self.whole().get
 
-    __rmul__ = __mul__
+    def _get(self, key: Any, default: Any = None, /) -> Any:
+        return self._item(key, _getframe(1)) if key in self.present else default
 
-    def copy(self) -> list[Any]:
-        return self._like(list.copy(self))
+    def __len__(self) -> int:
+        return len(self.present)
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return list, (), None, iter(self)
+    def __repr__(self) -> str:
+        """A debugger may show a variable that holds one."""
+        return repr(self.whole())
 
-    def _present(self) -> list[Any]:
-        """The items as they now stand, to be read and not changed."""
-        items = list.copy(self)
-        for index, item in self._theirs(items):
-            items[index] = item
-        return items
+    def is_untouched(self) -> bool:
+        """Whether the reader has been given nothing that it could change."""
+        if self._is_whole:
+            return self.present is self.original
+        return all(item.is_untouched() for item in [*self._items.values()])
 
-    def _theirs(self, items: list[Any]) -> Iterable[tuple[int, Any]]:
-        if self._loan is None:
-            return enumerate(items)
-        theirs = self._loan.theirs
-        places = compress(count(), map(theirs.__contains__, map(id, items))) if theirs else ()
-        return [(index, theirs[id(items[index])]) for index in places]
+    def _copied(self, copier: Copier) -> Any:
+        if not self.is_untouched():
+            return copier.copy(self.whole())
+        return self.original if copier.for_engine else copier.copy(self.original)
 
-    def _copied(self, copier: Copier) -> list[Any]:
-        twin: list[Any] = copier.begin(
-            self, list.copy(self) if copier.for_engine else self._present(), len(self)
-        )
-        for index, item in self._theirs(twin) if copier.for_engine else enumerate(twin):
-            twin[index] = copier.copy(item)
-        return twin
+
+def _is_small(value: Any) -> bool:
+    return len(value) < LONG and small_copy(value, SMALL)[1] >= 0
 
 
 class LentDict(dict[Any, Any], Borrowed):
     """A dict whose values are copied as they are read. One that is made by calling the class is plain."""
 
     _originals: dict[Any, Any] = {}  # noqa: RUF012
-    _twins: dict[Any, Any]
-    """The copies that were made, by this dict or by a copy of it."""
-    _glances: "dict[Any, _Glances] | None" = None
+    _loans: dict[Any, Loan]
+    """They are shared with this dict's copies, so that a value is the same object in all."""
+    _longest: int
+
+    def _loan(self, key: Any, value: Any) -> Loan | None:
+        """The loan of a key's value, unless the user has put another there."""
+        if type(value) in ATOMS or key not in self._originals:
+            return None
+        if (loan := self._loans.get(key)) is None:
+            loan = self._loans.setdefault(key, Loan(self._originals[key], self._longest))
+        return loan if value is loan.original or value is loan.present else None
 
     def __getitem__(self, key: Any) -> Any:
         value = dict.__getitem__(self, key)
-        if type(value) in ATOMS or self._originals.get(key) is not value:
+        return value if type(value) in ATOMS else self._read(key, value, _getframe(1))
+
+    def get(self, key: Any, default: Any = None, /) -> Any:
+        return self._read(key, dict.__getitem__(self, key), _getframe(1)) if key in self else default
+
+    def _read(self, key: Any, value: Any, frame: FrameType) -> Any:
+        if (loan := self._loan(key, value)) is None:
             return value
-        if key not in self._twins:
-            if self._glances is not None and type(value) is list and _is_long_and_lent(value):
-                return self._glances.setdefault(key, _Glances(value, self._twins, key)).next()
-            self._twins.setdefault(key, lent(value))  # Two threads may read at once.
-        twin = self[key] = self._twins[key]
-        return twin
+        given = loan.for_reader(frame)
+        self[key] = loan.present
+        return given
+
+    def _fetch(self, keys: Iterable[Any]) -> None:
+        """Put the user's own copies under these keys."""
+        for key in [*keys]:
+            if (loan := self._loan(key, dict.get(self, key))) is not None:
+                self[key] = loan.whole()
+
+    def _up_to_date(self) -> "LentDict":
+        """Take in what was changed through a copy of this dict, or through a peek at a very long list."""
+        loans = [*self._loans.items()] if self._originals else []
+        self._fetch(key for key, loan in loans if not loan.is_untouched())
+        return self
 
     def __iter__(self) -> Iterator[Any]:
         """With this defined, `{**self}` and `dict(self)` read each value through `__getitem__`."""
         return dict.__iter__(self)
 
-    def _read_all(self) -> None:
-        for key in [*compress(dict.keys(self), map(way_to_copy, map(type, dict.values(self))))]:
-            self[key] = self[key]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Pydantic may take the values without asking for them, but it asks for the class first."""
+        from treadle.engine.program.state.peeking import only_asks_class
 
-    def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        if not only_asks_class(_getframe(1)):
+            self._fetch(self._originals)
+        return LentDict
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
-        dict.setdefault(self, key, default)
-        return self[key]
+        self._fetch([key])
+        return dict.setdefault(self, key, default)
 
     def pop(self, key: Any, *default: Any) -> Any:
-        if key in self:
-            self[key] = self[key]
+        self._fetch([key])
         return dict.pop(self, key, *default)
 
     def popitem(self) -> tuple[Any, Any]:
-        for key in [*islice(reversed(self), 1)]:
-            self[key] = self[key]
+        self._fetch(islice(reversed(self), 1))
         return dict.popitem(self)
 
     def values(self) -> Any:
-        self._read_all()
+        self._fetch(self._originals)
         return dict.values(self)
 
     def items(self) -> Any:
-        self._read_all()
+        self._fetch(self._originals)
         return dict.items(self)
 
     def copy(self) -> "LentDict":
@@ -358,105 +287,49 @@ class LentDict(dict[Any, Any], Borrowed):
         twin.update(other)
         return twin
 
+    def __eq__(self, other: object) -> bool:
+        return dict.__eq__(self._up_to_date(), other._up_to_date() if type(other) is LentDict else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __repr__(self) -> str:
+        return dict.__repr__(self._up_to_date())
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return dict, (), None, None, iter(self.items())
 
-    def _present(self) -> dict[Any, Any]:
-        """The values as they now stand, to be read and not changed."""
-        present = dict(dict.items(self))
-        glanced = {key: glances.next() for key, glances in (self._glances or {}).items()}
-        for key, twin in (glanced | self._twins).items() if self._originals else ():
-            if present.get(key) is self._originals[key]:  # It was glanced at, or read through a copy.
-                present[key] = twin
-        return present
+    def with_loans(self, may_stay: Callable[[Any], bool]) -> dict[Any, Any]:
+        """A plain dict for the engine to copy. Some keys hold their loans, which may need no copying."""
+        self._fetch(key for key in self._originals if not may_stay(key))
+        loans = {key: self._loan(key, value) for key, value in dict.items(self) if may_stay(key)}
+        return dict(dict.items(self)) | {key: loan for key, loan in loans.items() if loan is not None}
 
     def _copied(self, copier: Copier) -> dict[Any, Any]:
-        twin: dict[Any, Any] = copier.begin(self, self._present(), len(self))
-        theirs = map(is_not, twin.values(), map(self._originals.get, twin))
-        copier.fill(twin, [*compress(twin.items(), theirs)] if copier.for_engine else twin.items())
+        twin: dict[Any, Any] = copier.begin(self, self.with_loans(lambda key: True), len(self))
+        copier.fill(twin, twin.items())
         return twin
 
 
-class _Glances:
-    """Lends a long list without holding on to the copy, unless that is changed or is asked for often.
-
-    Each of n `Send`s may read one item of the same list and then wait, and n copies would take n² bytes.
-    """
-
-    def __init__(self, original: list[Any], twins: dict[Any, Any], key: Any) -> None:
-        self.loan = _Loan(original)
-        self.keep: Callable[[list[Any]], Any] = partial(twins.setdefault, key)
-        self._latest: Callable[[], _Glance | None] = lambda: None
-        self._made = 0
-
-    def next(self) -> list[Any]:
-        if (glance := self._latest()) is not None:
-            return glance
-        self._made += 1
-        if self._made > _MOST_GLANCES:
-            kept: list[Any] = self.keep(self.loan.list_of(self.loan.originals))
-            return kept
-        glance = _Glance(self.loan.originals)
-        glance._loan, glance._source, self._latest = self.loan, self, ref(glance)
-        return glance
-
-
-class _Glance(LentList):
-    """When its last user drops it, it is forgotten, or kept if it was changed."""
-
-    _source: _Glances
-    _was_changed = False
-
-    def __getitem__(self, index: Any) -> Any:
-        """The copy of an item stays with the loan, so that reading one does not count as a change."""
-        if type(index) is slice:
-            return LentList.__getitem__(self, index)
-        return self._source.loan.read(list.__getitem__(self, index))
-
-    def _added(self, items: Iterable[Any]) -> list[Any]:
-        self._was_changed = True
-        return LentList._added(self, items)
-
-    def reverse(self) -> None:
-        self._was_changed = True
-        list.reverse(self)
-
-    def __del__(self) -> None:
-        if self._loan is None:
-            return
-        is_unchanged = False
-        with suppress(Exception):  # Items that moved may be impossible to compare.
-            is_unchanged = not self._was_changed and list.__eq__(self, self._loan.originals)
-        if not is_unchanged:
-            self._source.keep(self.copy())
-
-
-def _up_to_date(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A method that reads in place, after taking in the copies made through a slice or a copy."""
-
-    def read(self: LentList | LentDict, *args: Any) -> Any:
-        for each in (self, *args):
-            if isinstance(each, LentList):
-                list.__setitem__(each, slice(None), each._present())
-            elif isinstance(each, LentDict):
-                each.update(each._present())
-        return method(self, *args)
-
-    return read
-
-
-for _name in ("__eq__", "__ne__", "__repr__", "__contains__", "count", "index", "remove"):
-    setattr(LentList, _name, _up_to_date(getattr(list, _name)))
-for _name in ("__eq__", "__ne__", "__repr__"):
-    setattr(LentDict, _name, _up_to_date(getattr(dict, _name)))
-
-
-def _dict_of(items: dict[Any, Any], originals: dict[Any, Any]) -> LentDict:
+def _dict_of(items: dict[Any, Any], originals: dict[Any, Any], longest: int = maxsize) -> LentDict:
     if not _has_taught_yaml and _YAML in modules:
         _teach_yaml()
     made = LentDict(items)
-    made._originals, made._twins = originals, {}
+    made._originals, made._loans, made._longest = originals, {}, longest
     return made
 
 
-STAND_INS.update({LentList: LentList._present, _Glance: LentList._present, LentDict: LentDict._present})
+def _teach_yaml() -> None:
+    """PyYAML knows containers by their exact class, and its safe dumpers refuse any other."""
+    global _has_taught_yaml
+    # Its last class is missing while another thread is still importing it.
+    dumpers = [modules[_YAML].BaseRepresenter] if hasattr(modules[_YAML], "Representer") else []
+    for dumper in dumpers:
+        dumpers += dumper.__subclasses__()
+        known = vars(dumper).get("yaml_representers", {})
+        if dict in known:
+            known[LentDict] = known[dict]
+    _has_taught_yaml = bool(dumpers)
+
+
+STAND_INS[LentDict] = lambda state: dict(dict.items(state._up_to_date()))

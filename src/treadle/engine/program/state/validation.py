@@ -14,7 +14,7 @@ from operator import is_
 from typing import Any, NamedTuple, get_origin
 
 from treadle.engine.program.state.copying import ATOMS, isolated, owned
-from treadle.engine.program.state.lending import lent
+from treadle.engine.program.state.lending import plain_copy
 from treadle.storage.codec.models import assemble
 from treadle.storage.codec.trees import shared_prefix
 
@@ -51,6 +51,8 @@ class _Pass(NamedTuple):
     before: dict[str, Any]
     results: dict[str, Any]
     """What the fields' validators returned, for the engine to keep."""
+    copy: Callable[[Any], Any] = plain_copy
+    """How one of the engine's values is given to the model."""
 
     def field(self, key: str, value: Any, validate: Validate) -> Any:
         if key not in self.given or value is not self.given[key]:
@@ -60,7 +62,7 @@ class _Pass(NamedTuple):
             self.results[key] = _validated(self.fresh[key], self.before.get(key), validate, itemwise)
         else:
             return value
-        return lent(self.results[key])
+        return self.copy(self.results[key])
 
     def run(self) -> Any:
         token = _present.set(self)
@@ -102,6 +104,24 @@ def _itemwise(schema: Any) -> frozenset[str]:
         and all(map(callable, field.metadata))
         and (get_origin(field.annotation) or field.annotation) in (list, dict)
     )
+
+
+@lru_cache(maxsize=256)
+def _has_onlookers(schema: Any) -> bool:
+    """Whether any code of the model's may see the fields that are not being validated."""
+    own = schema.__pydantic_decorators__
+    if own.model_validators or own.root_validators or schema.__pydantic_post_init__:
+        return True
+    parts, seen = [schema.__pydantic_core_schema__], set[int]()
+    if schema.__pydantic_custom_init__ or type(parts[0]) is not dict:  # The second is not yet complete.
+        return True
+    for part in parts:
+        if type(part) is dict and (part.get("type") == "with-info" or part.get("default_factory_takes_data")):
+            return True
+        inner = part.values() if type(part) is dict else part
+        parts += [each for each in inner if type(each) in (dict, list, tuple) and id(each) not in seen]
+        seen.update(map(id, inner))
+    return False
 
 
 def _validated(new: Any, old: Any, validate: Validate, itemwise: bool) -> Any:
@@ -168,9 +188,10 @@ def settle(
     schema: Any, kept: frozenset[str], before: dict[str, Any], after: Checked, written: Collection[str]
 ) -> None:
     """Validate the written keys. `after` gets the results of those that are `kept`, and what is wrong."""
-    given = {key: lent(after[key]) for key in schema.model_fields if key in after}
+    copy = plain_copy if _has_onlookers(schema) else lambda value: value
+    given = {key: copy(after[key]) for key in schema.model_fields if key in after}
     fresh = {key: after[key] for key in given if key in written or key not in kept}
-    work = _Pass(schema, given, fresh, {key: before[key] for key in kept if key in before}, {})
+    work = _Pass(schema, given, fresh, {key: before[key] for key in kept if key in before}, {}, copy)
     model = None
     try:
         model = work.run()
@@ -207,6 +228,6 @@ def construct(schema: Any, picked: dict[str, Any], validated: frozenset[str]) ->
         return schema.model_validate(isolated(held), by_name=True)
     # Validators may set private attributes, and pydantic has the best words for a key that is missing.
     fresh = {key: value for key, value in held.items() if key not in validated}
-    model = _Pass(schema, {key: lent(value) for key, value in held.items()}, fresh, {}, {}).run()
+    model = _Pass(schema, {key: plain_copy(value) for key, value in held.items()}, fresh, {}, {}).run()
     values = model.__dict__ | {key: picked[key] for key in validated & picked.keys()}
     return assemble(schema, values, model.model_fields_set, private=model.__pydantic_private__)

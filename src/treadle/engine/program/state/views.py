@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from treadle.engine.interface.control import ABSENT
 from treadle.engine.program.state.copying import ATOMS
-from treadle.engine.program.state.lending import lend_within, lent, shown
+from treadle.engine.program.state.lending import lend_within, plain_copy
 from treadle.engine.program.state.validation import Checked, construct
 
 Values: TypeAlias = dict[str, Any]
@@ -32,7 +32,7 @@ class View:
         for key in self.keys:
             if key in values:
                 value = values[key]
-                picked[key] = value.copy() if key in self.flat and type(value) is list else shown(value)
+                picked[key] = value.copy() if key in self.flat and type(value) is list else plain_copy(value)
         return picked.get(WHOLE) if self.kind == "whole" else picked
 
     def build(self, values: Values) -> Any:
@@ -49,7 +49,11 @@ class View:
                     nested[key] = value
         if self.kind == "dict":
             return lend_within(picked, nested) if nested else picked
-        return self._object(values, picked | {key: lent(value) for key, value in nested.items()})
+        return self._object(values, picked | {key: plain_copy(value) for key, value in nested.items()})
+
+    def holding(self, values: Values) -> Any:
+        """The schema's object around values that are a caller's own already."""
+        return self._object(values, {key: values[key] for key in self.keys if key in values})
 
     def _object(self, values: Values, picked: Values) -> Any:
         if self.kind == "whole":
