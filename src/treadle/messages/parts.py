@@ -219,7 +219,7 @@ def _url_in(part: Mapping[Any, Any], default_type: str) -> str | None:
     return None
 
 
-@frozen_dataclass(slots=True, init=False)
+@frozen_dataclass(init=False)
 class ToolCall(ReadsAsDict):
     """A model's request to run a tool. `arguments` is the JSON text that it wrote."""
 
@@ -239,9 +239,9 @@ class ToolCall(ReadsAsDict):
     ) -> None:
         if args is not None:
             arguments = args if isinstance(args, str) else to_json(args, f"The arguments for {name!r}")
-        object.__setattr__(self, "name", name)
-        object.__setattr__(self, "arguments", arguments or "{}")
-        object.__setattr__(self, "id", str(id) if id else f"call_{new_id()}")
+        own = self.__dict__
+        own["name"], own["arguments"] = name, arguments or "{}"
+        own["id"] = str(id) if id else f"call_{new_id()}"
 
     @property
     def args(self) -> dict[str, Any]:
@@ -290,12 +290,12 @@ class ToolCall(ReadsAsDict):
 
 
 def to_tool_call(call: Any) -> ToolCall:
-    match call:
-        case ToolCall():
-            return call
-        case {"function": {**function}}:
+    if isinstance(call, ToolCall):
+        return call
+    if isinstance(call, (dict, Mapping)):  # The first is far quicker to check.
+        if "function" in call and isinstance(function := call["function"], Mapping):
             return to_tool_call({**function, "id": call.get("id")})
-        case {"name": str(name)}:
+        if isinstance(name := call.get("name"), str):
             return ToolCall(name, call.get("arguments", call.get("args")), call.get("id"))
     raise InvalidUpdateError(f"{call!r:.120} is not a tool call. Use {{'name': ..., 'args': {{...}}}}.")
 
@@ -375,5 +375,5 @@ def to_usage(counts: Mapping[str, Any]) -> Usage:
 register_type(TextPart, name="text")
 register_type(ImagePart, name="image", sparse=True)
 register_type(FilePart, name="file", sparse=True)
-register_type(ToolCall, name="call")
+register_type(ToolCall, name="call", sparse=True)
 register_type(Usage, name="usage", sparse=True)

@@ -50,7 +50,7 @@ def merge(*configs: Mapping[str, Any] | None) -> Config:
     """Later configs win. A key that is not one of the config's own counts as `configurable`."""
     merged: dict[str, Any] = {"configurable": {}}
     for config in configs:
-        if config is not None and not isinstance(config, Mapping):
+        if config is not None and not isinstance(config, (dict, Mapping)):
             raise ConfigError(
                 f"A config is a dict, such as {{'configurable': {{'thread_id': '1'}}}}; got {config!r}."
             )

@@ -28,7 +28,7 @@ if hasattr(os, "register_at_fork"):
 def current_task(config: Mapping[str, Any] | None = None) -> Task | None:
     """The task that is running here, or else the one that a node's config carries."""
     task = running_task.get()
-    if task is None and isinstance(config, Mapping):
+    if task is None and isinstance(config, (dict, Mapping)):
         address = (config.get("configurable") or {}).get("checkpoint_ns")
         if isinstance(address, TaskAddress) and address.process == os.getpid():
             task = address.task

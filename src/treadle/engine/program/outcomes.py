@@ -115,7 +115,7 @@ def targets(
 ) -> list[str | Send]:
     """The nodes and Sends that a Command or a router chose, checked. END is left out."""
     found: list[str | Send] = []
-    for target in chosen if isinstance(chosen, list | tuple | set | frozenset) else (chosen,):
+    for target in chosen if isinstance(chosen, (list, tuple, set, frozenset)) else (chosen,):
         if isinstance(target, Send):
             name, target = target.node, Send(target.node, owned(target.arg, copies))
         else:

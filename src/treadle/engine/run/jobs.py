@@ -11,7 +11,7 @@ from treadle.engine.interface.observer import Span
 from treadle.engine.interface.task import FlowNode, Function
 from treadle.engine.program.outcomes import Outcome, interpret
 from treadle.engine.program.policies import retry_delay
-from treadle.engine.program.state import lent
+from treadle.engine.program.state import Values, lent
 from treadle.engine.run import handlers
 from treadle.engine.run.attempt import Attempt
 from treadle.engine.run.frame import Frame
@@ -24,33 +24,89 @@ from treadle.flows import Flow
 
 
 def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
-    """Run a job and buffer how it ended. A lone job's record is committed with the checkpoint after it."""
-    task, checkpoint, failures = Attempt(frame, job), frame.checkpoint, 0
+    """Run a job and buffer how it ended. A lone job's record is committed with the checkpoint after it.
+
+    A node and its routers succeed or fail together.
+    """
+    task = Attempt(frame, job)
     if task.node.retry or task.node.handler:
         task.first_tried_at = time()
         task = handlers.first_attempt(task)
     while True:
         try:
-            yield from _attempt(task, alone)
+            token, node = running_task.set(task), task.node
+            try:
+                result = None if node.action is None else (yield from _work(task, node.action))
+                outcome, values = _outcome_of(task, result, alone)
+                asks_routers = node.routers and values is not None and not outcome.upward
+                outcome.routes = (yield from route(task, values or {})) if asks_routers else node.edges
+                _finish(task, outcome, values, alone)
+            except Pause as pause:
+                frame.report(task.checkpoint, job, "paused", list(pause.interrupts), notes=task.notes)
+            finally:
+                task.ended = True
+                running_task.reset(token)
         except Exception as error:
-            failures += 1
-            delay = retry_delay(task.node.retry, error, failures) if task.node.retry else None
-            if delay is not None:
-                yield from before_retry(error, delay)
-                last, task = task, Attempt(frame, job)
-                task.redoes = all(failure is not error for failure in last.inner_failures)
-                task.number, task.first_tried_at = failures + 1, last.first_tried_at
+            if following := (yield from _after_failure(task, error)):
+                task = following
                 continue
-            if task.node.handler and (handler := handlers.after_failure(task, error)):
-                task = handler
-                continue
-            error.add_note(f"In node {job.node!r}, at step {checkpoint.step + 1}.")
-            fail(frame, job, error, task.notes)
         break
     if frame.log is not None and not alone:
         yield from frame.commit()
     if frame.audience.listeners:
         _tell_of_ending(task, alone)
+
+
+def _work(task: Attempt, action: Function | FlowNode) -> Flow[Any]:
+    frame, node, arg = task.frame, task.node, task.job.arg
+    state = task.input = node.view.build(task.checkpoint.values) if arg is ABSENT else lent(arg)
+    work = _act(task, action, state)
+    if node.cache or node.timeout or frame.setup.middleware or frame.audience.watchers:
+        return _under_policies(task, work)
+    return work
+
+
+def _outcome_of(task: Attempt, result: Any, alone: bool) -> tuple[Outcome, Values | None]:
+    """The job's outcome but for its routes, and the state after its writes if anything needs that yet."""
+    job, node, checkpoint, program = task.job, task.node, task.checkpoint, task.frame.program
+    if node.action is None:
+        outcome = Outcome([job.arg] if job.arg else [], (), checkpoint.jumps)
+        if checkpoint.preview is not None:
+            return outcome, checkpoint.preview
+    else:
+        outcome = interpret(program, node.name, result, has_parent=task.frame.place is not ROOT)
+        for channels, theirs in task.validated:
+            outcome.updates = program.channels.vouch(checkpoint.values, outcome.updates, channels, theirs)
+    if alone or node.routers or (program.channels.model and not job.is_sent):
+        return outcome, with_own_writes(task, outcome, checkpoint.values, alone=alone)
+    return outcome, None
+
+
+def _finish(task: Attempt, outcome: Outcome, values: Values | None, alone: bool) -> None:
+    frame, job, checkpoint = task.frame, task.job, task.checkpoint
+    # The input checkpoint has said all that the record of its lone job would.
+    if frame.log is not None and not (alone and task.node.action is None):
+        # A live stream's node runs apart from the loop. A lazy run's checkpoints may end up hidden.
+        ends_step = alone and not frame.audience.live and not frame.run.lazy
+        frame.journal.write_move(frame.log, checkpoint, job, "writes", outcome, "", task.notes, ends_step)
+    job.advance("writes", outcome)
+    checkpoint.preview = values if alone else None
+
+
+def _after_failure(task: Attempt, error: Exception) -> Flow[Attempt | None]:
+    """The job's next attempt, by its retry policy or by its error handler. With none, the job has failed."""
+    frame, job, node = task.frame, task.job, task.node
+    if node.retry and (delay := retry_delay(node.retry, error, task.number)) is not None:
+        yield from before_retry(error, delay)
+        retry = Attempt(frame, job)
+        retry.redoes = all(failure is not error for failure in task.inner_failures)
+        retry.number, retry.first_tried_at = task.number + 1, task.first_tried_at
+        return retry
+    if node.handler and (handler := handlers.after_failure(task, error)):
+        return handler
+    error.add_note(f"In node {job.node!r}, at step {task.checkpoint.step + 1}.")
+    fail(frame, job, error, task.notes)
+    return None
 
 
 def fail(frame: Frame, job: Job, error: Exception, notes: list[Any] | None = None) -> None:
@@ -69,43 +125,6 @@ def _tell_of_ending(task: Attempt, alone: bool) -> None:
             frame.audience.news.append(tell)
         else:
             tell()
-
-
-def _attempt(task: Attempt, alone: bool) -> Flow[None]:
-    """A node and its routers succeed or fail together."""
-    frame, job, node, checkpoint = task.frame, task.job, task.node, task.checkpoint
-    token, values = running_task.set(task), None
-    try:
-        if node.action is None:
-            outcome, values = Outcome([job.arg] if job.arg else [], (), checkpoint.jumps), checkpoint.preview
-        else:
-            state = task.input = node.view.build(checkpoint.values) if job.arg is ABSENT else lent(job.arg)
-            work = _act(task, node.action, state)
-            if node.cache or node.timeout or frame.setup.middleware or frame.audience.watchers:
-                work = _under_policies(task, work)
-            outcome = interpret(
-                frame.program, node.name, (yield from work), has_parent=frame.place is not ROOT
-            )
-            for channels, theirs in task.validated:
-                outcome.updates = frame.program.channels.vouch(
-                    checkpoint.values, outcome.updates, channels, theirs
-                )
-        if values is None and (alone or node.routers or (frame.program.channels.model and not job.is_sent)):
-            values = with_own_writes(task, outcome, checkpoint.values, alone=alone)
-        asks_routers = node.routers and values is not None and not outcome.upward
-        outcome.routes = (yield from route(task, values or {})) if asks_routers else node.edges
-        # The input checkpoint has said all that the record of its lone job would.
-        if frame.log is not None and not (alone and node.action is None):
-            # A live stream's node runs apart from the loop. A lazy run's checkpoints may end up hidden.
-            ends_step = alone and not frame.audience.live and not frame.run.lazy
-            frame.journal.write_move(frame.log, checkpoint, job, "writes", outcome, "", task.notes, ends_step)
-        job.advance("writes", outcome)
-        checkpoint.preview = values if alone else None
-    except Pause as pause:
-        frame.report(checkpoint, job, "paused", list(pause.interrupts), notes=task.notes)
-    finally:
-        task.ended = True
-        running_task.reset(token)
 
 
 def _under_policies(task: Attempt, work: Flow[Any]) -> Flow[Any]:

@@ -1,6 +1,6 @@
 """Finishing a job's Outcome: checking its writes against the state, and asking its node's routers."""
 
-from treadle.engine.interface.control import ABSENT, START, Send
+from treadle.engine.interface.control import ABSENT, END, START, Send
 from treadle.engine.program.outcomes import Outcome, targets
 from treadle.engine.program.state import Values
 from treadle.engine.run.attempt import Attempt
@@ -42,6 +42,6 @@ def _route(task: Attempt, values: Values) -> Flow[list[str | Send]]:
             name = name and router.path_map.get(name)
         if name in program.nodes and name != START:
             routes.append(name)
-        else:
+        elif name != END:
             routes += targets(program, node.name, chosen, {}, router)
     return routes

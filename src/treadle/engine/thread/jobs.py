@@ -74,8 +74,8 @@ class Job:
         self.questions: tuple[Interrupt, ...] = ()
         self.answers = _NOTHING
         self.recorded: dict[str, Any] = {}
-        self.called: dict[str, None] = {}
-        """The names of its calls of graphs, in order."""
+        self.called: list[str] = []
+        """The names of its calls of graphs."""
 
     def advance(self, move: str, value: Any = None, key: str = "") -> None:
         status = _MOVES[self.status].get(move)
@@ -87,7 +87,7 @@ class Job:
             self.recorded[key] = value
             return
         elif move == "called":
-            self.called[value] = None
+            self.called.append(value)
             return
         elif move == "paused":  # A question that is asked again has had its answer refused.
             asked = {question.id for question in value}

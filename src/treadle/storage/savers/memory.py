@@ -36,15 +36,13 @@ class _Thread:
     def head(self) -> int:
         return self.records[-1].seq if self.records else 0
 
-    def check_order(self, records: Sequence[Record], after: int) -> None:
+    def add(self, records: Sequence[Record], to: list[Record]) -> None:
+        after = to[-1][0] if to else 0
         for record in records:
-            if (seq := record[0]) <= after:
-                raise StorageError(f"Record {seq} cannot follow {after} in thread {self.thread_id!r}.")
-            after = seq
-
-    def extend(self, records: Sequence[Record]) -> None:
-        self.check_order(records, self.records[-1][0] if self.records else 0)
-        self.records += records
+            if record[0] <= after:
+                raise StorageError(f"Record {record.seq} cannot follow {after} in thread {self.thread_id!r}.")
+            after = record[0]
+        to += records
 
     def in_scope(self, scope: str) -> list[Record]:
         """Most scopes are never read, so they are indexed only now."""
@@ -93,14 +91,15 @@ class InMemorySaver(Saver, ForkAware):
 
     def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
         with self._lock:
-            self._held_by(lease).extend(records)
+            thread = self._held_by(lease)
+            thread.add(records, thread.records)
 
     def release(self, lease: Lease, status: ThreadStatus | None, records: Sequence[Record] = ()) -> None:
         with self._lock:
             thread = self._held_by(lease)
             thread.held = False
             try:
-                thread.extend(records)
+                thread.add(records, thread.records)
             except StorageError:
                 thread.status = "error"
                 raise
@@ -112,8 +111,8 @@ class InMemorySaver(Saver, ForkAware):
     def rewrite(self, lease: Lease, records: Sequence[Record]) -> None:
         with self._lock:
             thread = self._held_by(lease)
-            thread.check_order(records, 0)
-            thread.records, thread.by_scope, thread.indexed = list(records), {}, 0
+            thread.add(records, anew := list[Record]())
+            thread.records, thread.by_scope, thread.indexed = anew, {}, 0
 
     def read(
         self, thread_id: str, *, scope: str | None = None, before: int | None = None, limit: int | None = None

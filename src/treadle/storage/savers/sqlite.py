@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cache, partial
-from itertools import chain
 from sqlite3 import Connection
 from time import time
 from typing import Any, TypeAlias
@@ -125,7 +124,10 @@ class SqliteSaver(LeasingSaver):
     def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
         fence = self._fence(lease)
         if not sync and 0 < len(records) <= _ROWS_PER_INSERT:
-            self._db.write(partial(self._add_few, fence, records))
+            # This does nothing if there are letters, which is the cheapest way to learn of them.
+            if not self._db.write(_insert_sql(len(records), True), sum(records, fence)):
+                self._db.run(partial(_insert, fence, records))
+                self._saw(lease.thread_id, True)
             return
 
         def add(connection: Connection) -> None:
@@ -267,13 +269,6 @@ class SqliteSaver(LeasingSaver):
             raise thread_lost(fence[0])
         self._saw(fence[0], rows[0][0])
 
-    def _add_few(self, fence: _Fence, records: Sequence[Record], connection: Connection) -> None:
-        """The first statement does nothing if there are letters, which is the cheapest way to learn that."""
-        sql = _insert_sql(len(records), unless_letters=True)
-        if not connection.execute(sql, [*fence, *chain(*records)]).rowcount:
-            _insert(fence, records, connection)
-            self._saw(fence[0], True)
-
 
 def _is_held(presence: Presence, held: dict[str, Lease | None], holder: str, thread_id: str) -> bool:
     return thread_id in held if holder == presence.holder else presence.is_alive(holder)
@@ -282,7 +277,7 @@ def _is_held(presence: Presence, held: dict[str, Lease | None], holder: str, thr
 def _insert(fence: _Fence, records: Sequence[Record], connection: Connection) -> None:
     for start in range(0, len(records), _ROWS_PER_INSERT):
         batch = records[start : start + _ROWS_PER_INSERT]
-        if not connection.execute(_insert_sql(len(batch)), [*fence, *chain(*batch)]).rowcount:
+        if not connection.execute(_insert_sql(len(batch)), sum(batch, fence)).rowcount:
             raise thread_lost(fence[0])
 
 

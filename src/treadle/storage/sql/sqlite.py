@@ -83,12 +83,15 @@ class SqliteDatabase(ForkAware):
             lambda connection: connection.execute(sql, parameters).fetchall(), only_reads=_is_select(sql)
         )
 
-    def write(self, work: Callable[[sqlite3.Connection], object]) -> None:
-        """Do one unsynced write. Many in a row get a large WAL until the next sync, as folding it is slow."""
+    def write(self, sql: str, parameters: Parameters) -> int:
+        """Do one unsynced write, and count its rows.
+
+        Many in a row get a large WAL until the next sync, as folding it is slow.
+        """
         self._unsynced += 1
         if self._unsynced == _LONG_RUN:
             self.run(self._size_wal)
-        self.run(work)
+        return self.run(lambda connection: connection.execute(sql, parameters).rowcount)
 
     def transact(
         self, work: Callable[[sqlite3.Connection], T], *, sync: bool = False, patience: float = PATIENCE
