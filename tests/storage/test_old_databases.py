@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, TypedDict
+from unittest.mock import patch
 
 import psycopg
 import pydantic
@@ -26,6 +27,7 @@ from treadle import (
     Command,
     HumanMessage,
     ImagePart,
+    MessagesState,
     Send,
     StateGraph,
     Usage,
@@ -151,6 +153,16 @@ def helper(saver):
     return create_agent(ScriptedModel(lambda request: "Yes."), [], budget=budget, checkpointer=saver)
 
 
+LONG_CHAT = [text for turn in range(20) for text in (f"turn {turn}", f"TURN {turn}")]
+
+
+def echo(saver):
+    def shout(state):
+        return {"messages": AIMessage(state["messages"][-1].text.upper())}
+
+    return StateGraph(MessagesState).add_node(shout).add_entry("shout").compile(saver)
+
+
 def write_what_format_2_adds(db):
     with open_saver(db) as saver:
         editor(saver).invoke(DRAFT, thread("draft"))
@@ -159,6 +171,9 @@ def write_what_format_2_adds(db):
         helper(saver).steer(thread("steered"), "Two?")
         helper(saver).invoke(None, thread("steered"))
         helper(saver).steer(thread("steered"), "Three?")
+        with patch("treadle.storage.log.appender._STRETCH", 4000):
+            for text in LONG_CHAT[::2]:
+                echo(saver).invoke({"messages": text}, thread("long"))
 
 
 def databases(since):
@@ -213,6 +228,13 @@ def test_edits_migrations_budgets_keys_and_steers_are_kept(old):
         assert repeated["messages"] == messages
         with pytest.raises(BudgetExceededError):
             agent.invoke({"messages": "Four?"}, config)
+
+
+@databases(since=2)
+def test_a_long_thread_loads_by_its_shortcuts(old):
+    with open_saver(old) as saver, patch.object(saver, "read_some", wraps=saver.read_some) as read_some:
+        assert [each.text for each in echo(saver).get_state(thread("long")).values["messages"]] == LONG_CHAT
+        assert read_some.called
 
 
 @pytest.mark.parametrize("export", sorted(FIXTURES.glob("export-*")), ids=lambda path: path.name)

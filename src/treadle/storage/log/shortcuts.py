@@ -15,6 +15,7 @@ from treadle.storage.log.appender import Appender
 from treadle.storage.log.delta import is_more_items
 from treadle.storage.log.entries import SHORTCUT, MarkBody
 
+_FEWEST_RECORDS = 12
 _LEAST_GAIN = 8
 """A shortcut is at most one part in this many of the bytes that it stands for."""
 
@@ -24,7 +25,7 @@ def add_shortcut(log: Appender) -> None:
     with suppress(StorageError), log.parsing():  # The run's own records matter more.
         last, latest = log.mark(SHORTCUT), log.latest()
         stop = last.body["to"] if last else 0
-        if latest is not None and latest.seq > stop:
+        if latest is not None and latest.seq >= stop + _FEWEST_RECORDS:
             log.add(SHORTCUT, _shortcut(log, stop, latest.seq))
 
 
