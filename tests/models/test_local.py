@@ -13,6 +13,7 @@ from treadle import (
     init_chat_model,
 )
 from treadle.models.providers import local
+from treadle.models.providers.local_onnx import OnnxModel
 from treadle.models.providers.local_prompt import ReplyReader, native_chat, prompted_chat
 
 SMALL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -82,8 +83,7 @@ def test_a_missing_extra_says_what_to_install():
 @pytest.mark.parametrize("dtype", [None, "int8"])
 def test_a_small_model_answers_and_streams(tmp_path, monkeypatch, dtype):
     monkeypatch.setattr(local, "_loaded", {})
-    # The kernel for a few tokens rounds more coarsely, which would pass for a fault of the prompt's cache.
-    monkeypatch.setattr("treadle.models.providers.local_int8._FEW_TOKENS", 0)
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path / "assets")
     model = init_chat_model(SMALL, max_tokens=6, dtype=dtype)
     reply, chunks = model.invoke("Tell a story."), list(model.stream("Tell a story."))
     assert reply.text and "".join(chunk.text for chunk in chunks) == reply.text and len(chunks) > 2
@@ -92,7 +92,11 @@ def test_a_small_model_answers_and_streams(tmp_path, monkeypatch, dtype):
     from_cache = model.invoke(longer).text
     model.invoke([("system", "Unrelated."), "Hi"])
     assert model.invoke(longer).text == from_cache
-    assert all(cache.take([1, 2, 3]).get_seq_length() for *_, cache in local._loaded.values())
+    if dtype is None:  # In int8, the runtime keeps the state.
+        assert all(cache.take([1, 2, 3]).get_seq_length() for *_, cache in local._loaded.values())
+    last_word = reply.text.split()[-1]
+    stopped = init_chat_model(SMALL, max_tokens=20, dtype=dtype, stop=[last_word]).invoke("Tell a story.")
+    assert stopped.text.endswith(last_word) and reply.text.startswith(stopped.text)
     for option in ({"use_cache": False}, {"cache_implementation": "dynamic"}):
         assert init_chat_model(SMALL, max_tokens=2, dtype=dtype, **option).invoke("Hi").text
     with pytest.raises(ModelError, match="max_context_tokens"):
@@ -135,70 +139,19 @@ def test_int8_on_a_gpu_is_refused():
 
 
 @needs_torch
-@pytest.mark.parametrize("count", [1, 5, 140])
-@pytest.mark.parametrize("kernel", ["multiply_packed", "multiply_integers", "multiply_widened"])
-def test_an_int8_layer_agrees_with_float32_despite_a_huge_activation(monkeypatch, kernel, count):
+@pytest.mark.parametrize(
+    "settings",
+    [{"tie_word_embeddings": True}, {"num_key_value_heads": 2, "head_dim": 32, "rope_theta": 50.0}],
+)
+def test_int8_agrees_with_transformers_on_a_folder_in_shards(tmp_path, monkeypatch, settings):
     import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
 
-    from treadle.models.providers import local_int8
-
-    monkeypatch.setattr(local_int8, "_choose_kernel", lambda _: getattr(local_int8, kernel))
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path / "assets")
     torch.manual_seed(0)
-    if kernel == "multiply_integers" and not local_int8.is_usable(local_int8.multiply_integers, 64):
-        pytest.skip("this processor does not use the integer kernel")
-    layer, inputs = torch.nn.Linear(128, 2051).requires_grad_(False), torch.randn(2, count, 128)
-    layer.weight[7] = layer.weight[:, 3] = 0
-    inputs[..., 3] = 300
-    outputs = local_int8.Int8Linear(layer.weight, layer.bias)(inputs)
-    torch.testing.assert_close(outputs, layer(inputs), atol=0.04, rtol=0)
-
-
-@needs_torch
-def test_a_kernel_that_is_wrong_or_slow_is_not_used(monkeypatch):
-    from treadle.models.providers import local_int8
-
-    plain, clock = local_int8.multiply_widened, []
-
-    def costing(seconds, factor=1):
-        return lambda *sample: clock.append(seconds) or plain(*sample) * factor
-
-    monkeypatch.setattr(local_int8, "repeat", lambda run, **_: [(run(), clock[-1])[1]])
-    monkeypatch.setattr(local_int8, "multiply_widened", costing(2))
-    assert local_int8.is_usable(costing(1), 1)
-    assert not local_int8.is_usable(costing(9), 1)
-    assert not local_int8.is_usable(costing(1, factor=0.9), 1)
-
-
-def save_tiny_model(folder, kind, **sizes):
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, vocab_size=99, hidden_size=64, num_hidden_layers=2, **sizes)
-    model = AutoModelForCausalLM.from_config(config).eval()
-    model.save_pretrained(folder, max_shard_size="100KB")
-    return model
-
-
-@needs_torch
-@pytest.mark.parametrize("kind", ["llama", "qwen2", "gpt_neox"])
-def test_a_folder_in_shards_loads_in_int8(tmp_path, kind):
-    import torch
-
-    from treadle.models.providers.local_int8 import Int8Linear, load_int8
-
-    sizes = {"num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 100}
-    exact, ids = save_tiny_model(tmp_path, kind, **sizes), torch.arange(30)[None]
-    model = load_int8(str(tmp_path))
-    assert isinstance(model.get_output_embeddings(), Int8Linear)
-    with torch.no_grad():
-        torch.testing.assert_close(model(ids).logits, exact(ids).logits, atol=0.02, rtol=0)
-
-
-@needs_torch
-def test_an_architecture_that_cannot_run_in_int8_says_so(tmp_path):
-    from treadle.models.providers.local_int8 import load_int8
-
-    save_tiny_model(tmp_path, "mamba")
-    with pytest.raises(ModelError, match="Leave that option out"):
-        load_int8(str(tmp_path))
+    sizes = {"vocab_size": 199, "hidden_size": 64, "intermediate_size": 150, "num_hidden_layers": 2}
+    config = LlamaConfig(num_attention_heads=4, initializer_range=0.1, **sizes, **settings)
+    exact = LlamaForCausalLM(config).requires_grad_(False)
+    exact.save_pretrained(tmp_path, max_shard_size="100KB")
+    logits = torch.from_numpy(OnnxModel(str(tmp_path)).next_logits(list(range(150))))
+    torch.testing.assert_close(logits, exact(torch.arange(150)[None]).logits[0, -1], atol=0.15, rtol=0)

@@ -151,10 +151,9 @@ def _load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any, "
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         if dtype == "int8":
-            from treadle.models.providers.local_int8 import empty_cache, load_int8
+            from treadle.models.providers.local_onnx_generate import Generator
 
-            model = load_int8(name)
-            return tokenizer, model, _PromptCache(lambda: empty_cache(model))
+            return tokenizer, Generator(name), _PromptCache()
         model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise ModelError(
@@ -187,8 +186,7 @@ def _first_line(error: BaseException) -> str:
 class _PromptCache:
     """The last call's attention state. Each turn repeats the one before, and on a CPU that is most of it."""
 
-    def __init__(self, empty: Callable[[], Any] = lambda: None) -> None:
-        self._empty = empty
+    def __init__(self) -> None:
         self._ids: list[int] = []
         self._state: Any = None
 
@@ -197,7 +195,7 @@ class _PromptCache:
         state, self._state = self._state, None
         shared = sum(takewhile(bool, map(eq, self._ids, ids[:-1])))
         if state is None or not shared:
-            return self._empty()
+            return None
         if extra := state.get_seq_length() - shared:
             state.crop(-extra)
         return state
