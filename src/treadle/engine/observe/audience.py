@@ -17,15 +17,16 @@ T = TypeVar("T")
 
 
 class Audience:
-    listeners: tuple[Listener, ...] = ()
-    watchers: tuple[Observer, ...] = ()
-    """The observers that want spans."""
-    paced = False
-    """A stream's reader sets the pace, step by step."""
-    live = False
-    """That reader must get chunks while a node runs, so no node may run on the reader's thread."""
+    __slots__ = ("listeners", "live", "news", "paced", "watchers")
 
     def __init__(self) -> None:
+        self.listeners: tuple[Listener, ...] = ()
+        self.watchers: tuple[Observer, ...] = ()
+        """The observers that want spans."""
+        self.paced = False
+        """A stream's reader sets the pace, step by step."""
+        self.live = False
+        """That reader must get chunks while a node runs, so no node may run on the reader's thread."""
         self.news: list[Callable[[], None]] = []
 
     def joined(self, observers: Iterable[Observer], stage: Stage, *, paced: bool = False) -> "Audience":

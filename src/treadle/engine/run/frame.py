@@ -29,10 +29,6 @@ from treadle.storage.log.marks import memo_scope
 
 
 class Run:
-    log: Appender | None = None
-    lazy = False
-    """Nothing is committed until the run ends."""
-    control: RunControl | None = None
     begins_turn = False
     follows_up = False
     """Its own turn is over, and it takes another for the messages that came too late for that."""
@@ -41,6 +37,10 @@ class Run:
     """Takes back the update that came with an answer, if the answer is refused."""
 
     def __init__(self) -> None:
+        self.log: Appender | None = None
+        self.lazy = False
+        """Nothing is committed until the run ends."""
+        self.control: RunControl | None = None
         self.answers: dict[str, Any] = {}
         self.refusals: list[AnswerError] = []
         self.last_news: list[Callable[[], None]] = []
@@ -76,17 +76,6 @@ class Setup:
 
 class Frame(GraphCall):
     checkpoint: Checkpoint
-    log: Appender | None = None
-    """The run's, unless this graph stores nothing."""
-    audience: Audience = NOBODY
-    caller: Task | None = None
-    outer: "Frame | None" = None
-    input: Any = None
-    _labels: tuple[dict[str, Any], dict[str, Any]] | None = None
-    last_step = 0
-    """The step at which the recursion limit stops it."""
-    journal: Any = journal
-    """The module, or what stands in for it where the state has keys that are never stored."""
 
     def __init__(self, run: Run, program: Program, config: Config, setup: Setup, place: Place = ROOT) -> None:
         self.run = run
@@ -95,6 +84,17 @@ class Frame(GraphCall):
         self.setup = setup
         self.place = place
         self.scratch = {}
+        self.log: Appender | None = None
+        """The run's, unless this graph stores nothing."""
+        self.audience: Audience = NOBODY
+        self.caller: Task | None = None
+        self.outer: Frame | None = None
+        self.input: Any = None
+        self.last_step = 0
+        """The step at which the recursion limit stops it."""
+        self._labels: tuple[dict[str, Any], dict[str, Any]] | None = None
+        self.journal: Any = journal
+        """The module, or what stands in for it where the state has keys that are never stored."""
         self.handed: list[Update] = []
         """If the graph is a node: every write since its input, for its parent."""
         if program.channels.untracked:

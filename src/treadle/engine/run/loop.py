@@ -17,7 +17,7 @@ from treadle.engine.run.steering import has_letters, holds_the_conversation, ste
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import FINISHED, writes_of
 from treadle.engine.thread.journal import write_ending
-from treadle.engine.thread.places import Role
+from treadle.engine.thread.places import NODE
 from treadle.engine.thread.planning import plan
 from treadle.errors import (
     GraphDefinitionError,
@@ -158,7 +158,7 @@ def _close_step(frame: Frame) -> None:
 
 def _store_nested(frame: Frame, after: Checkpoint, outer: Checkpoint) -> None:
     """A subgraph's step may leave writes and Commands for the parent."""
-    before = frame.checkpoint
+    before, is_node = frame.checkpoint, frame.place.role is NODE
     for job in before.jobs:
         assert job.outcome is not None
         if job.outcome.upward and frame.outer is not None:
@@ -167,7 +167,7 @@ def _store_nested(frame: Frame, after: Checkpoint, outer: Checkpoint) -> None:
                 *after.upward,
                 *(for_parent(each, frame.program, parent) for each in job.outcome.upward),
             ]
-        if frame.place.role is Role.NODE and job.node != START and job.status is FINISHED:
+        if is_node and job.node != START and job.status is FINISHED:
             frame.handed += job.outcome.updates
     if not after.upward:
         plan(frame.program, before, before.jobs, after)

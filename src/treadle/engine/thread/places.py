@@ -24,6 +24,10 @@ class Role(Enum):
     CALLED = "called from a node's code"
 
 
+NODE = Role.NODE
+"""Each step of a subgraph asks for it, and reading an enum's member is slow."""
+
+
 class Place(NamedTuple):
     role: Role
     namespace: str = ""

@@ -160,7 +160,8 @@ class AnthropicModel(RemoteModel):
         unpaired = _unpaired_server_calls(messages)
         for message in messages:
             if isinstance(message, AIMessage):
-                role, content = "assistant", _assistant_content(message, self._wrote(message), unpaired)
+                is_own = bool(message.provider_data) and self._wrote(message)
+                role, content = "assistant", _assistant_content(message, is_own, unpaired)
             elif isinstance(message, ToolMessage):
                 role, content = "user", [_tool_result(message)]
             elif isinstance(message, SystemMessage):
@@ -286,8 +287,8 @@ def _as_blocks(content: str | list[Json]) -> list[Json]:
 
 
 def _assistant_content(message: AIMessage, own: bool, unpaired: set[str]) -> str | list[Json]:
-    if not message.tool_calls and not (own and message.provider_data):
-        return message.text if message.text.strip() else []
+    if not own and not message.tool_calls:
+        return text if (text := message.text).strip() else []
     blocks: list[Json] = []
     for value, native in pieces_of(message, own):
         if value is None:
