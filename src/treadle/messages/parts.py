@@ -1,12 +1,12 @@
 """The values inside a message: parts of its content, tool calls and token counts."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 from treadle.errors import InvalidUpdateError
 from treadle.frozen import frozen_dataclass
+from treadle.messages.json_text import from_json, to_json
 from treadle.messages.media import data_url, file_url, is_media_url, media_type_of_base64
 from treadle.messages.read_only import read_only
 from treadle.storage.codec.trees import register_type
@@ -25,23 +25,6 @@ def checked_text(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise InvalidUpdateError(f"{what} must be text, not {value!r:.60}.")
     return value
-
-
-def to_json(value: object, what: str) -> str:
-    try:
-        return _encode(value)
-    except (TypeError, ValueError) as error:
-        raise InvalidUpdateError(f"{what} must be JSON data: {error}.") from None
-
-
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
-
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
-
-
-_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
 
 
 class ReadsAsDict:
@@ -270,7 +253,7 @@ class ToolCall(ReadsAsDict):
 
     def _parse(self) -> dict[str, Any]:
         try:
-            args = _decode(self.arguments)
+            args = from_json(self.arguments)
         except RecursionError:
             raise ValueError("they are nested too deeply") from None
         if not isinstance(args, dict):

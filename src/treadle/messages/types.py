@@ -4,7 +4,6 @@ A message's `__dict__` holds only the fields that it was given, and its class ha
 copying, storing and loading one then cost what it holds.
 """
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field, fields, replace
 from functools import cache
@@ -14,6 +13,7 @@ from treadle.errors import InvalidUpdateError
 from treadle.frozen import frozen_dataclass
 from treadle.graph import register_immutable, register_message
 from treadle.messages.frozen import EMPTY, frozen
+from treadle.messages.json_text import from_json, to_json
 from treadle.messages.parts import (
     Content,
     ContentLike,
@@ -22,7 +22,6 @@ from treadle.messages.parts import (
     Usage,
     checked_text,
     to_content,
-    to_json,
     to_tool_call,
     to_usage,
 )
@@ -70,12 +69,12 @@ class BaseMessage:
                 raise InvalidUpdateError(f"A {type(self).__name__} cannot have the {key} {given!r:.60}.")
         for key in more.keys() - _EXTRAS:
             raise TypeError(f"{type(self).__name__} has no field {key!r}. Put it in additional_kwargs.")
-        merged = {**json.loads(extras or "{}"), **more}
+        merged = {**from_json(extras or "{}"), **more}
         kept = {key: value for key, value in merged.items() if value is not None and value != {}}
         return to_json(kept, f"A message's {' and '.join(more)}") if kept else None
 
     def _extra(self, key: str) -> Any:
-        return json.loads(self.extras).get(key) if self.extras else None
+        return from_json(self.extras).get(key) if self.extras else None
 
     def _read_only(self, key: str) -> dict[str, Any]:
         data: dict[str, Any] = read_only(self._extra(key) or {})
@@ -119,6 +118,8 @@ class BaseMessage:
 
     def model_dump_json(self, *, indent: int | None = None, exclude_none: bool = False) -> str:
         """What `model_dump` gives, as JSON text."""
+        import json
+
         return json.dumps(self.model_dump(exclude_none=exclude_none), ensure_ascii=False, indent=indent)
 
     def pretty_repr(self) -> str:
@@ -140,7 +141,7 @@ class BaseMessage:
             for each in fields(self)[1:]
             if each.name not in ("extras", "provider_data") and getattr(self, each.name) != each.default
         ]
-        shown += [f"{key}={value!r}" for key, value in json.loads(self.extras or "{}").items()]
+        shown += [f"{key}={value!r}" for key, value in from_json(self.extras or "{}").items()]
         return f"{type(self).__name__}({', '.join([repr(self.content), *shown])})"
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -219,6 +220,8 @@ class AIMessage(BaseMessage):
     @property
     def provider_items(self) -> list[dict[str, Any]]:
         """What the reply holds besides text and calls, such as search results, in its provider's shape."""
+        import json
+
         return [item for slot, item in json.loads(self.provider_data or "[]") if slot is None]
 
     @property
@@ -320,7 +323,7 @@ def message_to_dict(message: BaseMessage) -> dict[str, Any]:
         if isinstance(value, tuple):
             value = [_call_to_dict(item) if isinstance(item, ToolCall) else dict(item) for item in value]
         data[name] = dict(value) if isinstance(value, Usage) else value
-    data.update(json.loads(data.pop("extras") or "{}"))
+    data.update(from_json(data.pop("extras") or "{}"))
     return data
 
 
