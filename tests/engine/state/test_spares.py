@@ -98,13 +98,13 @@ def exactly(items):
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_any_change_is_noticed_on_the_way_back_and_before_the_next_loan(change):
-    original, changed = owned([item() for _ in range(20)]), [item() for _ in range(20)]
+    original, changed = owned([item() for _ in range(70)]), [item() for _ in range(70)]
     before = exactly(original)
     given = plain_copy(original)
     change(given[7])
     change(changed[7])
     written = owned(given)
-    assert [place for place in range(20) if written[place] is not original[place]] == [7]
+    assert [place for place in range(70) if written[place] is not original[place]] == [7]
     assert exactly(written) == exactly(changed) != before
     del given
     assert exactly(plain_copy(original)) == exactly(original) == before
@@ -135,7 +135,7 @@ def test_copies_that_nobody_holds_are_lent_again(kind):
     ],
 )
 def test_a_copy_of_which_any_part_is_held_is_not_lent_again(part):
-    original = owned([item() for _ in range(20)])
+    original = owned([item() for _ in range(70)])
     given = plain_copy(original)
     first, held = id(given[7]), part(given[7])
     del given

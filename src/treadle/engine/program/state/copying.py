@@ -20,9 +20,6 @@ ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 SMALL = 64
 """A value with fewer parts than this is cheaper to copy than to keep track of."""
 
-LONG = 16
-"""From this many items, the copies of a container's items are worth keeping. See `spares`."""
-
 Copies: TypeAlias = dict[int, tuple[Any, Any]]
 """Values with their copies, by id. Each value is held, so that its id is not used again."""
 
@@ -131,7 +128,7 @@ class Copier:
         return taken_back(tuple(items), self)
 
     def copy_all(self, items: Collection[Any]) -> Iterable[Any]:
-        return map(self.copy, items) if len(items) < LONG else self.copy_many(items)
+        return map(self.copy, items) if len(items) < SMALL else self.copy_many(items)
 
     def begin(self, value: Any, twin: Any, parts: int) -> Any:
         """Note a copy before its parts are copied, as they may lead back to it."""
@@ -159,7 +156,7 @@ def _dict(copier: Copier, value: dict[Any, Any]) -> dict[Any, Any]:
     twin: dict[Any, Any] = copier.begin(
         value, value.copy() if type(value) is dict else copy(value), len(value)
     )
-    if len(value) < SMALL:  # It is a record, whose few long values are best taken each by itself.
+    if len(value) < SMALL:
         copier.fill(twin, value.items())
     elif not is_flat(value.values()):
         dict.update(twin, zip(value, copier.copy_many(value.values()), strict=True))

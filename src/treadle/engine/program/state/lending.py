@@ -21,7 +21,6 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from treadle.engine.program.state.copying import (
     ATOMS,
-    LONG,
     SMALL,
     Borrowed,
     Copier,
@@ -197,7 +196,7 @@ class Loan(Borrowed):
 
 
 def _is_small(value: Any) -> bool:
-    return len(value) < LONG and small_copy(value, SMALL)[1] >= 0
+    return small_copy(value, SMALL)[1] >= 0
 
 
 class LentDict(dict[Any, Any], Borrowed):
