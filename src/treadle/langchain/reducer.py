@@ -49,6 +49,10 @@ class AddMessages(Reducer):
             return [*left, *new]
         return merged_by_id(_identified(left), new, RemoveMessage)
 
+    def appended(self, current: list[Any], write: Any) -> list[Any] | None:
+        new = _identified(write)
+        return new if not self._format and _only_appends(current, new) else None
+
     def first(self, write: Any) -> Any:
         return self([], write)
 

@@ -23,6 +23,9 @@ SMALL = 64
 Copies: TypeAlias = dict[int, tuple[Any, Any]]
 """Values with their copies, by id. Each value is held, so that its id is not used again."""
 
+_PARTS_OF_OBJECT = 8
+"""What an object counts as if a registered function copies it."""
+
 _set = object.__setattr__
 
 
@@ -128,7 +131,14 @@ class Copier:
         return taken_back(tuple(items), self)
 
     def copy_all(self, items: Collection[Any]) -> Iterable[Any]:
-        return map(self.copy, items) if len(items) < SMALL else self.copy_many(items)
+        if len(items) >= SMALL:
+            return self.copy_many(items)
+        # A chat's messages are all copied by one registered function, which needs none of `copy`'s records.
+        function, *others = {*map(_function_to_copy, {*map(type, items)})} or [None]
+        if function is None or others:
+            return map(self.copy, items)
+        self.parts += _PARTS_OF_OBJECT * len(items)
+        return map(function, items)
 
     def begin(self, value: Any, twin: Any, parts: int) -> Any:
         """Note a copy before its parts are copied, as they may lead back to it."""
@@ -206,7 +216,7 @@ def _model(is_frozen: bool, copier: Copier, value: Any) -> Any:
 
 
 def _by_function(function: Callable[[Any], Any], copier: Copier, value: Any) -> Any:
-    copier.parts += 4
+    copier.parts += _PARTS_OF_OBJECT
     return function(value)
 
 
@@ -231,16 +241,20 @@ def way_to_copy(cls: type) -> Way | None:
         return None
     if issubclass(cls, Borrowed):
         return _borrowed
-    registration = classes.registrations.get(cls)
-    if registration and registration.copy:
-        return partial(_by_function, registration.copy)
+    if function := _function_to_copy(cls):
+        return partial(_by_function, function)
     if classes.holds_data(cls):
         return _way_for_fields(cls)
-    if registration:
+    if registration := classes.registrations.get(cls):
         return partial(_by_codec, registration)
     if cls is deque or cls in TUPLES:
         return _deque if cls is deque else _tuple
     return next((way for base, way in _CONTAINERS.items() if issubclass(cls, base)), None)
+
+
+def _function_to_copy(cls: type) -> Callable[[Any], Any] | None:
+    registration = classes.registrations.get(cls)
+    return None if registration is None or classes.is_immutable(cls) else registration.copy
 
 
 def _way_for_fields(cls: Any) -> Way:
