@@ -2,7 +2,8 @@
 
     python -m benchmarks.growth [NAME...] [--write]
 
-It fails if CPU time, peak memory or stored bytes grow faster than they may.
+It fails if CPU time, peak memory or stored bytes grow faster than they may. A step that returns a whole
+collection has work for every item, so its time is set against LangGraph's instead.
 """
 
 import argparse
@@ -13,13 +14,16 @@ import tempfile
 import threading
 import time
 import tracemalloc
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Annotated, TypedDict
 
 from benchmarks import page, timing
-from benchmarks.figures import Row, duration, number, size, tables
+from benchmarks.figures import Row, duration, faster, number, size, tables
+from benchmarks.libraries import LANGGRAPH, TREADLE
 from treadle import END, START, Send, SqliteSaver, StateGraph, create_agent, task
 from treadle.testing import ScriptedModel, assert_replays, export_thread
 
@@ -48,15 +52,17 @@ class Workload:
     """The figures that may grow as the job does."""
     stays: tuple[str, ...] = ()
     """The figures that may not grow at all."""
+    is_raced: bool = False
+    """Whether its time is set against LangGraph's. Then `prepare` also takes a library."""
 
 
-def loop(hint, write, steps, saver):
+def loop(hint, write, steps, saver, lib=TREADLE):
     """A graph that writes `write(state)` to the key "items" at each step."""
-    builder = StateGraph(TypedDict("State", {"n": int, "items": hint}))
-    builder.add_node("step", lambda state: {"n": state["n"] + 1, "items": write(state)}).add_entry("step")
-    return builder.add_conditional_edges("step", lambda state: "step" if state["n"] < steps else END).compile(
-        saver
-    )
+    builder = lib.StateGraph(TypedDict("State", {"n": int, "items": hint}))
+    builder.add_node("step", lambda state: {"n": state["n"] + 1, "items": write(state)})
+    builder.add_edge(START, "step")
+    builder.add_conditional_edges("step", lambda state: "step" if state["n"] < steps else END)
+    return builder.compile(saver)
 
 
 def running(graph, given, config=THREAD):
@@ -95,6 +101,22 @@ def appending_within(steps, saver, folder):
         return state["items"]
 
     return running(loop(Report, write, steps, saver), {"n": 0, "items": Report([])})
+
+
+def rewriting(shown, kind, write):
+    """Each step returns all of a collection, with one more item."""
+
+    def prepare(steps, saver, folder, lib=TREADLE):
+        graph = loop(kind, lambda state: write(state["items"], state["n"]), steps, saver, lib)
+        return running(graph, {"n": 0, "items": kind()})
+
+    title = f"Returning {shown} at each of {{}} steps"
+    return Workload(title, prepare, 100, grows=(MEMORY, STORED), is_raced=True)
+
+
+def queued(items, place):
+    items.append(finding(place))
+    return items
 
 
 def editing(hint, hold, key):
@@ -177,6 +199,12 @@ WORKLOADS = {
     "dicts": Workload("Appending a dict at each of {} steps", appending(finding), 100),
     "documents": Workload("Appending a `Document` at each of {} steps", appending(document), 100),
     "within": Workload("Appending to a dataclass's list at each of {} steps", appending_within, 100),
+    "unpacked": rewriting("`[*items, new]`", list, lambda items, n: [*items, finding(n)]),
+    "added": rewriting("`items + [new]`", list, lambda items, n: items + [finding(n)]),  # noqa: RUF005
+    "prepended": rewriting("`[new, *items]`", list, lambda items, n: [finding(n), *items]),
+    "merged": rewriting("`{{**items, key: new}}`", dict, lambda items, n: {**items, str(n): finding(n)}),
+    "deque": rewriting("a longer `deque`", deque, queued),
+    "set": rewriting("a larger set of texts", set, lambda items, n: items | {str(n)}),
     "record-in-dict": Workload(
         "Changing a field of a {} kB record in a dict, 20 times",
         editing(dict, lambda one, other: {"one": one, "other": other}, "other"),
@@ -250,6 +278,29 @@ def measure(workload):
         yield Row("costs", cells, large / small <= limits[figure])
 
 
+def seconds_taken(workload, count, lib, is_stored):
+    with tempfile.TemporaryDirectory() as folder, lib.sqlite_saver(Path(folder, "threads.db")) as saver:
+        work = workload.prepare(count, saver if is_stored else None, Path(folder), lib)
+        gc.collect()
+        gc.freeze()
+        try:
+            start = time.process_time()
+            work()
+            return time.process_time() - start
+        finally:
+            gc.unfreeze()
+
+
+def race(workload):
+    """A row of CPU time for each size, with a saver and with none."""
+    for is_stored, count in product((True, False), (workload.size, SCALE * workload.size)):
+        libraries = TREADLE, LANGGRAPH
+        runs = [[seconds_taken(workload, count, lib, is_stored) for lib in libraries] for _ in range(ROUNDS)]
+        seconds = {lib.name: min(side) for lib, side in zip(libraries, zip(*runs, strict=True), strict=True)}
+        title = f"{workload.title.format(f'{count:,}')}, {'on SQLite' if is_stored else 'with no saver'}"
+        yield faster("rewrites", title, seconds, target=1)
+
+
 def verdict(rows):
     missed = [f"- {row.cells['Workload']}: {row.cells['Figure']}" for row in rows if not row.met]
     if not missed:
@@ -260,19 +311,21 @@ def verdict(rows):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(WORKLOADS)}")
-    parser.add_argument("--write", action="store_true", help="rewrite the table in docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="rewrite the tables in docs/performance.md")
     options = parser.parse_args(arguments)
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"there is no workload {min(unknown)!r}; choose from {', '.join(WORKLOADS)}")
     if options.write and options.names:
         parser.error("--write needs every workload, so name none")
-    rows = [row for name in options.names or WORKLOADS for row in measure(WORKLOADS[name])]
-    report = f"{tables(rows)['costs']}\n\n{verdict(rows)}"
-    print(report)
+    chosen = [WORKLOADS[name] for name in options.names or WORKLOADS]
+    rows = [row for workload in chosen for row in measure(workload)]
+    races = [row for workload in chosen if workload.is_raced for row in race(workload)]
+    parts = {"costs": f"{tables(rows)['costs']}\n\n{verdict(rows)}", **tables(races)}
+    print(*parts.values(), sep="\n\n")
     if options.write:
-        text = page.with_parts(page.PAGE.read_text(encoding="utf-8"), {"costs": report})
+        text = page.with_parts(page.PAGE.read_text(encoding="utf-8"), parts)
         page.PAGE.write_text(text, encoding="utf-8")
-    return 0 if all(row.met for row in rows) else 1
+    return 0 if all(row.met for row in rows + races) else 1
 
 
 if __name__ == "__main__":

@@ -33,3 +33,10 @@ def test_a_cost_that_outgrows_its_job_is_named_and_fails_the_run(tmp_path, monke
     assert growth.main(["dicts"]) == 0
     assert growth.main(["--write"]) == 1
     assert "faster than their job:\n\n- Squaring 2: Peak memory\n<!-- /costs -->" in copy.read_text("utf-8")
+
+
+def test_a_rewritten_collection_is_timed_on_both_libraries(monkeypatch):
+    monkeypatch.setattr(growth, "ROUNDS", 1)
+    rows = [*growth.race(replace(growth.WORKLOADS["merged"], size=1))]
+    assert rows[1].cells["Workload"] == "Returning `{**items, key: new}` at each of 10 steps, on SQLite"
+    assert len(rows) == 4 and all(row.ratio > 0 for row in rows)

@@ -4,6 +4,7 @@ import asyncio
 import operator
 import sys
 import tracemalloc
+from collections import deque
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
@@ -18,6 +19,8 @@ from treadle.storage.log import delta
 from treadle.testing import ScriptedModel, assert_replays, export_thread
 
 THREAD = {"configurable": {"thread_id": "t"}, "recursion_limit": 10_000}
+STEPS = (3, 3, 13)
+"""A warm-up, and two runs that differ by ten steps. Copies are kept from the second step that reads them."""
 
 
 class Document(pydantic.BaseModel):
@@ -78,7 +81,7 @@ def test_an_append_costs_the_same_on_a_list_ten_times_as_long(schema, write, mak
         return {"n": state["n"] + 1, "items": write(state["items"], make(state["n"]))}
 
     def cost(length):
-        graphs = [loop(schema, step, steps, InMemorySaver()) for steps in (1, 1, 11)]
+        graphs = [loop(schema, step, steps, InMemorySaver()) for steps in STEPS]
         given = {"n": 0, "items": [*map(make, range(length))]}
         _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
         return long - short
@@ -92,7 +95,7 @@ def test_a_merge_costs_the_same_on_a_dict_ten_times_as_large(merge):
         return {"n": state["n"] + 1, "items": {f"new {state['n']}": {"size": len(state["items"])}}}
 
     def cost(length):
-        graphs = [loop(typed(Annotated[dict, merge]), step, steps, InMemorySaver()) for steps in (1, 1, 11)]
+        graphs = [loop(typed(Annotated[dict, merge]), step, steps, InMemorySaver()) for steps in STEPS]
         given = {"n": 0, "items": {str(n): {"n": n} for n in range(length)}}
         _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
         return long - short
@@ -192,7 +195,7 @@ def test_a_node_pays_only_for_what_it_reads_of_a_big_object():
         def step(state):
             return {"n": state["n"] + state["items"].rows[-1]["add"]}
 
-        graphs = [loop(typed(Record), step, steps, InMemorySaver()) for steps in (1, 1, 11)]
+        graphs = [loop(typed(Record), step, steps, InMemorySaver()) for steps in STEPS]
         given = {"n": 0, "items": Record(1, [{"add": 1} for _ in range(length)])}
         _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
         return long - short
@@ -222,11 +225,11 @@ def cost_of_ten_steps(hint, write, items, module=None):
     def step(state):
         return {"n": state["n"] + 1, "items": write(state["items"], {"n": -state["n"]})}
 
-    graphs = [loop(typed(hint), step, steps, InMemorySaver()) for steps in (1, 1, 11)]
+    graphs = [loop(typed(hint), step, steps, InMemorySaver()) for steps in STEPS]
     given = {"n": 0, "items": items}
     _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD), module) for graph in graphs)
     graphs[-1].checkpointer.thread_cache.forget("t")
-    assert graphs[-1].get_state(THREAD).values == loop(typed(hint), step, 11, None).invoke(given)
+    assert graphs[-1].get_state(THREAD).values == loop(typed(hint), step, STEPS[-1], None).invoke(given)
     return long - short
 
 
@@ -327,7 +330,7 @@ def test_a_subgraph_does_not_encode_its_parents_list_again():
     child = loop(schema, lambda state: {"n": state["n"] + 1, "items": [{"n": -1}]}, 0, None)
 
     def cost(length):
-        graphs = [loop(schema, child, steps, InMemorySaver()) for steps in (1, 1, 11)]
+        graphs = [loop(schema, child, steps, InMemorySaver()) for steps in STEPS]
         given = {"n": 0, "items": rows(length)}
         _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
         return long - short
@@ -411,3 +414,26 @@ def test_a_long_history_that_was_sound_is_repaired_wherever_it_breaks():
         assert repair_history(history) == history
         broken = [*history[:place], asking, *history[place + 1 :]]
         assert repair_history(broken)[place + 1].status == "error"
+
+
+@pytest.mark.parametrize(
+    ("hold", "write"),
+    [
+        (list, lambda old, new: [new, *old]),
+        (list, lambda old, new: [*old[:9], new, *old[9:]]),
+        (deque, lambda old, new: deque([*old, new], maxlen=1000)),
+        (lambda rows: {*map(str, rows)}, lambda old, new: old | {str(new)}),
+        (lambda rows: {*range(len(rows))}, lambda old, new: old | {new["n"] * 7 - 1}),
+    ],
+)
+def test_only_what_is_put_into_a_list_a_deque_or_a_set_is_encoded(hold, write):
+    short, long = (cost_of_ten_steps(object, write, hold(rows(length)), trees) for length in (70, 210))
+    assert long < 1.2 * short
+
+
+def test_a_set_whose_number_changed_its_type_is_stored_as_it_is():
+    before, after = {*range(40)}, {True, 0, *range(2, 41)}
+    graph = loop(typed(object), lambda state: {"n": 1, "items": after}, 1, InMemorySaver())
+    graph.invoke({"n": 0, "items": before}, THREAD)
+    graph.checkpointer.thread_cache.forget("t")
+    assert sorted(map(repr, graph.get_state(THREAD).values["items"])) == sorted(map(repr, after))

@@ -39,6 +39,7 @@ def _run(flow: Flow[T]) -> T:
                 resume, value = flow.send, PERFORM[type(effect)](effect)
             except BaseException as error:
                 resume, value = flow.throw, error
+            del effect  # What a call was given must not outlive it.
         except StopIteration as stop:
             result: T = stop.value
             return result

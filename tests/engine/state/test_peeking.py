@@ -119,7 +119,7 @@ def test_a_peek_copies_only_what_it_sees(peek):
     for _ in range(20):  # Python rewrites the instructions of code that has run a few times.
         state = lent(original)
         found = peek(state)
-        assert not spares.shelf.by_twin
+        assert not spares.shelf.samples
     plain = orjson.loads(orjson.dumps(make(200)))
     assert found == peek(plain)
     assert orjson.dumps(state) == orjson.dumps(plain) and original == make(200)
@@ -188,4 +188,4 @@ def test_sends_of_the_whole_state_copy_its_list_once(is_nested):
     builder = StateGraph(Batch, output_schema=Done).add_node("work", child if is_nested else work)
     graph = builder.add_conditional_edges(START, fan_out).compile()
     assert asyncio.run(graph.ainvoke({"items": make(200)["items"]})) == {"done": [*range(20)]}
-    assert not spares.shelf.by_twin
+    assert not spares.shelf.samples

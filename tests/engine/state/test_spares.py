@@ -12,12 +12,19 @@ import pydantic
 import pytest
 
 from treadle import register_type
-from treadle.engine.program.state import owned, plain_copy, spares
+from treadle.engine.program.state import lending, owned, spares
 
 
 @pytest.fixture(autouse=True)
 def empty_shelf():
     spares.shelf.clear()
+
+
+def plain_copy(original):
+    """Copies are kept from the second time that they are made."""
+    if not spares.shelf.by_twin:
+        lending.plain_copy(original)
+    return lending.plain_copy(original)
 
 
 class Word(enum.StrEnum):
@@ -193,6 +200,16 @@ def test_a_list_that_is_reshaped_at_each_step_stays_what_a_deep_copy_would_be(se
     assert state == plain
 
 
+def test_a_list_that_is_read_once_is_not_kept_and_one_that_is_rewritten_is():
+    state = owned([{"n": [n]} for n in range(300)])
+    state = owned([{"n": []}, *lending.plain_copy(state)])
+    assert not spares.shelf.by_twin
+    for step in (lambda items: [*items, {"n": []}], lambda items: items[5:], lambda items: items):
+        before, state = state, owned(step(lending.plain_copy(state)))
+        assert len({*map(id, before)} & {*map(id, state)}) >= 297
+    assert len(spares.shelf.by_twin) == len(state)
+
+
 def test_threads_never_share_a_copy():
     original, wrong = owned([{"n": []} for _ in range(300)]), []
 
@@ -215,6 +232,18 @@ def test_the_shelf_is_bounded_and_makes_room_again(monkeypatch):
     monkeypatch.setattr(spares, "_MOST_BYTES", 200_000)
     sizes = []
     for _ in range(20):
-        plain_copy(owned([{"n": ["x" * 100]} for _ in range(200)]))
+        original = owned([{"n": ["x" * 100]} for _ in range(200)])
+        lending.plain_copy(original)
+        lending.plain_copy(original)
         sizes.append(spares.shelf.bytes)
     assert max(sizes) < 300_000 and min(sizes[4:]) < 150_000
+
+
+def test_a_list_too_long_for_the_shelf_keeps_the_part_that_fits(monkeypatch):
+    monkeypatch.setattr(spares, "_MOST_BYTES", 200_000)
+    original = owned([{"n": ["x" * 100]} for _ in range(2000)])
+    plain_copy(original)
+    kept = {*spares.shelf.by_twin.values()}
+    for _ in range(3):
+        assert plain_copy(original) == original
+    assert {*spares.shelf.by_twin.values()} == kept and 0 < len(spares.shelf.by_twin) < 2000

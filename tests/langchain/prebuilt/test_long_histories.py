@@ -1,6 +1,7 @@
 """An agent reuses its copies of a long history, and nobody can tell."""
 
 import sys
+from collections import deque
 
 import pytest
 from langchain_core.messages import HumanMessage
@@ -23,7 +24,8 @@ def with_history(make, **options):
 @pytest.mark.parametrize("make", [create_agent, create_react_agent])
 def test_a_turn_copies_only_its_new_messages(make):
     agent, model = with_history(make)
-    model.asked.clear()  # Copies that someone still holds are not lent again.
+    model.asked = deque(maxlen=0)  # Copies that someone still holds are not lent again.
+    agent.invoke({"messages": "Again?"}, THREAD)  # They are kept from the second time that they are made.
     called = []
     sys.setprofile(lambda frame, event, arg: event == "call" and called.append(frame.f_code))
     try:
@@ -31,7 +33,10 @@ def test_a_turn_copies_only_its_new_messages(make):
     finally:
         sys.setprofile(None)
     assert 0 < called.count(copy_message.__code__) < 30
-    assert [message.content for message in model.asked[-1][0]] == [*map(str, range(600)), "Yes.", "More?"]
+    model.asked = []
+    agent.invoke({"messages": "Last?"}, THREAD)
+    later = ["Yes.", "Again?", "Yes.", "More?", "Yes.", "Last?"]
+    assert [message.content for message in model.asked[-1][0]] == [*map(str, range(600)), *later]
 
 
 @pytest.mark.parametrize(

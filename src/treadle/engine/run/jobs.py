@@ -44,7 +44,7 @@ def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
             except Pause as pause:
                 frame.report(task.checkpoint, job, "paused", list(pause.interrupts), notes=task.notes)
             finally:
-                task.ended = True
+                task.ended, task.input = True, None  # Or its copies could not be lent again.
                 running_task.reset(token)
         except Exception as error:
             if following := (yield from _after_failure(task, error)):

@@ -3,6 +3,7 @@
 Plain JSON data is its own tree. Anything else is `{"$": tag, "v": ...}`; a dict with a "$" key is too.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, EnumType
 from functools import cached_property
@@ -63,6 +64,21 @@ def shared_prefix(one: Sequence[Any], other: Sequence[Any]) -> int:
     if all(map(is_, one, other)):
         return min(len(one), len(other))
     return next(compress(count(), map(is_not, one, other)))
+
+
+def inserted_at(place: int, old: Sequence[Any], new: Sequence[Any]) -> Sequence[Any]:
+    """The few items that were put before the old list's long tail from `place` on, if that is all."""
+    more = len(new) - len(old)
+    fits = 0 < more < LONG <= len(old) - place and all(map(is_, old[place:], new[place + more :]))
+    return new[place : place + more] if fits else ()
+
+
+def added_keys(old: dict[Any, Any], new: dict[Any, Any]) -> list[Any] | None:
+    """The keys that follow the old ones, if those still come first and hold the very same objects."""
+    if len(new) < len(old) or not all(map(is_, old.values(), new.values())):
+        return None
+    keys = [*new]
+    return keys[len(old) :] if keys[: len(old)] == [*old] else None
 
 
 class _UnstorableError(Exception):
@@ -224,11 +240,35 @@ class Encoder:
         if cls is tuple and tag == "tuple" and len(value) >= LONG:
             self._mutables += 1
             return {"$": tag, "v": self._changed_items(value, old, parts)}
+        if cls is deque and tag == "deque" and len(value) >= LONG:
+            self._mutables += 1
+            items = self._changed_items([*value], [*old], parts[1:])
+            return {"$": tag, "v": [value.maxlen, *items]}
+        if cls is set and tag == "set" and (items := self._grown_set(value, old, parts)):
+            self._mutables += 1
+            return {"$": tag, "v": items}
         if cls is dict and tag == "dict" and len(parts) == len(old) == shared_prefix([*old], [*value]):
             self._mutables += 1
             return {"$": tag, "v": self._changed_pairs(value, old, parts)}
         self._encode_long_parts(value, old, tree)
         return self._tree(value)
+
+    def _grown_set(self, value: set[Any], old: set[Any], trees: list[Tree]) -> list[Tree]:
+        """The trees of a long set of texts or of integers that has only gained a few, or else none."""
+        if len(old) < LONG or not 0 <= len(value) - len(old) < LONG:
+            return []
+        added = value - old
+        is_plain = {*map(type, value), *map(type, old), *map(type, trees)} in ({str}, {int})
+        if not is_plain or len(old) + len(added) != len(value):
+            return []
+        from bisect import insort
+
+        trees = trees.copy()
+        for item in added:
+            if self._tree(item) is not item:
+                return []
+            insort(trees, item, key=repr)
+        return trees
 
     def _changed_pairs(self, value: dict[Any, Any], old: dict[Any, Any], trees: list[Tree]) -> list[Tree]:
         """For a dict whose keys are not all text, and that begins with the old one's keys."""
@@ -253,6 +293,8 @@ class Encoder:
         kept = shared_prefix(old, items)
         if kept == len(old) or _begins_with_copies(items, old, trees):
             return [*trees, *map(self._tree, items[len(old) :])] if len(items) > len(old) else trees
+        if inserted := inserted_at(kept, old, items):
+            return [*trees[:kept], *map(self._tree, inserted), *trees[kept:]]
         by_id = dict(zip(map(id, old[kept:]), trees[kept:], strict=True))
         rest = [*map(by_id.get, map(id, items[kept:]))]
         new = [*compress(count(kept), map(is_, rest, repeat(None)))]
@@ -265,12 +307,10 @@ class Encoder:
         return trees[:kept] + rest
 
     def _changed_dict(self, value: dict[Any, Any], old: dict[str, Any], trees: dict[str, Tree]) -> Tree:
-        tree = dict(zip(value, map(trees.get, value), strict=True))
-        changed = [*compress(value, map(is_not, value.values(), map(old.get, value, repeat(self))))]
-        if len(changed) >= LONG:
-            kept = [*filter(old.__contains__, changed)]
-            if _begins_with_copies(*([*map(each.__getitem__, kept)] for each in (value, old, trees))):
-                changed = [*filterfalse(old.__contains__, changed)]
+        changed = added_keys(old, value) if len(old) >= LONG else None
+        tree = dict(zip(value, map(trees.get, value), strict=True)) if changed is None else trees.copy()
+        if changed is None:
+            changed = _changed_keys(value, old, trees)
         for key in changed:
             if key in old and len(changed) < LONG:
                 tree[key] = self._changed(value[key], old[key], trees[key])
@@ -278,7 +318,7 @@ class Encoder:
                 tree[key] = self._tree(value[key])
             else:
                 return self._object(dict, value)
-        return tree
+        return trees if len(tree) == len(trees) and added_keys(trees, tree) is not None else tree
 
     def _other(self, cls: type, value: Any) -> Tree:
         if remembered := self._memo.get(id(value)):
@@ -350,6 +390,15 @@ def _attributes(value: Any, omitted: dict[str, Any]) -> dict[str, Any]:
     for name, default in omitted.items():
         own[name] = getattr(value, name, default)
     return own | vars(value) | own if type(value).__dictoffset__ else own
+
+
+def _changed_keys(value: dict[Any, Any], old: dict[str, Any], trees: dict[str, Tree]) -> list[Any]:
+    changed = [*compress(value, map(is_not, value.values(), map(old.get, value, repeat(object()))))]
+    if len(changed) >= LONG:
+        kept = [*filter(old.__contains__, changed)]
+        if _begins_with_copies(*([*map(each.__getitem__, kept)] for each in (value, old, trees))):
+            return [*filterfalse(old.__contains__, changed)]
+    return changed
 
 
 def _may_be_edit(value: Any, old: Any) -> bool:

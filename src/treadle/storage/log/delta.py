@@ -20,7 +20,7 @@ from typing import Any
 from treadle.errors import StorageError
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.models import fields_in
-from treadle.storage.codec.trees import LONG, FrozenTree, Tree, shared_prefix
+from treadle.storage.codec.trees import LONG, FrozenTree, Tree, added_keys, inserted_at, shared_prefix
 from treadle.storage.log.text_runs import text_runs
 
 _LONG_TEXT = 64
@@ -127,6 +127,8 @@ class Packer:
         return packed
 
     def _patch(self, new: dict[str, Tree], old: dict[str, Tree]) -> Tree:
+        if len(old) >= LONG and (added := added_keys(old, new)) is not None:
+            return {"$": "patch", "v": {key: self.pack(new[key]) for key in added}}
         changed = {
             key: self.pack(item, old.get(key))
             for key, item in new.items()
@@ -170,6 +172,8 @@ class Packer:
 
     def _runs(self, new: list[Tree], old: list[Tree], start: int) -> list[Any]:
         runs: list[Any] = [[0, start]]
+        if inserted := inserted_at(start, old, new):
+            return [*runs, {"add": [*map(self.pack, inserted)]}, [start, len(old)]]
         if (slid := _slid_to(new, old, start)) is not None:
             runs.append([slid, len(old)])
             new, old = new[:start] + new[start + len(old) - slid :], old[:slid]

@@ -23,7 +23,7 @@ SMALL = 64
 Copies: TypeAlias = dict[int, tuple[Any, Any]]
 """Values with their copies, by id. Each value is held, so that its id is not used again."""
 
-_PARTS_OF_OBJECT = 8
+_PARTS_OF_OBJECT = 16
 """What an object counts as if a registered function copies it."""
 
 _set = object.__setattr__

@@ -48,12 +48,12 @@ class _Lender(Copier):
 
     shares_after = 2**17
 
-    def lend(self, value: Any) -> Any:
+    def lend(self, value: Any, keeps: bool) -> Any:
         self._is_within_item = False
         self._lendings: list[Lending] = []
         twin = self.copy(value)
         self.copies.clear()  # Or the new copies would seem to be held.
-        for lending in () if self.has_shared else self._lendings:
+        for lending in self._lendings if keeps and not self.has_shared else ():
             lending.keep()
         return twin
 
@@ -68,14 +68,17 @@ class _Lender(Copier):
         return lending.twins
 
 
-def plain_copy(value: Any) -> Any:
-    """A copy of one of the engine's values, which never change. It is quick if the value was lent before."""
+def plain_copy(value: Any, *, keeps: bool = True) -> Any:
+    """A copy of one of the engine's values, which never change. It is quick if the value was lent before.
+
+    `keeps` says whether new copies of its items are worth keeping for the next reader.
+    """
     cls: type = type(value)
     if (cls is list or cls is dict) and len(value) < SMALL:
         twin, left = small_copy(value, _MOST_PARTS)
         if left >= 0:
             return twin
-    return value if way_to_copy(cls) is None else _Lender().lend(value)
+    return value if way_to_copy(cls) is None else _Lender().lend(value, keeps)
 
 
 def lent(value: Any) -> Any:

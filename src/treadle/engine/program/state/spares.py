@@ -11,20 +11,29 @@ what is kept here decides only how long a copy takes.
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable
 from ctypes import string_at
+from functools import lru_cache
 from gc import get_referents
-from itertools import chain, compress, islice, repeat
-from operator import is_, is_not
+from itertools import chain, count, islice, repeat, starmap
+from operator import is_
 from sys import getrefcount
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
-from treadle.storage.codec.classes import holds_data
+from treadle.storage.codec.classes import holds_data, is_immutable
+from treadle.storage.codec.trees import shared_prefix
 
-_BATCH = 1024
+Objects: TypeAlias = tuple[Any, ...]
+Size: TypeAlias = tuple[int, int, int, int]
+"""An item's share of its batch's parts, references, containers and bytes."""
+
+_BATCH = 2048
 """How many references a batch grows to. A larger one is quicker to check and dearer to lose."""
+_SHORTEST_CUT = 3
 _MOST_SETS = 4
 """How many copies of one item are kept, for readers that overlap."""
+_CROWDED_TURNS = 17
+_MOST_SAMPLES = 32
 _MOST_BYTES = 64 * 2**20
 _BYTES_PER_REFERENCE = 64
 
@@ -40,7 +49,7 @@ class Copier(Protocol):
     def copy(self, value: Any) -> Any: ...
 
 
-def _addresses(objects: tuple[Any, ...]) -> bytes:
+def _addresses(objects: Objects) -> bytes:
     """The id of each object, which is what a tuple consists of. This is ten times as quick as `is`."""
     return string_at(id(objects) + tuple.__basicsize__, len(objects) * _POINTER)
 
@@ -48,26 +57,55 @@ def _addresses(objects: tuple[Any, ...]) -> bytes:
 class Batch:
     """Copies of some neighbouring items, and how they looked when they were made."""
 
-    originals: tuple[Any, ...]
-    twins: tuple[Any, ...]
-    original_addresses: bytes
-    twin_addresses: bytes
-    parts: tuple[Any, ...]
-    """Each object that was made for the twins, at any depth."""
-    seen: tuple[Any, ...]
-    """All that the parts refer to. It is held so that no address is used again."""
-    addresses: bytes
-    widths: list[int]
-    """How much of `seen` belongs to each part."""
-    containers: tuple[Any, ...]
-    lengths: list[int]
-    """An item that moves from the end of one container to the start of the next changes only these."""
-    text: int
+    def __init__(
+        self,
+        originals: Objects,
+        twins: Objects,
+        parts: Objects,
+        seen: Objects,
+        containers: Objects,
+        lengths: list[int],
+        sizes: list[Size],
+        weight: int,
+    ) -> None:
+        self.originals, self.twins = originals, twins
+        self.original_addresses, self.twin_addresses = _addresses(originals), _addresses(twins)
+        self.parts = parts
+        """Each object that was made for the twins, at any depth."""
+        self.seen, self.addresses = seen, _addresses(seen)
+        """All that the parts refer to. It is held so that no address is used again."""
+        self.containers, self.lengths = containers, lengths
+        """To move the last item of one container to the start of the next changes only their lengths."""
+        self.sizes = sizes
+        self.bytes = weight
+        self.was_lent = False
 
     def __add__(self, other: "Batch") -> "Batch":
-        both = Batch()
-        vars(both).update({name: value + vars(other)[name] for name, value in vars(self).items()})
-        return both
+        return Batch(
+            self.originals + other.originals,
+            self.twins + other.twins,
+            self.parts + other.parts,
+            self.seen + other.seen,
+            self.containers + other.containers,
+            self.lengths + other.lengths,
+            self.sizes + other.sizes,
+            self.bytes + other.bytes,
+        )
+
+    def cut(self, start: int, end: int) -> "Batch":
+        """The batch of some of the items."""
+        bounds = ((sum(each[:start]), sum(each[:end])) for each in zip(*self.sizes, strict=True))
+        parts, seen, sized, weight = starmap(slice, bounds)
+        return Batch(
+            self.originals[start:end],
+            self.twins[start:end],
+            self.parts[parts],
+            self.seen[seen],
+            self.containers[sized],
+            self.lengths[sized],
+            self.sizes[start:end],
+            weight.stop - weight.start,
+        )
 
     def take(self) -> list[Any] | None:
         """The twins, if they are as good as new. Of two threads that try at once, at most one gets them."""
@@ -80,59 +118,73 @@ class Batch:
         now = tuple(get_referents(*self.parts))
         return _addresses(now) == self.addresses and [*map(len, self.containers)] == self.lengths
 
-    def intact_originals(self) -> dict[int, Any]:
-        """The original of each twin that has not changed, by the twin's id."""
-        pairs = zip(map(id, self.twins), self.originals, strict=True)
+    def intact_places(self) -> dict[int, int]:
+        """Where each twin is that has not changed, by its id."""
+        places = dict(zip(map(id, self.twins), count()))
         if self.is_intact():
-            return dict(pairs)
-        seen = iter(self.seen)
-        before = {id(part): [*islice(seen, n)] for part, n in zip(self.parts, self.widths, strict=True)}
-        sized = zip(self.containers, self.lengths, strict=True)
-        changed = {id(part) for part, length in sized if len(part) != length}
-        for part in reversed(self.parts):  # Each comes after its parent.
-            old = before[id(part)]
-            if not _are_same(get_referents(part), old) or not changed.isdisjoint(map(id, old)):
-                changed.add(id(part))
-        return {key: original for key, original in pairs if key not in changed}
+            return places
+        parts, seen, sized = iter(self.parts), iter(self.seen), iter(self.containers)
+        lengths = iter(self.lengths)
+        for twin, (n_parts, n_seen, n_sized, _) in zip(self.twins, self.sizes, strict=True):
+            now, before = get_referents(*islice(parts, n_parts)), [*islice(seen, n_seen)]
+            keeps_lengths = [*map(len, islice(sized, n_sized))] == [*islice(lengths, n_sized)]
+            if not (keeps_lengths and len(now) == n_seen and all(map(is_, now, before))):
+                del places[id(twin)]
+        return places
 
 
-def _are_same(one: Sequence[Any], other: Sequence[Any]) -> bool:
-    return len(one) == len(other) and all(map(is_, one, other))
-
-
-def _batch_of(originals: tuple[Any, ...], twins: tuple[Any, ...]) -> Batch | None:
+def _batch_of(originals: Objects, twins: Objects) -> Batch | None:
     """A batch of new copies, or None if some part could change unseen, as an array can."""
-    parts = level = [*compress(twins, map(is_not, twins, originals))]
-    while level:
-        kinds = {*map(type, level)}
-        if not all(map(holds_data, kinds - _CONTAINERS)) or not _show_keys(level):
+    parts: list[Any] = []
+    seen: list[Any] = []
+    containers: list[Any] = []
+    sizes: list[Size] = []
+    for original, twin in zip(originals, twins, strict=True):
+        own = [] if twin is original else [twin]
+        if (found := _walk(own)) is None:
             return None
-        inner = [each for each in get_referents(*level) if type(each) not in _SCALARS]
-        # What was made for the copy is held by its parent, by `inner` and by the call that counts.
-        is_new = [count == 3 for count in [*map(getrefcount, inner)]]
-        if any(type(each) in (list, dict, set) for each, new in zip(inner, is_new, strict=True) if not new):
-            return None
-        level = [*compress(inner, is_new)]
-        parts = parts + level
-        del inner
-    batch, referents = Batch(), [*map(get_referents, parts)]
-    batch.originals, batch.twins, batch.parts = originals, twins, tuple(parts)
-    batch.seen, batch.widths = tuple(chain.from_iterable(referents)), [*map(len, referents)]
-    batch.addresses = _addresses(batch.seen)
-    batch.original_addresses, batch.twin_addresses = _addresses(originals), _addresses(twins)
-    batch.containers = tuple([part for part in parts if type(part) in _CONTAINERS])
-    batch.lengths = [*map(len, batch.containers)]
-    batch.text = sum([len(each) for each in batch.seen + twins if type(each) in _TEXTS])
-    return batch
+        sized = [part for part in own if type(part) in _CONTAINERS]
+        text = sum([len(each) for each in (twin, *found) if type(each) in _TEXTS])
+        sizes.append((len(own), len(found), len(sized), (len(found) + 1) * _BYTES_PER_REFERENCE + text))
+        parts += own
+        seen += found
+        containers += sized
+    lengths, weight = [*map(len, containers)], sum([size[-1] for size in sizes])
+    return Batch(originals, twins, tuple(parts), tuple(seen), tuple(containers), lengths, sizes, weight)
 
 
-def _show_keys(parts: list[Any]) -> bool:
-    """The collector is told of a dict's keys only once the dict has had one that is not text."""
-    dicts = [part for part in parts if type(part) is dict and part]
-    for each in dicts:
-        each[Batch] = None
-        del each[Batch]
-    return len(get_referents(*dicts)) == 2 * sum(map(len, dicts))
+def _walk(parts: list[Any]) -> list[Any] | None:
+    """All that a new copy refers to, or None if that cannot be known. Its own parts are added to `parts`."""
+    seen = []
+    for part in parts:
+        cls: type = type(part)
+        if cls is dict and part:
+            # The collector is told of a dict's keys only once the dict has had one that is not text.
+            part[Batch] = None
+            del part[Batch]
+        inner = get_referents(part)
+        if len(inner) != 2 * len(part) if cls is dict else not _is_transparent(cls):
+            return None
+        for each, holders in zip(inner, [*map(getrefcount, inner)], strict=True):
+            if type(each) in _SCALARS:
+                continue
+            if holders == 3:  # It is new: its parent, `inner` and the call that counts are all that hold it.
+                parts.append(each)
+            elif _must_be_new(type(each)):  # type: ignore[arg-type]
+                return None
+        seen += inner
+    return seen
+
+
+@lru_cache(maxsize=1024)
+def _is_transparent(cls: type) -> bool:
+    return cls in _CONTAINERS or holds_data(cls)
+
+
+@lru_cache(maxsize=1024)
+def _must_be_new(cls: type) -> bool:
+    """A copy shares clients and what cannot change. If it shares other data, that would go unwatched."""
+    return cls.__hash__ is None and _is_transparent(cls) and not is_immutable(cls)
 
 
 class _Shelf:
@@ -141,7 +193,17 @@ class _Shelf:
     def __init__(self) -> None:
         self.by_first_original: dict[int, list[Batch]] = {}
         self.by_twin: dict[int, Batch] = {}
-        self.bytes = self.refused = 0
+        self.samples: dict[int, Any] = {}
+        """By id, an item and its copy from each container that was lately lent for the first time."""
+        self.bytes = self.crowded = 0
+
+    def has_met(self, items: Objects) -> bool:
+        return not self.samples.keys().isdisjoint(map(id, items))
+
+    def meet(self, *items: Any) -> None:
+        self.samples.update(zip(map(id, items), items, strict=True))
+        for key in [*self.samples][:-_MOST_SAMPLES]:
+            self.samples.pop(key, None)
 
     def add(self, batch: Batch) -> None:
         rivals = self.by_first_original.get(id(batch.originals[0]), [])
@@ -149,34 +211,54 @@ class _Shelf:
             self.remove(oldest)
         self.by_first_original[id(batch.originals[0])] = [batch, *rivals[: _MOST_SETS - 1]]
         self.by_twin.update(zip(map(id, batch.twins), repeat(batch)))
-        self.bytes += _bytes_of(batch)
+        self.bytes += batch.bytes
 
     def remove(self, batch: Batch) -> None:
+        self._unlist(batch)
+        deque(map(self.by_twin.pop, map(id, batch.twins), repeat(None)), maxlen=0)
+
+    def join(self, one: Batch, other: Batch) -> Batch:
+        self._unlist(one)
+        self._unlist(other)
+        self.add(both := one + other)
+        return both
+
+    def split(self, batch: Batch, runs: Iterable[tuple[int, int]]) -> list[Batch]:
+        """Put the longer of these runs of a batch's items in its place."""
+        if pieces := [batch.cut(start, end) for start, end in runs if end - start >= _SHORTEST_CUT]:
+            self.remove(batch)
+            for piece in pieces:
+                self.add(piece)
+        return pieces
+
+    def _unlist(self, batch: Batch) -> None:
         rivals = self.by_first_original.pop(id(batch.originals[0]), [])
         if others := [each for each in rivals if each is not batch]:
             self.by_first_original[id(batch.originals[0])] = others
-        deque(map(self.by_twin.pop, map(id, batch.twins), repeat(None)), maxlen=0)
-        self.bytes -= _bytes_of(batch) * (len(rivals) - len(others))
+        self.bytes -= batch.bytes * (len(rivals) - len(others))
 
-    def has_room(self, parts: int) -> bool:
-        """A full shelf is not cleared at once, or a list that does not fit would refill it each time."""
+    def make_room(self) -> None:
+        """If the shelf is full, drop the batches that have not been lent since it last was."""
         if self.bytes < _MOST_BYTES:
-            return True
-        self.refused += parts * _BYTES_PER_REFERENCE
-        if self.refused > _MOST_BYTES // 2:
-            self.clear()
-        return False
+            return
+        for batch in [*chain.from_iterable([*self.by_first_original.values()])]:
+            if not batch.was_lent:
+                self.remove(batch)
+            batch.was_lent = False
+        if not self.by_first_original:  # Threads that raced may have left strays, or miscounted.
+            self.by_twin, self.bytes = {}, 0
+
+    def has_room(self, first: Any) -> bool:
+        """Readers that all hold their copies would pay for batches that none can use, so few get one."""
+        if len(self.by_first_original.get(id(first), ())) >= _MOST_SETS:
+            self.crowded += 1
+            if self.crowded % _CROWDED_TURNS:
+                return False
+        return self.bytes < _MOST_BYTES
 
     def clear(self) -> None:
-        self.by_first_original, self.by_twin, self.bytes, self.refused = {}, {}, 0, 0
-
-
-def _weight(batch: Batch) -> int:
-    return len(batch.seen) + len(batch.twins)
-
-
-def _bytes_of(batch: Batch) -> int:
-    return _weight(batch) * _BYTES_PER_REFERENCE + batch.text
+        self.by_first_original, self.by_twin, self.samples = {}, {}, {}
+        self.bytes = 0
 
 
 shelf = _Shelf()
@@ -185,71 +267,108 @@ shelf = _Shelf()
 class Lending:
     """The copies of one long container's items: spare ones where there are some, and else new ones."""
 
-    def __init__(self, originals: tuple[Any, ...], copier: Copier) -> None:
+    def __init__(self, originals: Objects, copier: Copier) -> None:
         self.twins: list[Any] = []
         self._originals, self._addresses = originals, _addresses(originals)
-        self._pieces: list[Batch | tuple[int, int, int]] = []
-        """The batches that were used, and the start, end and size of each run of new copies."""
+        self._pieces: list[Batch | tuple[int, int]] = []
+        """The batches that were used, and the start and end of each run of new copies."""
         while (start := len(self.twins)) < len(originals):
             if batch := self._spare_at(start):
                 self._pieces.append(batch)
+                batch.was_lent = True
                 copier.parts += len(batch.parts)
             else:
-                parts = copier.parts
                 self._copy_run(start, copier)
-                self._pieces.append((start, len(self.twins), copier.parts - parts))
+                self._pieces.append((start, len(self.twins)))
 
     def _spare_at(self, start: int) -> Batch | None:
-        for batch in shelf.by_first_original.get(id(self._originals[start]), ()):
+        rivals = shelf.by_first_original.get(id(self._originals[start]), ())
+        for batch in rivals:
             fits = self._addresses.startswith(batch.original_addresses, start * _POINTER)
             if fits and (taken := batch.take()):
                 self.twins += taken
                 return batch
-        return None
+        return next(filter(None, map(self._beginning_of, rivals)), None)
+
+    def _beginning_of(self, batch: Batch) -> Batch | None:
+        """Use a batch as far as it fits. Most likely one item was replaced, or the list is shorter."""
+        start, length = len(self.twins), len(batch.twins)
+        end = shared_prefix(batch.originals, self._originals[start : start + length])
+        if not _SHORTEST_CUT <= end < length or not (taken := batch.take()):
+            return None
+        self.twins += taken[:end]
+        return shelf.split(batch, [(0, end), (end + 1, length)])[0]
 
     def _copy_run(self, start: int, copier: Copier) -> None:
         """Copy items until they fill a batch, or another batch begins."""
         originals, twins, known = self._originals, self.twins, shelf.by_first_original
-        enough = copier.parts + _BATCH // 3
+        enough = copier.parts + _BATCH // 2
         for place in range(start, min(len(originals), start + _BATCH // 4)):
             if place > start and (copier.parts >= enough or id(originals[place]) in known):
                 return
             twins.append(copier.copy(originals[place]))
 
     def keep(self) -> None:
-        """Shelve the new copies, before their reader has seen them. Small neighbours become one batch."""
+        """Shelve the new copies, before their reader has seen them. Small neighbours become one batch.
+
+        That costs several times what the copies did, so it waits until a container is read a second time.
+        """
+        if Batch not in map(type, self._pieces) and not shelf.has_met(self._originals):
+            middle = len(self.twins) // 2
+            shelf.meet(self._originals[middle], self.twins[middle])
+            return
+        shelf.make_room()
         last: Batch | None = None
-        for batch in map(self._shelved, self._pieces):
-            if batch and last and _weight(last) + _weight(batch) <= _BATCH:
-                shelf.remove(last)
-                shelf.remove(batch)
-                shelf.add(batch := last + batch)
+        for piece in self._pieces:
+            batch = piece if isinstance(piece, Batch) else self._shelved(*piece)
+            if batch and last and sum(map(len, (last.seen, last.twins, batch.seen, batch.twins))) <= _BATCH:
+                batch = shelf.join(last, batch)
             last = batch
 
-    def _shelved(self, piece: Batch | tuple[int, int, int]) -> Batch | None:
-        if isinstance(piece, Batch):
-            return piece
-        start, end, parts = piece
-        if not shelf.has_room(parts):
+    def _shelved(self, start: int, end: int) -> Batch | None:
+        if not shelf.has_room(self._originals[start]):
             return None
         if batch := _batch_of(self._originals[start:end], tuple(self.twins[start:end])):
             shelf.add(batch)
         return batch
 
 
-def taken_back(items: tuple[Any, ...], copier: Copier) -> list[Any]:
-    """The engine's own items for those that a user wrote: an original if it is like its twin, or a copy."""
+def taken_back(items: Objects, copier: Copier) -> list[Any]:
+    """The engine's own items for those that a user wrote: an original if its twin is intact, or a copy."""
     own: list[Any] = []
     addresses = _addresses(items)
-    intact: dict[Batch, dict[int, Any]] = {}
+    broken: dict[Batch, _Remains] = {}
+    is_known = False
     while (place := len(own)) < len(items):
-        item = items[place]
-        batch = shelf.by_twin.get(id(item))
-        if batch and batch not in intact:
+        batch = shelf.by_twin.get(id(items[place]))
+        if batch and batch not in broken:
+            is_known = True
             copier.parts += len(batch.parts)
             if addresses.startswith(batch.twin_addresses, place * _POINTER) and batch.is_intact():
                 own += batch.originals
                 continue
-            intact[batch] = batch.intact_originals()
-        own.append(intact[batch][id(item)] if batch and id(item) in intact[batch] else copier.copy(item))
+            broken[batch] = _Remains(batch)
+        own += (batch and broken[batch].originals_at(place, items)) or [copier.copy(items[place])]
+    for batch, remains in broken.items():  # The next reader will ask for the runs that came back.
+        shelf.split(batch, remains.runs)
+    if not is_known and shelf.has_met(items):
+        shelf.meet(own[len(own) // 2])
     return own
+
+
+class _Remains:
+    """What has come back of a batch whose items were changed, dropped or moved."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self._places = batch, batch.intact_places()
+        self.runs: set[tuple[int, int]] = set()
+
+    def originals_at(self, place: int, items: Objects) -> Objects:
+        """Those of the items from `place` on, for as long as these are intact and still neighbours."""
+        if (start := self._places.get(id(items[place]))) is None:
+            return ()
+        end = start + 1
+        while (place := place + 1) < len(items) and self._places.get(id(items[place])) == end:
+            end += 1
+        self.runs.add((start, end))
+        return self._batch.originals[start:end]

@@ -188,7 +188,7 @@ def settle(
     schema: Any, kept: frozenset[str], before: dict[str, Any], after: Checked, written: Collection[str]
 ) -> None:
     """Validate the written keys. `after` gets the results of those that are `kept`, and what is wrong."""
-    copy = plain_copy if _has_onlookers(schema) else lambda value: value
+    copy: Callable[[Any], Any] = plain_copy if _has_onlookers(schema) else lambda value: value
     given = {key: copy(after[key]) for key in schema.model_fields if key in after}
     fresh = {key: after[key] for key in given if key in written or key not in kept}
     work = _Pass(schema, given, fresh, {key: before[key] for key in kept if key in before}, {}, copy)

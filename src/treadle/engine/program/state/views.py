@@ -32,7 +32,8 @@ class View:
         for key in self.keys:
             if key in values:
                 value = values[key]
-                picked[key] = value.copy() if key in self.flat and type(value) is list else plain_copy(value)
+                is_flat = key in self.flat and type(value) is list
+                picked[key] = value.copy() if is_flat else plain_copy(value, keeps=False)
         return picked.get(WHOLE) if self.kind == "whole" else picked
 
     def build(self, values: Values) -> Any:
