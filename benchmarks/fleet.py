@@ -2,7 +2,7 @@
 
     python -m benchmarks.fleet [start] [takeover] [scaling] [writes] [chaos] [deploy] [--seed N]
 
-It takes about five minutes, and exits with 1 if a target is missed. It reads /proc, so it needs Linux.
+It takes about seven minutes, and exits with 1 if a target is missed. It reads /proc, so it needs Linux.
 """
 
 import argparse
@@ -97,12 +97,16 @@ def _cpu_seconds(pid):
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
-def cost_of_a_turn(postgres, text, modes, threads, turns):
-    """Writing transactions, bytes of WAL, and the CPU seconds of PostgreSQL, the worker and the server."""
+def cost_of_a_turn(postgres, text, modes, threads, turns, *options):
+    """Writing transactions, bytes of WAL, and the CPU seconds of PostgreSQL, the worker and the server.
+
+    It counts the ids that PostgreSQL gives out, to whatever process. That includes transactions that only
+    notify, all housekeeping, and one savepoint in each turn.
+    """
     position = """SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
         pg_current_wal_insert_lsn() - '0/0'"""
     with Fleet(postgres.create_database(), *TARGETS) as fleet, ThreadPoolExecutor(threads) as clients:
-        server, worker = fleet.server(), fleet.worker()
+        server, worker = fleet.server(*options), fleet.worker()
         names, runs = [server.new_thread() for _ in range(threads)], server.client.runs
 
         def talk(thread, count):
@@ -120,20 +124,25 @@ def cost_of_a_turn(postgres, text, modes, threads, turns):
         return [(after - earlier) / threads / turns for earlier, after in zip(before, meters(), strict=True)]
 
 
-def writes(postgres, *_):
+def writes(*_):
     """What a turn of one model call costs, from its request to its reply, in a busy fleet and an idle one."""
-    counts = {}
-    for kind, *setup in (
-        ("whole turn among 32", "hi", [], 32, 15),
-        ("streamed turn among 32", "talk", ["messages-tuple"], 32, 15),
-        ("streamed turn alone", "talk", ["messages-tuple"], 1, 30),
+    is_met, tokens = True, ["messages-tuple"]
+    for kind, target, *setup in (
+        ("whole turn among 32", WRITES_TARGET, "hi", [], 32, 15),
+        ("streamed turn among 32", WRITES_TARGET, "talk", tokens, 32, 15),
+        ("streamed turn alone", WRITES_TARGET, "talk", tokens, 1, 30),
+        ("turn alone, streamed over 10 s", None, "talk on", tokens, 1, 3),
+        ("streamed turn alone, with --relay off", None, "talk", tokens, 1, 10, "--relay", "off"),
     ):
-        counts[kind], wal, *cpu = cost_of_a_turn(postgres, *setup)
-        print(f"a {kind}: {counts[kind]:.1f} writing transactions (target: {WRITES_TARGET})")
+        # A server of its own, or the count would include the vacuuming of the others' databases.
+        with PostgresServer(fsync=True) as postgres:
+            count, wal, *cpu = cost_of_a_turn(postgres, *setup)
+        is_met = is_met and (target is None or count <= target)
+        print(f"a {kind}: {count:.1f} writing transactions (target: {target or 'none'})")
         print(f"    WAL: {wal / 1000:.1f} kB")
         for name, seconds in zip(("PostgreSQL", "the worker", "the server"), cpu, strict=True):
             print(f"    CPU of {name}: {1000 * seconds:.1f} ms")
-    return max(counts.values()) <= WRITES_TARGET
+    return is_met
 
 
 def _show(title, report):

@@ -111,7 +111,7 @@ def chaos(postgres, folder, *, threads, turns, strikes=None, pause=2.0, freeze=6
         submitting = clients.map(submit, accepted)
         next_strike, has_crashed = began + pause, False
         while time.monotonic() < began + limit:
-            time.sleep(0.05)
+            time.sleep(0.2)  # Each look takes a new connection.
             [(ended,)] = sql("SELECT count(DISTINCT run_id) FROM endings")
             if saboteur.thaw() and ended == threads * turns:
                 break

@@ -37,15 +37,16 @@ def _step(step):
 
 
 class Waiting(ChatModel):
-    """Answers after a wait, or with its tokens spread over a second if it is asked to talk."""
+    """Answers after a wait, or with its tokens spread over 1 s if asked to talk, or 10 s to talk on."""
 
     def reply(self, request, tokens):
-        if request.messages[-1].text != "talk":
+        seconds = {"talk": 1, "talk on": 10}.get(request.messages[-1].text)
+        if seconds is None:
             yield Sleep(MODEL_SECONDS)
             return AIMessage("word " * TOKENS)
         for _ in range(TOKENS):
             tokens.put("word ")
-            yield Sleep(1 / TOKENS)
+            yield Sleep(seconds / TOKENS)
         return AIMessage("word " * TOKENS)
 
 

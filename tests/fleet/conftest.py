@@ -1,3 +1,4 @@
+import psycopg
 import pytest
 
 from tests.server.conftest import Jobs
@@ -17,8 +18,13 @@ def servers(postgres):
 
 
 @pytest.fixture
-def sql(postgres, servers):
-    return lambda statement: postgres.execute(statement, servers[0].db.rpartition("/")[2])
+def sql(servers):
+    def execute(statement):
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+    with psycopg.connect(servers[0].db, autocommit=True) as connection:
+        yield execute
 
 
 @pytest.fixture

@@ -71,7 +71,8 @@ def test_a_heartbeat_writes_only_beside_an_earlier_release_and_outlasts_its_conn
         well._db.disconnect()
         eventually(lambda: judge.beat().concurrency == 9)
         verdicts = []
-        for now in (1, 2, 4):  # noqa: B007
+        for seconds in (1, 1, 2):
+            now += seconds
             verdicts.append(judge.beat().lost)
         assert verdicts == [[], [], ["well"]]
 

@@ -37,15 +37,15 @@ def _with_a_worker(request, graphs, **options):
 DEPLOYMENTS = {"sqlite": _on_sqlite, "postgres": _on_postgres, "queue": _with_a_worker}
 
 
-@pytest.fixture(scope="session", params=DEPLOYMENTS)
+@pytest.fixture(scope="module", params=DEPLOYMENTS)
 def serve(request):
     """Gives a context manager for a server on a new database, with the options of `create_app`."""
     return lambda graphs=GRAPHS, **options: DEPLOYMENTS[request.param](request, graphs, **options)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def api(serve):
-    """One server that many tests share, each on threads of its own."""
+    """One server that a file's tests share, each on threads of its own. It uses CPU while it idles."""
     with serve(models=MODELS) as server:
         yield server
 

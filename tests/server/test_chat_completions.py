@@ -149,6 +149,9 @@ def test_a_retry_after_a_restart_gets_the_first_trys_reply(db, tmp_path):
             pool.submit(http.post, url, json=body)
             eventually(lambda: run_ids(db, "running"))
         (tmp_path / "go").touch()
+    with closing(Database(db, SCHEMA)) as database:
+        if not database.is_sqlite:  # The tool still held the thread, whose lease would take seconds to lapse.
+            database.query("UPDATE treadle_threads SET expires_at = 'epoch' WHERE holder IS NOT NULL", {})
     with serving(GRAPHS, db=db) as second:
         again = second.http.post("/v1/chat/completions", json=body, headers=retry).json()
         assert again["choices"][0]["message"]["content"].startswith("The tool said rain")

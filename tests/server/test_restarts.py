@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
+import psycopg
 import pytest
 from typer.testing import CliRunner
 
@@ -27,19 +28,21 @@ HASTY = Limits(drain_seconds=0.05)
 def test_runs_survive_a_kill_and_then_a_sigterm(tmp_path, jobs):
     db = tmp_path / "db"
     with ThreadPoolExecutor(1) as pool:
-        with serve_process(JOB, "--db", db) as first:
+        with Fleet(db, JOB) as processes:
+            first = processes.server(queue=False)
             thread = first.new_thread()
             first.client.runs.create(thread, "job", input=jobs.input("a"))
             last = first.client.runs.create(thread, "job", input=jobs.input("b"))["run_id"]
             jobs.held("a")
-        with serve_process(JOB, "--db", db) as second:
+        with Fleet(db, JOB) as processes:
+            second = processes.server(queue=False)
             jobs.held("a", times=2)
             jobs.release("a")
             jobs.held("b")
             with second.http.stream("GET", f"/threads/{thread}/runs/{last}/stream") as reply:
                 reading = pool.submit(reply.read)
-                second.process.terminate()
-                eventually(lambda: not _is_listening(second.port))
+                second.process.signal(signal.SIGTERM)
+                eventually(lambda: not _is_listening(second.http.base_url.port))
                 jobs.release("b")
                 second.process.wait(30)
                 assert reading.exception(30), "a client reconnects only if its stream breaks"
@@ -151,6 +154,9 @@ def test_a_server_that_was_only_frozen_changes_nothing_and_goes_on(postgres_url,
         run = old.client.runs.create(thread, "job", input=jobs.input("a"))
         jobs.held("a")
         old.process.signal(signal.SIGSTOP)
+        with psycopg.connect(postgres_url, autocommit=True) as connection:  # As if its silence had lasted.
+            connection.execute("UPDATE treadle_servers SET expires_at = expires_at - 5")
+            connection.execute("UPDATE treadle_threads SET expires_at = expires_at - interval '5 seconds'")
         jobs.held("a", times=2)
         old.process.signal(signal.SIGCONT)
         jobs.release("a", "b")

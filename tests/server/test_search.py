@@ -37,6 +37,11 @@ def db(request, tmp_path):
     return tmp_path / "db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
 
 
+@pytest.fixture
+def brisk_tidying(monkeypatch):
+    monkeypatch.setattr("treadle.server.service.service._PURGE_SECONDS", 0.2)
+
+
 def found(endpoint, text, **params):
     rows = endpoint.http.get("/inspector/threads", params={"q": text, **params}).raise_for_status().json()
     return [row["thread_id"] for row in rows]
@@ -74,7 +79,7 @@ def test_an_owner_finds_only_what_that_owner_may_read(db):
             assert found(ada, "private thought") == found(ada, "hello") == found(ada, "ada") == []
 
 
-def test_a_deleted_thread_leaves_nothing_in_the_index(db):
+def test_a_deleted_thread_leaves_nothing_in_the_index(db, brisk_tidying):
     with serving(SERVED, db=db) as server:
         say(server, "kept", "hello")
         for thread in ("by the server", "by a program"):
@@ -90,7 +95,7 @@ def test_a_deleted_thread_leaves_nothing_in_the_index(db):
             assert "ǆǉǌ".encode() not in stored(db)
 
 
-def test_a_search_does_not_wait_for_a_backlog_and_says_so(tmp_path, monkeypatch):
+def test_a_search_does_not_wait_for_a_backlog_and_says_so(tmp_path, monkeypatch, brisk_tidying):
     monkeypatch.setattr(search, "_BEFORE_A_SEARCH", 0)
     monkeypatch.setattr(search, "_IN_THE_BACKGROUND", 0)
     with open_saver(tmp_path / "db") as saver:

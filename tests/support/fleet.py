@@ -19,7 +19,7 @@ from treadle.cli import main
 from treadle.server import Limits
 from treadle.server.runners.fleet.worker import Worker
 
-_PROCESSES = forking_with(__name__, "treadle.cli.app", "treadle.agents", "treadle.testing")
+_PROCESSES = forking_with(__name__, "tests.support.warm")
 
 
 def _child(output, function, *arguments):

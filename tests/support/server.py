@@ -36,10 +36,11 @@ class Endpoint:
 
 def eventually(check, seconds=30):
     """What `check` returns, once that is true."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < seconds, "it never happened"
+        time.sleep(min(0.01 + waited / 10, 0.1))  # A check may cost a request or a connection.
     return result
 
 

@@ -51,8 +51,7 @@ class Service:
         self.limits = limits
         self._database = Database(db, SCHEMA, SHARED_POOL_SIZE) if catalog.shared else Database(db, SCHEMA)
         search = SEARCH_ON_SQLITE if self._database.is_sqlite else SEARCH_ON_POSTGRES
-        for part in (PRIVACY, ASSISTANTS, LIFETIMES, DEPLOYS, search):
-            Database(db, part).close()
+        self._database.install(PRIVACY, ASSISTANTS, LIFETIMES, DEPLOYS, search)
         self.assistants = AssistantTable(self._database, limits.assistants)
         self.lifetimes = LifetimeTable(self._database)
         self.threads = Threads(ThreadTable(self._database), catalog)

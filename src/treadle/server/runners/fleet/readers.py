@@ -75,7 +75,8 @@ class Readers:
                 if page.is_last:
                     return
                 if not page.is_full:
-                    async for batch, cursor in self._relayed(run, page, news):  # noqa: B007
+                    async for batch, last_id in self._relayed(run, page, news):
+                        cursor = last_id
                         yield batch
 
     async def _relayed(

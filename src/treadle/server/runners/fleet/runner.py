@@ -15,7 +15,7 @@ from treadle.server.service.execution import Executor
 from treadle.server.service.parts import Part
 from treadle.server.service.tables.runs import Run
 from treadle.server.service.tables.schema import UNFINISHED
-from treadle.server.service.tables.sql import Database, Query, off_loop
+from treadle.server.service.tables.sql import Query, off_loop
 
 _NEVER_QUEUED = f"""
     SELECT thread_id FROM treadle_runs WHERE {UNFINISHED} AND NOT EXISTS (
@@ -32,8 +32,7 @@ class FleetRunner:
 
     def __init__(self, url: str, executor: Executor, relay: str | None = None) -> None:
         self._place = place_for(relay, url)
-        for part in (SCHEMA, RELAYS):
-            Database(url, part).close()
+        executor.runs.database.install(SCHEMA, RELAYS)
         self._url = url
         self._runs = executor.runs
         self._database = self._runs.database

@@ -47,12 +47,20 @@ class Database:
         serial = "BIGINT GENERATED ALWAYS AS IDENTITY" if is_postgres(db) else "INTEGER"
         schema = schema._replace(statements=[sql.replace("{serial}", serial) for sql in schema.statements])
         self._db = PostgresDatabase(db, schema, pool_size) if is_postgres(db) else SqliteDatabase(db, schema)
+        self._where = db
         self.is_sqlite = not is_postgres(db)
         self.needs_purge = False
         """Whether something was erased since the last `purge`."""
         if isinstance(self._db, SqliteDatabase):
             # Folding the WAL into the file waits for the disk. Savers do it as runs end, not as they begin.
             self._db.execute(f"PRAGMA wal_autocheckpoint = {_WAL_PAGES}")
+
+    def install(self, *parts: Schema) -> None:
+        """Make or check the tables of other parts. Those that are up to date cost no connection."""
+        versions = dict(self.query("SELECT part, version FROM treadle_format", {}))
+        for part in parts:
+            if versions.get(part.part) != part.version:
+                Database(self._where, part).close()
 
     def query(self, sql: str, values: Mapping[str, Any]) -> list[Any]:
         """Run one statement, which must be safe to repeat."""
