@@ -210,6 +210,13 @@ def test_a_list_that_is_read_once_is_not_kept_and_one_that_is_rewritten_is():
     assert len(spares.shelf.by_twin) == len(state)
 
 
+def test_without_ctypes_the_same_copies_are_lent_again(monkeypatch):
+    original = owned([item() for _ in range(70)])
+    first = copies_of(original)
+    monkeypatch.setattr(spares, "string_at", None)
+    assert copies_of(original) == first
+
+
 def test_threads_never_share_a_copy():
     original, wrong = owned([{"n": []} for _ in range(300)]), []
 

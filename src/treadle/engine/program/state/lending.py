@@ -139,11 +139,11 @@ class Loan(Borrowed):
     def for_reader(self, frame: FrameType) -> Any:
         """What the code in the frame gets: this stand-in if it will only peek, and else the copy."""
         original = self.original
-        if self._is_whole or type(original) not in (list, dict) or _is_small(original):
+        if self._is_whole or type(original) not in (list, dict):
             return self.whole()
         from treadle.engine.program.state.peeking import only_peeks
 
-        if not only_peeks(frame):
+        if not only_peeks(frame) or small_copy(original, SMALL)[1] >= 0:
             return self.whole()
         with self._lock:
             if self.present is original and len(original) <= self._longest:
@@ -196,10 +196,6 @@ class Loan(Borrowed):
         if not self.is_untouched():
             return copier.copy(self.whole())
         return self.original if copier.for_engine else copier.copy(self.original)
-
-
-def _is_small(value: Any) -> bool:
-    return small_copy(value, SMALL)[1] >= 0
 
 
 class LentDict(dict[Any, Any], Borrowed):

@@ -12,16 +12,21 @@ what is kept here decides only how long a copy takes.
 
 from collections import deque
 from collections.abc import Iterable
-from ctypes import string_at
 from functools import lru_cache
 from gc import get_referents
 from itertools import chain, count, islice, repeat, starmap
 from operator import is_
+from struct import pack
 from sys import getrefcount
 from typing import Any, Protocol, TypeAlias
 
 from treadle.storage.codec.classes import holds_data, is_immutable
 from treadle.storage.codec.trees import shared_prefix
+
+try:
+    from ctypes import string_at
+except ImportError:  # Python was built without libffi.
+    string_at = None  # type: ignore[assignment]
 
 Objects: TypeAlias = tuple[Any, ...]
 Size: TypeAlias = tuple[int, int, int, int]
@@ -51,6 +56,8 @@ class Copier(Protocol):
 
 def _addresses(objects: Objects) -> bytes:
     """The id of each object, which is what a tuple consists of. This is ten times as quick as `is`."""
+    if string_at is None:
+        return pack(f"{len(objects)}P", *map(id, objects))
     return string_at(id(objects) + tuple.__basicsize__, len(objects) * _POINTER)
 
 
