@@ -2,6 +2,7 @@
 
 import operator
 import random
+import tracemalloc
 from typing import Annotated
 
 import pytest
@@ -129,3 +130,20 @@ def test_an_idempotency_key_may_look_like_one_of_the_logs_own_marks(tmp_path, ke
         state = cold(graph).values
         saver.prune("t", keep_last=1)
         assert graph.invoke({"messages": "35 " * 200}, config) == state
+
+
+def test_making_a_shortcut_keeps_none_of_the_large_values_that_it_passes(tmp_path, monkeypatch):
+    monkeypatch.setattr(appender, "_STRETCH", 4000)
+    builder = StateGraph(State).add_entry("step")
+    builder.add_node(
+        "step", lambda state: {"turns": state["turns"] + 1, "topic": f"{state['turns']:04}" * 2**16}
+    )
+    builder.add_conditional_edges("step", lambda state: "step" if state["turns"] < 60 else "__end__")
+    with SqliteSaver(tmp_path / "db") as saver:
+        tracemalloc.start()
+        try:
+            builder.compile(saver).invoke({"turns": 0}, THREAD)
+            assert tracemalloc.get_traced_memory()[1] < 12 * 2**20
+        finally:
+            tracemalloc.stop()
+        assert saver.read("t", scope=SHORTCUT)

@@ -28,8 +28,6 @@ class AddMessages(Reducer):
 
     def __call__(self, left: Messages | None, right: Messages | None) -> list[AnyMessage]:
         new = _identified(right)
-        if type(left) is not list and isinstance(left, list):  # Another reducer was lent it.
-            left = [*left]
         if type(left) is list and _only_appends(left, new):
             return left + new
         return merged_by_id(_identified(left), new, RemoveMessage)

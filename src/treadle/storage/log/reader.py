@@ -208,12 +208,6 @@ class Log:
             raise self.damaged(f"record {seq} is missing")
         return self._shared[seq][index]
 
-    def holder_of(self, seq: int) -> int:
-        """The seq of the record that holds an entry."""
-        entry = self._at(seq)
-        is_carried = type(entry) is TaskEntry and self._endings.get(entry.job[0]) is entry
-        return seq + 1 if is_carried else seq
-
     def parsing(self) -> "_Parsing":
         """A block in which an entry of the wrong shape is reported as damage."""
         return _Parsing(self)

@@ -6,16 +6,20 @@ reader that takes it parses only the records that hold them. Nothing else depend
 reads the same without any.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from treadle.errors import StorageError
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.trees import Tree
 from treadle.storage.log.appender import Appender
+from treadle.storage.log.backend import Record
 from treadle.storage.log.delta import is_more_items
-from treadle.storage.log.entries import SHORTCUT, MarkBody
+from treadle.storage.log.entries import SHORTCUT, CheckpointEntry, MarkBody
 
 _FEWEST_RECORDS = 12
+_LARGEST_PAGE = 128
+_PAGE_BYTES = 2**20
 _LEAST_GAIN = 8
 """A shortcut is at most one part in this many of the bytes that it stands for."""
 
@@ -30,28 +34,52 @@ def add_shortcut(log: Appender) -> None:
 
 
 def _shortcut(log: Appender, stop: int, to: int) -> MarkBody:
-    seq, weight, stretch = to, log.checkpoint(to).body["chain"][0], []
-    while seq > stop and "values" not in (entry := log.checkpoint(seq)).body and "drop" not in entry.body:
-        stretch.append(entry.body)
-        seq = entry.base
+    base, weight, newest_first = to, 0, []
+    for record in _records_back_from(log, to):
+        if record.seq == base:
+            body = jsonlib.loads(record.body)
+            if base <= stop or "values" in body or "drop" in body:
+                break
+            newest_first.append(body.get("delta"))
+            base, weight = CheckpointEntry(base, record.scope, body).base, weight + len(record.body)
+        if not base:
+            break
     deltas: list[dict[str, Tree]] = []
-    for delta in filter(None, (body.get("delta") for body in reversed(stretch))):
+    for delta in filter(None, reversed(newest_first)):
         if not (deltas and _merge(deltas[-1], delta)):
-            deltas.append({key: _own(packed) for key, packed in delta.items()})
-    weight -= stretch[-1].get("chain", (0,))[0] if stretch else weight
-    holders: set[int] = set()
-    for delta in deltas:
-        for key, packed in delta.items():
-            if is_more_items(packed) and all(map(_is_reference, packed["v"])):
-                delta[key] = {"$": "held", "v": [number for item in packed["v"] for number in item["$"]]}
-                holders.update(log.holder_of(item["$"][0]) for item in packed["v"])
+            deltas.append(delta)
+    shared = sorted({seq for delta in deltas for packed in delta.values() for seq in _referenced(packed)})
+    deltas = [{key: _flattened(packed) for key, packed in delta.items()} for delta in deltas]
     if _LEAST_GAIN * len(jsonlib.dumps(deltas)) > weight:
         return {"to": to, "base": to}  # It leads nowhere, and says that this stretch has been looked at.
-    return {"to": to, "base": seq, "deltas": deltas, "holders": sorted(holders)}
+    # An entry that has no record of its own is in the next one.
+    apart = {record.seq for record in log.source.read_some(log.thread_id, shared)} if shared else set()
+    return {"to": to, "base": base, "deltas": deltas, "holders": [seq + (seq not in apart) for seq in shared]}
 
 
-def _own(packed: Tree) -> Tree:
-    return {"$": "more", "v": [*packed["v"]]} if is_more_items(packed) else packed
+def _records_back_from(log: Appender, seq: int) -> Iterator[Record]:
+    """Unlike the log's own methods, this keeps no record, as each may hold a large value."""
+    before, size = seq + 1, 2
+    while page := log.source.read(log.thread_id, before=before, limit=size):
+        yield from page
+        largest = max(len(record.body) for record in page)
+        before, size = page[-1].seq, max(1, min(8 * size, _LARGEST_PAGE, _PAGE_BYTES // largest))
+
+
+def _referenced(packed: Tree) -> Iterator[int]:
+    """The seqs of the entries whose shared items a packed value names."""
+    if _is_reference(packed):
+        yield packed["$"][0]
+    elif type(packed) in (dict, list):
+        for part in packed.values() if type(packed) is dict else packed:
+            yield from _referenced(part)
+
+
+def _flattened(packed: Tree) -> Tree:
+    """Appended references as one list of numbers, which takes a reader far fewer objects."""
+    if is_more_items(packed) and all(map(_is_reference, packed["v"])):
+        return {"$": "held", "v": [number for item in packed["v"] for number in item["$"]]}
+    return packed
 
 
 def _merge(earlier: dict[str, Tree], later: dict[str, Tree]) -> bool:
@@ -66,7 +94,7 @@ def _merge(earlier: dict[str, Tree], later: dict[str, Tree]) -> bool:
         if is_more_items(packed) and key in earlier:
             earlier[key]["v"] += packed["v"]
         else:
-            earlier[key] = _own(packed)
+            earlier[key] = packed
     return True
 
 
