@@ -47,11 +47,12 @@ class Links:
         self._take_stock()
 
     def offer(self, run: Run, feed: Feed) -> None:
-        self._feeds[run.run_id, run.epoch] = feed
-        broadcast(self._open.values(), orjson.dumps(["has", run.run_id, run.epoch]))
+        if run.request.stream_mode:
+            self._feeds[run.run_id, run.epoch] = feed
+            broadcast(self._open.values(), orjson.dumps(["has", run.run_id, run.epoch]))
 
     def withdraw(self, run: Run) -> None:
-        del self._feeds[run.run_id, run.epoch]
+        self._feeds.pop((run.run_id, run.epoch), None)
         broadcast(self._open.values(), orjson.dumps(["left", run.run_id, run.epoch]))
 
     async def close(self) -> None:

@@ -6,8 +6,8 @@ get one. The note holds for as long as the server's listening session does, whic
 
 A link is a WebSocket. Each message is a line of JSON, and in an answer the parts follow it:
 
-    to the server   ["has", run_id, epoch]      An attempt has begun, or was under way when the link opened.
-    to the server   ["left", run_id, epoch]     It is over, and what it left is in the table.
+    to the server   ["has", run_id, epoch]      An attempt that streams has begun, or is under way.
+    to the server   ["left", run_id, epoch]     An attempt is over, and what it left is in the table.
     to the worker   [ticket, run_id, epoch, id] Send the parts after this id, once there are some.
     to the server   ["parts", ticket, first_id] The answer. None comes if there are none within a poll.
 """
