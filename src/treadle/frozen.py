@@ -4,10 +4,10 @@
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import FrozenInstanceError, dataclass, field, fields
 from operator import attrgetter
 from reprlib import recursive_repr
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, NoReturn, TypeVar, dataclass_transform
 
 C = TypeVar("C", bound=type)
 
@@ -34,6 +34,16 @@ def frozen_dataclass(
         return cls
 
     return define
+
+
+def sealed(cls: C) -> C:
+    """Freeze a dataclass's subclasses too. By itself, it lets them set any name that is not a field."""
+    cls.__setattr__ = cls.__delattr__ = _refuse  # type: ignore[assignment,method-assign]
+    return cls
+
+
+def _refuse(value: object, name: str, *assigned: object) -> NoReturn:
+    raise FrozenInstanceError(f"cannot {'assign to' if assigned else 'delete'} field {name!r}")
 
 
 @recursive_repr()

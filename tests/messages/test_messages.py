@@ -2,10 +2,12 @@ import copy
 import dataclasses
 import json
 import pickle
+from typing import Annotated, TypedDict
 
 import pytest
 from pydantic import BaseModel
 
+from treadle import StateGraph, add_messages
 from treadle.errors import InvalidUpdateError
 from treadle.messages import (
     AIMessage,
@@ -39,8 +41,42 @@ def test_messages_are_immutable_and_survive_round_trips(message):
     assert to_message(json.loads(json.dumps(message_to_dict(message)))) == message
     assert pickle.loads(pickle.dumps(message)) == copy.deepcopy(message) == message
     assert hash(message.replace()) == hash(message)
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        message.content = "changed"
+    for name in ("content", "role", "no_field"):
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            setattr(message, name, "changed")
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_dataclass_may_extend_a_message(slots):
+    @dataclasses.dataclass(frozen=True, slots=slots)
+    class Scored(AIMessage):
+        score: int = 0
+
+    @dataclasses.dataclass(frozen=True, slots=slots, init=False)
+    class Rated(AIMessage):
+        stars: int = 5
+
+        def __init__(self, content, **fields):
+            AIMessage.__init__(self, content, **fields)
+            object.__setattr__(self, "stars", 3)
+
+    calls = [ToolCall("f", id="c")]
+    for cls in (Scored, Rated):
+        message = cls("Hi", tool_calls=calls)
+        assert (message.content, message.name, message.tool_calls) == ("Hi", None, calls)
+        assert message in {cls("Hi", tool_calls=calls)}
+
+
+def test_a_subclass_of_add_messages_is_called_for_appends_too():
+    class LastTwo(type(add_messages)):
+        def __call__(self, left, right):
+            return super().__call__(left, right)[-2:]
+
+    class State(TypedDict):
+        messages: Annotated[list, LastTwo()]
+
+    graph = StateGraph(State).add_node("reply", lambda state: {"messages": "c"}).add_entry("reply").compile()
+    assert [each.content for each in graph.invoke({"messages": ["a", "b"]})["messages"]] == ["b", "c"]
 
 
 def test_tool_calls_read_as_objects_and_dicts():

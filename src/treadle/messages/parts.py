@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 from treadle.errors import InvalidUpdateError
-from treadle.frozen import frozen_dataclass
+from treadle.frozen import frozen_dataclass, sealed
 from treadle.messages.json_text import from_json, to_json
 from treadle.messages.media import data_url, file_url, is_media_url, media_type_of_base64
 from treadle.messages.read_only import read_only
@@ -202,6 +202,7 @@ def _url_in(part: Mapping[Any, Any], default_type: str) -> str | None:
     return None
 
 
+@sealed
 @frozen_dataclass(init=False)
 class ToolCall(ReadsAsDict):
     """A model's request to run a tool. `arguments` is the JSON text that it wrote."""

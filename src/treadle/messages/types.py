@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from treadle.errors import InvalidUpdateError
-from treadle.frozen import frozen_dataclass
+from treadle.frozen import frozen_dataclass, sealed
 from treadle.graph import register_immutable, register_message
 from treadle.messages.frozen import EMPTY, frozen
 from treadle.messages.json_text import from_json, to_json
@@ -33,6 +33,7 @@ _REPLY_TEXTS = ("stop_reason", "model", "reasoning", "provider_data")
 _EXTRAS = ("additional_kwargs", "response_metadata", "artifact")
 
 
+@sealed
 @frozen_dataclass(init=False, repr=False)
 class BaseMessage:
     """What all messages have."""
@@ -62,6 +63,13 @@ class BaseMessage:
             own["name"] = checked_text(name, "A message's name")
         if more or extras is not None:
             own["extras"] = self._with_extras(extras, more) if more else extras
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # `dataclass(slots=True)` gives inherited fields slots too, which would hide what `__dict__` holds.
+        for name in vars(cls).get("__slots__", ()):
+            if any(name in getattr(base, "__dataclass_fields__", ()) for base in cls.__bases__):
+                delattr(cls, name)
 
     def _with_extras(self, extras: str | None, more: dict[str, Any]) -> str | None:
         for key in ("type", "role"):  # `model_dump()` gives these, and its keys are valid arguments.
@@ -206,6 +214,10 @@ class AIMessage(BaseMessage):
                 own[name] = (
                     text if text is None or type(text) is str else checked_text(text, f"A reply's {name}")
                 )
+
+    def __post_init__(self) -> None:
+        """Only the `__init__` that `dataclass` writes for a subclass calls this."""
+        self.__dict__["tool_calls"] = frozen(self.tool_calls)
 
     @property
     def invalid_tool_calls(self) -> list[ToolCall]:

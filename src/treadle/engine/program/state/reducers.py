@@ -26,6 +26,12 @@ class Reducer:
     immutable_items: bool = False
     """Its results and prepared writes hold only deeply immutable items, so none is looked at to be copied."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # An inherited `appended` speaks for the old `__call__`, and the engine would skip the new one.
+        if "__call__" in vars(cls) and "appended" not in vars(cls):
+            cls.appended = Reducer.appended  # type: ignore[method-assign]
+
     def __call__(self, current: Any, write: Any, /) -> Any:
         """The key's new value."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(current, write).")
