@@ -41,6 +41,9 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_MODULES[saver]}"), saver)
 
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 def open_saver(db: str | PathLike[str]) -> Saver:
     """The saver for a postgresql:// URL or a SQLite path."""
