@@ -1,11 +1,13 @@
 """A lone job's ending shares the next checkpoint's record, and reads as if it had its own."""
 
+import time
 from typing import Annotated
 
 import pytest
 
 from tests.support.logs import THREAD, Logged, chain
-from treadle import Command, Send, StateGraph, StorageError, interrupt, task
+from treadle import Command, InMemorySaver, Send, StateGraph, StorageError, interrupt, task
+from treadle.storage.log.reader import Log
 
 
 def results_by_id(graph, config=THREAD):
@@ -75,3 +77,29 @@ def test_a_job_whose_checkpoint_cannot_be_stored_runs_again(saver):
         graph.invoke({"log": []}, THREAD)
     assert graph.get_state(THREAD).next == ("a",)
     assert graph.invoke(None, THREAD)["spoilt"] == ["good"]
+
+
+def test_many_subgraphs_can_read_the_log_at_once_as_they_resume(monkeypatch):
+    class Yielding(dict):
+        """Other threads get their turn in the middle of each change to the reader's states."""
+
+        def pop(self, *args):
+            found = super().pop(*args)
+            time.sleep(0.0001)
+            return found
+
+        def __delitem__(self, key):
+            time.sleep(0.0001)
+            super().__delitem__(key)
+
+    def begin(log, *args, init=Log.__init__):
+        init(log, *args)
+        log._states = Yielding()
+
+    monkeypatch.setattr(Log, "__init__", begin)
+    inner = chain(a=None, b=None, c=None, ask=lambda state: {"log": [interrupt("?")]}).compile()
+    builder = StateGraph(Logged).add_node("inner", inner)
+    builder.add_conditional_edges("__start__", lambda state: [Send("inner", {"log": []})] * 24)
+    graph = builder.compile(InMemorySaver())
+    answers = {each.id: "!" for each in graph.invoke({"log": []}, THREAD)["__interrupt__"]}
+    assert graph.invoke(Command(resume=answers), THREAD)["log"] == [*"abc!"] * 24

@@ -2,12 +2,14 @@
 
 import operator
 import random
+import sqlite3
 import tracemalloc
+from contextlib import closing
 from typing import Annotated
 
 import pytest
 
-from tests.support.logs import THREAD
+from tests.support.logs import THREAD, count_fetched
 from treadle import AIMessage, MessagesState, RemoveMessage, SqliteSaver, StateGraph, flows
 from treadle.storage.log import appender
 from treadle.storage.log.copies import fork_thread
@@ -147,3 +149,49 @@ def test_making_a_shortcut_keeps_none_of_the_large_values_that_it_passes(tmp_pat
         finally:
             tracemalloc.stop()
         assert saver.read("t", scope=SHORTCUT)
+
+
+def small_stretches(monkeypatch):
+    monkeypatch.setattr(appender, "_STRETCH", 4000)
+    monkeypatch.setattr("treadle.storage.log.shortcuts._LEAST_GAIN", 1)
+
+
+def test_a_whole_history_is_read_in_a_few_passes(monkeypatch):
+    small_stretches(monkeypatch)
+    with SqliteSaver(":memory:") as saver:
+        graph = chat(saver)
+        for _ in range(200):
+            graph.invoke({"messages": "Hi"}, THREAD)
+        stored, fetched = len(saver.read("t")), count_fetched(saver, monkeypatch)
+        saver.thread_cache.forget("t")
+        assert len(list(graph.get_state_history(THREAD))) == 600
+        assert len(fetched) < 3 * stored
+
+
+def test_ctrl_c_while_a_shortcut_is_worked_out_loses_no_step(monkeypatch):
+    def press(*args):
+        raise KeyboardInterrupt
+
+    small_stretches(monkeypatch)
+    monkeypatch.setattr("treadle.storage.log.shortcuts._shortcut", press)
+    with SqliteSaver(":memory:") as saver:
+        graph = chat(saver)
+        with pytest.raises(KeyboardInterrupt):
+            for _ in range(50):
+                graph.invoke({"messages": "Hi"}, THREAD)
+        state = cold(graph)
+        assert state.next == () and state.values["messages"][-1].type == "ai"
+
+
+@pytest.mark.parametrize("body", ["{cut", '{"input":"","after":0}'])
+def test_a_thread_opens_whatever_has_become_of_its_shortcuts(tmp_path, monkeypatch, body):
+    small_stretches(monkeypatch)
+    with SqliteSaver(tmp_path / "db") as saver:
+        graph = chat(saver)
+        for _ in range(20):
+            state = graph.invoke({"messages": "Hi"}, THREAD)
+        with closing(sqlite3.connect(tmp_path / "db")) as db, db:
+            assert db.execute(
+                "UPDATE treadle_records SET body = ? WHERE scope = ?", (body, SHORTCUT)
+            ).rowcount
+        assert cold(graph).values == state

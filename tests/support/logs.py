@@ -28,3 +28,19 @@ def side_by_side(**nodes):
     for name, node in nodes.items():
         builder.add_node(name, node or logs(name)).add_entry(name)
     return builder
+
+
+def count_fetched(saver, monkeypatch):
+    """A list that gains every record that the saver reads from now on."""
+    fetched = []
+
+    def counted(read):
+        def counting(*args, **options):
+            fetched.extend(records := read(*args, **options))
+            return records
+
+        return counting
+
+    for name in ("read", "read_some"):
+        monkeypatch.setattr(saver, name, counted(getattr(saver, name)))
+    return fetched

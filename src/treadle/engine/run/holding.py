@@ -68,10 +68,12 @@ def _close(frame: Frame, log: Appender, error: BaseException | None) -> bool:
     checkpoint: Checkpoint | None = getattr(frame, "checkpoint", None)
     status = _status(frame, log, error)
     try:
-        # A saver that does not block is in this process's memory, where a thread is seldom loaded anew.
-        if log.needs_shortcut and log.saver.blocking and isinstance(error, Pause | None):
-            add_shortcut(log)
-        intact = log.close(status, last_only=frame.run.lazy)
+        try:
+            # A saver that does not block is in this process's memory, where a thread is seldom loaded anew.
+            if log.needs_shortcut and log.saver.blocking and isinstance(error, Pause | None):
+                add_shortcut(log)
+        finally:  # The last step is still in the buffer, and a Ctrl-C during that reading must not lose it.
+            intact = log.close(status, last_only=frame.run.lazy)
     except Exception:
         frame.retract()
         raise

@@ -5,15 +5,18 @@ state that is known and folding the differences forward. A state is known if a r
 this reader has worked it out already, or if the saver's cache has it for this very record. All three
 end the same walk, so a warm read and a cold read cannot disagree. A long walk takes `shortcuts`.
 
-A record is one entry, but for the usual step: there the lone job's ending and the checkpoint after it share
-the checkpoint's record. Parsing gives two entries again, so no other code knows of this.
+A record usually holds one entry. When a step has only one job, that job's ending is stored inside the record
+of the next checkpoint. Parsing splits such a record into its two entries, so no other reader knows of this.
 
 Readers take no lease. A prune may remove records in the middle of a read, which `steadily` sees to.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import takewhile
+from math import inf
 from operator import attrgetter
+from threading import RLock
 from types import TracebackType
 from typing import Any, Protocol, TypeVar
 
@@ -59,7 +62,7 @@ class RecordSource(Protocol):
 
 
 class Log:
-    """Every method may block on the saver."""
+    """Every method may block on the saver. Subgraphs that resume side by side call them all at once."""
 
     def __init__(self, source: RecordSource, thread_id: str, salt: str, recent: Recent | None = None) -> None:
         self.source = source
@@ -69,11 +72,18 @@ class Log:
         self._records: dict[int, Record] = {}
         self._entries: dict[int, Entry] = {}
         self._endings: dict[int, TaskEntry] = {}
-        """Those that came in a checkpoint's record, by the checkpoint that planned their job."""
+        """The endings that were split off checkpoints' records, by the checkpoint that planned their job."""
         self._shared: dict[int, list[Tree]] = {}
+        self._holders_read: set[int] = set()
         self._states: dict[int, dict[str, Tree]] = {}
         self._last_page = 0, 0, 0
         """Its lowest and its highest seq, and the size that was asked for."""
+        self._shortcuts: dict[int, Any] = {}
+        """The bodies of the newest shortcuts, by the checkpoint that each leads to."""
+        self._oldest_shortcut: tuple[int | None, float] = None, inf
+        """The seq of the last of those that was read, and the checkpoint that it leads to."""
+        self._lock = RLock()
+        """Guards the states, the pages and the shortcuts, which each take several steps to change."""
 
     def checkpoint_id(self, seq: int) -> str:
         salt = self.salt
@@ -140,7 +150,7 @@ class Log:
         """What the jobs that a checkpoint planned have done, oldest first."""
         records = reversed(self.source.read(self.thread_id, scope=task_scope(checkpoint)))
         entries = [entry for entry in map(self._parse, records) if type(entry) is TaskEntry]
-        # Only a job's first ending can share a record.
+        # A job that has paused or failed stores its later ending in a record of its own.
         if all(entry.move in ("result", "called") for entry in entries) and (
             ending := self._endings.get(checkpoint) or self._ending_after(checkpoint)
         ):
@@ -168,28 +178,32 @@ class Log:
         return {**self.state(checkpoint.seq), **self.data(newest)["result"]}
 
     def remember(self, seq: int, state: dict[str, Tree]) -> None:
-        self._states.pop(seq, None)
-        self._states[seq] = state
-        if len(self._states) > _STATES_REMEMBERED:
-            del self._states[next(iter(self._states))]
+        """Keep a checkpoint's state, so that walks back can end there."""
+        with self._lock:
+            states = self._states
+            states.pop(seq, None)
+            if len(states) >= _STATES_REMEMBERED:
+                # History is read from its end, so the later states are done with, and the earlier are needed.
+                del states[latest if (latest := max(states)) > seq else next(iter(states))]
+            states[seq] = state
 
     def state(self, seq: int) -> dict[str, Tree]:
         """The state at a checkpoint: the nearest known one, with the differences since."""
-        with self.parsing():
+        with self._lock, self.parsing():
             start, chain = self._walk_back(seq)
             if not chain:
                 return start
             self._read_shared([each for _, body in reversed(chain) for each in body.get("holders", ())])
             folding = Unpacker(start, self.shared, anywhere=False)
             owned: set[str] = set()
-            for distance in reversed(range(len(chain))):
-                reached, body = chain[distance]
+            for place in reversed(range(len(chain))):
+                reached, body = chain[place]
                 for delta in body.get("deltas", ()):
                     folding.advance(delta, (), owned)
                 if "delta" in body or "drop" in body:
                     folding.advance(body.get("delta", {}), body.get("drop", ()), owned)
                 # States at doubling distances make a walk back through history cost n log n, not n².
-                if distance & (distance - 1) == 0:
+                if not place or (seq - reached).bit_length() > (seq - chain[place - 1][0]).bit_length():
                     self.remember(reached, folding.state)
                     owned.clear()
             return folding.state
@@ -224,11 +238,9 @@ class Log:
         Each comes with its own body, or with that of a shortcut to it.
         """
         chain: list[tuple[int, Any]] = []
-        recent, shortcuts = self.recent, None
+        recent = self.recent
         while seq and seq not in self._states:
-            if len(chain) == _LONG_WALK:
-                shortcuts = _Shortcuts(self.scan(SHORTCUT), [*self._states, recent.seq if recent else 0])
-            if shortcuts is not None and (shortcut := shortcuts.to(seq)):
+            if len(chain) >= _LONG_WALK and (shortcut := self._shortcut_to(seq)):
                 chain.append((seq, shortcut))
                 seq = shortcut["base"]
                 continue
@@ -244,25 +256,49 @@ class Log:
                 raise self.damaged(f"record {entry.seq} depends on a later one")
         return self._states[seq] if seq else {}, chain
 
+    def _shortcut_to(self, seq: int) -> Any:
+        """The body of the shortcut that leads to a checkpoint, unless it would pass a known state."""
+        while self._oldest_shortcut[1] > seq:
+            self._read_shortcuts()
+        found = self._shortcuts.get(seq)
+        if found is None or found["base"] >= seq:
+            return None
+        known = [*self._states, self.recent.seq if self.recent else 0]
+        return None if any(found["base"] < each <= seq for each in known) else found
+
+    def _read_shortcuts(self) -> None:
+        """Read the next page of older shortcuts. One that cannot be parsed is only passed over."""
+        (before, to), size = self._oldest_shortcut, min(_LARGEST_PAGE, 4 + 4 * len(self._shortcuts))
+        page = self.source.read(self.thread_id, scope=SHORTCUT, before=before, limit=size)
+        for record in page:
+            with suppress(DamagedThreadError, KeyError):
+                body = self._body(record)
+                self._shortcuts[to := body["to"]] = body
+        self._oldest_shortcut = (page[-1].seq, to) if len(page) == size else (None, 0)
+
     def _read_shared(self, holders: list[int]) -> None:
         """Keep only these records' shared items, as the fold of a shortcut needs nothing else of them."""
+        holders = [seq for seq in holders if seq not in self._holders_read]
         for start in range(0, len(holders), _LARGEST_PAGE):
             for record in self.source.read_some(self.thread_id, holders[start : start + _LARGEST_PAGE]):
                 body = self._body(record)
                 self._shared.setdefault(record[0] - ("done" in body), body["shared"])
+        self._holders_read.update(holders)
 
     def _newest(self, scope: str) -> Entry | None:
         page = self.source.read(self.thread_id, scope=scope, limit=1)
         return self._parse(page[0]) if page else None
 
     def _ending_before(self, entry: Entry) -> TaskEntry | None:
+        """The ending that was split off this entry's record, if there was one."""
         ending = self._endings.get(entry.parent) if type(entry) is CheckpointEntry else None
         return ending if ending and ending.seq == entry.seq - 1 else None
 
     def _ending_after(self, seq: int) -> TaskEntry | None:
         """The ending of a checkpoint's lone job, if the next checkpoint of its graph holds that.
 
-        Records are read newest first, so that one is looked for in ever wider stretches.
+        A saver can only read backward, so this reads back from ever further on, until it meets a checkpoint
+        after `seq`. Parsing that one's record puts the ending in `_endings`.
         """
         planner = self.get(seq)
         if planner is None or planner.begins_turn or len(planner.body.get("next", ())) != 1:
@@ -276,9 +312,11 @@ class Log:
         return self._endings.get(seq)
 
     def _at(self, seq: int) -> Entry | None:
-        if seq not in self._entries and (record := self._record(seq)) is not None:
-            self._parse(record)
-            self._records.pop(record[0], None)
+        if seq not in self._entries:
+            with self._lock:
+                if (record := self._record(seq)) is not None:
+                    self._parse(record)
+                    del self._records[record[0]]
         return self._entries.get(seq)
 
     def _record(self, seq: int) -> Record | None:
@@ -318,29 +356,12 @@ class Log:
         return entry
 
     def _split_off_ending(self, seq: int, body: Any) -> None:
-        """It has the seq before the checkpoint's, and the record's shared items."""
+        """Make an entry of the ending in a checkpoint's body. It takes the record's shared items with it."""
         ending: TaskBody = {"task": 0, "data": body.pop("done")}
         if "shared" in body:
             ending["shared"] = self._shared.setdefault(seq, body.pop("shared"))
         planner = body.get("parent", 0)
         self._entries[seq] = self._endings[planner] = TaskEntry(seq, task_scope(planner), ending)
-
-
-class _Shortcuts:
-    """A thread's shortcuts, for one walk back. Those that would pass a `known` state are left aside."""
-
-    def __init__(self, newest_first: Iterator[Entry], known: list[int]) -> None:
-        self._bodies: Iterator[Any] = (mark.body for mark in newest_first)
-        self._known = known
-        self._next = next(self._bodies, None)
-
-    def to(self, seq: int) -> Any:
-        while self._next is not None and self._next["to"] > seq:
-            self._next = next(self._bodies, None)
-        found = self._next
-        if found is None or found["to"] != seq or not found["base"] < seq:
-            return None
-        return None if any(found["base"] < known <= seq for known in self._known) else found
 
 
 _CHECKPOINT: tuple[Any, set[str]] = CheckpointEntry, {"step", "source", "at"}
