@@ -11,6 +11,7 @@ from typing import Annotated, TypedDict
 import pydantic
 import pytest
 
+from tests.support.logs import count_fetched
 from treadle import END, START, AIMessage, InMemorySaver, Send, SqliteSaver, StateGraph, create_agent
 from treadle.messages import HumanMessage
 from treadle.messages.repair import repair_history
@@ -437,3 +438,23 @@ def test_a_set_whose_number_changed_its_type_is_stored_as_it_is():
     graph.invoke({"n": 0, "items": before}, THREAD)
     graph.checkpointer.thread_cache.forget("t")
     assert sorted(map(repr, graph.get_state(THREAD).values["items"])) == sorted(map(repr, after))
+
+
+@pytest.mark.parametrize("how", ["written", "reduced", "beside another node", "in a subgraph"])
+def test_a_load_does_not_read_every_value_that_a_key_has_had(how, monkeypatch):
+    def rewrite(state):
+        return {"items": f"{state['n']:05}" * (1 if how == "reduced" else 2000)}
+
+    schema = typed(Annotated[str, lambda old, new: new * 2000] if how == "reduced" else str)
+    builder = StateGraph(schema).add_node("rewrite", rewrite).add_entry("rewrite")
+    if how == "beside another node":
+        builder.add_node("idle", lambda state: None).add_entry("idle")
+    elif how == "in a subgraph":
+        builder = StateGraph(schema).add_node("inner", builder.compile()).add_entry("inner")
+    graph = builder.compile(saver := InMemorySaver())
+    for turn in range(150):
+        state = graph.invoke({"n": turn}, THREAD)
+    saver.thread_cache.forget("t")
+    fetched = count_fetched(saver, monkeypatch)
+    assert graph.get_state(THREAD).values == state
+    assert sum(len(record.body) for record in fetched) < 90 * len(state["items"])

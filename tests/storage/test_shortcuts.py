@@ -136,6 +136,7 @@ def test_an_idempotency_key_may_look_like_one_of_the_logs_own_marks(tmp_path, ke
 
 def test_making_a_shortcut_keeps_none_of_the_large_values_that_it_passes(tmp_path, monkeypatch):
     monkeypatch.setattr(appender, "_STRETCH", 4000)
+    monkeypatch.setattr(appender, "_SNAPSHOT_RATIO", 1000)  # A whole state would end the stretch early.
     builder = StateGraph(State).add_entry("step")
     builder.add_node(
         "step", lambda state: {"turns": state["turns"] + 1, "topic": f"{state['turns']:04}" * 2**16}
@@ -195,3 +196,19 @@ def test_a_thread_opens_whatever_has_become_of_its_shortcuts(tmp_path, monkeypat
                 "UPDATE treadle_records SET body = ? WHERE scope = ?", (body, SHORTCUT)
             ).rowcount
         assert cold(graph).values == state
+
+
+def test_a_shortcut_over_a_fork_reads_none_of_the_branch_that_was_left(monkeypatch):
+    small_stretches(monkeypatch)
+    with SqliteSaver(":memory:") as saver:
+        graph = chat(saver)
+        graph.invoke({"messages": "Hi"}, THREAD)
+        early = graph.get_state(THREAD).config
+        for _ in range(80):
+            graph.invoke({"messages": "Hi"}, THREAD)
+        graph.invoke({"messages": "Hi"}, early)
+        before, fetched = len(saver.read("t", scope=SHORTCUT)), count_fetched(saver, monkeypatch)
+        for _ in range(10):
+            graph.invoke({"messages": "Hi"}, THREAD)
+        assert len(fetched) < 120
+        assert len(saver.read("t", scope=SHORTCUT)) > before

@@ -15,7 +15,7 @@ from treadle.storage.codec.decoding import Decoder
 from treadle.storage.codec.trees import Tree
 from treadle.storage.log.appender import NEW_CHAIN
 from treadle.storage.log.baseline import EMPTY, Baseline
-from treadle.storage.log.entries import PRESENT, CheckpointEntry, TaskEntry
+from treadle.storage.log.entries import PRESENT, CheckpointEntry, TaskEntry, bulk_of
 from treadle.storage.log.reader import Log
 
 
@@ -104,7 +104,8 @@ class Loader:
             checkpoint.namespace, checkpoint.caller = entry.namespace, entry.caller
             checkpoint.baseline, checkpoint.had_context = self._known, "context" in body
             weight, limit = body.get("chain", NEW_CHAIN)
-            checkpoint.chain = weight, limit
+            # A record cannot state its own size, and a turn's last record is often its largest.
+            checkpoint.chain = (0 if "values" in body else weight + bulk_of(entry.size)), limit
             checkpoint.ran = [*map(self._name, body.get("ran", ()))]
             if "joins" in body or "deferred" in body:
                 checkpoint.joins = dict(self._joins(body.get("joins", {})))

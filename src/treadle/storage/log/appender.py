@@ -19,7 +19,16 @@ from treadle.storage.codec.trees import FrozenTree, Memo, Tree
 from treadle.storage.log.backend import LogBackend, Record, ThreadStatus, to_record
 from treadle.storage.log.baseline import Baseline
 from treadle.storage.log.delta import LongText, SharedList, too_deep
-from treadle.storage.log.entries import HIDDEN, MARK, TASK, Body, CheckpointBody, CheckpointEntry
+from treadle.storage.log.entries import (
+    HIDDEN,
+    LARGE_RECORD,
+    MARK,
+    TASK,
+    Body,
+    CheckpointBody,
+    CheckpointEntry,
+    bulk_of,
+)
 from treadle.storage.log.reader import Log
 
 if TYPE_CHECKING:
@@ -77,6 +86,8 @@ class Appender(Log):
         self.newest: dict[str, int] = {}
         """The last checkpoint that this run has added in each namespace."""
         self.needs_shortcut = False
+        self.last_whole = 0
+        """The last checkpoint of the outermost graph that this run has stored with its whole state."""
         self.memo = Memo()
         self._buffer: list[Record] = []
         self._buffer_lock = Lock()
@@ -88,6 +99,8 @@ class Appender(Log):
         self._references: dict[str | int, tuple[Tree, Tree]] = {}
         self._new_shared: list[Tree] = []
         self._shared_bytes = 0
+        self._bulk = 0
+        """What the large records since the outermost graph's last checkpoint add to its chain."""
 
     def latest(self, namespace: str = "") -> CheckpointEntry | None:
         last = self.lease.last
@@ -98,7 +111,7 @@ class Appender(Log):
         return super().latest(namespace)
 
     def add(self, scope: str, entry: Body) -> tuple[int, int]:
-        """Buffer a record. Returns its seq, and its size less the items that an ending in it shares."""
+        """Buffer a record. Returns its seq, and the bytes that it adds to a chain of checkpoints."""
         if self._process is not this_process():
             raise self._forked()
         with self._buffer_lock:
@@ -106,7 +119,9 @@ class Appender(Log):
                 body = jsonlib.dumps(entry, self._share, jsonlib.OPT_PASSTHROUGH_SUBCLASS)
                 size = len(body)
                 if self._new_shared:
-                    body = b'%b,"shared":%b}' % (body[:-1], jsonlib.dumps(self._new_shared))
+                    body = body[:-1]  # This frees orjson's buffer before it takes another.
+                    body = b'%b,"shared":%b}' % (body, jsonlib.dumps(self._new_shared))
+                    # An ending's messages are no reason to store the whole state, which would copy them.
                     size = size if "done" in entry else len(body)
                     self._remember_shared(len(body))
                 else:
@@ -116,6 +131,9 @@ class Appender(Log):
                 if isinstance(error, jsonlib.JSONEncodeError):
                     raise error.__cause__ or too_deep() from None
                 raise
+            if len(body) > LARGE_RECORD:
+                size = max(size, bulk := bulk_of(len(body)))
+                self._bulk += bulk
             seq = self.head = self.head + (2 if "done" in entry else 1)
             self._buffer.append(to_record((seq, scope, body)))
         return seq, size
@@ -125,6 +143,9 @@ class Appender(Log):
     ) -> tuple[int, tuple[int, int]]:
         """Buffer a checkpoint, whose delta `state` may replace. Returns its seq and its chain."""
         weight, limit = chain
+        stretch = weight // _STRETCH
+        if self._bulk and not namespace:
+            weight, limit = chain = weight + self._bulk, limit
         if weight > limit:
             weight, limit = chain = _weigh(entry, state, weight)
         # Most calls of a subgraph are short, and are never read back to be added to.
@@ -132,9 +153,14 @@ class Appender(Log):
             entry["chain"] = chain
         seq, size = self.add(namespace, entry)
         self.newest[namespace] = seq
-        if not namespace and weight % _STRETCH + size >= _STRETCH:
-            self.needs_shortcut = True
-        return seq, (0 if "values" in entry else weight + size, limit)
+        weight = 0 if "values" in entry else weight + size
+        if not namespace:
+            self._bulk = 0
+            if not weight:
+                self.last_whole = seq
+            elif weight // _STRETCH > stretch:
+                self.needs_shortcut = True
+        return seq, (weight, limit)
 
     def flush(self, sync: bool = False, *, last_only: bool = False) -> None:
         """Commit all that is buffered. Once one commit fails, so do all later ones: the log has no holes.
@@ -179,7 +205,7 @@ class Appender(Log):
         return replace(lease, head=newest[0].seq if newest else 0, last=None)
 
     def _take(self, last_only: bool) -> list[Record]:
-        """Others only append to the buffer, so this needs no lock but that of the commit."""
+        """Empty the buffer. Other threads only add to its end, so `commit_lock` is lock enough."""
         records = self._buffer.copy()
         del self._buffer[: len(records)]
         return list(_hide_all_but_last(records)) if last_only else records
@@ -220,7 +246,7 @@ class Appender(Log):
 def _weigh(entry: CheckpointBody, state: Baseline, weight: int) -> tuple[int, int]:
     """Put the whole state in the entry if the chain has outgrown it. Returns the chain to store."""
     try:
-        whole = jsonlib.dumps(state.trees)
+        whole = b"%b" % jsonlib.dumps(state.trees)  # orjson's result keeps a buffer many times its size.
     except jsonlib.JSONEncodeError:
         raise too_deep() from None
     limit = _SNAPSHOT_RATIO * len(whole) + _SMALLEST_CHAIN

@@ -18,6 +18,7 @@ PRUNED = "!@pruned"
 SHORTCUT = "!@shortcut"
 PRESENT = "#present"
 """The key under which a stopped step keeps its state with the writes of the jobs that did finish."""
+LARGE_RECORD = 4096
 
 Source: TypeAlias = Literal["input", "loop", "update", "fork"]
 Move: TypeAlias = Literal["writes", "result", "answers", "called", "paused", "error"]
@@ -104,12 +105,14 @@ class PlannedJob(NamedTuple):
 
 
 class _Entry(Generic[BodyT]):
-    __slots__ = ("body", "scope", "seq")
+    __slots__ = ("body", "scope", "seq", "size")
 
-    def __init__(self, seq: int, scope: str, body: BodyT) -> None:
+    def __init__(self, seq: int, scope: str, body: BodyT, size: int = 0) -> None:
         self.seq = seq
         self.scope = scope
         self.body: BodyT = body
+        self.size = size
+        """The bytes of the record that it was read from."""
 
 
 class CheckpointEntry(_Entry[CheckpointBody]):
@@ -185,6 +188,15 @@ class MarkEntry(_Entry[MarkBody]):
 
 
 Entry: TypeAlias = CheckpointEntry | TaskEntry | MarkEntry
+
+
+def bulk_of(size: int) -> int:
+    """What a record of this many bytes adds at least to a chain of checkpoints.
+
+    A delta may be a few bytes that refer to a large value. If only deltas counted, a key that is replaced in
+    each step would never be stored whole, and a load would read every value that it ever had.
+    """
+    return size // 4 if size > LARGE_RECORD else 0
 
 
 def task_scope(checkpoint: int) -> str:

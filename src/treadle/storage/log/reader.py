@@ -340,14 +340,14 @@ class Log:
         return body
 
     def _parse(self, record: Record) -> Entry:
-        seq, scope, _ = record
+        seq, scope, text = record
         if seq in self._entries:
             return self._entries[seq]
         body = self._body(record)
         kind, needs = _KINDS.get(scope[:1], _CHECKPOINT)
         if not body.keys() >= needs:
             raise self.damaged(f"record {seq} is not a {'checkpoint' if kind is CheckpointEntry else 'task'}")
-        entry: Entry = kind(seq, scope, body)
+        entry: Entry = kind(seq, scope, body, len(text))
         if "done" in body:
             self._split_off_ending(seq - 1, body)
         elif "shared" in body:

@@ -25,24 +25,24 @@ _LEAST_GAIN = 8
 
 
 def add_shortcut(log: Appender) -> None:
-    """Buffer a shortcut from the end of the last one to the latest stored checkpoint. It blocks."""
+    """Buffer a shortcut to the latest stored checkpoint, from the last shortcut or whole state. It blocks."""
     with suppress(StorageError), log.parsing():  # The run's own records matter more.
         last, latest = log.mark(SHORTCUT), log.latest()
-        stop = last.body["to"] if last else 0
+        stop = max(last.body["to"] if last else 0, log.last_whole)
         if latest is not None and latest.seq >= stop + _FEWEST_RECORDS:
             log.add(SHORTCUT, _shortcut(log, stop, latest.seq))
 
 
 def _shortcut(log: Appender, stop: int, to: int) -> MarkBody:
     base, weight, newest_first = to, 0, []
-    for record in _records_back_from(log, to):
+    for record in _records_between(log, stop, to):
         if record.seq == base:
             body = jsonlib.loads(record.body)
-            if base <= stop or "values" in body or "drop" in body:
+            if "values" in body or "drop" in body:
                 break
             newest_first.append(body.get("delta"))
             base, weight = CheckpointEntry(base, record.scope, body).base, weight + len(record.body)
-        if not base:
+        if base <= stop:
             break
     deltas: list[dict[str, Tree]] = []
     for delta in filter(None, reversed(newest_first)):
@@ -57,10 +57,13 @@ def _shortcut(log: Appender, stop: int, to: int) -> MarkBody:
     return {"to": to, "base": base, "deltas": deltas, "holders": [seq + (seq not in apart) for seq in shared]}
 
 
-def _records_back_from(log: Appender, seq: int) -> Iterator[Record]:
-    """Unlike the log's own methods, this keeps no record, as each may hold a large value."""
-    before, size = seq + 1, 2
-    while page := log.source.read(log.thread_id, before=before, limit=size):
+def _records_between(log: Appender, stop: int, to: int) -> Iterator[Record]:
+    """Newest first. Unlike the log's own methods, this keeps no record, as each may hold a large value."""
+    before, size = to + 1, 2
+    # A step takes two seqs, so half of those that are left is about as many records as are left.
+    while before > stop + 1 and (
+        page := log.source.read(log.thread_id, before=before, limit=min(size, (before - stop) // 2))
+    ):
         yield from page
         largest = max(len(record.body) for record in page)
         before, size = page[-1].seq, max(1, min(8 * size, _LARGEST_PAGE, _PAGE_BYTES // largest))
