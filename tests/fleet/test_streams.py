@@ -1,12 +1,16 @@
 """The ways from a worker to a reader, and what they cost the database."""
 
+from contextlib import nullcontext
+
 import psycopg
 import pytest
+from typer.testing import CliRunner
 
 from tests.fleet.graphs import WORDS
 from tests.support.fleet import Fleet
 from tests.support.server import eventually
 from treadle import ConfigError
+from treadle.cli.app import app
 from treadle.server import create_app
 from treadle.server.runners.fleet.relay import IS_UP, place_for
 
@@ -160,3 +164,31 @@ def test_the_relay_is_an_address_that_workers_can_call(postgres, tmp_path):
             place_for(relay, "")
     with pytest.raises(ConfigError, match="needs queue"):
         create_app({}, db=tmp_path / "db", relay="off")
+
+
+@pytest.mark.parametrize("own_host", ["127.0.0.1", "::1", "10.0.0.5", "fd00::5"])
+def test_by_default_no_port_is_open_to_other_machines(postgres, monkeypatch, own_host):
+    monkeypatch.setattr("treadle.server.runners.fleet.relay._own_host", lambda connection: own_host)
+    assert place_for("auto", postgres.url()) == (own_host, 0)
+    assert place_for(None, postgres.url()) == ((own_host, 0) if own_host in ("127.0.0.1", "::1") else None)
+
+
+@pytest.mark.parametrize(
+    ("options", "relay"),
+    [
+        ("--queue", None),
+        ("--queue --host localhost", None),
+        ("--queue --relay auto", "auto"),
+        ("--queue --host 0.0.0.0", "auto"),
+        ("--queue --host 0.0.0.0 --relay off", "off"),
+        ("--host 0.0.0.0", None),
+    ],
+)
+def test_the_command_asks_for_an_open_relay_only_if_its_api_is_open(monkeypatch, tmp_path, options, relay):
+    def stop_here(graphs, **given):
+        raise LookupError(given["relay"])
+
+    monkeypatch.setattr("treadle.server.listening.listen", lambda host, port: nullcontext())
+    monkeypatch.setattr("treadle.server.create_app", stop_here)
+    command = ["serve", "tests.server.graphs:job", "--db", str(tmp_path / "db"), "--token", "t" * 32]
+    assert CliRunner().invoke(app, [*command, *options.split()]).exception.args == (relay,)

@@ -22,7 +22,7 @@ def serve(
     ] = False,
     relay: Annotated[
         str | None,
-        typer.Option(metavar="HOST[:PORT]", help="With --queue, where workers send their events, or `off`."),
+        typer.Option(metavar="HOST[:PORT]", help="With --queue, where workers call it, or `auto` or `off`."),
     ] = None,
     token: Annotated[
         str | None, typer.Option(envvar="TREADLE_TOKEN", help="The bearer token that every client must send.")
@@ -52,6 +52,8 @@ def serve(
             f"Other machines could reach {host or 'every address'}, so the server needs a bearer token. "
             "Set TREADLE_TOKEN, or pass --token."
         )
+    if queue and relay is None and not is_loopback(host):
+        relay = "auto"  # Other machines may call this server already.
     graphs = load_targets(targets, resolve_db(db))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     with listen(host, port) as listener:

@@ -53,8 +53,9 @@ def create_app(
     `db` is a SQLite path or a postgresql:// URL. `auth` maps a request to its owner's id, to a `Caller`, or
     to None to refuse it. With neither it nor a `token`, only this machine is served. `models` are those that
     clients may choose: names, or a dict from names to models. With `queue`, runs are left to
-    `treadle worker`, and `relay` is the `HOST` or `HOST:PORT` at which workers call this server with their
-    events, or "off". `protocols` are served beside the built-in ones.
+    `treadle worker`. `relay` is where workers call this server with their events: a `HOST` or `HOST:PORT`,
+    "auto" for the address from which it reaches the database, or "off". By default it is "auto" if that
+    address is loopback, and otherwise "off". `protocols` are served beside the built-in ones.
     """
     doorkeeper, is_open = Doorkeeper(token, auth), token is None and auth is None
     origins = [origin.rstrip("/") for origin in _several(cors_origins)]

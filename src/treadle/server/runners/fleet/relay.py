@@ -18,9 +18,10 @@ import secrets
 import socket
 import ssl
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import Context
 from datetime import datetime
+from ipaddress import ip_address
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -40,7 +41,7 @@ from treadle.server.runners.fleet import signals
 from treadle.server.service.log import logger
 from treadle.storage.sql.postgres import Connection, PostgresDatabase
 
-OFF = "off"
+OFF, AUTO = "off", "auto"
 USER = "worker"
 LINK_OPTIONS: dict[str, Any] = {
     "compression": None,
@@ -142,22 +143,24 @@ class Relay:
 
 
 def place_for(relay: str | None, url: str) -> tuple[str, int] | None:
-    """Where to listen. By default that is the address from which this machine reaches the database."""
+    """Where to listen, if anywhere.
+
+    `AUTO` is the address from which this machine reaches the database. The default is that address only if it
+    is loopback, so that no port is open to other machines unless someone has asked for one.
+    """
     if relay == OFF:
         return None
-    if relay is None:
-        database = PostgresDatabase(url, None, 1)
-        try:
-            return database.run(_own_host), 0
-        finally:
-            database.close()
+    if relay is None or relay == AUTO:
+        with closing(PostgresDatabase(url, None, 1)) as database:
+            host = database.run(_own_host)
+        return (host, 0) if relay == AUTO or ip_address(host).is_loopback else None
     with suppress(ValueError, AttributeError, TypeError):
         parts = urlsplit("//" + relay)
         if parts.netloc == relay and parts.hostname and parts.hostname.strip("0.:") and "@" not in relay:
             return parts.hostname, parts.port or 0
     raise ConfigError(
-        f"relay must be {OFF!r}, or an address of this machine that workers can call, such as '10.0.0.5' "
-        f"or '10.0.0.5:8124', not {relay!r:.80}."
+        f"relay must be {OFF!r}, {AUTO!r}, or an address of this machine that workers can call, such as "
+        f"'10.0.0.5' or '10.0.0.5:8124', not {relay!r:.80}."
     )
 
 
