@@ -458,3 +458,16 @@ def test_a_load_does_not_read_every_value_that_a_key_has_had(how, monkeypatch):
     fetched = count_fetched(saver, monkeypatch)
     assert graph.get_state(THREAD).values == state
     assert sum(len(record.body) for record in fetched) < 90 * len(state["items"])
+
+
+def test_a_subgraph_that_keeps_its_state_does_not_read_its_past_at_each_turn(monkeypatch):
+    schema = typed(Annotated[list, operator.add])
+    inner = StateGraph(schema).add_node("note", lambda state: {"items": [state["n"]]}).add_entry("note")
+    kept = inner.compile(checkpointer=True)
+    builder = StateGraph(typed(list)).add_node("call", lambda state: kept.invoke({"n": state["n"]}))
+    graph = builder.add_entry("call").compile(saver := InMemorySaver())
+    for turn in range(60):
+        graph.invoke({"n": turn}, THREAD)
+    fetched = count_fetched(saver, monkeypatch)
+    assert graph.invoke({"n": 60}, THREAD)["items"] == [*range(61)]
+    assert len(fetched) < 30

@@ -78,7 +78,10 @@ def _close(frame: Frame, log: Appender, error: BaseException | None) -> bool:
         frame.retract()
         raise
     if intact and checkpoint and checkpoint.seq > log.lease.head:
-        recent = Recent(log.salt, checkpoint.seq, checkpoint.at, checkpoint.baseline, max(checkpoint.chain))
+        weight, subgraphs = max(checkpoint.chain), log.subgraphs
+        if subgraphs:
+            weight += sum(each.weight for each in subgraphs.copy().values())
+        recent = Recent(log.salt, checkpoint.seq, checkpoint.at, checkpoint.baseline, weight, subgraphs)
         log.saver.thread_cache.put(log.thread_id, recent)
     return intact
 

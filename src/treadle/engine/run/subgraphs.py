@@ -22,6 +22,7 @@ from treadle.engine.thread.loading import Loader
 from treadle.engine.thread.places import LASTING, Place, Role, callers, child_namespace
 from treadle.errors import GraphDefinitionError, InvalidUpdateError
 from treadle.flows import Flow, Parallel, Promise, Wait, current_scope
+from treadle.storage.log.cache import Recent
 from treadle.storage.log.entries import Caller, CheckpointEntry
 from treadle.storage.log.reader import Log
 
@@ -190,6 +191,9 @@ def _as_sole_caller(frame: Frame, work: Flow[None]) -> Flow[None]:
     try:
         yield from work
     finally:
+        left: Checkpoint | None = getattr(frame, "checkpoint", None)
+        if left is not None and (log := frame.log) is not None:  # The next call then need not read its past.
+            log.subgraphs[namespace] = Recent(log.salt, left.seq, left.at, left.baseline, max(left.chain))
         del lasting[namespace]
         ended.settle()
 
@@ -202,7 +206,11 @@ def load_call(frame: Frame) -> tuple[Loader, CheckpointEntry] | None:
     for entry in log.checkpoints(frame.place.namespace):
         is_this_call = entry.caller == frame.place.caller
         if is_this_call or _is_on_this_branch(log, entry, frame):
-            loader = Loader(log, frame.program, outer.checkpoint.baseline)
+            known, left = outer.checkpoint.baseline, log.subgraphs.get(entry.namespace)
+            if left is not None and (left.seq, left.at) == (entry.seq, entry.body["at"]):
+                known = left.baseline
+                log.remember(left.seq, known.trees)
+            loader = Loader(log, frame.program, known)
             frame.checkpoint = loader.load(entry)
             if is_this_call and frame.place.role is Role.NODE:
                 frame.handed = loader.handed(entry)

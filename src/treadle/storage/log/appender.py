@@ -33,6 +33,7 @@ from treadle.storage.log.reader import Log
 
 if TYPE_CHECKING:
     from treadle.storage.log.backend import Lease
+    from treadle.storage.log.cache import Recent
 
 # A full state is written once the deltas since the last one weigh this many times the state itself.
 _SNAPSHOT_RATIO = 4
@@ -88,6 +89,8 @@ class Appender(Log):
         self.needs_shortcut = False
         self.last_whole = 0
         """The last checkpoint of the outermost graph that this run has stored with its whole state."""
+        self.subgraphs: dict[str, Recent] = self.recent.subgraphs.copy() if self.recent else {}
+        """Where each subgraph that keeps its state was last left, in this run or in those before."""
         self.memo = Memo()
         self._buffer: list[Record] = []
         self._buffer_lock = Lock()

@@ -19,6 +19,8 @@ class Recent(NamedTuple):
     at: int
     baseline: Baseline
     weight: int
+    subgraphs: "dict[str, Recent]" = {}  # noqa: RUF012
+    """By namespace, the same for the subgraphs that keep their state from call to call."""
 
 
 class ThreadCache:
