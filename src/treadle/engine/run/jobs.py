@@ -84,9 +84,10 @@ def _outcome_of(task: Attempt, result: Any, alone: bool) -> tuple[Outcome, Value
 
 def _finish(task: Attempt, outcome: Outcome, values: Values | None, alone: bool) -> None:
     frame, job, checkpoint = task.frame, task.job, task.checkpoint
-    # The input checkpoint has said all that the record of its lone job would.
+    # The job that applies the input needs no record, as the input's checkpoint holds its writes.
     if frame.log is not None and not (alone and task.node.action is None):
-        # A live stream's node runs apart from the loop. A lazy run's checkpoints may end up hidden.
+        # The ending may wait for the next checkpoint only if nothing can stop the run in between, as the end
+        # of a live stream can. With durability="exit", that checkpoint may be hidden from those who look.
         ends_step = alone and not frame.audience.live and not frame.run.lazy
         frame.journal.write_move(frame.log, checkpoint, job, "writes", outcome, "", task.notes, ends_step)
     job.advance("writes", outcome)

@@ -175,6 +175,7 @@ def _store_nested(frame: Frame, after: Checkpoint, outer: Checkpoint) -> None:
 
 
 def _leave_open(frame: Frame, checkpoint: Checkpoint, error: BaseException) -> None:
+    """The step's end has failed. Store the ending that waited for it, and withdraw the writes at fault."""
     if frame.log is not None and frame.checkpoint is checkpoint:
         with suppress(StorageError):
             write_ending(frame.log, checkpoint)

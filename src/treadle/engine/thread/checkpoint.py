@@ -55,6 +55,7 @@ class Checkpoint:
         self.preview: Values | None = None
         """The state with its jobs' writes, if that was worked out before the step's end."""
         self.grown: Grown = {}
+        """The lists that its jobs' writes only lengthen, which storage then need not compare."""
         self.ending: dict[str, Any] | None = None
         """Its lone job's outcome, encoded, while that waits to share the next checkpoint's record."""
 

@@ -156,8 +156,9 @@ def write_move(
 ) -> None:
     """Buffer a job's move. The arguments are those of `Job.advance`, and what the task has noted.
 
-    With `ends_step`, the caller goes straight on to `write_checkpoint`, or else to `write_ending`. A step is
-    then one record and not two, if a reader would know where to look: in its graph's very next checkpoint.
+    With `ends_step`, the caller goes straight on to `write_checkpoint`, or else to `write_ending`. The move
+    then waits to share the next checkpoint's record. That is done only for a job's first ending, and only if
+    no checkpoint has come since the one that planned the job, because a reader looks nowhere else.
     """
     base = checkpoint.baseline
     encoder = Encoder(base.values, base.trees, log.memo)

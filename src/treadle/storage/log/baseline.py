@@ -55,7 +55,10 @@ class Baseline:
         return Baseline(trees, values.copy(), classes), delta
 
     def _changed(self, key: str, old: Any, new: Any, encoder: Encoder, grown: Grown) -> tuple[Tree, Tree]:
-        """A key's new tree, and that tree packed, or this baseline itself if the tree is the old one."""
+        """A key's new tree, and that tree packed as a difference from the old one.
+
+        None is a value, so `self` stands for "nothing": for a key that is new, and for no difference.
+        """
         before: Tree = self.trees.get(key, self)
         try:
             if type(old) is list and type(new) is list and old and _begins_with(new, old, grown.get(key)):

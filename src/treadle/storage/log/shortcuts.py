@@ -26,7 +26,7 @@ _LEAST_GAIN = 8
 
 def add_shortcut(log: Appender) -> None:
     """Buffer a shortcut to the latest stored checkpoint, from the last shortcut or whole state. It blocks."""
-    with suppress(StorageError), log.parsing():  # The run's own records matter more.
+    with suppress(StorageError), log.parsing():  # A run must not fail for want of a shortcut.
         last, latest = log.mark(SHORTCUT), log.latest()
         stop = max(last.body["to"] if last else 0, log.last_whole)
         if latest is not None and latest.seq >= stop + _FEWEST_RECORDS:
@@ -51,8 +51,8 @@ def _shortcut(log: Appender, stop: int, to: int) -> MarkBody:
     shared = sorted({seq for delta in deltas for packed in delta.values() for seq in _referenced(packed)})
     deltas = [{key: _flattened(packed) for key, packed in delta.items()} for delta in deltas]
     if _LEAST_GAIN * len(jsonlib.dumps(deltas)) > weight:
-        return {"to": to, "base": to}  # It leads nowhere, and says that this stretch has been looked at.
-    # An entry that has no record of its own is in the next one.
+        return {"to": to, "base": to}  # This leads nowhere, but keeps the stretch from being read again.
+    # A job's ending that has no record at its own seq is inside the checkpoint's record after it.
     apart = {record.seq for record in log.source.read_some(log.thread_id, shared)} if shared else set()
     return {"to": to, "base": base, "deltas": deltas, "holders": [seq + (seq not in apart) for seq in shared]}
 
