@@ -75,6 +75,13 @@ class _OneLease(NamedTuple):
 class Appender(Log):
     """Records wait in a buffer, in order, until `flush` or `close` commits them together."""
 
+    # Without slots, Python is slower with an object that has more than 30 attributes.
+    __slots__ = (
+        *("_buffer", "_buffer_lock", "_bulk", "_failure", "_new_shared", "_process", "_references"),
+        *("_shared_bytes", "_writer", "commit_lock", "head", "is_closed", "last_whole", "lease", "memo"),
+        *("needs_shortcut", "newest", "saver", "stored", "subgraphs"),
+    )
+
     def __init__(self, saver: LogBackend, lease: Lease, writer: Writer | None = None) -> None:
         super().__init__(
             saver, lease.thread_id, lease.salt, saver.thread_cache.get(lease.thread_id, lease.salt)

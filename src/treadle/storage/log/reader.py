@@ -64,6 +64,11 @@ class RecordSource(Protocol):
 class Log:
     """Every method may block on the saver. Subgraphs that resume side by side call them all at once."""
 
+    __slots__ = (
+        *("_endings", "_entries", "_holders_read", "_last_page", "_lock", "_oldest_shortcut", "_records"),
+        *("_shared", "_shortcuts", "_states", "recent", "salt", "source", "thread_id"),
+    )
+
     def __init__(self, source: RecordSource, thread_id: str, salt: str, recent: Recent | None = None) -> None:
         self.source = source
         self.thread_id = thread_id
