@@ -36,12 +36,13 @@ def fleet(servers, sql):
 
 @pytest.fixture
 def time_passes(sql):
-    """Ages heartbeats, to spare a test the seconds in which they lapse."""
+    """Ages heartbeats and leases, to spare a test the seconds in which they lapse."""
 
     def age(how_long="5 seconds"):
         sql(f"UPDATE treadle_workers SET seen_at = seen_at - interval '{how_long}'")
+        sql("UPDATE treadle_threads SET expires_at = expires_at - interval '5 seconds'")
         sql("""SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-            WHERE datname = current_database() AND starts_with(application_name, 'treadle worker ')""")
+            WHERE datname = current_database() AND application_name ~ '^treadle (worker|holder) '""")
 
     return age
 

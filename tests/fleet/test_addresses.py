@@ -9,6 +9,7 @@ from tests.support.server import eventually
 from treadle import ConfigError
 from treadle.server.runners.fleet.heartbeat import Heartbeat
 from treadle.server.runners.fleet.queue import Queue, queue_schema
+from treadle.server.runners.fleet.relay import IS_UP
 
 JOB = "tests.server.graphs:job"
 
@@ -81,6 +82,27 @@ def test_a_heartbeat_writes_only_beside_an_earlier_release_and_outlasts_its_conn
         assert sql(written).rowcount == 2
     judge.leave()
     well.leave()
+
+
+def test_a_copy_of_a_database_does_not_take_the_workers_and_servers_of_the_original_for_its_own(
+    postgres, postgres_url, sql, monkeypatch
+):
+    now = 0
+    monkeypatch.setattr("treadle.server.runners.fleet.heartbeat.monotonic", lambda: now)
+    original = postgres.create_database()
+    for url in (original, postgres_url):
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(f"""{WORKERS} INSERT INTO workflow_status VALUES ('well', 'PENDING');
+                INSERT INTO treadle_workers VALUES ('well', 1, '2000-01-01')""")
+    well, judge = Heartbeat(original, "public", "well", 1), Heartbeat(postgres_url, "public", "judge", 1)
+    well.beat(), judge.beat()
+    now = 1
+    lost = judge.beat().lost
+    judge.leave()
+    well.leave()
+    [(session,), *_] = eventually(lambda: sql(f"SELECT session FROM treadle_relays WHERE {IS_UP}"))
+    servers = postgres.execute(f"SELECT session FROM (SELECT '{session}' AS session) AS copied WHERE {IS_UP}")
+    assert (lost, servers) == (["well"], [])
 
 
 @pytest.mark.parametrize("step", ["1 hour", "-1 hour"])

@@ -1,6 +1,7 @@
 """The ways from a worker to a reader, and what they cost the database."""
 
-from contextlib import nullcontext
+import asyncio
+from contextlib import closing, nullcontext
 
 import psycopg
 import pytest
@@ -12,7 +13,9 @@ from tests.support.server import eventually
 from treadle import ConfigError
 from treadle.cli.app import app
 from treadle.server import create_app
-from treadle.server.runners.fleet.relay import IS_UP, place_for
+from treadle.server.runners.fleet.relay import IS_UP, Relay, place_for
+from treadle.server.runners.fleet.signals import Receiver
+from treadle.server.runners.fleet.tables import RELAYS
 
 # Triggers, since the counter of transactions is shared with the other tests' databases.
 NOTE_WRITES = """
@@ -153,6 +156,40 @@ def test_beside_a_server_that_takes_no_calls_the_events_of_runs_share_their_tran
     assert max(own.sql(shared, [[run["run_id"] for run in accepted]])) > (1,)
     deaf.process.kill()
     eventually(lambda: is_linked(own))
+
+
+def test_the_password_is_in_no_statement_that_postgres_could_log(postgres_url):
+    async def register(connection):
+        relay = Relay(print)
+        await relay.open(("127.0.0.1", 0))
+        relay.register(connection)
+        await relay.close()
+
+    logged = []
+    with psycopg.connect(postgres_url, autocommit=True) as connection:
+        connection.execute(RELAYS.statements[0])
+        connection.add_notice_handler(
+            lambda note: logged.append(note.message_primary + str(note.message_detail))
+        )
+        connection.execute("SET log_statement = 'all'; SET client_min_messages = 'log'")
+        asyncio.run(register(connection))
+        [(certificate, password)] = connection.execute("SELECT certificate, password FROM treadle_relays")
+    assert certificate in "".join(logged) and password not in "".join(logged)
+
+
+def test_a_server_that_cannot_make_itself_known_says_why_once(postgres_url, caplog):
+    tries = []
+
+    def register(connection):
+        tries.append(connection)
+        Relay(print).register(connection)
+
+    async def listen():
+        with closing(Receiver(postgres_url, {}, register)):
+            eventually(lambda: len(tries) > 3)
+
+    asyncio.run(listen())
+    assert len([message for message in caplog.messages if "treadle_relays" in message]) == 1
 
 
 def test_the_relay_is_an_address_that_workers_can_call(postgres, tmp_path):

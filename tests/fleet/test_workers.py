@@ -11,7 +11,7 @@ from tests.server.graphs import GRAPHS
 from tests.support.backends import private_postgres
 from tests.support.fleet import Fleet
 from tests.support.server import eventually, serving
-from treadle import ConfigError
+from treadle import ConfigError, PostgresSaver
 from treadle.cli.app import app
 from treadle.server import Limits
 
@@ -81,6 +81,23 @@ def test_runs_are_taken_over_long_after_every_worker_died(fleet, servers, jobs, 
     assert runs.join(thread, last)["log"] == ["a begun", "a done", "b begun", "b done"]
     assert jobs.trace()[:4] == ["a begin", "a hold", "a hold", "a finish"]
     assert "gap" in [part.event for part in runs.join_stream(thread, first)]
+
+
+def test_a_script_soon_gets_the_thread_of_a_dead_worker_that_nobody_replaces(
+    fleet, servers, jobs, time_passes
+):
+    worker, runs, thread = fleet.worker(), servers[0].client.runs, servers[0].new_thread()
+    run_id = runs.create(thread, "job", input=jobs.input("a"))["run_id"]
+    jobs.held("a")
+    worker.kill()
+    time_passes()
+    with PostgresSaver(fleet.url) as saver:
+        config = {"configurable": {"thread_id": thread, "on_busy": "reject"}}
+        jobs.release("a")
+        assert GRAPHS["job"].with_storage(saver, None).invoke(None, config)["log"] == ["a begun", "a done"]
+    fleet.worker()
+    runs.join(thread, run_id)
+    assert jobs.trace() == ["a begin", "a hold", "a hold", "a finish"]
 
 
 def test_a_worker_that_was_only_frozen_changes_nothing(fleet, servers, jobs, time_passes, sql):

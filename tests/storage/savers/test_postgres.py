@@ -6,6 +6,7 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 
 import psycopg
 import pytest
@@ -13,7 +14,9 @@ from psycopg_pool import ConnectionPool
 
 from tests.support.backends import private_postgres
 from tests.support.postgres import PASSWORD
+from tests.support.server import eventually
 from treadle.errors import ConfigError, StorageError, ThreadBusyError
+from treadle.storage.log.backend import Letter
 from treadle.storage.savers import PostgresSaver, Record
 from treadle.storage.savers import postgres as statements
 from treadle.storage.sql.postgres import digest
@@ -115,24 +118,64 @@ def test_an_append_that_waited_for_a_takeover_is_refused(postgres, postgres_url,
         assert saver.read("t") == []
 
 
-def test_a_long_lease_is_written_only_when_partly_spent_and_can_be_cut_short(postgres_url, sql):
+def test_a_long_lease_is_written_only_when_partly_spent(postgres_url, sql):
     def left():
         rows = sql.execute("SELECT thread_id, extract(epoch FROM expires_at - now()) FROM treadle_threads")
         return {thread_id: round(seconds / 100) for thread_id, seconds in rows}
 
-    with PostgresSaver(postgres_url, lease_seconds=1000) as holder, PostgresSaver(postgres_url) as rival:
+    with PostgresSaver(postgres_url, lease_seconds=1000) as holder:
         renew, holder._renew = holder._renew, lambda thread_ids: None
         for name, seconds in {"fresh": 800, "spent": 600, "ahead": 5000}.items():
             holder.acquire(name)
             expire = "UPDATE treadle_threads SET expires_at = now() + %s * interval '1s' WHERE thread_id = %s"
             sql.execute(expire, [seconds, name])
         renew(["fresh", "spent", "ahead"])
-        rival.let_lapse([rival.holder])
         assert left() == {"fresh": 8, "spent": 10, "ahead": 10}
-        rival.let_lapse([holder.holder])
-        renew(["fresh"])
-        assert left() == {"fresh": 10, "spent": 0, "ahead": 0}
-    assert set(left().values()) == {0}
+
+
+@pytest.mark.parametrize("ending", ["frozen", "dead"])
+def test_a_quiet_saver_keeps_its_thread_with_no_write_for_as_long_as_it_has_a_pulse(
+    postgres_url, sql, ending
+):
+    with statements.QuietSaver(postgres_url, pool_size=1) as holder, PostgresSaver(postgres_url) as rival:
+        renew, holder._renew = holder._renew, lambda thread_ids: None
+        lease = holder.acquire("t")
+        assert (rival.get_thread("t").status, rival.acquire("t")) == ("busy", None)
+        aged = sql.execute("UPDATE treadle_threads SET expires_at = now() + '25 s' RETURNING xmin").fetchall()
+        renew([])
+        assert (rival.get_thread("t").status, rival.acquire("t")) == ("busy", None)
+        assert sql.execute("SELECT xmin FROM treadle_threads").fetchall() == aged
+
+        if ending == "frozen":
+            holder._heartbeat_db.execute(
+                statements._PULSE.replace("now()", "now() - interval '5 s'"),
+                [statements._session_of(holder._holder)],
+            )
+        else:
+            holder._heartbeat_db.disconnect()
+        eventually(lambda: rival.get_thread("t").status == "error")
+        assert [len(rival.list_threads(status=status)) for status in ("busy", "error")] == [0, 1]
+        assert rival.post("t", Letter("id", b"")) == "error"
+        assert rival.acquire("t").epoch == lease.epoch + 1
+
+
+def test_a_step_of_the_clock_starts_a_rivals_watch_afresh(postgres_url, sql):
+    """A live holder may leave its lease unwritten for longer than an overdue lease is watched."""
+    with PostgresSaver(postgres_url, lease_seconds=1000) as holder, PostgresSaver(postgres_url) as rival:
+        holder._renew = lambda thread_ids: None
+        holder.acquire("t")
+        assert rival.acquire("t") is None
+        rival._watches["t"]._silence = 200
+        execute, queries = rival._db.execute, count()
+
+        def an_hour_later(query, *values):
+            rows = execute(query.replace("now()", "(now() + interval '1 hour')"), *values)
+            if next(queries) == 1:  # The holder's next beat comes only now.
+                sql.execute("UPDATE treadle_threads SET expires_at = expires_at + interval '1 hour'")
+            return rows
+
+        rival._db.execute = an_hour_later
+        assert rival.acquire("t") is None
 
 
 def test_heartbeats_go_on_while_the_pool_is_busy(postgres_url, sql):

@@ -39,7 +39,8 @@ WORKERS = f"""(
     FROM treadle_workers LEFT JOIN (
         SELECT substring(application_name FROM '^.* ') AS session,
             max(CAST(substring(application_name FROM ' ([0-9]+[.]?[0-9]*)$') AS float8)) AS beat
-        FROM pg_stat_activity WHERE starts_with(application_name, 'treadle worker ') GROUP BY 1
+        FROM pg_stat_activity
+        WHERE datname = current_database() AND starts_with(application_name, 'treadle worker ') GROUP BY 1
     ) AS beats ON session = {SESSION_OF_WORKER.format("worker_id")}) AS workers"""
 """A fleet's workers, with the seconds since each one's heartbeat. `fleet/heartbeat.py` explains it."""
 _FLEET_SECONDS = 30

@@ -14,8 +14,8 @@ from treadle.server.service.log import logger
 from treadle.server.service.outline import Outline, outline_of
 from treadle.server.service.tables.sql import SHARED_POOL_SIZE
 from treadle.storage.saver import Saver
-from treadle.storage.savers import InMemorySaver, PostgresSaver, SqliteSaver, open_saver
-from treadle.storage.savers.claims import LEASE_SECONDS
+from treadle.storage.savers import InMemorySaver, SqliteSaver, open_saver
+from treadle.storage.savers.postgres import QuietSaver
 from treadle.storage.sql.database import is_postgres
 from treadle.storage.stores import InMemoryStore, PostgresStore, SqliteStore, open_store
 
@@ -24,10 +24,7 @@ Models: TypeAlias = Iterable[str] | Mapping[str, ChatModel | str]
 
 
 class Catalog:
-    """`shared` is for a fleet. `any_model` is for its workers, whose servers have checked the choice.
-
-    `lease_seconds` is that of a fleet's saver.
-    """
+    """`shared` is for a fleet. `any_model` is for its workers, whose servers have checked the choice."""
 
     def __init__(
         self,
@@ -38,7 +35,6 @@ class Catalog:
         *,
         shared: bool = False,
         any_model: bool = False,
-        lease_seconds: float = LEASE_SECONDS,
     ) -> None:
         if shared and not is_postgres(db):
             raise ConfigError(
@@ -51,11 +47,7 @@ class Catalog:
         if isinstance(models, str):
             models = [models]
         self.models |= models if isinstance(models, Mapping) else {name: name for name in models}
-        self._saver = (
-            PostgresSaver(str(db), pool_size=SHARED_POOL_SIZE, lease_seconds=lease_seconds)
-            if shared
-            else open_saver(db)
-        )
+        self._saver = QuietSaver(str(db), pool_size=SHARED_POOL_SIZE) if shared else open_saver(db)
         self._store = PostgresStore(str(db), pool_size=SHARED_POOL_SIZE) if shared else open_store(db)
         self.graphs = {name: self._equipped(name, graph) for name, graph in named.items()}
         self.savers = list(dict.fromkeys([self._saver, *map(self.saver, self.graphs)]))

@@ -6,11 +6,11 @@ takeover wait. The row also carries the head, because a takeover that waited can
 were added meanwhile. Every commit is synced, or a run could go on after a restart had lost its last step.
 """
 
+import os
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
-from datetime import UTC
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, cast
 
 from treadle.errors import StorageError
 from treadle.storage.log.backend import Lease, Letter, Record, ThreadInfo, ThreadStatus, to_record
@@ -56,16 +56,29 @@ _FENCE = "id = %(id)s AND salt = %(salt)s AND epoch = %(epoch)s AND holder = %(h
 _GIVEN = "unnest(%(seqs)b::bigint[], %(scopes)b::text[], %(bodies)b::bytea[]) AS given (seq, scope, body)"
 _ADD = f"INSERT INTO treadle_records SELECT id, given.* FROM fenced, {_GIVEN}"
 _STATUS = f"CASE WHEN holder IS NULL THEN {PLAIN_STATUS} WHEN expires_at > now() THEN 'busy' ELSE 'error' END"
-_INFO = f"SELECT thread_id, {_STATUS}, graph, created_at, updated_at, salt FROM treadle_threads"
+# These are for the leases of a `QuietSaver`, which explains them.
+_QUIET_MARK, _QUIET_SECONDS = "q", 30
+_DOUBTED_HOLDER = f"""CASE WHEN right(holder, 1) = '{_QUIET_MARK}'
+    AND abs(extract(epoch FROM expires_at - now()) - {_QUIET_SECONDS}) > {LEASE_SECONDS} THEN holder END"""
+_PULSE = "SELECT set_config('application_name', %s || extract(epoch FROM now()), false)"
+_HAS_PULSE = f"""
+    SELECT FROM pg_stat_activity
+    WHERE datname = current_database() AND starts_with(application_name, %s) AND {LEASE_SECONDS} >
+        abs(extract(epoch FROM now()) - substring(application_name FROM ' ([0-9]+[.]?[0-9]*)$')::float8)"""
+_INFO = f"""
+    SELECT thread_id, {_STATUS}, {_DOUBTED_HOLDER}, graph, created_at, updated_at, salt
+    FROM treadle_threads"""
+_ALL_DOUBTED = f"SELECT DISTINCT {_DOUBTED_HOLDER} FROM treadle_threads WHERE holder IS NOT NULL"
+_LIST = f"""
+    {_INFO} WHERE %(status)s::text IS NULL
+    OR %(status)s = CASE WHEN {_DOUBTED_HOLDER} = ANY(%(silent)b::text[]) THEN 'error' ELSE {_STATUS} END
+    ORDER BY updated_at DESC, id LIMIT %(limit)s OFFSET %(offset)s"""
 
 # An abandoned claim expires at the epoch.
-_CLAIM = """
-    SELECT holder, expires_at, expires_at <= now() FROM treadle_threads
+_CLAIM = f"""
+    SELECT holder, expires_at, expires_at <= now(), {_DOUBTED_HOLDER} FROM treadle_threads
     WHERE id = %(id)s AND holder != %(holder)s AND expires_at > 'epoch'"""
 _ABANDON = "UPDATE treadle_threads SET expires_at = 'epoch' WHERE id = %(id)s AND holder = %(holder)s"
-_SHORTEN = f"""
-    UPDATE treadle_threads SET expires_at = {_EXPIRY}
-    WHERE holder = ANY(%(holders)b::text[]) AND expires_at > {_EXPIRY}"""
 _TAKE = f"""
     INSERT INTO treadle_threads AS t
     SELECT %(id)s, %(thread_id)s, %(salt)s, %(graph)s::text, 'idle', now(), now(), 1, %(holder)s, {_EXPIRY}, 0
@@ -78,7 +91,8 @@ _TAKE = f"""
         OR (t.holder, t.expires_at) = (%(lapsed_holder)s::text, %(lapsed_expiry)s::timestamptz)
     RETURNING {HAS_LETTERS}, epoch, salt, head,
         (SELECT body FROM treadle_records WHERE thread = t.id AND seq = t.head AND scope = '')"""
-# Every commit renews a lease, so a beat writes only to those that are 30% spent, or that the clock has left.
+# Every commit renews a lease, so a beat writes only to those that are 30% spent, or that end too
+# late because the clock was set back.
 _RENEW = f"""
     UPDATE treadle_threads SET expires_at = {_EXPIRY} WHERE id IN (
         SELECT id FROM treadle_threads WHERE id = ANY(%(ids)b) AND holder = %(holder)s
@@ -120,13 +134,14 @@ _READ_SCOPE = f"""{_READ} scope >= %(scope)s AND (scope, seq) < (%(scope)s, %(be
 # The row is locked before the letter gets its place, so letters are committed in the order of their places.
 _POST = f"""
     WITH locked AS (
-        SELECT salt, thread_id, {_STATUS} AS shown FROM treadle_threads WHERE id = %(id)s FOR UPDATE
+        SELECT salt, thread_id, {_STATUS} AS shown, {_DOUBTED_HOLDER} AS doubted
+        FROM treadle_threads WHERE id = %(id)s FOR UPDATE
     ), added AS (
         INSERT INTO treadle_inbox (salt, id, thread_id, body)
         SELECT salt, %(letter)s, thread_id, %(body)s FROM locked ON CONFLICT DO NOTHING RETURNING 1
     ), counted AS (
         UPDATE treadle_threads SET status = status || '+' WHERE id = %(id)s AND EXISTS (SELECT FROM added))
-    SELECT shown FROM locked"""
+    SELECT shown, doubted FROM locked"""
 _SALT_IF_LETTERS = f"SELECT salt FROM treadle_threads WHERE id = %(id)s AND {HAS_LETTERS}"
 _DISCARD = f"""
     WITH removed AS (
@@ -134,6 +149,17 @@ _DISCARD = f"""
         RETURNING 1)
     UPDATE treadle_threads SET status = left(status, length(status) - (SELECT count(*) FROM removed)::int)
     WHERE id = %(id)s"""
+
+
+class _Expiry(NamedTuple):
+    """A rival starts its watch again when either changes.
+
+    A live holder may leave its lease unwritten for many beats, so that wait must not count once the lease
+    looks overdue, as it may after a step of the clock.
+    """
+
+    at: datetime
+    is_overdue: bool
 
 
 class PostgresSaver(LeasingSaver):
@@ -144,7 +170,7 @@ class PostgresSaver(LeasingSaver):
     ) -> None:
         super().__init__(lease_seconds)
         self._has_written = self._has_posted = False
-        self._holder = new_holder_name(lease_seconds)
+        self._holder = self._new_holder()
         self._db = PostgresDatabase(url, _SCHEMA, pool_size, _BY_INDEX)
         # Heartbeats have a connection of their own, so that a busy pool cannot starve them.
         self._heartbeat_db = PostgresDatabase(self._db.address, None, 1, _BY_INDEX)
@@ -153,15 +179,6 @@ class PostgresSaver(LeasingSaver):
 
     def __repr__(self) -> str:
         return f"PostgresSaver({self._db.name!r})"
-
-    @property
-    def holder(self) -> str:
-        """The name under which this saver holds leases in this process."""
-        return self._holder
-
-    def let_lapse(self, holders: Sequence[str]) -> None:
-        """Have the leases of savers that seem dead lapse, unless they renew them. It scans all threads."""
-        self._db.execute(_SHORTEN, {"holders": list(holders), "seconds": 0})
 
     def append(self, lease: Lease, records: Sequence[Record], *, sync: bool = False) -> None:
         self._write(_APPEND, lease, self._values(lease, records))
@@ -179,15 +196,16 @@ class PostgresSaver(LeasingSaver):
 
     def get_thread(self, thread_id: str) -> ThreadInfo | None:
         rows = self._db.execute(f"{_INFO} WHERE id = %s", [digest(str(thread_id))])
-        return _info(rows[0]) if rows else None
+        return self._info(rows[0]) if rows else None
 
     def list_threads(
         self, *, status: ThreadStatus | None = None, limit: int | None = None, offset: int = 0
     ) -> list[ThreadInfo]:
         check_listing(status, limit, offset)
-        query = f"""{_INFO} WHERE %(status)s::text IS NULL OR {_STATUS} = %(status)s
-            ORDER BY updated_at DESC, id LIMIT %(limit)s OFFSET %(offset)s"""
-        return list(map(_info, self._db.execute(query, {"status": status, "limit": limit, "offset": offset})))
+        doubted = self._db.execute(_ALL_DOUBTED) if status in ("busy", "error") else []
+        silent = [holder for (holder,) in doubted if self._is_silent(holder)]
+        values = {"status": status, "silent": silent, "limit": limit, "offset": offset}
+        return list(map(self._info, self._db.execute(_LIST, values)))
 
     def post(self, thread_id: str, letter: Letter) -> ThreadStatus | None:
         if not self._has_posted:
@@ -195,7 +213,7 @@ class PostgresSaver(LeasingSaver):
             self._db.execute(_SCHEMA.raise_version)
             self._has_posted = True
         rows = self._db.execute(_POST, {"id": digest(thread_id), "letter": letter.id, "body": letter.body})
-        return rows[0][0] if rows else None
+        return self._status(*rows[0]) if rows else None
 
     def inbox(self, thread_id: str) -> list[Letter]:
         salts = self._db.execute(_SALT_IF_LETTERS, {"id": digest(thread_id)})
@@ -207,9 +225,6 @@ class PostgresSaver(LeasingSaver):
 
     def close(self) -> None:
         super().close()
-        if self._held and self._lease_seconds > LEASE_SECONDS:  # Others need not wait out a long lease.
-            with suppress(StorageError):
-                self._db.execute(_SHORTEN, {"holders": [self._holder], "seconds": LEASE_SECONDS}, patience=0)
         self._db.close()
         self._heartbeat_db.close()
 
@@ -225,7 +240,7 @@ class PostgresSaver(LeasingSaver):
             "holder": self._holder,
             "seconds": self._lease_seconds,
             "lapsed_holder": lapsed and lapsed.holder,
-            "lapsed_expiry": lapsed and lapsed.expires_at,
+            "lapsed_expiry": lapsed and cast(_Expiry, lapsed.expires_at).at,
         }
         rows = self._db.execute(_TAKE, values)
         if not rows:
@@ -236,7 +251,27 @@ class PostgresSaver(LeasingSaver):
 
     def _claim_on(self, thread_id: str) -> Claim | None:
         rows = self._db.execute(_CLAIM, {"id": digest(thread_id), "holder": self._holder})
-        return Claim(*rows[0]) if rows else None
+        if not rows:
+            return None
+        [(holder, expires_at, has_expired, doubted)] = rows
+        is_overdue = has_expired or self._is_silent(doubted)
+        return Claim(holder, _Expiry(expires_at, is_overdue), is_overdue)
+
+    def _is_silent(self, doubted_holder: str | None) -> bool:
+        return doubted_holder is not None and not self._db.execute(_HAS_PULSE, [_session_of(doubted_holder)])
+
+    def _status(self, status: ThreadStatus, doubted_holder: str | None) -> ThreadStatus:
+        return "error" if status == "busy" and self._is_silent(doubted_holder) else status
+
+    def _info(self, row: Sequence[Any]) -> ThreadInfo:
+        thread_id, status, doubted, graph, created_at, updated_at, salt = row
+        status = self._status(status, doubted)
+        return ThreadInfo(
+            thread_id, status, graph, created_at.astimezone(UTC), updated_at.astimezone(UTC), salt
+        )
+
+    def _new_holder(self) -> str:
+        return new_holder_name(self._lease_seconds)
 
     def _free(self, lease: Lease, status: ThreadStatus | None, records: Sequence[Record]) -> None:
         ending = {"status": status, "changed": bool(status or records)}
@@ -260,7 +295,7 @@ class PostgresSaver(LeasingSaver):
 
     def _in_child(self) -> None:
         super()._in_child()
-        self._holder = new_holder_name(self._lease_seconds)
+        self._holder = self._new_holder()
 
     def _values(self, lease: Lease, records: Sequence[Record]) -> dict[str, Any]:
         self._check_not_inherited(lease)
@@ -301,11 +336,29 @@ class PostgresSaver(LeasingSaver):
         self._db.run(attempt)
 
 
+class QuietSaver(PostgresSaver):
+    """A saver that seldom writes to renew a lease, though its threads are free as soon after its death.
+
+    Its leases last 30 s. At each beat it also shows a pulse, which is no write: it puts the time into the
+    name of its session. Once one of its leases has gone unwritten for 4 s, other savers doubt it, and look
+    for that pulse in `pg_stat_activity`. So it cannot work behind a pooler in transaction mode.
+    """
+
+    def __init__(self, url: PostgresAddress, *, pool_size: int) -> None:
+        super().__init__(url, pool_size=pool_size, lease_seconds=_QUIET_SECONDS)
+
+    def _new_holder(self) -> str:
+        return os.urandom(7).hex() + _QUIET_MARK
+
+    def _renew(self, thread_ids: list[str]) -> None:
+        self._heartbeat_db.execute(_PULSE, [_session_of(self._holder)])
+        super()._renew(thread_ids)
+
+
+def _session_of(holder: str) -> str:
+    return f"treadle holder {holder} "
+
+
 def _has_inbox(connection: Connection) -> bool:
     query = "SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'treadle_inbox'"
     return bool(fetch(connection, query))
-
-
-def _info(row: Sequence[Any]) -> ThreadInfo:
-    thread_id, status, graph, created_at, updated_at, salt = row
-    return ThreadInfo(thread_id, status, graph, created_at.astimezone(UTC), updated_at.astimezone(UTC), salt)

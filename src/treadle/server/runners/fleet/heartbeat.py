@@ -4,7 +4,8 @@ A heartbeat writes nothing. A worker has a row, and at each beat it puts the dat
 its session, which every other session can read in `pg_stat_activity`. That name goes when the connection
 does, which may be only for a moment, so each worker also remembers when it last heard of the others.
 
-Workers of earlier releases know only the time in the row. While one of them lives, that is written too.
+The row has a time too, that of the worker's arrival. While some worker shows life only there, as those of
+earlier releases do, all write their beats there as well.
 """
 
 from time import monotonic
@@ -15,9 +16,10 @@ from treadle.storage.sql.postgres import PostgresDatabase
 
 BEAT_SECONDS = 0.5
 SILENCE_SECONDS = 4.0
-"""After so long, a silent worker's runs and leases are taken from it."""
+"""After so long, a silent worker's runs are taken from it."""
 
-# When the clock steps, everyone looks silent until their next beat. So we time a silence's end here.
+# When the database's clock steps, everyone looks silent until their next beat. So the last part of a silence
+# is timed on this process's own steady clock.
 _DOUBT_SECONDS = 2 * BEAT_SECONDS
 _FORGET_SECONDS = 60
 

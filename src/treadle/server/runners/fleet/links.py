@@ -13,7 +13,7 @@ from websockets.asyncio.server import broadcast
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
 from treadle.server.runners.feed import Feed
-from treadle.server.runners.fleet.relay import IS_UP, LINK_OPTIONS, USER, Address
+from treadle.server.runners.fleet.relay import IS_UP, LINK_OPTIONS, Address
 from treadle.server.runners.fleet.streams import POLL_SECONDS, encoded
 from treadle.server.service.log import logger
 from treadle.server.service.tables.runs import Run
@@ -105,11 +105,11 @@ class Links:
 
 
 def _calling(server: Address) -> connect:
-    """It trusts that server's certificate and no other, so the name in it does not matter."""
+    """A connection that trusts only that server's certificate, so the name in it does not matter."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.load_verify_locations(cadata=server.certificate)
     host = f"[{server.host}]" if ":" in server.host else server.host
-    headers = {"Authorization": "Basic " + b64encode(f"{USER}:{server.password}".encode()).decode()}
+    headers = {"Authorization": "Basic " + b64encode(f"worker:{server.password}".encode()).decode()}
     url = f"wss://{host}:{server.port}"
     return connect(url, ssl=context, additional_headers=headers, proxy=None, **LINK_OPTIONS)

@@ -33,7 +33,7 @@ class _Page(NamedTuple):
     batches: list[list[Part]]
     cursor: int
     epoch: int = 0
-    """That of the run's newest attempt. No earlier one can store any more."""
+    """The epoch of the run's newest attempt, whose worker is the one to ask for more."""
     is_full: bool = False
     is_last: bool = False
 

@@ -1,7 +1,7 @@
 """A server's end of its links to the workers, over which it asks for the parts of runs that are under way.
 
 Workers open no port, so they call. A server notes in the database where it listens, with a certificate and a
-password that it makes up when it starts. So a link is encrypted, and only those who can read the database
+password that are made up when it starts. So a link is encrypted, and only those who can read the database
 get one. The note holds for as long as the server's listening session does, which takes no heartbeat.
 
 A link is a WebSocket. Each message is a line of JSON, and in an answer the parts follow it:
@@ -42,7 +42,6 @@ from treadle.server.service.log import logger
 from treadle.storage.sql.postgres import Connection, PostgresDatabase
 
 OFF, AUTO = "off", "auto"
-USER = "worker"
 LINK_OPTIONS: dict[str, Any] = {
     "compression": None,
     "max_size": None,
@@ -53,14 +52,16 @@ LINK_OPTIONS: dict[str, Any] = {
     # The library's own log would quote the password and users' text.
     "logger": logging.Logger("treadle.links", logging.CRITICAL),
 }
-"""Those of both ends."""
+"""The WebSocket options for both ends of a link."""
 
-IS_UP = "session IN (SELECT application_name FROM pg_stat_activity WHERE application_name IS NOT NULL)"
+IS_UP = """session IN (
+    SELECT application_name FROM pg_stat_activity
+    WHERE datname = current_database() AND application_name IS NOT NULL)"""
 """Whether a row of `treadle_relays` is that of a server that is still there."""
+# PostgreSQL makes up the password, because its log may quote statements and their values, but not results.
 _REGISTER = f"""
-    WITH gone AS (DELETE FROM treadle_relays WHERE NOT {IS_UP}),
-    added AS (INSERT INTO treadle_relays VALUES (%s, %s, %s, %s, %s))
-    SELECT pg_notify('{signals.SERVERS}', '')"""
+    WITH gone AS (DELETE FROM treadle_relays WHERE NOT {IS_UP})
+    INSERT INTO treadle_relays VALUES (%s, %s, %s, %s, gen_random_uuid()) RETURNING password"""
 
 
 class Address(NamedTuple):
@@ -89,14 +90,13 @@ class Relay:
             return
         try:
             context, certificate = _identity()
-            password = secrets.token_urlsafe()
-            guard = basic_auth(credentials=(USER, password))
+            guard = basic_auth(check_credentials=self._admits)
             server = await serve(self._hear, *place, ssl=context, process_request=guard, **LINK_OPTIONS)
         except OSError as error:
             logger.warning("Cannot listen for workers on %s, so events go by the database: %s", place, error)
             return
         host, port = next(iter(server.sockets)).getsockname()[:2]
-        self._address = Address(host, port, certificate, password)
+        self._address = Address(host, port, certificate)
         # As a task, so that the port is also closed if the loop ends with no call of `close`.
         self._serving = asyncio.create_task(self._serve(server), context=Context())
 
@@ -104,7 +104,10 @@ class Relay:
         """Be known to workers for as long as this connection lasts. It blocks."""
         session = f"treadle server {secrets.token_hex(8)}"
         connection.execute("SELECT set_config('application_name', %s, false)", [session])
-        connection.execute(_REGISTER, [session, *self._address])
+        host, port, certificate, _ = self._address
+        [(password,)] = connection.execute(_REGISTER, [session, host, port, certificate])
+        self._address = self._address._replace(password=password)
+        connection.execute(f"NOTIFY {signals.SERVERS}")
 
     def ask(self, run_id: str, epoch: int, after: int) -> "asyncio.Future[tuple[int, bytes]]":
         """The first id and the body of an attempt's next parts. It may never be done."""
@@ -112,13 +115,16 @@ class Relay:
         if link := self._sources.get((run_id, epoch)):
             ticket = next(self._tickets)
             self._answers[ticket] = answer
-            broadcast([link], orjson.dumps([ticket, run_id, epoch, after]))  # It waits for no frozen worker.
+            broadcast([link], orjson.dumps([ticket, run_id, epoch, after]))  # Unlike `send`, it never waits.
         return answer
 
     async def close(self) -> None:
         if self._serving and self._serving.get_loop() is asyncio.get_running_loop():
             self._serving.cancel()
             await asyncio.wait([self._serving], timeout=1)
+
+    def _admits(self, user: str, password: str) -> bool:
+        return bool(password) and secrets.compare_digest(password.encode(), self._address.password.encode())
 
     async def _serve(self, server: Server) -> None:
         async with server:

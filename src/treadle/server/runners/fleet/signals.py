@@ -11,6 +11,7 @@ from contextvars import Context
 from threading import Event, Thread
 
 from treadle.errors import StorageError
+from treadle.server.service.log import logger
 from treadle.server.service.tables.sql import Database, off_loop
 from treadle.storage.sql.postgres import Connection, PostgresDatabase
 
@@ -43,6 +44,7 @@ class Receiver:
         self._handlers = handlers
         self._loop = asyncio.get_running_loop()
         self._closing = Event()
+        self._failures = 0
         Thread(target=self._receive, name="treadle-signals", daemon=True).start()
 
     def close(self) -> None:
@@ -53,7 +55,12 @@ class Receiver:
             while not self._closing.is_set():
                 try:
                     self._database.run(self._listen)
-                except StorageError:
+                except StorageError as error:
+                    self._failures += 1
+                    if self._failures == 2:  # The first may only be a dropped connection.
+                        logger.warning(
+                            "Cannot listen for the fleet's signals, so events come late: %s", error
+                        )
                     self._closing.wait(0.1)
         self._database.close()
 
@@ -61,6 +68,7 @@ class Receiver:
         for channel in self._handlers:
             connection.execute(f"LISTEN {channel}")
         self._on_connect(connection)
+        self._failures = 0
         while not self._closing.is_set():
             for signal in connection.notifies(timeout=0.5):
                 handler = self._handlers[signal.channel]

@@ -28,13 +28,10 @@ from treadle.server.service.limits import Limits
 from treadle.server.service.log import logger
 from treadle.server.service.service import Service
 from treadle.server.service.tables.sql import off_loop
-from treadle.storage.savers import PostgresSaver
 
 T = TypeVar("T")
 
 _TIDY_SECONDS = 15
-_LEASE_SECONDS = 30
-"""Long, so that a model's reply seldom needs a renewal. Whoever takes a worker's runs ends its leases."""
 
 
 class _LetGo(BaseException):
@@ -50,11 +47,8 @@ class Worker:
         if concurrency < 1:
             raise ConfigError(f"concurrency must be at least 1, not {concurrency}.")
         self._url = db
-        catalog = Catalog(graphs, db, models, shared=True, any_model=True, lease_seconds=_LEASE_SECONDS)
-        saver = catalog.saver(None)
-        assert isinstance(saver, PostgresSaver)
-        self._saver = saver
-        self.id = f"{socket.gethostname()}-{os.getpid()}-{saver.holder}"
+        catalog = Catalog(graphs, db, models, shared=True, any_model=True)
+        self.id = f"{socket.gethostname()}-{os.getpid()}-{os.urandom(8).hex()}"
         self._service = Service(catalog, db, limits, partial(FleetRunner, db, relay=OFF))
         runner = self._service.runner
         assert isinstance(runner, FleetRunner)
@@ -178,7 +172,6 @@ class Worker:
             lost.clear()  # What a census says is acted on once.
             if count := self._queue.take_from(workers):
                 logger.warning("Took %d run(s) from silent workers: %s.", count, ", ".join(workers))
-                self._saver.let_lapse([worker.rpartition("-")[2] for worker in workers])
                 self._queue.wake()
 
     async def _keep_house(self) -> None:

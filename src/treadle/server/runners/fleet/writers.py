@@ -24,7 +24,7 @@ _GATHER_SECONDS, _URGENT_SECONDS = 0.1, 0.025
 _URGENT_BYTES = 2**19
 """So much is stored without waiting for the run's ending, whose commit must stay small."""
 _MOST_ROWS = 16
-"""Of one run in one write."""
+"""The most rows that one write stores for one run."""
 
 _GIVEN = """unnest(
     CAST(:run_id AS text[]), CAST(:epoch AS bigint[]), CAST(:first_id AS bigint[]),
@@ -67,7 +67,7 @@ class Courier:
         self._task: asyncio.Task[None] | None = None
 
     def call(self, writer: "Writer", is_urgent: bool) -> None:
-        """Have a writer's parts fetched."""
+        """Have a writer's waiting parts stored by the next write."""
         self._calling.add(writer)
         if is_urgent:
             self._is_urgent.set()
@@ -109,7 +109,7 @@ class Writer:
         self._lock = Lock()
         self._waiting_bytes = 0
         self._is_whole: bool | None = None
-        """None until it is closed."""
+        """Whether no later attempt will repeat any of these parts. None while more may come."""
         self._is_being_stored = self._has_given_all = False
         self._done = asyncio.Event()
         courier.writers.add(self)
@@ -126,7 +126,10 @@ class Writer:
                 self._loop.call_soon_threadsafe(self._courier.call, self, after >= _URGENT_BYTES)
 
     def last_writes(self) -> list[Statement]:
-        """What the commit that ends the run must do to store the rest. Some cases are left to `close`."""
+        """Statements that store the remaining parts, for the commit that ends the run.
+
+        There are none if the parts are many or if the courier is in use, and then `close` stores them.
+        """
         self._feed.close()
         is_small = self._waiting_bytes < min(_URGENT_BYTES, self._room)
         # A reader would take it for a gap if these rows overtook the courier's.
@@ -150,7 +153,7 @@ class Writer:
             self._courier.links.withdraw(self._run)
 
     def rows(self) -> list[_Row]:
-        """The next ones to store. Call `confirm` when that is done."""
+        """The next rows to store. Call `confirm` when that is done."""
         with self._lock:
             self._waiting_bytes = 0
         self._is_being_stored, rows = True, list[_Row]()
