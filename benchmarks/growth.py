@@ -7,6 +7,7 @@ collection has work for every item, so its time is set against LangGraph's inste
 """
 
 import argparse
+import asyncio
 import gc
 import operator
 import sys
@@ -16,10 +17,13 @@ import time
 import tracemalloc
 from collections import deque
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Annotated, TypedDict
+
+from pydantic import BaseModel
 
 from benchmarks import page, timing
 from benchmarks.figures import Row, duration, faster, number, size, tables
@@ -103,6 +107,27 @@ def appending_within(steps, saver, folder):
     return running(loop(Report, write, steps, saver), {"n": 0, "items": Report([])})
 
 
+@dataclass
+class DataclassState:
+    n: int
+    items: Annotated[list, operator.add]
+
+
+class PydanticState(BaseModel):
+    n: int
+    items: Annotated[list, operator.add]
+
+
+def appending_to(schema):
+    def prepare(steps, saver, folder):
+        builder = StateGraph(schema).add_edge(START, "step")
+        builder.add_node("step", lambda state: {"n": state.n + 1, "items": [finding(len(state.items))]})
+        builder.add_conditional_edges("step", lambda state: "step" if state.n < steps else END)
+        return running(builder.compile(saver), {"n": 0, "items": []})
+
+    return prepare
+
+
 def rewriting(shown, kind, write):
     """Each step returns all of a collection, with one more item."""
 
@@ -149,6 +174,29 @@ def mapping(count, saver, folder):
         START, lambda state: [Send("work", {**state, "i": i}) for i in range(count)]
     )
     return running(builder.compile(saver), {"items": [*map(finding, range(count))]})
+
+
+def mapping_of(schema):
+    async def work(state):
+        await asyncio.sleep(0)  # So all the tasks hold their states at once.
+        return {"items": [len(state.items[state.n])]}
+
+    def sent(state, place):
+        own = copy(state)
+        own.n = place
+        return Send("work", own)
+
+    def prepare(count, saver, folder):
+        builder = StateGraph(schema).add_node(work)
+        builder.add_conditional_edges(START, lambda state: [sent(state, place) for place in range(count)])
+        graph, given = builder.compile(saver), {"n": 0, "items": [*map(finding, range(count))]}
+
+        def run():
+            asyncio.run(graph.ainvoke(given, THREAD))
+
+        return run
+
+    return prepare
 
 
 def tasks(count, saver, folder):
@@ -199,6 +247,12 @@ WORKLOADS = {
     "dicts": Workload("Appending a dict at each of {} steps", appending(finding), 100),
     "documents": Workload("Appending a `Document` at each of {} steps", appending(document), 100),
     "within": Workload("Appending to a dataclass's list at each of {} steps", appending_within, 100),
+    "dataclass": Workload(
+        "Appending to a dataclass state at each of {} steps", appending_to(DataclassState), 100
+    ),
+    "pydantic": Workload(
+        "Appending to a pydantic state at each of {} steps", appending_to(PydanticState), 100
+    ),
     "unpacked": rewriting("`[*items, new]`", list, lambda items, n: [*items, finding(n)]),
     "added": rewriting("`items + [new]`", list, lambda items, n: items + [finding(n)]),  # noqa: RUF005
     "prepended": rewriting("`[new, *items]`", list, lambda items, n: [finding(n), *items]),
@@ -223,6 +277,12 @@ WORKLOADS = {
         "Replacing a 1 MB string at each of {} steps", replacing, 20, grows=(CPU, STORED), stays=(MEMORY,)
     ),
     "sends": Workload("Sending the whole state to each of {} items", mapping, 200),
+    "dataclass-sends": Workload(
+        "Sending a dataclass state to each of {} items", mapping_of(DataclassState), 100
+    ),
+    "pydantic-sends": Workload(
+        "Sending a pydantic state to each of {} items", mapping_of(PydanticState), 100
+    ),
     "tasks": Workload("{} sync `@task`s, with `max_concurrency` at 4", tasks, 100, stays=(THREADS,)),
     "replay": Workload("Replaying a chat of {} turns", replaying, 100, grows=(CPU, MEMORY)),
     "query": Workload(

@@ -199,6 +199,26 @@ class Branch:
     visits: int = 0
 
 
+@dataclass(unsafe_hash=True)
+class Tag:
+    name: str
+    hits: int = field(default=0, compare=False)
+
+
+@pytest.mark.parametrize("kind", [set, frozenset])
+@pytest.mark.parametrize("count", [1, 70])
+def test_the_members_of_a_set_are_the_readers_own(kind, count):
+    def count_hits(state):
+        for tag in state["tags"]:
+            tag.hits += 1
+
+    builder = StateGraph(TypedDict("Tags", {"tags": Any})).add_sequence([(n, count_hits) for n in "abc"])
+    tags = kind(Tag(str(number)) for number in range(count))
+    result = builder.add_entry("a").compile().invoke({"tags": tags})["tags"]
+    assert type(result) is kind and result == tags
+    assert {tag.hits for tag in (*result, *tags)} == {0}
+
+
 def test_a_value_that_contains_itself_keeps_its_shape_and_a_client_is_shared():
     client, root = object(), Branch()
     root.children = [Branch(root) for _ in range(100)]

@@ -122,7 +122,7 @@ class _FunctionChannels(Channels):
 
 
 class _InputView(View):
-    def build(self, values: Values) -> Any:
+    def build(self, values: Values, reader: object = None) -> Any:
         return lent(values.get(_INPUT))
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import operator
+import threading
 from collections.abc import Mapping
 from typing import Annotated, TypedDict
 
@@ -10,7 +11,7 @@ import orjson
 import pytest
 
 from treadle import START, Send, StateGraph
-from treadle.engine.program.state import isolated, lent, owned, spares
+from treadle.engine.program.state import isolated, lending, lent, owned, spares
 
 
 @pytest.fixture(autouse=True)
@@ -161,6 +162,32 @@ def test_a_bad_peek_fails_as_it_would_on_a_plain_value(peek, error):
     with pytest.raises(error) as raised:
         peek(lent(make(200)))
     assert raised.value.args == expected.value.args
+
+
+def test_a_variable_that_is_found_by_its_name_holds_a_plain_value():
+    pandas = pytest.importorskip("pandas")
+
+    def node(state):
+        ids = state["ids"]
+        return pandas.DataFrame({"id": [1, 500]}).query("id == @ids") if ids else None
+
+    assert node(lent({"ids": [*range(300)]}))["id"].tolist() == [1]
+
+
+@pytest.mark.parametrize("read", [lambda state: state["items"], lambda state: state.values()])
+def test_a_key_that_one_thread_sets_stays_set_though_another_was_copying_it(read, monkeypatch):
+    state, plain_copy = lent(owned(make(200))), lending.plain_copy
+
+    def slow_copy(value):
+        setter = threading.Thread(target=state.update, kwargs={"items": ["new"]})
+        setter.start()
+        setter.join()
+        monkeypatch.undo()
+        return plain_copy(value)
+
+    monkeypatch.setattr(lending, "plain_copy", slow_copy)
+    read(state)
+    assert state["items"] == ["new"]
 
 
 class Done(TypedDict):

@@ -117,6 +117,14 @@ def test_any_change_is_noticed_on_the_way_back_and_before_the_next_loan(change):
     assert exactly(plain_copy(original)) == exactly(original) == before
 
 
+def test_a_value_that_moves_to_another_attribute_is_noticed():
+    original = owned([Note([]) for _ in range(70)])
+    given = plain_copy(original)
+    given[7].more = given[7].votes
+    del given[7].votes, given
+    assert vars(plain_copy(original)[7]) == {"tags": [], "votes": 1}
+
+
 def copies_of(original):
     """Which copies a reader gets. Kept ones stay alive, so their ids are theirs alone."""
     given = plain_copy(original)

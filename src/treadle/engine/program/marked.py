@@ -11,8 +11,9 @@ from typing import Any
 from treadle.engine.interface.config import RECURSION_LIMIT
 from treadle.engine.interface.current import running_task
 from treadle.engine.interface.keys import EphemeralValue, KeyMark, OneStepLeft, StepsLeft, UntrackedValue
-from treadle.engine.program.state import Channels, Update, Values, View, plain_copy
+from treadle.engine.program.state import Channels, Update, Values, View
 from treadle.engine.program.state.channels import Writes
+from treadle.engine.program.state.lending import lent_fields
 from treadle.engine.program.state.validation import Checked
 from treadle.storage.log.baseline import Grown
 
@@ -36,11 +37,11 @@ class MarkedView(View):
     def pick(self, values: Values) -> Any:
         return super().pick(without(values, self.untracked)) | _only(values, self.untracked)
 
-    def build(self, values: Values) -> Any:
+    def build(self, values: Values, reader: object = None) -> Any:
         task = running_task.get()
-        return self.build_at(values, task.remaining_steps if task else RECURSION_LIMIT)
+        return self.build_at(values, task.remaining_steps if task else RECURSION_LIMIT, reader)
 
-    def build_at(self, values: Values, remaining: int) -> Any:
+    def build_at(self, values: Values, remaining: int, reader: object = None) -> Any:
         if isinstance(values, Checked):
             values.raise_for(self.schema)
         counts = {
@@ -52,7 +53,7 @@ class MarkedView(View):
             state.update(own)
             return state
         tracked = _only(values, frozenset(self.keys) - self.untracked)
-        return self._object({}, {key: plain_copy(value) for key, value in tracked.items()} | own)
+        return self._object({}, lent_fields(self.schema, tracked, reader) | own)
 
 
 class MarkedChannels(Channels):

@@ -23,7 +23,7 @@ from treadle.engine.interface.task import (
 )
 from treadle.engine.observe.listener import metadata_of
 from treadle.engine.program.outcomes import interpret
-from treadle.engine.program.state import Channels, Values, isolated, lent, owned
+from treadle.engine.program.state import Channels, Values, isolated, lent, owned, without_loans
 from treadle.engine.run.frame import Frame
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import FAILED, Job
@@ -48,6 +48,8 @@ class Attempt(Task):
     ended = False
     above: "Attempt | None" = None
     """The attempt whose recorded call this is."""
+    lent_input: Any = None
+    """What the node was given. Only the node's own function may see it as it is."""
     was_cached = False
     validated: tuple[tuple[Channels, Values], ...] = ()
     """The last states of the pydantic graphs that it ran, whose values it may write as they are."""
@@ -78,6 +80,14 @@ class Attempt(Task):
         inner.key, inner.above, inner.redoes = self._full(key), self, self.redoes
         inner.extra_config, inner.watch_config = self.extra_config, self.watch_config
         return inner
+
+    @property
+    def input(self) -> Any:
+        return without_loans(self.lent_input)
+
+    @input.setter
+    def input(self, given: Any) -> None:
+        self.lent_input = given
 
     @property
     def graph_call(self) -> GraphCall:

@@ -44,7 +44,7 @@ def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
             except Pause as pause:
                 frame.report(task.checkpoint, job, "paused", list(pause.interrupts), notes=task.notes)
             finally:
-                task.ended, task.input = True, None  # Or its copies could not be lent again.
+                task.ended, task.lent_input = True, None  # Or its copies could not be lent again.
                 running_task.reset(token)
         except Exception as error:
             if following := (yield from _after_failure(task, error)):
@@ -59,7 +59,8 @@ def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
 
 def _work(task: Attempt, action: Function | FlowNode) -> Flow[Any]:
     frame, node, arg = task.frame, task.node, task.job.arg
-    state = task.input = node.view.build(task.checkpoint.values) if arg is ABSENT else lent(arg)
+    state = node.view.build(task.checkpoint.values, action) if arg is ABSENT else lent(arg, action)
+    task.lent_input = state
     work = _act(task, action, state)
     if node.cache or node.timeout or frame.setup.middleware or frame.audience.watchers:
         return _under_policies(task, work)

@@ -30,7 +30,8 @@ def _route(task: Attempt, values: Values) -> Flow[list[str | Send]]:
     node, program = task.node, task.frame.program
     routes: list[str | Send] = [*node.edges]
     for router in node.routers:
-        function, state = router.function, (router.view or program.state).build(values)
+        function = router.function
+        state = (router.view or program.state).build(values, function)
         effect = task.effect(function, state) if function.wants else function.effect(function.fn, state)
         try:
             chosen = effect.fn(*effect.args) if router.inline else (yield effect)

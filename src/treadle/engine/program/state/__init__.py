@@ -11,7 +11,7 @@ from treadle.engine.program.state.channels import (
     who,
 )
 from treadle.engine.program.state.copying import Copies, isolated, owned
-from treadle.engine.program.state.lending import lent, plain_copy
+from treadle.engine.program.state.lending import lent, without_loans
 from treadle.engine.program.state.reducers import Reducer, ReducerLike
 from treadle.engine.program.state.views import WHOLE, Values, View
 
@@ -29,9 +29,9 @@ __all__ = [
     "isolated",
     "lent",
     "owned",
-    "plain_copy",
     "shallow",
     "vouched",
     "vouched_keys",
     "who",
+    "without_loans",
 ]

@@ -10,6 +10,8 @@ from copy import copy
 from dataclasses import fields
 from enum import Enum
 from functools import lru_cache, partial
+from operator import is_
+from types import MemberDescriptorType
 from typing import Any, TypeAlias
 
 from treadle.storage.codec import classes
@@ -25,6 +27,12 @@ Copies: TypeAlias = dict[int, tuple[Any, Any]]
 
 _PARTS_OF_OBJECT = 16
 """What an object counts as if a registered function copies it."""
+
+_HOOKS = frozenset(
+    {"__new__", "__post_init__", "__getattribute__", "__del__"}
+    | {"__copy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"}
+)
+"""The methods by which a class may see its fields when an instance is made, copied, read or dropped."""
 
 _set = object.__setattr__
 
@@ -95,7 +103,10 @@ class Copier:
     __slots__ = ("copies", "for_engine", "has_shared", "parts")
 
     shares_after = 0
-    """Until this many parts are copied, a large value that appears twice becomes two values as well."""
+    """Until this many parts are copied, a large value that appears twice becomes two values as well.
+
+    Without such a limit, forty lists that each hold the next one twice would take for ever.
+    """
 
     def __init__(self, copies: Copies | None = None, *, for_engine: bool = False) -> None:
         self.copies = {} if copies is None else copies
@@ -179,9 +190,20 @@ def _deque(copier: Copier, value: deque[Any]) -> deque[Any]:
     return twin
 
 
-def _unnested(copier: Copier, value: set[Any] | bytearray) -> Any:
-    """What a set holds is hashable, and so does not change."""
+def _bytearray(copier: Copier, value: bytearray) -> Any:
     return copier.begin(value, value.copy(), len(value))
+
+
+def _members(copier: Copier, value: set[Any] | frozenset[Any]) -> Any:
+    """A set's members are hashable, but may change all the same, as a dataclass with `eq=False` can."""
+    twin = copier.begin(value, value.copy(), len(value))
+    if is_flat(value) or all(map(is_, members := [*copier.copy_all(value)], value)):
+        return twin
+    if isinstance(value, frozenset):
+        return frozenset.__new__(type(value), members)
+    twin.clear()
+    twin.update(members)
+    return twin
 
 
 def _tuple(copier: Copier, value: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -230,7 +252,13 @@ def _borrowed(copier: Copier, value: Borrowed) -> Any:
     return value._copied(copier)
 
 
-_CONTAINERS: dict[type, Way] = {list: _list, dict: _dict, set: _unnested, bytearray: _unnested}
+_CONTAINERS: dict[type, Way] = {
+    list: _list,
+    dict: _dict,
+    set: _members,
+    frozenset: _members,
+    bytearray: _bytearray,
+}
 
 
 @classes.cached
@@ -263,3 +291,23 @@ def _way_for_fields(cls: Any) -> Way:
     if classes.is_pydantic(cls):
         return partial(_model, bool(cls.model_config.get("frozen")))
     return partial(_dataclass, tuple(part.name for part in fields(cls)), cls.__dataclass_params__.frozen)
+
+
+@lru_cache(maxsize=1024)
+def is_plain(cls: Any) -> bool:
+    """Whether it is a dataclass or a model that only holds its fields, and never looks at them itself."""
+    if not classes.holds_data(cls) or type(cls).__call__ is not type.__call__:
+        return False
+    bases = [base for base in cls.__mro__ if base is not object and base.__module__ != "pydantic.main"]
+    members = [member for base in bases for member in vars(base).items()]
+    for name, member in members:
+        is_descriptor = hasattr(type(member), "__set__") and type(member) is not MemberDescriptorType
+        if name in _HOOKS or (is_descriptor and name in classes.shape_of(cls)):
+            return False
+    if classes.is_pydantic(cls):
+        fields = cls.__pydantic_fields__.values()
+        takes_data = any(getattr(each, "default_factory_takes_validated_data", False) for each in fields)
+        return not (takes_data or cls.__private_attributes__)
+    made_by = getattr(getattr(cls.__init__, "__code__", None), "co_qualname", "")
+    is_generated = made_by.startswith("__create_fn__.") and hasattr(cls, "__dataclass_params__")
+    return is_generated and (cls.__dataclass_params__.frozen or cls.__setattr__ is object.__setattr__)

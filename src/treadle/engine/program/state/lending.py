@@ -3,30 +3,36 @@
 A node may change whatever it is given, at any depth, and only what it returns may count. A deep copy
 would do, but then every step would cost what the whole state costs. Three things keep that cost down:
 
-- A large state is a `LentDict`, which copies a key's value when it is first read.
+- A large state is a `LentDict`, which copies a key's value when it is first read. In a dataclass or a
+  model, only the fields that the function's code reads are copied.
 - Code that only indexes or measures a value gets the `Loan` that stands for it, which copies only the item
   that is asked for. See `peeking`.
 - The copies of a long container's items are kept, and lent again. See `spares`.
 
 Below the state itself, whatever a node can get hold of is a plain value with none of the engine's in it.
-Those two modules are imported when they are needed, as a small state needs neither.
+Those two modules are imported when they are needed, as a small dict needs neither.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from functools import lru_cache
 from itertools import islice
 from sys import _getframe, maxsize, modules
 from threading import RLock
-from types import FrameType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
+from treadle.engine.interface.task import Function
 from treadle.engine.program.state.copying import (
     ATOMS,
     SMALL,
     Borrowed,
     Copier,
+    is_plain,
     small_copy,
     way_to_copy,
 )
+from treadle.storage.codec.classes import shape_of
 from treadle.storage.codec.standard_types import STAND_INS
 
 if TYPE_CHECKING:
@@ -81,10 +87,13 @@ def plain_copy(value: Any, *, keeps: bool = True) -> Any:
     return value if way_to_copy(cls) is None else _Lender().lend(value, keeps)
 
 
-def lent(value: Any) -> Any:
-    """Like `plain_copy`, but a dict may be a state, of which only some keys will be read."""
+def lent(value: Any, reader: object = None) -> Any:
+    """Like `plain_copy`, for a value that may be a state, of which only some keys will be read.
+
+    `reader` is the node or router that it is for. Any other code must see it through `without_loans`.
+    """
     if type(value) is not dict or len(value) >= SMALL:
-        return plain_copy(value)
+        return _lent_object(value, reader)
     twin, left = small_copy(value, _MOST_PARTS)
     return twin if left >= 0 else _dict_of(value, value, _LONGEST_SENT)
 
@@ -107,6 +116,65 @@ def lend_within(holder: dict[str, Any], originals: dict[str, Any]) -> dict[str, 
     return holder
 
 
+def lent_fields(cls: type, originals: dict[str, Any], reader: object) -> dict[str, Any]:
+    """The values for the instance of `cls` that `reader` will get. Those that it will not hold are loans."""
+    uses, given = _field_uses(reader, cls), {}
+    for key, value in originals.items():
+        if type(value) in ATOMS:
+            given[key] = value
+        elif uses is not None and (key not in uses or (uses[key] and _is_worth_a_loan(value))):
+            given[key] = Loan(value, 0)
+        else:
+            given[key] = plain_copy(value)
+    return given
+
+
+def _lent_object(value: Any, reader: object) -> Any:
+    cls: type = type(value)
+    if way_to_copy(cls) is None or _field_uses(reader, cls) is None:
+        return plain_copy(value)
+    if getattr(value, "__pydantic_extra__", None) or getattr(value, "__dict__", {}).keys() - shape_of(cls):
+        return plain_copy(value)  # The shallow copy below would share what it has besides its fields.
+    twin = copy(value)
+    for name, given in lent_fields(cls, _fields_of(value), reader).items():
+        object.__setattr__(twin, name, given)
+    return twin
+
+
+def without_loans(state: Any) -> Any:
+    """What a reader was given, made fit for any code: the loans in its fields become the reader's copies."""
+    cls: type = type(state)
+    if is_plain(cls):
+        for name, field in _fields_of(state).items():
+            if type(field) is Loan:
+                object.__setattr__(state, name, field.whole())
+    return state
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    cls: type = type(value)
+    return {name: getattr(value, name) for name in shape_of(cls) if hasattr(value, name)}
+
+
+def _field_uses(reader: object, cls: type) -> dict[str, bool] | None:
+    given = reader.fn if type(reader) is Function else None
+    function, parameter = (given.__func__, 1) if type(given) is MethodType else (given, 0)
+    if type(function) is not FunctionType or "len" in function.__globals__ or not is_plain(cls):
+        return None
+    return _field_uses_in(function.__code__, parameter, cls)
+
+
+@lru_cache(maxsize=1024)
+def _field_uses_in(code: CodeType, parameter: int, cls: type) -> dict[str, bool] | None:
+    from treadle.engine.program.state.peeking import field_uses
+
+    return field_uses(code, parameter, shape_of(cls))
+
+
+def _is_worth_a_loan(value: Any) -> bool:
+    return type(value) in (list, dict) and small_copy(value, SMALL)[1] < 0
+
+
 class Loan(Borrowed):
     """One of the engine's values, with the copies that one reader has been given of it or of its items."""
 
@@ -114,8 +182,13 @@ class Loan(Borrowed):
 
     def __init__(self, original: Any, longest: int) -> None:
         self.original = self.present = original
-        """`present` is what the state holds in its place, for C code such as `orjson` that only looks."""
+        """`present` is what the state's dict holds, where C code such as `orjson` looks without asking.
+
+        It is the original at first, a shallow copy with the items given so far after a peek, and in the end
+        the reader's whole copy.
+        """
         self._longest = longest
+        """A longer value gets no shallow copy."""
         self._is_whole = False
         self._items: dict[Any, Loan] = {}
         self._lock = RLock()  # A node's threads share its state.
@@ -143,7 +216,7 @@ class Loan(Borrowed):
             return self.whole()
         from treadle.engine.program.state.peeking import only_peeks
 
-        if not only_peeks(frame) or small_copy(original, SMALL)[1] >= 0:
+        if not only_peeks(frame) or not _is_worth_a_loan(original):
             return self.whole()
         with self._lock:
             if self.present is original and len(original) <= self._longest:
@@ -182,8 +255,11 @@ class Loan(Borrowed):
     def __len__(self) -> int:
         return len(self.present)
 
+    def __iter__(self) -> Iterator[Any]:
+        """This and `__repr__` serve a debugger or an error report that finds a loan in a frame."""
+        yield from self.whole()
+
     def __repr__(self) -> str:
-        """A debugger may show a variable that holds one."""
         return repr(self.whole())
 
     def is_untouched(self) -> bool:
@@ -225,14 +301,19 @@ class LentDict(dict[Any, Any], Borrowed):
         if (loan := self._loan(key, value)) is None:
             return value
         given = loan.for_reader(frame)
-        self[key] = loan.present
+        self._replace(key, value, loan.present)
         return given
+
+    def _replace(self, key: Any, old: Any, new: Any) -> None:
+        """While a copy was being made, another of the node's threads may have set or deleted the key."""
+        if dict.get(self, key) is old:
+            self[key] = new
 
     def _fetch(self, keys: Iterable[Any]) -> None:
         """Put the user's own copies under these keys."""
         for key in [*keys]:
-            if (loan := self._loan(key, dict.get(self, key))) is not None:
-                self[key] = loan.whole()
+            if (loan := self._loan(key, value := dict.get(self, key))) is not None:
+                self._replace(key, value, loan.whole())
 
     def _up_to_date(self) -> "LentDict":
         """Take in what was changed through a copy of this dict, or through a peek at a very long list."""

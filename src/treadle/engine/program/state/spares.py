@@ -35,10 +35,13 @@ Size: TypeAlias = tuple[int, int, int, int]
 _BATCH = 2048
 """How many references a batch grows to. A larger one is quicker to check and dearer to lose."""
 _SHORTEST_CUT = 3
+"""A batch is not cut into pieces of fewer items, which are quicker to copy again."""
 _MOST_SETS = 4
 """How many copies of one item are kept, for readers that overlap."""
 _CROWDED_TURNS = 17
+"""When that many are kept, only one new copy in this many takes the place of the oldest."""
 _MOST_SAMPLES = 32
+"""How many items are remembered, to tell that a container is being read a second time."""
 _MOST_BYTES = 64 * 2**20
 _BYTES_PER_REFERENCE = 64
 
@@ -117,7 +120,8 @@ class Batch:
     def take(self) -> list[Any] | None:
         """The twins, if they are as good as new. Of two threads that try at once, at most one gets them."""
         taken = [*self.twins]
-        # A part is held by its parent, by `parts`, by `seen` or else `taken`, and by the call that counts.
+        # An inner part is held by its parent, `parts`, `seen` and the call that counts. A twin has
+        # `twins` and `taken` in place of a parent and `seen`. `containers` holds some as well.
         is_free = sum(map(getrefcount, self.parts)) == 4 * len(self.parts) + len(self.containers)
         return taken if is_free and self.is_intact() else None
 
@@ -165,12 +169,11 @@ def _walk(parts: list[Any]) -> list[Any] | None:
     seen = []
     for part in parts:
         cls: type = type(part)
-        if cls is dict and part:
-            # The collector is told of a dict's keys only once the dict has had one that is not text.
-            part[Batch] = None
-            del part[Batch]
+        if not _is_transparent(cls):
+            return None
+        _show_keys(part if cls is dict else getattr(part, "__dict__", None))
         inner = get_referents(part)
-        if len(inner) != 2 * len(part) if cls is dict else not _is_transparent(cls):
+        if cls is dict and len(inner) != 2 * len(part):
             return None
         for each, holders in zip(inner, [*map(getrefcount, inner)], strict=True):
             if type(each) in _SCALARS:
@@ -183,8 +186,16 @@ def _walk(parts: list[Any]) -> list[Any] | None:
     return seen
 
 
+def _show_keys(items: dict[Any, Any] | None) -> None:
+    """The collector lists a dict's keys, or an object's names, only once there was one that is not text."""
+    if items:
+        items[Batch] = None
+        del items[Batch]
+
+
 @lru_cache(maxsize=1024)
 def _is_transparent(cls: type) -> bool:
+    """Whether the collector lists all that can change in an instance."""
     return cls in _CONTAINERS or holds_data(cls)
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from treadle.engine.interface.control import ABSENT
 from treadle.engine.program.state.copying import ATOMS
-from treadle.engine.program.state.lending import lend_within, plain_copy
+from treadle.engine.program.state.lending import lend_within, lent_fields, plain_copy
 from treadle.engine.program.state.validation import Checked, construct
 
 Values: TypeAlias = dict[str, Any]
@@ -36,8 +36,11 @@ class View:
                 picked[key] = value.copy() if is_flat else plain_copy(value, keeps=False)
         return picked.get(WHOLE) if self.kind == "whole" else picked
 
-    def build(self, values: Values) -> Any:
-        """The state for a node or a router. It costs what is read of it."""
+    def build(self, values: Values, reader: object = None) -> Any:
+        """The state for a node or a router. It costs what is read of it.
+
+        `reader` is the node or router that it is for. Any other code must see it through `without_loans`.
+        """
         picked, nested = {}, {}
         for key in self.keys:
             if key in values:
@@ -50,7 +53,9 @@ class View:
                     nested[key] = value
         if self.kind == "dict":
             return lend_within(picked, nested) if nested else picked
-        return self._object(values, picked | {key: plain_copy(value) for key, value in nested.items()})
+        if nested:
+            picked |= lent_fields(self.schema, nested, None if self.kind == "whole" else reader)
+        return self._object(values, picked)
 
     def holding(self, values: Values) -> Any:
         """The schema's object around values that are a caller's own already."""
