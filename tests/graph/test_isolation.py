@@ -219,6 +219,12 @@ def test_the_members_of_a_set_are_the_readers_own(kind, count):
     assert {tag.hits for tag in (*result, *tags)} == {0}
 
 
+def test_a_member_that_is_in_a_pair_is_copied_too():
+    [(_, tag)] = pairs = {(1, Tag("a"))}
+    [(_, twin)] = isolated(pairs)
+    assert twin == tag and twin is not tag
+
+
 def test_a_value_that_contains_itself_keeps_its_shape_and_a_client_is_shared():
     client, root = object(), Branch()
     root.children = [Branch(root) for _ in range(100)]

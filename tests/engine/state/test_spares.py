@@ -3,6 +3,7 @@
 import copy
 import enum
 import threading
+import weakref
 from collections import deque
 from dataclasses import dataclass
 from random import Random
@@ -147,6 +148,7 @@ def test_copies_that_nobody_holds_are_lent_again(kind):
         lambda item: item["pair"],
         lambda item: item["model"].__dict__,
         lambda item: item["slim"].tags.append,
+        lambda item: weakref.ref(item["note"]),
     ],
 )
 def test_a_copy_of_which_any_part_is_held_is_not_lent_again(part):

@@ -10,6 +10,7 @@ from copy import copy
 from dataclasses import fields
 from enum import Enum
 from functools import lru_cache, partial
+from itertools import chain
 from operator import is_
 from types import MemberDescriptorType
 from typing import Any, TypeAlias
@@ -197,7 +198,10 @@ def _bytearray(copier: Copier, value: bytearray) -> Any:
 def _members(copier: Copier, value: set[Any] | frozenset[Any]) -> Any:
     """A set's members are hashable, but may change all the same, as a dataclass with `eq=False` can."""
     twin = copier.begin(value, value.copy(), len(value))
-    if is_flat(value) or all(map(is_, members := [*copier.copy_all(value)], value)):
+    # A set of plain pairs is common, and this checks one at C speed.
+    if is_flat(value) or ({*map(type, value)} == {tuple} and is_flat([*chain.from_iterable(value)])):
+        return twin
+    if all(map(is_, members := [*copier.copy_all(value)], value)):
         return twin
     if isinstance(value, frozenset):
         return frozenset.__new__(type(value), members)

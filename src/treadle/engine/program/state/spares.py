@@ -19,6 +19,7 @@ from operator import is_
 from struct import pack
 from sys import getrefcount
 from typing import Any, Protocol, TypeAlias
+from weakref import getweakrefcount
 
 from treadle.storage.codec.classes import holds_data, is_immutable
 from treadle.storage.codec.trees import shared_prefix
@@ -123,6 +124,8 @@ class Batch:
         # An inner part is held by its parent, `parts`, `seen` and the call that counts. A twin has
         # `twins` and `taken` in place of a parent and `seen`. `containers` holds some as well.
         is_free = sum(map(getrefcount, self.parts)) == 4 * len(self.parts) + len(self.containers)
+        if len(self.parts) > len(self.containers):  # It has objects, which a cache may hold weakly.
+            is_free = is_free and not any(map(getweakrefcount, self.parts))
         return taken if is_free and self.is_intact() else None
 
     def is_intact(self) -> bool:
