@@ -5,6 +5,7 @@ import random
 import sqlite3
 import tracemalloc
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Annotated
 
 import pytest
@@ -25,6 +26,14 @@ class State(MessagesState, total=False):
     notes: Annotated[list, operator.add]
     facts: Annotated[dict, operator.or_]
     window: list
+
+
+@dataclass(frozen=True)
+class Box:
+    """A field of its has the name under which a record holds such objects."""
+
+    size: int
+    shared: str
 
 
 def chat(saver, change=lambda state: {}):
@@ -81,6 +90,7 @@ def random_change(rng):
             {"notes": [rng.choice([1, "x" * 80, {"n": [len(messages)]}])]},
             {"facts": {rng.choice("abc"): len(messages)}},
             {"window": messages[-6:]},
+            {"notes": [Box(1, shared="x" * 80)]},
             {"messages": [rng.choice(messages).replace(content="edited " * 60)]},
             {"messages": [RemoveMessage(rng.choice(messages).id)]},
         ]

@@ -3,7 +3,7 @@
 import operator
 from typing import Annotated, TypedDict
 
-from treadle import StateGraph
+from treadle import Record, StateGraph
 
 THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -36,8 +36,9 @@ def count_fetched(saver, monkeypatch):
 
     def counted(read):
         def counting(*args, **options):
-            fetched.extend(records := read(*args, **options))
-            return records
+            found = read(*args, **options)
+            fetched.extend(found if type(found) is list else (Record(seq, "", found[seq]) for seq in found))
+            return found
 
         return counting
 

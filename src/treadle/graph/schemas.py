@@ -302,5 +302,7 @@ def _reached(hints: Iterable[Any], found: dict[type, None]) -> list[type]:
         if isinstance(hint, type) and hint not in found and (holds_data(hint) or has_keys(hint)):
             found[hint] = None
             with suppress(GraphDefinitionError, TypeError):
-                waiting += _hints(hint).values()
+                # What a message holds is registered, and reading its annotations takes a millisecond.
+                is_known = hint in registrations and hint.__module__.startswith("treadle.")
+                waiting += () if is_known else _hints(hint).values()
     return [*found][known:]

@@ -91,9 +91,9 @@ class BaseMessage:
     @property
     def text(self) -> str:
         """The content without its images and files."""
-        if isinstance(self.content, str):
-            return self.content
-        return "".join(part.text for part in self.content if isinstance(part, TextPart))
+        if isinstance(content := self.content, str):
+            return content
+        return "".join(part.text for part in content if isinstance(part, TextPart))
 
     @property
     def content_blocks(self) -> list[dict[str, Any]]:

@@ -6,6 +6,8 @@ from treadle.engine.program.state import Values
 from treadle.engine.run.attempt import Attempt
 from treadle.flows import Flow
 
+_PLAIN_CHOICES = frozenset({str, bool, type(None)})
+
 
 def with_own_writes(task: Attempt, outcome: Outcome, values: Values, *, alone: bool) -> Values:
     """The state after this job's writes and no others, which is what its routers see."""
@@ -39,8 +41,8 @@ def _route(task: Attempt, values: Values) -> Flow[list[str | Send]]:
             error.add_note(f"Raised by the router after {node.name!r}.")
             raise
         name = chosen if type(chosen) is str else None
-        if router.path_map is not None:
-            name = name and router.path_map.get(name)
+        if router.path_map is not None and type(chosen) in _PLAIN_CHOICES:
+            name = router.path_map.get(chosen)
         if name in program.nodes and name != START:
             routes.append(name)
         elif name != END:

@@ -1,6 +1,7 @@
 """Anthropic's Messages API: `anthropic:`."""
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 from treadle.flows import Flow
@@ -257,7 +258,10 @@ def _unpaired_server_calls(messages: Sequence[AnyMessage]) -> set[str]:
     The API refuses both, except for a call that it is about to finish: one in the last reply, if that was
     paused or is followed only by the results of our tools.
     """
-    if not any("tool_use" in (m.provider_data or "") for m in messages if isinstance(m, AIMessage)):
+    if not any(
+        "tool_use" in data
+        for data in filter(None, map(getattr, messages, repeat("provider_data"), repeat(None)))
+    ):
         return set()
     calls: set[str] = set()
     results: set[str] = set()

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
+from operator import attrgetter
 
 from treadle.messages import (
     AIMessage,
@@ -37,7 +38,7 @@ def fitted(request: ModelRequest, profile: Profile) -> ModelRequest:
         request = request.replace(tool_choice="auto")
     messages: Sequence[AnyMessage] = request.messages
     limits_media = profile.media_types is not None or profile.max_image_bytes is not None
-    if limits_media and not all(isinstance(message.content, str) for message in messages):
+    if limits_media and not are_texts(messages):
         messages = [_with_fitting_media(message, profile) for message in messages]
     if not profile.blank_text:
         messages = [_with_text(message) for message in messages]
@@ -46,6 +47,11 @@ def fitted(request: ModelRequest, profile: Profile) -> ModelRequest:
     if profile.call_id_length is not None:
         messages = [_with_ids_of_length(message, profile.call_id_length) for message in messages]
     return request if messages is request.messages else request.replace(messages=tuple(messages))
+
+
+def are_texts(messages: Sequence[AnyMessage]) -> bool:
+    """Whether none has parts. Each request asks this of its whole history, so it runs at C speed."""
+    return {*map(type, map(attrgetter("content"), messages))} <= {str}
 
 
 def with_instruction(request: ModelRequest, text: str) -> ModelRequest:

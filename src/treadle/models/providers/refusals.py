@@ -15,7 +15,7 @@ from treadle.messages import AIMessage, AnyMessage, TextPart
 from treadle.models.profiles import UNSIGNED_CALL, Profile, with_facts
 from treadle.models.providers.draft import Json, without_reasoning
 from treadle.models.providers.faults import Fault
-from treadle.models.providers.fitting import note_for
+from treadle.models.providers.fitting import are_texts, note_for
 from treadle.models.request import ModelRequest
 
 
@@ -198,6 +198,8 @@ class Negotiation:
 
 
 def _media_sizes(messages: Sequence[AnyMessage]) -> dict[Key, int]:
+    if are_texts(messages):
+        return {}
     return {
         (message.id, hash(part.url)): len(part.url)
         for message in messages

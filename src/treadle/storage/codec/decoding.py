@@ -71,7 +71,10 @@ class Decoder:
                 self._long[id(tree)] = tree, self._fields(tree) if kind is dict else [*map(self.decode, tree)]
             return self._long[id(tree)][1]
         if kind is list:
-            return [*map(self.decode, tree)]
+            return [
+                self._tagged(each) if type(each) is dict and "$" in each else self.decode(each)
+                for each in tree
+            ]
         return self._tagged(tree) if "$" in tree else self._fields(tree)
 
     def _fields(self, tree: dict[str, Tree]) -> dict[str, Any]:
@@ -123,17 +126,23 @@ class Decoder:
             return lambda tree: models.build_dataclass(
                 cls, layout, models.by_name(cls, self._own_fields(cls, tree), layout.names)
             )
-        return partial(self._dataclass, cls, layout)
+        return self._dataclass_builder(cls, layout)
 
-    def _dataclass(self, cls: type, layout: models.Layout, tree: Tree) -> Any:
-        for item in tree.values():
-            if type(item) is not str:
-                return models.build_dataclass(cls, layout, self._own_fields(cls, tree))
-        if not (layout.is_lean and tree.keys() <= layout.omitted.keys()):
-            return models.build_dataclass(cls, layout, tree)
-        value: Any = object.__new__(cls)  # This is a plain message, of which a load may build thousands.
-        value.__dict__.update(tree)
-        return value
+    def _dataclass_builder(self, cls: type, layout: models.Layout) -> Callable[[Tree], Any]:
+        lean_names = frozenset(layout.names if layout.is_lean else ())
+
+        def build(tree: Tree) -> Any:
+            for name in tree:
+                if type(tree[name]) is not str or name not in lean_names:
+                    break
+            else:  # This is a plain message, of which a load may build thousands.
+                if lean_names:
+                    value: Any = object.__new__(cls)
+                    value.__dict__.update(tree)
+                    return value
+            return models.build_dataclass(cls, layout, self._own_fields(cls, tree))
+
+        return build
 
     def _own_fields(self, cls: type, tree: Tree) -> dict[str, Any]:
         """The class may have been a pydantic model when the object was stored."""

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _SNAPSHOT_RATIO = 4
 _SMALLEST_CHAIN = 16_384
 _SHORT_CALL = 2048
-_STRETCH = 32_768
+_STRETCH = 16_384
 """The bytes of a chain for which one shortcut is made."""
 _SHARED_REMEMBERED = 4096
 _SHARED_BYTES_REMEMBERED = 2 * 2**20

@@ -124,14 +124,14 @@ class LogBackend(ABC):
     ) -> list[ThreadInfo]:
         """Threads, the most recently updated first."""
 
-    def read_some(self, thread_id: str, seqs: Sequence[int]) -> list[Record]:
-        """The records with these seqs, of which there is at least one, in any order.
+    def read_some(self, thread_id: str, seqs: Sequence[int]) -> dict[int, bytes]:
+        """By seq, the bodies of those of these records that exist. At least one is asked for.
 
         A long thread's first load asks for thousands. Write your own if it can beat reading their whole span.
         """
         wanted = {*seqs}
         span = self.read(thread_id, before=max(wanted) + 1, limit=max(wanted) - min(wanted) + 1)
-        return [record for record in span if record.seq in wanted]
+        return {record.seq: record.body for record in span if record.seq in wanted}
 
     def held(self, thread_id: str) -> Lease | None:
         """The lease that this object holds on the thread. It is asked when Ctrl-C cut `acquire` short."""

@@ -53,13 +53,10 @@ class RecordList:
         end = len(records) if before is None else bisect_left(records, before, key=attrgetter("seq"))
         return records[0 if limit is None else max(0, end - limit) : end][::-1]
 
-    def read_some(self, thread_id: str, seqs: Sequence[int]) -> list[Record]:
-        return [
-            record
-            for seq in seqs
-            for record in self.read(thread_id, before=seq + 1, limit=1)
-            if record.seq == seq
-        ]
+    def read_some(self, thread_id: str, seqs: Sequence[int]) -> dict[int, bytes]:
+        found = (record for seq in seqs for record in self.read(thread_id, before=seq + 1, limit=1))
+        wanted = {*seqs}
+        return {record.seq: record.body for record in found if record.seq in wanted}
 
 
 def frozen_log(saver: LogBackend, thread: ThreadInfo) -> Log:

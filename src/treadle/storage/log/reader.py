@@ -45,7 +45,8 @@ T = TypeVar("T")
 
 _STATES_REMEMBERED = 48
 _LARGEST_PAGE = 512
-_LONG_WALK = 24
+_MOST_HOLDERS = 256
+_LONG_WALK = 12
 """The checkpoints after which a walk looks for shortcuts."""
 
 
@@ -58,14 +59,14 @@ class RecordSource(Protocol):
         self, thread_id: str, *, scope: str | None = None, before: int | None = None, limit: int | None = None
     ) -> list[Record]: ...
 
-    def read_some(self, thread_id: str, seqs: Sequence[int]) -> list[Record]: ...
+    def read_some(self, thread_id: str, seqs: Sequence[int]) -> dict[int, bytes]: ...
 
 
 class Log:
     """Every method may block on the saver. Subgraphs that resume side by side call them all at once."""
 
     __slots__ = (
-        *("_endings", "_entries", "_holders_read", "_last_page", "_lock", "_oldest_shortcut", "_records"),
+        *("_endings", "_entries", "_last_page", "_lock", "_oldest_shortcut", "_records"),
         *("_shared", "_shortcuts", "_states", "recent", "salt", "source", "thread_id"),
     )
 
@@ -79,7 +80,6 @@ class Log:
         self._endings: dict[int, TaskEntry] = {}
         """The endings that were split off checkpoints' records, by the checkpoint that planned their job."""
         self._shared: dict[int, list[Tree]] = {}
-        self._holders_read: set[int] = set()
         self._states: dict[int, dict[str, Tree]] = {}
         self._last_page = 0, 0, 0
         """Its lowest and its highest seq, and the size that was asked for."""
@@ -282,13 +282,14 @@ class Log:
         self._oldest_shortcut = (page[-1].seq, to) if len(page) == size else (None, 0)
 
     def _read_shared(self, holders: list[int]) -> None:
-        """Keep only these records' shared items, as the fold of a shortcut needs nothing else of them."""
-        holders = [seq for seq in holders if seq not in self._holders_read]
-        for start in range(0, len(holders), _LARGEST_PAGE):
-            for record in self.source.read_some(self.thread_id, holders[start : start + _LARGEST_PAGE]):
-                body = self._body(record)
-                self._shared.setdefault(record[0] - ("done" in body), body["shared"])
-        self._holders_read.update(holders)
+        """Parse only these records' shared items, as the fold of a shortcut needs nothing else of them."""
+        for start in range(0, len(holders), 3 * _MOST_HOLDERS):
+            page = holders[start : start + 3 * _MOST_HOLDERS]
+            entries, seqs, offsets = page[::3], page[1::3], page[2::3]
+            if not all(map(self._shared.__contains__, entries)):
+                bodies = self.source.read_some(self.thread_id, seqs)
+                texts = [bodies[seq][offset:-1] for seq, offset in zip(seqs, offsets, strict=True)]
+                self._shared.update(zip(entries, jsonlib.loads(b"[%b]" % b",".join(texts)), strict=True))
 
     def _newest(self, scope: str) -> Entry | None:
         page = self.source.read(self.thread_id, scope=scope, limit=1)

@@ -17,6 +17,7 @@ from treadle.storage.log.backend import Record
 from treadle.storage.log.delta import is_more_items
 from treadle.storage.log.entries import SHORTCUT, CheckpointEntry, MarkBody
 
+_SHARED = b',"shared":'
 _FEWEST_RECORDS = 12
 _LARGEST_PAGE = 128
 _PAGE_BYTES = 2**20
@@ -52,9 +53,30 @@ def _shortcut(log: Appender, stop: int, to: int) -> MarkBody:
     deltas = [{key: _flattened(packed) for key, packed in delta.items()} for delta in deltas]
     if _LEAST_GAIN * len(jsonlib.dumps(deltas)) > weight:
         return {"to": to, "base": to}  # This leads nowhere, but keeps the stretch from being read again.
-    # A job's ending that has no record at its own seq is inside the checkpoint's record after it.
-    apart = {record.seq for record in log.source.read_some(log.thread_id, shared)} if shared else set()
-    return {"to": to, "base": base, "deltas": deltas, "holders": [seq + (seq not in apart) for seq in shared]}
+    return {"to": to, "base": base, "deltas": deltas, "holders": [*_holders(log, shared)]}
+
+
+def _holders(log: Appender, entries: list[int]) -> Iterator[int]:
+    """Three numbers for each entry: its seq, that of its record, and where that has its shared items."""
+    for start in range(0, len(entries), _LARGEST_PAGE):
+        wanted = entries[start : start + _LARGEST_PAGE]
+        # A job's ending that has no record at its own seq is inside the checkpoint's record after it.
+        bodies = log.source.read_some(log.thread_id, sorted({*wanted, *(seq + 1 for seq in wanted)}))
+        for entry in wanted:
+            body = bodies[seq := entry if entry in bodies else entry + 1]
+            offset = body.rfind(_SHARED) + len(_SHARED)
+            # The items come last, unless the record was pruned or they have a key of that name themselves.
+            # Such a record is left out, and is parsed whole when it is needed.
+            if _is_json(body[offset:-1]):
+                yield from (entry, seq, offset)
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        jsonlib.loads(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _records_between(log: Appender, stop: int, to: int) -> Iterator[Record]:

@@ -30,7 +30,8 @@ _LONGEST_PAUSE = 0.05
 
 def check_thread_id(thread_id: object) -> str:
     text = str(thread_id)
-    if not 0 < len(text) <= _LONGEST_ID or "\0" in text or text.encode(errors="ignore").decode() != text:
+    is_valid = text.isascii() or text.encode(errors="ignore").decode() == text
+    if not 0 < len(text) <= _LONGEST_ID or "\0" in text or not is_valid:
         raise ConfigError(f"A thread_id is 1 to {_LONGEST_ID} characters of valid text, not {text[:60]!r}.")
     return text
 

@@ -97,8 +97,8 @@ class SaverConformance:
     def test_read_some_gives_only_the_records_that_are_named(self, saver: Saver) -> None:
         for thread_id in ("s", "t", "u"):
             saver.release(_hold(saver, thread_id), "idle", _records([1, 2, 4, 5, 9]))
-        assert sorted(saver.read_some("t", [2, 3, 5, 12])) == _records([2, 5])
-        assert saver.read_some("v", [1]) == []
+        assert saver.read_some("t", [2, 3, 5, 12]) == {each.seq: each.body for each in _records([2, 5])}
+        assert saver.read_some("v", [1]) == {}
 
     def test_any_text_is_a_thread_id(self, saver: Saver) -> None:
         long = "".join(chr(0x4E00 + n * n % 9973) for n in range(5000))

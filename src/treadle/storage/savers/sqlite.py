@@ -87,7 +87,7 @@ _READ = f"""
 _READ_ALL, _READ_ROOT = _READ.format(""), _READ.format("AND scope = ?4")
 _READ_SCOPE = _READ.format("AND scope = ?4 AND scope != ''")
 _READ_SOME = f"""
-    SELECT wanted.value, scope, CAST(body AS BLOB)
+    SELECT wanted.value, CAST(body AS BLOB)
     FROM json_each(?2) wanted CROSS JOIN treadle_records r ON r.id = {_FIRST_ID} + wanted.value"""
 _ROWS_PER_INSERT = 32
 
@@ -156,8 +156,8 @@ class SqliteSaver(LeasingSaver):
         )
         return list(map(to_record, self._db.execute(*query)))
 
-    def read_some(self, thread_id: str, seqs: Sequence[int]) -> list[Record]:
-        return list(map(to_record, self._db.execute(_READ_SOME, (thread_id, json.dumps(seqs)))))
+    def read_some(self, thread_id: str, seqs: Sequence[int]) -> dict[int, bytes]:
+        return dict(self._db.execute(_READ_SOME, (thread_id, json.dumps(seqs))))
 
     def get_thread(self, thread_id: str) -> ThreadInfo | None:
         rows = self._db.execute(f"{_INFO} WHERE thread_id = ?", (str(thread_id),))
