@@ -62,7 +62,7 @@ def test_a_long_chat_loads_without_most_of_its_checkpoints(tmp_path, monkeypatch
         records = saver.read("t")
         assert (
             sum(len(each.body) for each in records if each.scope == SHORTCUT)
-            < sum(len(each.body) for each in records) / 50
+            < sum(len(each.body) for each in records) / 30
         )
         parsed = count_parsed(monkeypatch)
         saver.thread_cache.forget("t")

@@ -6,6 +6,7 @@ with Fleet(url, "tests.server.graphs:job") as fleet:
 """
 
 import asyncio
+import logging
 import os
 import signal
 import sys
@@ -108,6 +109,8 @@ class Fleet(ExitStack):
 @contextmanager
 def working(graphs, url, models=()):
     """A worker on a thread, for graphs that share objects with their test. A process can have one."""
+    # DBOS keeps a handler on whatever stderr was for an earlier worker, and pytest may have closed that.
+    logging.getLogger("dbos").handlers.clear()
     worker = Worker(graphs, url, concurrency=32, limits=Limits(drain_seconds=0.05), models=models)
     ready, loop = threading.Event(), asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_until_complete, args=[worker.run(ready.set)], daemon=True)

@@ -20,6 +20,7 @@ from treadle.storage.log.entries import SHORTCUT, CheckpointEntry, MarkBody
 _SHARED = b',"shared":'
 _FEWEST_RECORDS = 12
 _LARGEST_PAGE = 128
+_LARGEST_HOLDER = 65_536
 _PAGE_BYTES = 2**20
 _LEAST_GAIN = 8
 """A shortcut is at most one part in this many of the bytes that it stands for."""
@@ -66,8 +67,8 @@ def _holders(log: Appender, entries: list[int]) -> Iterator[int]:
             body = bodies[seq := entry if entry in bodies else entry + 1]
             offset = body.rfind(_SHARED) + len(_SHARED)
             # The items come last, unless the record was pruned or they have a key of that name themselves.
-            # Such a record is left out, and is parsed whole when it is needed.
-            if _is_json(body[offset:-1]):
+            # Such a record is left out, as is a large one, and is parsed whole when it is needed.
+            if len(body) <= _LARGEST_HOLDER and _is_json(body[offset:-1]):
                 yield from (entry, seq, offset)
 
 
