@@ -9,6 +9,7 @@ from treadle.messages import (
     AIMessage,
     AnyMessage,
     BaseMessage,
+    HumanMessage,
     ImagePart,
     SystemMessage,
     TextPart,
@@ -140,7 +141,7 @@ class AnthropicModel(RemoteModel):
             settings["stop_sequences"] = [settings["stop_sequences"]]
         nest(settings, "output_config", "effort", settings.pop("reasoning_effort", None))
         _add_betas(settings, profile)
-        system = [m.text for m in request.messages if isinstance(m, SystemMessage) and m.text.strip()]
+        system = [m.text for m in request.messages if m.type == "system" and m.text.strip()]
         tools = declared_tools(request, settings, profile, _tool)
         choice = _tool_choice(request.tool_choice, settings.pop("parallel_tool_calls", None))
         cache = settings.pop("cache_control", {"type": "ephemeral"})
@@ -163,12 +164,12 @@ class AnthropicModel(RemoteModel):
             if isinstance(message, AIMessage):
                 is_own = bool(message.provider_data) and self._wrote(message)
                 role, content = "assistant", _assistant_content(message, is_own, unpaired)
+            elif type(message) is HumanMessage or not isinstance(message, ToolMessage | SystemMessage):
+                role, content = "user", _content(message)
             elif isinstance(message, ToolMessage):
                 role, content = "user", [_tool_result(message)]
-            elif isinstance(message, SystemMessage):
-                continue
             else:
-                role, content = "user", _content(message)
+                continue
             if turns and turns[-1]["role"] == role:
                 turns[-1]["content"] = _as_blocks(turns[-1]["content"]) + _as_blocks(content)
             elif content:

@@ -20,7 +20,8 @@ from treadle.storage.log.entries import SHORTCUT, CheckpointEntry, MarkBody
 _SHARED = b',"shared":'
 _FEWEST_RECORDS = 12
 _LARGEST_PAGE = 128
-_LARGEST_HOLDER = 65_536
+_LARGEST_RECORD = 65_536
+"""A larger one costs a reader the same with a shortcut as without."""
 _PAGE_BYTES = 2**20
 _LEAST_GAIN = 8
 """A shortcut is at most one part in this many of the bytes that it stands for."""
@@ -39,8 +40,8 @@ def _shortcut(log: Appender, stop: int, to: int) -> MarkBody:
     base, weight, newest_first = to, 0, []
     for record in _records_between(log, stop, to):
         if record.seq == base:
-            body = jsonlib.loads(record.body)
-            if "values" in body or "drop" in body:
+            body = jsonlib.loads(record.body) if len(record.body) <= _LARGEST_RECORD else None
+            if body is None or "values" in body or "drop" in body:
                 break
             newest_first.append(body.get("delta"))
             base, weight = CheckpointEntry(base, record.scope, body).base, weight + len(record.body)
@@ -68,7 +69,7 @@ def _holders(log: Appender, entries: list[int]) -> Iterator[int]:
             offset = body.rfind(_SHARED) + len(_SHARED)
             # The items come last, unless the record was pruned or they have a key of that name themselves.
             # Such a record is left out, as is a large one, and is parsed whole when it is needed.
-            if len(body) <= _LARGEST_HOLDER and _is_json(body[offset:-1]):
+            if len(body) <= _LARGEST_RECORD and _is_json(body[offset:-1]):
                 yield from (entry, seq, offset)
 
 
