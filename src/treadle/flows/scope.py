@@ -69,10 +69,8 @@ after_fork(lambda: (current_scope.set(None), blocked_thread.set(None)))
 def check_cancelled() -> None:
     """Blocking code that loops for long calls this to stop when its run does."""
     scope = current_scope.get()
-    while scope is not None:
-        if scope._cancelled:
-            raise Cancelled
-        scope = scope._parent
+    if scope is not None and scope.cancelled:
+        raise Cancelled
 
 
 def block_on(promise: Promise[Any], timeout: float | None = None) -> None:

@@ -44,11 +44,7 @@ class AddMessages(Reducer):
 
     def prepare(self, write: Messages | None) -> Any:
         """Give each message its id now, so that what is stored and what is streamed agree."""
-        return (
-            _identified(write)
-            if type(write) is list or write is None or is_many(write)
-            else _with_id(to_message(write))
-        )
+        return _identified(write) if write is None or is_many(write) else _with_id(to_message(write))
 
     def adapt(self, current: Messages | None, writes: list[Any]) -> list[Any]:
         """Leave out the removals of messages that the parent never had."""

@@ -19,20 +19,9 @@ _NO_NODES = frozenset[str]()
 
 class Checkpoint:
     __slots__ = (
-        *(
-            "at",
-            "baseline",
-            "caller",
-            "chain",
-            "deferred",
-            "ending",
-            "grown",
-            "had_context",
-            "is_migrated",
-            "jobs",
-        ),
-        *("joins", "jumps", "metadata", "namespace", "parent", "preview", "ran", "seq", "source", "step"),
-        *("upward", "values"),
+        *("at", "baseline", "caller", "chain", "deferred", "ending", "grown", "had_context", "is_migrated"),
+        *("jobs", "joins", "jumps", "metadata", "namespace", "parent", "preview", "ran", "seq", "source"),
+        *("step", "upward", "values"),
     )
 
     def __init__(self, step: int, source: Source, values: Values, jobs: list[Job]) -> None:

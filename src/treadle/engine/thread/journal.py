@@ -36,6 +36,7 @@ def write_checkpoint(
     A subgraph's first checkpoints give the calling graph's as `outer`, so as not to copy its history.
     `marks` are more fields for its body, and `extra` more values for its data.
     """
+    checkpoint.at = time_ns() // 1000
     body, has_args = _body_of(checkpoint)
     stored, chain = (EMPTY, NEW_CHAIN) if base is None else (base.baseline, base.chain)
     if base is not None:
@@ -62,7 +63,6 @@ def write_checkpoint(
 
 def _body_of(checkpoint: Checkpoint) -> tuple[CheckpointBody, bool]:
     """The fields that need no encoding, and whether any job has more than its node's name."""
-    checkpoint.at = time_ns() // 1000
     body: CheckpointBody = {"step": checkpoint.step, "source": checkpoint.source, "at": checkpoint.at}
     has_more = False
     if checkpoint.parent:
@@ -113,7 +113,7 @@ def _add_data(
 ) -> None:
     """Add what the checkpoint holds beside the state, as a difference from `against` or its `own` state."""
     base, data = own if against is None else against.baseline, {}
-    encoder = Encoder(base.values, base.trees, log.memo)
+    encoder = base.encoder(log.memo)
     if given := [job for job in checkpoint.jobs if job.arg is not ABSENT]:
         brief = encoder.brief(given[0].arg) if given[0].node == START and len(given) == 1 else None
         data["args"] = [brief] if brief else _packed(base, [_encode_arg(encoder, job) for job in given])
@@ -161,7 +161,7 @@ def write_move(
     no checkpoint has come since the one that planned the job, because a reader looks nowhere else.
     """
     base = checkpoint.baseline
-    encoder = Encoder(base.values, base.trees, log.memo)
+    encoder = base.encoder(log.memo)
     if move == "writes":
         data = _outcome_data(encoder, base, job, value)
     else:

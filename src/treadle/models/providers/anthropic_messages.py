@@ -9,7 +9,6 @@ from treadle.messages import (
     AIMessage,
     AnyMessage,
     BaseMessage,
-    HumanMessage,
     ImagePart,
     SystemMessage,
     TextPart,
@@ -164,12 +163,12 @@ class AnthropicModel(RemoteModel):
             if isinstance(message, AIMessage):
                 is_own = bool(message.provider_data) and self._wrote(message)
                 role, content = "assistant", _assistant_content(message, is_own, unpaired)
-            elif type(message) is HumanMessage or not isinstance(message, ToolMessage | SystemMessage):
-                role, content = "user", _content(message)
             elif isinstance(message, ToolMessage):
                 role, content = "user", [_tool_result(message)]
-            else:
+            elif isinstance(message, SystemMessage):
                 continue
+            else:
+                role, content = "user", _content(message)
             if turns and turns[-1]["role"] == role:
                 turns[-1]["content"] = _as_blocks(turns[-1]["content"]) + _as_blocks(content)
             elif content:

@@ -129,20 +129,20 @@ class Decoder:
         return self._dataclass_builder(cls, layout)
 
     def _dataclass_builder(self, cls: type, layout: models.Layout) -> Callable[[Tree], Any]:
-        lean_names = frozenset(layout.names if layout.is_lean else ())
-
         def build(tree: Tree) -> Any:
-            for name in tree:
-                if type(tree[name]) is not str or name not in lean_names:
-                    break
-            else:  # This is a plain message, of which a load may build thousands.
-                if lean_names:
-                    value: Any = object.__new__(cls)
-                    value.__dict__.update(tree)
-                    return value
             return models.build_dataclass(cls, layout, self._own_fields(cls, tree))
 
-        return build
+        def build_lean(tree: Tree) -> Any:
+            """A plain message, of which a load may build thousands, needs only its texts put in place."""
+            for name in tree:
+                if type(tree[name]) is not str or name not in names:
+                    return build(tree)
+            value: Any = object.__new__(cls)
+            value.__dict__.update(tree)
+            return value
+
+        names = frozenset(layout.names)
+        return build_lean if layout.is_lean else build
 
     def _own_fields(self, cls: type, tree: Tree) -> dict[str, Any]:
         """The class may have been a pydantic model when the object was stored."""

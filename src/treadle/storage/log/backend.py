@@ -77,6 +77,13 @@ class CheckpointTuple(NamedTuple):
     """The task's id, the key and the value of each write that followed it."""
 
 
+def bodies_in_span(read: Callable[..., list[Record]], seqs: Sequence[int]) -> dict[int, bytes]:
+    """What `read_some` gives, by one `read` of a thread from the lowest of the seqs to the highest."""
+    wanted = {*seqs}
+    span = read(before=max(wanted) + 1, limit=max(wanted) - min(wanted) + 1)
+    return {record.seq: record.body for record in span if record.seq in wanted}
+
+
 class LogBackend(ABC):
     """Its methods are safe to call from any thread, and fail with StorageError."""
 
@@ -129,9 +136,7 @@ class LogBackend(ABC):
 
         A long thread's first load asks for thousands. Write your own if it can beat reading their whole span.
         """
-        wanted = {*seqs}
-        span = self.read(thread_id, before=max(wanted) + 1, limit=max(wanted) - min(wanted) + 1)
-        return {record.seq: record.body for record in span if record.seq in wanted}
+        return bodies_in_span(partial(self.read, thread_id), seqs)
 
     def held(self, thread_id: str) -> Lease | None:
         """The lease that this object holds on the thread. It is asked when Ctrl-C cut `acquire` short."""

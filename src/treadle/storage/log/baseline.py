@@ -30,6 +30,9 @@ class Baseline:
         self._classes = classes
         """Those of the objects in the values. Another version of the graph may have others."""
 
+    def encoder(self, memo: Memo) -> Encoder:
+        return Encoder(self.values, self.trees, memo)
+
     def after(
         self, values: dict[str, Any], memo: Memo, known: "Baseline", grown: Grown
     ) -> "tuple[Baseline, dict[str, Tree]]":
@@ -45,7 +48,7 @@ class Baseline:
             elif type(new) is int and -(2**63) <= new < 2**63:
                 trees[key] = delta[key] = new
             else:
-                encoder = encoder or Encoder(known.values, known.trees, memo)
+                encoder = encoder or known.encoder(memo)
                 trees[key], packed = self._changed(key, old, new, encoder, grown)
                 if packed is not self:
                     delta[key] = packed

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from operator import attrgetter
 from os import PathLike
 from pathlib import Path
@@ -14,7 +15,7 @@ import orjson
 
 from treadle.errors import ConfigError, StorageError, did_you_mean
 from treadle.storage.codec.plain import plain
-from treadle.storage.log.backend import LogBackend, Record, ThreadInfo
+from treadle.storage.log.backend import LogBackend, Record, ThreadInfo, bodies_in_span
 from treadle.storage.log.entries import SHORTCUT, CheckpointEntry, Entry, TaskEntry
 from treadle.storage.log.reader import Log
 from treadle.storage.log.turns import check_thread_id
@@ -54,9 +55,7 @@ class RecordList:
         return records[0 if limit is None else max(0, end - limit) : end][::-1]
 
     def read_some(self, thread_id: str, seqs: Sequence[int]) -> dict[int, bytes]:
-        found = (record for seq in seqs for record in self.read(thread_id, before=seq + 1, limit=1))
-        wanted = {*seqs}
-        return {record.seq: record.body for record in found if record.seq in wanted}
+        return bodies_in_span(partial(self.read, thread_id), seqs)
 
 
 def frozen_log(saver: LogBackend, thread: ThreadInfo) -> Log:
