@@ -26,18 +26,28 @@ function shown(stream, threadId) {
 class Network {
   #closing = new AbortController();
   #streams = new Set();
-  /** The streams that have told of a run's end in the newer protocol. */
-  ended = new Set();
+  /** For each open stream of the newer protocol, the last run whose end it has told of. */
+  #lastEnded = new Map();
+
+  get streamsAgree() {
+    return new Set(this.#lastEnded.values()).size <= 1;
+  }
 
   fetch = async (url, init) => {
     const signal = AbortSignal.any([this.#closing.signal, init?.signal].filter(Boolean));
+    if (String(url).endsWith("/stream/events")) {
+      this.#lastEnded.set(signal, null);
+      signal.addEventListener("abort", () => this.#lastEnded.delete(signal));
+    }
     const response = await fetch(url, { ...init, signal });
     if (!response.headers.get("content-type")?.includes("event-stream")) return response;
     const relay = new TransformStream({
       start: (controller) => void this.#streams.add(controller),
       transform: (chunk, controller) => {
         controller.enqueue(chunk);
-        if (Buffer.from(chunk).includes(":end:lifecycle:")) this.ended.add(controller);
+        for (const [, runId] of String(Buffer.from(chunk)).matchAll(/synth:([\w-]+):end:lifecycle:/g)) {
+          if (this.#lastEnded.has(signal)) this.#lastEnded.set(signal, runId);
+        }
       },
     });
     return new Response(response.body.pipeThrough(relay), response);
@@ -82,9 +92,6 @@ class Chat {
       ({ isBusy, texts }) => !isBusy && texts.length === expected.length && texts.every(fits),
     );
   }
-
-  /** Waits until the page has heard all there is of its first run. */
-  async settle() {}
 
   asks(isIt = () => true) {
     return this.page.until(({ isBusy, interrupt }) => !isBusy && interrupt?.value && isIt(interrupt.value));
@@ -158,17 +165,22 @@ class NewChat extends Chat {
     return { ...shown(stream, threadId), beforeReply };
   }
 
-  send(content, options) {
-    return this.stream.submit({ messages: [{ type: "human", content }] }, options);
-  }
-
-  /** This hook hears of a run's end on two streams, and takes the later for the end of a run sent between. */
-  async settle() {
-    await this.page.until(() => this.network.ended.size >= 2);
+  /**
+   * This hook hears of a run's end on two streams, and takes the later for the end of a run sent between.
+   * They are milliseconds apart, which is too soon for a person but not for a test.
+   */
+  async #settle() {
+    await this.page.until(() => this.network.streamsAgree);
     await sleep(20);
   }
 
-  regenerate() {
+  async send(content, options) {
+    await this.#settle();
+    return this.stream.submit({ messages: [{ type: "human", content }] }, options);
+  }
+
+  async regenerate() {
+    await this.#settle();
     return this.stream.submit(null, { forkFrom: this.page.now.beforeReply });
   }
 
@@ -181,11 +193,13 @@ class NewChat extends Chat {
   }
 
   async answer(response) {
+    await this.#settle();
     await this.page.until(({ stream }) => stream.getThread().interrupts.length);
     return this.stream.respond(response);
   }
 
-  endTurn() {
+  async endTurn() {
+    await this.#settle();
     return this.stream.respond(null, { goto: "__end__" });
   }
 }

@@ -189,7 +189,6 @@ export const endsAPausedTurn = scenario(async (chat) => {
 export const writesInsteadOfAnswering = scenario(async (chat) => {
   await chat.send("refund");
   await chat.asks();
-  await chat.settle();
   await chat.send("no, wait");
   await chat.page.until(({ interrupt, isBusy, texts }) => !interrupt && !isBusy && texts.length === 5);
   await chat.shows("refund", "One moment.", DECLINED, "no, wait", "You said no, wait");
@@ -200,7 +199,6 @@ export const showsAFailure = scenario(async (chat, { isEndUser }) => {
   await chat.send("fail");
   const { error } = await chat.page.until(({ isBusy, error }) => !isBusy && error);
   assert.match(error, isEndUser ? /error id/ : /the model is down/);
-  await chat.settle();
   await chat.send("again");
   await chat.shows("fail", "again", "You said again");
 });
