@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from tests.server.graphs import GRAPHS
 from tests.support.fleet import Fleet
 from tests.support.server import eventually, serve_process, serving
-from treadle import ConfigError
+from treadle import END, Command, ConfigError, open_saver
 from treadle.cli.app import app
 from treadle.server import Limits
 from treadle.server.service.tables.runs import RunTable
@@ -96,6 +96,48 @@ def test_a_run_that_keeps_dying_or_was_being_cancelled_is_not_taken_up(tmp_path,
     with serving(GRAPHS, db=db, limits=Limits(attempts=1)) as second:
         eventually(lambda: second.client.runs.get(run["thread_id"], run["run_id"])["status"] == status)
     assert jobs.trace() == ["a begin", "a hold"]
+
+
+SCRIPTS = {
+    "edit": lambda graph, config, other: graph.update_state(config, {"log": ["edited"]}),
+    "ending": lambda graph, config, other: graph.invoke(Command(goto=END), config),
+    "turn": lambda graph, config, other: graph.invoke(other, config),
+    "pruned turn": lambda graph, config, other: (
+        graph.invoke(other, config),
+        graph.checkpointer.prune(keep_last=1),
+    ),
+}
+
+
+def _after_a_script(db, jobs, script):
+    """How a run ends, and the thread's log, if the script runs between its server and the next."""
+    with serving(GRAPHS, db=db, limits=HASTY) as first:
+        thread = first.new_thread()
+        run_id = first.client.runs.create(thread, "job", input=jobs.input("a"))["run_id"]
+        jobs.held("a")
+    jobs.release("a", "b")
+    graph, config = GRAPHS["job"], {"configurable": {"thread_id": thread}}
+    with open_saver(db) as saver:
+        script(graph.with_storage(saver), config, jobs.input("b"))
+        left = graph.with_storage(saver).get_state(config)
+        with serving(GRAPHS, db=db) as second:
+            result = second.http.get(f"/threads/{thread}/runs/{run_id}/join").json()
+            status = second.client.runs.get(thread, run_id)["status"]
+        assert graph.with_storage(saver).get_state(config) == left
+    return status, result
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_a_run_whose_turn_a_script_cut_into_fails_and_leaves_the_thread_alone(tmp_path, jobs, script):
+    status, result = _after_a_script(tmp_path / "db", jobs, SCRIPTS[script])
+    assert status == "error" and "did not finish its turn" in result["__error__"]["message"]
+
+
+def test_a_run_whose_turn_a_script_finished_succeeds(tmp_path, jobs):
+    status, result = _after_a_script(
+        tmp_path / "db", jobs, lambda graph, config, _: graph.invoke(None, config)
+    )
+    assert (status, result["log"]) == ("success", ["a begun", "a done"])
 
 
 def _statuses(server, thread):

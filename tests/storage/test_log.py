@@ -1,5 +1,6 @@
 """The delta log: exact, linear in size, and clear about damage."""
 
+import json
 import operator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -277,6 +278,28 @@ def test_a_damaged_thread_says_so_and_others_are_not_affected(saver, body):
     assert len(graph.invoke({"messages": "hi"}, other)["messages"]) == 4
     saver.delete_thread("t")
     assert len(graph.invoke({"messages": "hi"}, THREAD)["messages"]) == 2
+
+
+@pytest.mark.parametrize("becomes", [{}, {"misspelt": 1}], ids=["lost", "misspelt"])
+def test_a_checkpoint_that_loses_any_field_is_damage_or_reads_the_same(becomes):
+    saver = InMemorySaver()
+    graph = chat().compile(saver)
+    for text in ("one", "two"):
+        graph.invoke({"messages": text}, THREAD)
+    records, whole = saver.read("t")[::-1], list(graph.get_state_history(THREAD))
+    cases = [(record, field) for record in records for field in json.loads(record.body)]
+    assert {"delta", "next", "parent", "done"} < {field for _, field in cases}
+    for record, lost in cases:
+        body = {field: value for field, value in json.loads(record.body).items() if field != lost} | becomes
+        damaged = record._replace(body=json.dumps(body).encode())
+        lease = saver.acquire("t")
+        saver.rewrite(lease, [damaged if each is record else each for each in records])
+        saver.release(lease, None)
+        saver.thread_cache.forget("t")
+        try:
+            assert list(graph.get_state_history(THREAD)) == whole
+        except StorageError as error:
+            assert "'t' is damaged" in str(error)
 
 
 def test_prune_keeps_the_present_state_and_a_nested_question(saver, drive):

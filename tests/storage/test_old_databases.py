@@ -39,6 +39,7 @@ from treadle import (
     task,
     tool,
 )
+from treadle.storage.log.backend import Record
 from treadle.testing import ScriptedModel, assert_replays, export_thread
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -211,6 +212,19 @@ def test_an_old_database_opens_whole_and_its_threads_go_on(old):
         history = counter(saver).get_state_history(thread("counter"))
         assert [state.values["count"] for state in history] == list(range(150, 130, -1))
         assert store.search(("users",), query="rain")[0].value["since"] == Decimal(2020)
+
+
+@pytest.mark.parametrize("key", ["@turn:a", "@thread:letters taken", "@pruned", "@shortcut", "@key:a"])
+def test_a_key_of_format_1_is_a_repeat_whatever_it_looks_like(tmp_path, key):
+    with open_saver(shutil.copy(FIXTURES / "format-1.sqlite", tmp_path / "old.db")) as saver:
+        lease = saver.acquire("counter")
+        saver.release(lease, None, [Record(lease.head + 1, f"!{key}", b'{"ended":true}')])
+        for _ in range(2):
+            assert (
+                counter(saver).invoke({"count": 200}, thread("counter", idempotency_key=key))["count"] == 150
+            )
+            counter(saver).invoke({"count": 149}, thread("counter"))
+            assert saver.prune("counter", keep_last=1)
 
 
 @databases(since=2)

@@ -132,7 +132,7 @@ def test_any_history_reads_the_same_with_and_without_shortcuts(saver, seed, monk
     assert cold(graph, {"configurable": {"thread_id": "copy"}}).values == values
 
 
-@pytest.mark.parametrize("key", ["@shortcut", "@pruned", "@thread:letters taken", "@key:!@pruned"])
+@pytest.mark.parametrize("key", ["@shortcut", "@pruned", "@thread:letters taken", "@turn:a", "@key:!@pruned"])
 def test_an_idempotency_key_may_look_like_one_of_the_logs_own_marks(tmp_path, key):
     config = {"configurable": {"thread_id": "t", "idempotency_key": key}}
     with SqliteSaver(tmp_path / "db") as saver:

@@ -116,6 +116,12 @@ class RunControl:
     def on_hold(self) -> None:
         """Called, off the loop, once the run holds its thread. It may raise to end the run untouched."""
 
+    def on_superseded(self) -> None:
+        """Called, off the loop, if the run repeats a call that was cut short and can no longer go on.
+
+        Other input or an edit has come since. Unless this raises, the run returns the thread's state.
+        """
+
 
 for _stored in (Send, Command, Overwrite, Interrupt):
     register_type(_stored, name=_stored.__name__, sparse=True)

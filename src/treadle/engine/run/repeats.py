@@ -11,7 +11,7 @@ from treadle.engine.thread.places import thread_id_of
 from treadle.errors import ConfigError, StorageError
 from treadle.storage.codec.digests import digest_of
 from treadle.storage.log.entries import MarkBody
-from treadle.storage.log.marks import has_ended, key_scope
+from treadle.storage.log.marks import is_superseded, key_scope
 from treadle.storage.log.reader import Log, steadily
 from treadle.storage.saver import Saver
 
@@ -27,7 +27,7 @@ class KeyedCall:
         self._mark: MarkBody = {"input": _digest(frame.input), "after": self._log.lease.head}
         earlier = self._log.mark(self._scope) if self._log.lease.head else None
         self.began_at = earlier.seq if earlier else 0
-        self.has_ended = earlier is not None and has_ended(self._log, earlier)
+        self.has_ended = earlier is not None and "ended" in earlier.body
         if earlier is None:
             return
         if frame.input is not None and earlier.body.get("input", "") not in ("", self._mark["input"]):
@@ -36,6 +36,10 @@ class KeyedCall:
                 "input, so this input was not applied. Give each new call a key of its own."
             )
         self._mark, frame.input = earlier.body.copy(), None
+        if not self.has_ended and is_superseded(self._log, earlier):
+            self.has_ended = True
+            if frame.run.control is not None:
+                frame.run.control.on_superseded()
 
     def begin(self) -> None:
         if not self.began_at:
@@ -44,6 +48,7 @@ class KeyedCall:
     def reopen(self) -> None:
         """The call goes on after all, so a retry must go on with it."""
         self._mark.pop("ended", None)
+        self._mark.pop("superseded", None)
         self._log.add(self._scope, self._mark)
 
     def end(self) -> None:

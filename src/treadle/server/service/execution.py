@@ -15,7 +15,7 @@ from treadle.server.service.catalog import Catalog
 from treadle.server.service.caught_errors import ToolErrorLog
 from treadle.server.service.confinement import confined
 from treadle.server.service.contexts import HeldContexts
-from treadle.server.service.errors import DATABASE_FAILED, LACKS_CONTEXT
+from treadle.server.service.errors import DATABASE_FAILED, LACKS_CONTEXT, ConflictError
 from treadle.server.service.front_end import lent_by
 from treadle.server.service.limits import Limits
 from treadle.server.service.log import logger
@@ -62,6 +62,12 @@ class Handle(RunControl):
         self._aborted = True
         if self._work is not None:
             self._work.cancel()
+
+    def on_superseded(self) -> None:
+        raise ConflictError(
+            "The run did not finish its turn: it was cut short, and another program changed the thread "
+            "before it could go on. If the thread has steps left, a run with no input does them."
+        )
 
     async def stopped(self, seconds: float) -> None:
         """Wait for the sync nodes of an attempt that was cut short, which run on until they return."""

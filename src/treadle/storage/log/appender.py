@@ -21,6 +21,7 @@ from treadle.storage.log.baseline import Baseline
 from treadle.storage.log.delta import LongText, SharedList, too_deep
 from treadle.storage.log.entries import (
     HIDDEN,
+    KEY,
     LARGE_RECORD,
     MARK,
     TASK,
@@ -161,6 +162,7 @@ class Appender(Log):
         # Most calls of a subgraph are short, and are never read back to be added to.
         if weight > _SHORT_CALL or ":" not in namespace or limit != _SMALLEST_CHAIN:
             entry["chain"] = chain
+        entry["n"] = len(entry)
         seq, size = self.add(namespace, entry)
         self.newest[namespace] = seq
         weight = 0 if "values" in entry else weight + size
@@ -271,5 +273,5 @@ def _weigh(entry: CheckpointBody, state: Baseline, weight: int) -> tuple[int, in
 def _hide_all_but_last(records: list[Record]) -> Iterable[Record]:
     last = {record.scope: record.seq for record in records}
     for record in records:
-        shown = record.scope.startswith((TASK, MARK)) or last[record.scope] == record.seq
+        shown = record.scope.startswith((TASK, KEY, MARK)) or last[record.scope] == record.seq
         yield record if shown else record._replace(scope=HIDDEN + record.scope)

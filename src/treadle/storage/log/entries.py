@@ -13,9 +13,11 @@ from treadle.storage.codec.trees import Tree
 HIDDEN = "~"
 """Starts the scope of a checkpoint that others need but history does not show."""
 TASK = "#"
-MARK = "!"
-PRUNED = "!@pruned"
-SHORTCUT = "!@shortcut"
+KEY = "!"
+MARK = "@"
+"""Starts the scope of a mark that is not an idempotency key's. No node's name has this sign."""
+PRUNED = "@pruned"
+SHORTCUT = "@shortcut"
 PRESENT = "#present"
 """The key under which a stopped step keeps its state with the writes of the jobs that did finish."""
 LARGE_RECORD = 4096
@@ -73,6 +75,8 @@ class CheckpointBody(TypedDict, total=False):
     done: dict[str, Tree]
     """The data of the lone job's ending that led here. It is read as a task entry of its own."""
     shared: list[Tree]
+    n: int
+    """How many other fields it has, without `shared`. Only this tells a lost field from an empty one."""
 
 
 class TaskBody(TypedDict, total=False):
@@ -87,6 +91,7 @@ class MarkBody(TypedDict, total=False):
     input: str
     after: int
     ended: bool
+    superseded: bool
     memo: Tree
     to: int
     base: int

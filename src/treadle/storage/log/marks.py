@@ -7,35 +7,29 @@ and a new turn empties a turn's memos. Pruning removes that evidence, so it sett
 
 from collections.abc import Iterable, Iterator
 
-from treadle.storage.log.entries import MARK, PRUNED, SHORTCUT, CheckpointEntry, Entry, MarkEntry
+from treadle.storage.log.entries import KEY, MARK, PRUNED, SHORTCUT, CheckpointEntry, Entry, MarkEntry
 from treadle.storage.log.reader import Log
 
 
 def key_scope(idempotency_key: object) -> str:
-    """A key that would pass for one of the log's own marks is set apart."""
-    scope = f"{MARK}{idempotency_key}"
-    return f"!@key:{scope}" if is_memo(scope) or scope.startswith((PRUNED, SHORTCUT, "!@key:")) else scope
+    return f"{KEY}{idempotency_key}"
 
 
 def memo_scope(per: str, name: str) -> str:
-    return f"!@{per}:{name}"
+    return f"{MARK}{per}:{name}"
 
 
 def is_memo(scope: str) -> bool:
-    return scope.startswith(("!@turn:", "!@thread:"))
+    return scope.startswith(("@turn:", "@thread:"))
 
 
 def is_of_turn(scope: str) -> bool:
-    return scope.startswith("!@turn:")
-
-
-def has_ended(log: Log, call: MarkEntry) -> bool:
-    """Whether a call with an idempotency key has ended, or other input has taken its place."""
-    return "ended" in call.body or is_superseded(log, call)
+    return scope.startswith("@turn:")
 
 
 def is_superseded(log: Log, call: MarkEntry) -> bool:
-    return any(map(_ends_a_call, log.since(call.seq)))
+    """Whether other input, or an edit, has come since this mark of a call with an idempotency key."""
+    return "superseded" in call.body or any(map(_ends_a_call, log.since(call.seq)))
 
 
 def current_memo(log: Log, scope: str) -> MarkEntry | None:
@@ -57,8 +51,8 @@ def after_pruning(entries: Iterable[Entry]) -> Iterator[MarkEntry]:
     for scope, mark in newest.items():
         if scope in (PRUNED, SHORTCUT) or (is_of_turn(scope) and mark.seq < turns_ended):
             continue
-        is_over = "memo" not in mark.body and mark.seq < calls_ended
-        yield MarkEntry(mark.seq, scope, {**mark.body, "ended": True}) if is_over else mark
+        is_cut_off = scope.startswith(KEY) and "ended" not in mark.body and mark.seq < calls_ended
+        yield MarkEntry(mark.seq, scope, {**mark.body, "superseded": True}) if is_cut_off else mark
 
 
 def _ends_a_call(later: CheckpointEntry) -> bool:

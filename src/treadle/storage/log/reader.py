@@ -27,14 +27,17 @@ from treadle.storage.log.backend import LogBackend, Record
 from treadle.storage.log.cache import Recent
 from treadle.storage.log.delta import Unpacker
 from treadle.storage.log.entries import (
+    KEY,
     MARK,
     PRESENT,
     PRUNED,
     SHORTCUT,
     TASK,
+    CheckpointBody,
     CheckpointEntry,
     Entry,
     JobId,
+    MarkBody,
     MarkEntry,
     TaskBody,
     TaskEntry,
@@ -350,9 +353,10 @@ class Log:
         if seq in self._entries:
             return self._entries[seq]
         body = self._body(record)
-        kind, needs = _KINDS.get(scope[:1], _CHECKPOINT)
-        if not body.keys() >= needs:
-            raise self.damaged(f"record {seq} is not a {'checkpoint' if kind is CheckpointEntry else 'task'}")
+        kind, needed, known = _KINDS.get(scope[:1], _CHECKPOINT)
+        is_short = "n" in body and body["n"] != len(body) - 1 - ("shared" in body)
+        if is_short or not needed <= body.keys() <= known:
+            raise self.damaged(f"record {seq} lacks a field, or has an unknown one")
         entry: Entry = kind(seq, scope, body, len(text))
         if "done" in body:
             self._split_off_ending(seq - 1, body)
@@ -364,14 +368,21 @@ class Log:
     def _split_off_ending(self, seq: int, body: Any) -> None:
         """Make an entry of the ending in a checkpoint's body. It takes the record's shared items with it."""
         ending: TaskBody = {"task": 0, "data": body.pop("done")}
+        if "n" in body:
+            body["n"] -= 1
         if "shared" in body:
             ending["shared"] = self._shared.setdefault(seq, body.pop("shared"))
         planner = body.get("parent", 0)
         self._entries[seq] = self._endings[planner] = TaskEntry(seq, task_scope(planner), ending)
 
 
-_CHECKPOINT: tuple[Any, set[str]] = CheckpointEntry, {"step", "source", "at"}
-_KINDS: dict[str, tuple[Any, set[str]]] = {TASK: (TaskEntry, {"task", "data"}), MARK: (MarkEntry, set())}
+def _kind(entry: Any, body: Any) -> tuple[Any, frozenset[str], frozenset[str]]:
+    """An entry's class, with the fields that its body must have and those that it may have."""
+    return entry, body.__required_keys__, frozenset(body.__annotations__)
+
+
+_CHECKPOINT, _MARK = _kind(CheckpointEntry, CheckpointBody), _kind(MarkEntry, MarkBody)
+_KINDS = {TASK: _kind(TaskEntry, TaskBody), KEY: _MARK, MARK: _MARK}
 
 
 class _Parsing:
