@@ -280,26 +280,24 @@ def test_a_damaged_thread_says_so_and_others_are_not_affected(saver, body):
     assert len(graph.invoke({"messages": "hi"}, THREAD)["messages"]) == 2
 
 
-@pytest.mark.parametrize("becomes", [{}, {"misspelt": 1}], ids=["lost", "misspelt"])
-def test_a_checkpoint_that_loses_any_field_is_damage_or_reads_the_same(becomes):
+def test_a_garbled_field_name_or_a_lost_parent_is_damage():
     saver = InMemorySaver()
     graph = chat().compile(saver)
     for text in ("one", "two"):
         graph.invoke({"messages": text}, THREAD)
-    records, whole = saver.read("t")[::-1], list(graph.get_state_history(THREAD))
-    cases = [(record, field) for record in records for field in json.loads(record.body)]
-    assert {"delta", "next", "parent", "done"} < {field for _, field in cases}
-    for record, lost in cases:
-        body = {field: value for field, value in json.loads(record.body).items() if field != lost} | becomes
-        damaged = record._replace(body=json.dumps(body).encode())
+    records = saver.read("t")[::-1]
+    cases = [(record, field, field.upper()) for record in records for field in json.loads(record.body)]
+    assert {"delta", "next", "parent", "done"} < {field for _, field, _ in cases}
+    for record, field, garbled in [*cases, *((record, "parent", None) for record in records[1:])]:
+        body = json.loads(record.body)
+        value = body.pop(field)
+        damaged = record._replace(body=json.dumps(body | ({garbled: value} if garbled else {})).encode())
         lease = saver.acquire("t")
         saver.rewrite(lease, [damaged if each is record else each for each in records])
         saver.release(lease, None)
         saver.thread_cache.forget("t")
-        try:
-            assert list(graph.get_state_history(THREAD)) == whole
-        except StorageError as error:
-            assert "'t' is damaged" in str(error)
+        with pytest.raises(StorageError, match="'t' is damaged"):
+            graph.get_state(THREAD)
 
 
 def test_prune_keeps_the_present_state_and_a_nested_question(saver, drive):

@@ -162,7 +162,6 @@ class Appender(Log):
         # Most calls of a subgraph are short, and are never read back to be added to.
         if weight > _SHORT_CALL or ":" not in namespace or limit != _SMALLEST_CHAIN:
             entry["chain"] = chain
-        entry["n"] = len(entry)
         seq, size = self.add(namespace, entry)
         self.newest[namespace] = seq
         weight = 0 if "values" in entry else weight + size

@@ -75,8 +75,6 @@ class CheckpointBody(TypedDict, total=False):
     done: dict[str, Tree]
     """The data of the lone job's ending that led here. It is read as a task entry of its own."""
     shared: list[Tree]
-    n: int
-    """How many other fields it has, without `shared`. Only this tells a lost field from an empty one."""
 
 
 class TaskBody(TypedDict, total=False):

@@ -262,6 +262,8 @@ class Log:
             chain.append((seq, body))
             if (seq := entry.base) >= entry.seq:
                 raise self.damaged(f"record {entry.seq} depends on a later one")
+            if not seq and (body["step"] > 0 or entry.source == "loop"):
+                raise self.damaged(f"record {entry.seq} does not say which one it follows")
         return self._states[seq] if seq else {}, chain
 
     def _shortcut_to(self, seq: int) -> Any:
@@ -354,8 +356,7 @@ class Log:
             return self._entries[seq]
         body = self._body(record)
         kind, needed, known = _KINDS.get(scope[:1], _CHECKPOINT)
-        is_short = "n" in body and body["n"] != len(body) - 1 - ("shared" in body)
-        if is_short or not needed <= body.keys() <= known:
+        if not needed <= body.keys() <= known:
             raise self.damaged(f"record {seq} lacks a field, or has an unknown one")
         entry: Entry = kind(seq, scope, body, len(text))
         if "done" in body:
@@ -368,8 +369,6 @@ class Log:
     def _split_off_ending(self, seq: int, body: Any) -> None:
         """Make an entry of the ending in a checkpoint's body. It takes the record's shared items with it."""
         ending: TaskBody = {"task": 0, "data": body.pop("done")}
-        if "n" in body:
-            body["n"] -= 1
         if "shared" in body:
             ending["shared"] = self._shared.setdefault(seq, body.pop("shared"))
         planner = body.get("parent", 0)

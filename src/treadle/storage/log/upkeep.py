@@ -88,7 +88,6 @@ def _needed(entries: list[Entry], shown: set[int]) -> set[int]:
 def _detach(log: Log, entry: CheckpointEntry | TaskEntry, kept: set[int], shown: set[int]) -> Record:
     """The entry as a record that depends on nothing that is about to go."""
     body: dict[str, Any] = dict(entry.body)
-    body.pop("n", None)
     scope = entry.scope
     if "data" in body and entry.data_base not in kept:
         body["data"] = log.data(entry)
