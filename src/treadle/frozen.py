@@ -42,6 +42,24 @@ def sealed(cls: C) -> C:
     return cls
 
 
+def pickled_as_fields(cls: C) -> C:
+    """Pickle a dataclass as the list of its fields, as one with slots is, whether or not it has slots.
+
+    A pickle from before the class gained a field gives that field its default.
+    """
+    cls.__getstate__, cls.__setstate__ = _field_values, _set_fields  # type: ignore[assignment,attr-defined,method-assign]
+    return cls
+
+
+def _field_values(value: Any) -> list[Any]:
+    return [getattr(value, each.name) for each in fields(value)]
+
+
+def _set_fields(value: Any, values: list[Any]) -> None:
+    for place, each in enumerate(fields(value)):
+        object.__setattr__(value, each.name, values[place] if place < len(values) else each.default)
+
+
 def _refuse(value: object, name: str, *assigned: object) -> NoReturn:
     raise FrozenInstanceError(f"cannot {'assign to' if assigned else 'delete'} field {name!r}")
 

@@ -2,8 +2,10 @@ import copy
 import dataclasses
 import json
 import pickle
+from pathlib import Path
 from typing import Annotated, TypedDict
 
+import orjson
 import pytest
 from pydantic import BaseModel
 
@@ -24,6 +26,8 @@ from treadle.messages import (
     message_to_dict,
     to_message,
 )
+from treadle.storage.codec.decoding import decode
+from treadle.storage.codec.trees import encode
 
 SAMPLES = [
     HumanMessage(
@@ -44,6 +48,21 @@ def test_messages_are_immutable_and_survive_round_trips(message):
     for name in ("content", "role", "no_field"):
         with pytest.raises(dataclasses.FrozenInstanceError):
             setattr(message, name, "changed")
+
+
+@pytest.mark.parametrize("message", [AIMessage("Hi"), ToolMessage("No", "c")], ids=["ai", "tool"])
+def test_orjson_gives_the_fields_that_hold_their_defaults_too(message):
+    for each in (message, decode(encode(message))):
+        assert orjson.loads(orjson.dumps(each, default=list)) == dataclasses.asdict(message)
+
+
+def test_what_the_first_release_pickled_loads_whole():
+    assert pickle.loads(Path(__file__).with_name("first-release.pickle").read_bytes()) == [
+        HumanMessage(["See", ImagePart("https://example.com/a.png", "low")], id="h", name="ann"),
+        AIMessage("Hi", tool_calls=[ToolCall("f", {"a": 1}, "c")], usage=Usage(3, 2, 1), model="m"),
+        ToolMessage("No", "c", status="error", artifact={"rows": 2}),
+        SystemMessage("Be brief."),
+    ]
 
 
 @pytest.mark.parametrize("slots", [False, True])

@@ -8,7 +8,7 @@ import pydantic
 import pytest
 from pydantic import AliasChoices, BaseModel, Field, PrivateAttr
 
-from treadle import Command, SqliteSaver, StateGraph, StorageError, interrupt
+from treadle import Command, SqliteSaver, StateGraph, StorageError, interrupt, register_type
 from treadle.storage.codec import classes
 
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -172,3 +172,13 @@ def test_values_that_were_stored_unvalidated_are_validated_once(deploy):
     deploy({"user": dict, "tag": str}).invoke({"user": {"name": "Ada"}, "tag": "x"}, THREAD)
     for _ in range(2):
         assert deploy(Profile).invoke({}, THREAD) == {"user": OldModel(name="Ada"), "tag": "#x"}
+
+
+@pytest.mark.parametrize("module", ["shop", "treadle.shop"])
+def test_a_graph_declares_the_classes_inside_a_registered_one(module):
+    line = make_dataclass("Line", [("price", int)])
+    order = make_dataclass("Order", [("lines", list[line])])
+    order.__module__ = module
+    register_type(order)
+    builder = StateGraph(TypedDict("State", {"order": order})).add_node("n", lambda state: None)
+    assert line in builder.add_entry("n").compile().describe().classes

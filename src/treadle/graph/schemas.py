@@ -301,8 +301,7 @@ def _reached(hints: Iterable[Any], found: dict[type, None]) -> list[type]:
         waiting += [*get_args(hint), *filter(None, [get_origin(hint)])]
         if isinstance(hint, type) and hint not in found and (holds_data(hint) or has_keys(hint)):
             found[hint] = None
-            with suppress(GraphDefinitionError, TypeError):
-                # What a message holds is registered, and reading its annotations takes a millisecond.
-                is_known = hint in registrations and hint.__module__.startswith("treadle.")
-                waiting += () if is_known else _hints(hint).values()
+            if not (hint in registrations and registrations[hint].self_contained):
+                with suppress(GraphDefinitionError, TypeError):
+                    waiting += _hints(hint).values()
     return [*found][known:]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 from treadle.errors import InvalidUpdateError
-from treadle.frozen import frozen_dataclass, sealed
+from treadle.frozen import frozen_dataclass, pickled_as_fields, sealed
 from treadle.messages.json_text import from_json, to_json
 from treadle.messages.media import data_url, file_url, is_media_url, media_type_of_base64
 from treadle.messages.read_only import read_only
@@ -203,6 +203,7 @@ def _url_in(part: Mapping[Any, Any], default_type: str) -> str | None:
 
 
 @sealed
+@pickled_as_fields
 @frozen_dataclass(init=False)
 class ToolCall(ReadsAsDict):
     """A model's request to run a tool. `arguments` is the JSON text that it wrote."""
@@ -295,6 +296,7 @@ _USAGE_KEYS = (
 _RARE_USAGE_KEYS = ("cache_write_1h_tokens", "web_searches", "tier")
 
 
+@pickled_as_fields
 @frozen_dataclass(slots=True)
 class Usage(ReadsAsDict):
     """Token counts. Input includes both cache counts, and output includes reasoning."""

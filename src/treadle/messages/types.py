@@ -1,7 +1,8 @@
 """The messages of a conversation. They are immutable all the way down, so storage can trust identity.
 
 A message's `__dict__` holds only the fields that it was given, and its class has the defaults. Making,
-copying, storing and loading one then cost what it holds.
+copying, storing and loading one then cost what it holds. orjson would take that dict for the whole message,
+unless the class has `__slots__`, so the dataclasses among them declare empty ones.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -10,7 +11,7 @@ from functools import cache
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from treadle.errors import InvalidUpdateError
-from treadle.frozen import frozen_dataclass, sealed
+from treadle.frozen import frozen_dataclass, pickled_as_fields, sealed
 from treadle.graph import register_immutable, register_message
 from treadle.messages.frozen import EMPTY, frozen
 from treadle.messages.json_text import from_json, to_json
@@ -26,14 +27,15 @@ from treadle.messages.parts import (
     to_usage,
 )
 from treadle.messages.read_only import read_only
+from treadle.storage.codec.classes import Registration, register
 from treadle.storage.codec.models import ON_LOAD
-from treadle.storage.codec.trees import register_type
 
 _REPLY_TEXTS = ("stop_reason", "model", "reasoning", "provider_data")
 _EXTRAS = ("additional_kwargs", "response_metadata", "artifact")
 
 
 @sealed
+@pickled_as_fields
 @frozen_dataclass(init=False, repr=False)
 class BaseMessage:
     """What all messages have."""
@@ -185,6 +187,7 @@ class AIMessage(BaseMessage):
     provider_data: str | None = None
     """JSON text that only its provider understands, such as signed reasoning, to be sent back."""
 
+    __slots__ = ()
     type = "ai"
     role = "assistant"
 
@@ -282,6 +285,7 @@ class ToolMessage(BaseMessage):
     tool_call_id: str = ""
     status: Literal["success", "error"] = "success"
 
+    __slots__ = ()
     type = "tool"
     role = "tool"
 
@@ -350,8 +354,8 @@ AnyMessage: TypeAlias = HumanMessage | AIMessage | SystemMessage | ToolMessage
 """Any message of a conversation."""
 
 for _cls in (HumanMessage, SystemMessage, AIMessage, ToolMessage, RemoveMessage):
-    register_type(_cls, name=_cls.type, sparse=True)
-register_type(AIMessageChunk, name="ai_chunk", sparse=True)
+    register(_cls, Registration(_cls.type, sparse=True, self_contained=True))
+register(AIMessageChunk, Registration("ai_chunk", sparse=True, self_contained=True))
 register_immutable(BaseMessage)
 register_message(BaseMessage)
 register_message(RemoveMessage, streamed=False)

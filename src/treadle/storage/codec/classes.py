@@ -21,6 +21,8 @@ class Registration(NamedTuple):
     encode: Callable[[Any], Any] | None = None
     decode: Callable[[Any], Any] | None = None
     copy: Callable[[Any], Any] | None = None
+    self_contained: bool = False
+    """Its fields name only registered classes, so compiling a graph need not read their annotations."""
 
 
 registrations: dict[type, Registration] = {}
