@@ -80,6 +80,8 @@ PUBLIC_NAMES = {
     "treadle.storage.stores.conformance": "StoreConformance",
     "treadle.testing.conformance": "ModelConformance ToolConformance",
 }
+# These serve only the inspector, and give types that are not public.
+FOR_THE_INSPECTOR = {f"ThreadAccess.{name}" for name in ("branches", "inspect", "timeline", "unindexed")}
 
 
 class Entry(NamedTuple):
@@ -93,6 +95,7 @@ def is_documented_member(member: griffe.Object) -> bool:
     is_field = member.is_attribute and "instance-attribute" in member.labels and member.annotation is not None
     # Users need neither the conformance suites' tests nor the parsing settings of the server's requests.
     is_hidden = member.name.startswith(("_", "test_")) or member.name in ("ignored", "nullable")
+    is_hidden = is_hidden or f"{member.parent.name}.{member.name}" in FOR_THE_INSPECTOR
     return not is_hidden and bool(
         member.is_function or "property" in member.labels or is_field or member.docstring
     )

@@ -4,7 +4,12 @@ A protocol works with a `Session`, which is the service as one caller may use it
 users and the limits are enforced behind it, so no protocol can forget them.
 """
 
+from treadle.server.service.access.assistants import AssistantAccess
+from treadle.server.service.access.crons import CronAccess
+from treadle.server.service.access.graphs import GraphAccess
+from treadle.server.service.access.runs import RunAccess
 from treadle.server.service.access.session import Session
+from treadle.server.service.access.threads import ThreadAccess
 from treadle.server.service.callers import OPERATOR, Caller, Grant
 from treadle.server.service.crons import Cron
 from treadle.server.service.errors import (
@@ -29,26 +34,31 @@ from treadle.server.service.wire import dumps
 __all__ = [
     "OPERATOR",
     "Assistant",
+    "AssistantAccess",
     "Caller",
     "Chunk",
     "ConflictError",
     "Cron",
+    "CronAccess",
     "Ended",
     "Failure",
     "ForbiddenError",
     "Gap",
     "Grant",
+    "GraphAccess",
     "InvalidRequestError",
     "Limits",
     "NotFoundError",
     "Result",
     "Run",
+    "RunAccess",
     "RunRequest",
     "RunStatus",
     "ServiceError",
     "Session",
     "StoppingError",
     "Thread",
+    "ThreadAccess",
     "TooLargeError",
     "TooManyError",
     "Tools",

@@ -31,7 +31,10 @@ _MOST_BYTES = 2**18
 
 
 class AssistantAccess:
-    """A method that takes an assistant's id raises NotFoundError unless the caller may use such an one."""
+    """`session.assistants`: each served graph under its own name, and the assistants that were saved.
+
+    A method that takes an assistant's id raises NotFoundError unless the caller may use that assistant.
+    """
 
     def __init__(self, service: Service, caller: Caller) -> None:
         self._table = service.assistants
@@ -39,10 +42,11 @@ class AssistantAccess:
         self._caller = caller
 
     async def get(self, assistant_id: str) -> Assistant:
+        """An assistant, in its present version."""
         return self._shown(await self._find(assistant_id))
 
     async def search(self, search: AssistantSearch) -> tuple[list[Assistant], int]:
-        """One page, and how many match in all."""
+        """One page of the assistants that match, and how many match in all."""
         found = [
             each
             for each in (*map(self._of_graph, self._catalog.graphs), *await self._saved())
@@ -54,7 +58,7 @@ class AssistantAccess:
         return await self._whole(found[search.offset :][: search.limit]), len(found)
 
     async def versions(self, assistant_id: str, search: VersionSearch) -> list[Assistant]:
-        """Newest first."""
+        """One page of an assistant's versions, newest first."""
         current = await self._find(assistant_id)
         versions = [current]
         if assistant_id not in self._catalog.graphs:
@@ -63,6 +67,7 @@ class AssistantAccess:
         return await self._whole(found[search.offset :][: search.limit])
 
     async def create(self, request: AssistantCreate) -> Assistant:
+        """Save an assistant. An id that is taken raises ConflictError, unless `if_exists` says otherwise."""
         given = request.model_dump(include=set(AssistantVersion.model_fields), exclude_unset=True)
         saved, chosen = self._checked(given), request.assistant_id
         key = self._caller.key_of(chosen) if chosen else str(uuid4())
@@ -83,9 +88,11 @@ class AssistantAccess:
         return self._shown(await off_loop(self._table.revise, await self._own_key(assistant_id), edit))
 
     async def choose_version(self, assistant_id: str, version: int) -> Assistant:
+        """Make a saved version the present one."""
         return self._shown(await off_loop(self._table.choose, await self._own_key(assistant_id), version))
 
     async def delete(self, assistant_id: str) -> None:
+        """Remove a saved assistant with all its versions."""
         await off_loop(self._table.delete, await self._own_key(assistant_id))
 
     async def _find(self, assistant_id: str) -> Assistant:

@@ -13,15 +13,19 @@ from treadle.server.service.tables.sql import off_loop
 
 
 class CronAccess:
+    """`session.crons`: the caller's runs that recur. Without a queue, each method raises ConfigError."""
+
     def __init__(self, service: Service, caller: Caller) -> None:
         self._service = service
         self._caller = caller
 
     @property
     def are_offered(self) -> bool:
+        """Whether the server has a queue, and so has crons."""
         return self._service.runner.crons is not None
 
     async def create(self, thread_id: str | None, request: CronRequest) -> Cron:
+        """Schedule a run on a thread, or with None on a new thread each time."""
         crons, author, key = self._crons, self._caller, None
         await off_loop(self._check, request, thread_id)
         if thread_id is not None:
@@ -30,9 +34,12 @@ class CronAccess:
         return self._shown(await off_loop(crons.add, key, author, request))
 
     async def matching(self, wanted: CronFilter) -> list[Cron]:
+        """All of the caller's crons that pass the filter."""
         return [*map(self._shown, await off_loop(self._crons.matching, self._caller, wanted))]
 
     async def update(self, cron_id: str, patch: CronPatch) -> Cron:
+        """Replace the fields that the patch gives."""
+
         def edit(cron: Cron) -> CronRequest:
             kept = cron.request.model_dump(exclude_unset=True)
             for grant in cron.author.grants:
@@ -44,6 +51,7 @@ class CronAccess:
         return self._shown(await off_loop(self._crons.update, cron_id, self._caller, edit))
 
     async def delete(self, cron_id: str) -> None:
+        """Remove a cron, so that it starts no more runs."""
         await off_loop(self._crons.delete, cron_id, self._caller)
 
     @property

@@ -12,7 +12,10 @@ from treadle.storage.codec.classes import is_pydantic
 
 
 class GraphAccess:
-    """A method that takes a graph's name raises NotFoundError if no such graph is served."""
+    """`session.graphs`: what the caller may know of the served graphs and models.
+
+    A method that takes a graph's name raises NotFoundError if no such graph is served.
+    """
 
     def __init__(self, catalog: Catalog, caller: Caller) -> None:
         self._catalog = catalog
@@ -20,6 +23,7 @@ class GraphAccess:
 
     @property
     def names(self) -> list[str]:
+        """The names under which the graphs are served."""
         return list(self._catalog.graphs)
 
     @property
@@ -29,16 +33,20 @@ class GraphAccess:
 
     @property
     def default_model(self) -> str | None:
+        """The model of a run that chooses none, if the server was given one."""
         return self._catalog.default_model
 
     @property
     def loaded_at(self) -> float:
+        """When the server loaded its graphs, in Unix seconds."""
         return self._catalog.loaded_at
 
     def check(self, name: str) -> None:
+        """Raise NotFoundError unless a graph is served under this name."""
         self._catalog.graph(name)
 
     def description(self, name: str) -> str | None:
+        """The `description` that it was compiled with."""
         return self._info(name).description
 
     def keys(self, name: str, part: Literal["input", "output"]) -> list[str]:
@@ -46,9 +54,11 @@ class GraphAccess:
         return list(getattr(self._info(name), f"{part}_keys"))
 
     def has_reducer(self, name: str, key: str) -> bool:
+        """Whether a write to this key goes through a reducer, and does not replace the value."""
         return key in self._info(name).reducers
 
     def message_keys(self, name: str) -> frozenset[str]:
+        """The keys of its state that hold messages."""
         return self._catalog.outline(name).message_keys
 
     def validates(self, name: str) -> bool:
@@ -60,6 +70,7 @@ class GraphAccess:
         return "messages" in self._info(name).input_keys
 
     def check_chats(self, name: str) -> None:
+        """Raise InvalidRequestError unless the graph's input has `messages`."""
         if not self.chats(name):
             raise InvalidRequestError(
                 f"Graph {name!r} takes no `messages`, so it cannot chat. Start a run with its own input."

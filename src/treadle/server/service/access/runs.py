@@ -40,7 +40,9 @@ _PRUNED = Failure(
 
 
 class RunAccess:
-    """A method that takes a `Run` takes one that `start`, `chat`, `get` or `of_thread` gave this caller.
+    """`session.runs`: the caller's runs.
+
+    A method that takes a `Run` takes one that `start`, `chat`, `get` or `of_thread` gave this caller.
 
     Whatever waits for a run raises StoppingError if the server stops first.
     """
@@ -65,6 +67,7 @@ class RunAccess:
             return await self._admit(thread_id, request, run_id, seen)
 
     async def by_key(self, key: str) -> Run | None:
+        """The run that the caller started with this `key`, if there is one."""
         run = await off_loop(self._service.runs.get, self._id_for(key))
         return run and self._shown(run)
 
@@ -127,6 +130,7 @@ class RunAccess:
         return await graph.asteer({"configurable": {"thread_id": thread.thread_id}}, text)
 
     async def waiting_steers(self, thread_id: str) -> list[Steered]:
+        """The messages from `steer` that no run has taken yet."""
         threads = self._service.threads
         thread = await off_loop(threads.find, self._caller, thread_id)
         if not await off_loop(threads.info, thread):
@@ -144,7 +148,7 @@ class RunAccess:
         return self._service.catalog.graph(name).with_storage(threads.saver(thread))
 
     async def get(self, thread_id: str | None, run_id: str) -> Run:
-        """With no thread's id, it may be a run of any of the caller's threads."""
+        """A run as it stands now. With no thread's id, it may be of any of the caller's threads."""
 
         def find() -> Run:
             if thread_id is None:
@@ -163,7 +167,7 @@ class RunAccess:
     async def of_thread(
         self, thread_id: str, status: RunStatus | None = None, limit: int = 10, offset: int = 0
     ) -> list[Run]:
-        """Newest first."""
+        """One page of a thread's runs, newest first."""
         thread = await off_loop(self._service.threads.find, self._caller, thread_id)
         runs = await off_loop(self._service.runs.of_thread, thread.thread_id, status, limit, offset)
         return [*map(self._shown, runs)]
@@ -180,7 +184,7 @@ class RunAccess:
         return await off_loop(read)
 
     async def unfinished(self) -> list[Run]:
-        """Those of all the caller's threads, oldest first."""
+        """The pending and running runs of all the caller's threads, oldest first."""
         return [*map(self._shown, await off_loop(self._service.runs.unfinished_of, self._caller))]
 
     async def watch(self, thread_id: str, *, since: str = "") -> AsyncIterator[Run | None]:
@@ -223,11 +227,13 @@ class RunAccess:
         await self.cancel(run, ROLLED_BACK, wait=wait)
 
     async def cancel(self, run: Run, reason: str = "cancelled by a client", *, wait: bool = False) -> None:
+        """Stop a run, and keep the steps that it has stored. With `wait`, return once it has stopped."""
         await self._service.cancel(run, reason)
         if wait:
             await self._service.wait(run)
 
     async def delete(self, run: Run) -> None:
+        """Remove the record of a run that has ended. What it wrote to its thread stays."""
         if not run.has_ended:
             raise ConflictError("The run has not ended. Cancel it first.")
         await off_loop(self._service.runs.delete, run.run_id)

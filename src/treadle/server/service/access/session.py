@@ -14,12 +14,12 @@ class Session:
     """The service as one caller may use it. It holds nothing, so one is made for each request."""
 
     def __init__(self, service: Service, caller: Caller) -> None:
-        self.caller = caller
-        self.graphs = GraphAccess(service.catalog, caller)
-        self.assistants = AssistantAccess(service, caller)
-        self.threads = ThreadAccess(service, caller)
-        self.runs = RunAccess(service, caller)
-        self.crons = CronAccess(service, caller)
+        self.caller: Caller = caller
+        self.graphs: GraphAccess = GraphAccess(service.catalog, caller)
+        self.assistants: AssistantAccess = AssistantAccess(service, caller)
+        self.threads: ThreadAccess = ThreadAccess(service, caller)
+        self.runs: RunAccess = RunAccess(service, caller)
+        self.crons: CronAccess = CronAccess(service, caller)
         self._catalog = service.catalog
 
     def store(self, graph: str | None = None) -> BaseStore:

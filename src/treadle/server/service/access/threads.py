@@ -46,7 +46,10 @@ _PAGE = 200
 
 
 class ThreadAccess:
-    """A method that takes a thread's id raises NotFoundError unless the caller has such a thread."""
+    """`session.threads`: the caller's threads.
+
+    A method that takes a thread's id raises NotFoundError unless the caller has such a thread.
+    """
 
     def __init__(self, service: Service, caller: Caller) -> None:
         self._service = service
@@ -54,7 +57,7 @@ class ThreadAccess:
         self._caller = caller
 
     async def create(self, request: ThreadCreate | None = None) -> str:
-        """Gives the thread's id."""
+        """Make a thread, and give its id."""
         request = request or ThreadCreate()
         thread_id, is_chosen = request.thread_id or str(uuid4()), request.thread_id is not None
         is_new = await off_loop(self._threads.create, self._caller, thread_id, request.metadata, is_chosen)
@@ -96,9 +99,11 @@ class ThreadAccess:
         return await off_loop(self._threads.graph_name, await self._find(thread_id))
 
     async def set_ttl(self, thread_id: str, ttl: Ttl) -> None:
+        """Say how long the thread may go unused, and what becomes of it then."""
         await off_loop(self._service.lifetimes.set, await self._find(thread_id), ttl)
 
     async def ttl(self, thread_id: str) -> Ttl | None:
+        """What `set_ttl` was given, if anything."""
         return await off_loop(self._service.lifetimes.of, await self._find(thread_id))
 
     async def prune(self, thread_id: str) -> None:
@@ -113,7 +118,10 @@ class ThreadAccess:
         return await off_loop(lambda: self._shown(self._threads.current(self._caller, thread_id), True))
 
     async def search(self, search: ThreadSearch | None = None, *, text: str = "") -> list[Thread]:
-        """`text` is looked for in their ids and conversations. The previews then quote a match."""
+        """One page of the threads that match.
+
+        `text` is looked for in their ids and conversations. The previews then quote a match.
+        """
         search = search or ThreadSearch()
         await self._service.listing.catch_up()
         if text:
@@ -140,7 +148,7 @@ class ThreadAccess:
         return self._shown(thread, False)
 
     async def version(self, thread_id: str) -> str:
-        """It changes with every write. What takes it as `seen` is refused once it has."""
+        """A text that changes with every write. A method that takes it as `seen` refuses once it has."""
         return await off_loop(self._threads.version, await self._find(thread_id))
 
     async def with_states(self, threads: Iterable[Thread]) -> AsyncIterator[Thread]:
@@ -150,6 +158,7 @@ class ThreadAccess:
                 yield await self.get(thread.thread_id)
 
     async def count(self, search: ThreadSearch) -> int:
+        """How many threads match, on all pages."""
         await self._service.listing.catch_up()
         if search.values:
             return await off_loop(sum, (1 for _ in self._with_values(search, "")))
@@ -167,6 +176,7 @@ class ThreadAccess:
                     yield replace(thread, state=None)
 
     async def add_metadata(self, thread_id: str, metadata: dict[str, Any]) -> None:
+        """Set these keys of the thread's metadata, and keep the others."""
         thread = await self._find(thread_id)
         validated(ThreadPatch, {"metadata": thread.own_metadata | metadata})
         await off_loop(self._threads.table.add_metadata, thread.thread_id, metadata)
@@ -176,6 +186,7 @@ class ThreadAccess:
         await self._service.delete_thread(await self._find(thread_id), seen)
 
     async def state(self, thread_id: str, query: StateQuery | None = None) -> StateSnapshot:
+        """The present state, or that of the checkpoint that the query names."""
         asked = query or StateQuery()
 
         def read() -> StateSnapshot:
@@ -205,7 +216,7 @@ class ThreadAccess:
     async def history(
         self, thread_id: str, query: HistoryQuery | None = None
     ) -> AsyncIterator[StateSnapshot]:
-        """Newest first, each read when it is asked for. Each holds the whole state, so keep few."""
+        """Its states, newest first, each read when it is asked for. Each is whole, so keep few."""
         asked = query or HistoryQuery()
 
         def read() -> Iterator[StateSnapshot]:
@@ -250,7 +261,7 @@ class ThreadAccess:
         return await off_loop(read)
 
     async def update_state(self, thread_id: str, edit: StateUpdate) -> Config:
-        """Gives the config of the new checkpoint."""
+        """Edit the state, and give the new checkpoint's config. It is refused while the thread has runs."""
         thread = await self._find(thread_id)
         async with self._service.turn(thread.thread_id):
             thread = await off_loop(self._threads.again, self._caller, thread)
