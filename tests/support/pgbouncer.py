@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support.ports import reserved_port
 from tests.support.postgres import PASSWORD
 
 
@@ -21,13 +22,12 @@ def pgbouncer(server, **settings):
 
         give_up = pytest.fail if os.environ.get("TREADLE_REQUIRE_SERVICES") == "1" else pytest.skip
         give_up("PgBouncer is not installed (on Debian: apt-get install pgbouncer)")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings |= {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": "", "auth_file": "users"}
+    settings |= {"listen_addr": "127.0.0.1", "unix_socket_dir": "", "auth_file": "users"}
     lines = ["[databases]", f"* = host=127.0.0.1 port={server.port}", "[pgbouncer]"]
     # PgBouncer refuses to run as root.
     user = {"user": "nobody", "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
-    with tempfile.TemporaryDirectory(prefix="treadle-pgbouncer-") as folder:
+    with tempfile.TemporaryDirectory(prefix="treadle-pgbouncer-") as folder, reserved_port() as port:
+        settings["listen_port"] = port
         Path(folder).chmod(0o755)
         Path(folder, "users").write_text(f'"treadle" "{PASSWORD}"\n')
         Path(folder, "ini").write_text(

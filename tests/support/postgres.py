@@ -7,14 +7,16 @@ with PostgresServer() as server:
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
 import psycopg
+
+from tests.support.ports import reserved_port
 
 PASSWORD = "scratch-s3cret"
 
@@ -49,8 +51,8 @@ class PostgresServer:
         self._user = {"user": "nobody", "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
         self._process = None
         self._numbers = count(1)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self._reservation = ExitStack()
+        self.port = self._reservation.enter_context(reserved_port())
 
     def __enter__(self):
         try:
@@ -63,6 +65,7 @@ class PostgresServer:
 
     def __exit__(self, *exc_info):
         self.stop(crash=True)
+        self._reservation.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def url(self, database="postgres"):

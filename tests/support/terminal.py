@@ -11,7 +11,13 @@ COMMAND = [sys.executable, "-m", "treadle"]
 SETTINGS = ("OPENAI_", "ANTHROPIC_", "OLLAMA_", "TREADLE_")
 
 _CODES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|\r")
-_ADOPT_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+# A shell starts a background job with Ctrl-C ignored, and its children would inherit that.
+_ADOPT_TERMINAL = """
+import os, signal, sys
+os.login_tty(0)
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 
 
 def environment(folder, **more):

@@ -1,5 +1,6 @@
 """Outages, restarts and owners."""
 
+import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect
 
@@ -12,14 +13,21 @@ from tests.support.browsing import (
     start,
     visit,
 )
-from tests.support.server import running, serving
+from tests.support.ports import reserved_port
+from tests.support.server import running
 from treadle.server import create_app
 
 
-def test_a_thread_opened_in_an_outage_loads_afterwards_and_old_graphs_go(page, scene, tmp_path):
+@pytest.fixture
+def port():
+    with reserved_port() as reserved:
+        yield reserved
+
+
+def test_a_thread_opened_in_an_outage_loads_afterwards_and_old_graphs_go(page, scene, tmp_path, port):
     page.set_viewport_size({"width": 700, "height": 700})
     graphs = {name: scene.graphs[name] for name in ("clerk", "team", "sums")}
-    with serving(graphs, db=tmp_path / "db") as server:
+    with running(create_app(graphs, db=tmp_path / "db"), port=port) as server:
         thread = start(server, "team", "before")
         page.goto(server.url)
         expect(page.locator("#graph-name option")).to_have_text(list(graphs))
@@ -28,7 +36,7 @@ def test_a_thread_opened_in_an_outage_loads_afterwards_and_old_graphs_go(page, s
     draft(page).fill("after")
     page.keyboard.press("Enter")
     del graphs["sums"]
-    with running(create_app(graphs, db=tmp_path / "db"), port=int(server.url.rpartition(":")[2])) as server:
+    with running(create_app(graphs, db=tmp_path / "db"), port=port) as server:
         settles(page, "Idle", "heard:before")
         expect(page.locator("#graph-name option")).to_have_text(["clerk", "team"])
         expect(page.get_by_text("Server unreachable")).to_be_hidden()
