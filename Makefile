@@ -18,7 +18,7 @@ chat: .venv/.base $(if $(LOCAL),.venv/.local) $(if $(findstring --mcp,$(ARGS)),.
 	@.venv/bin/treadle chat $(ARGS)
 
 # Without npm, the tests of the JavaScript clients are skipped.
-test: .venv/.dev $(if $(shell command -v npm),tests/clients/node_modules/.installed)
+test: .venv/.compiled $(if $(shell command -v npm),tests/clients/node_modules/.installed)
 	.venv/bin/pytest -n 4 $(ARGS)
 
 tests/clients/node_modules/.installed: tests/clients/package.json
@@ -38,6 +38,14 @@ tests/clients/node_modules/.installed: tests/clients/package.json
 
 .venv/.dev: .venv/.base
 	$(INSTALL) --quiet --editable . --group dev
+	@touch $@
+
+# Or each of the test processes, which start together, would compile these for itself.
+MUCH_IMPORTED := _pytest anthropic dbos fastapi genai_prices hypothesis langchain_core langgraph langgraph_sdk \
+	mcp openai playwright prompt_toolkit psycopg pydantic pydantic_ai rich sqlalchemy
+
+.venv/.compiled: .venv/.dev
+	@cd .venv/lib/python*/site-packages && ../../../bin/python -m compileall -qq -j 0 $(MUCH_IMPORTED) || true
 	@touch $@
 
 .venv/.mcp: .venv/.base

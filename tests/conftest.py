@@ -4,15 +4,17 @@ import sys
 
 import pytest
 
+from tests.support import collector
 from tests.support.drivers import AsyncDriver, SyncDriver
+from tests.support.forking import forking_with
 
 # Many tests start a process, and one that must compile the SDKs anew takes several times as long.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
-pytest_plugins = ["tests.support.backends"]
+forking_with(collector.__name__)
 
-LONGEST = ("tests/fleet/test_workers.py", "tests/server/test_inspector.py", "tests/test_docs.py")
+pytest_plugins = ["tests.support.backends", "tests.support.scheduling"]
 
 
 @pytest.fixture(params=[SyncDriver, AsyncDriver], ids=["sync", "async"])
@@ -31,11 +33,13 @@ def no_tiktoken_download():
         yield
 
 
-def pytest_collection_modifyitems(items):
-    """A file runs in one process, so a long one that starts late leaves the others idle at the end."""
-    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+@pytest.fixture(autouse=True, scope="module")
+def survivors_frozen():
+    """What outlives a file is mostly imports, which the collector need not walk again."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_collection_finish():
-    # What is imported by now stays, so the collector need not walk it again and again.
     gc.freeze()

@@ -28,7 +28,6 @@ QUICK_START = ROOT / "docs" / "quickstart.md"
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 DOCUMENTED_URL = "http://127.0.0.1:8123"
 SHELL_PAGES = {"from-langgraph.md", "inspector.md"}
-PROCESSES = forking_with("anthropic", "openai", "treadle.agents", "treadle.server", "treadle.testing")
 
 
 def blocks_in(page, fence):
@@ -65,6 +64,9 @@ def test_a_topic_opens_with_its_purpose_and_an_example_that_is_run(page):
 
 @pytest.fixture
 def run(tmp_path, tmp_path_factory, request):
+    # Asked for only here, so that the workers that run other tests need not load the SDKs twice.
+    processes = forking_with("anthropic", "openai", "treadle.agents", "treadle.server", "treadle.testing")
+
     def run(script, *replies):
         with FakeProvider(*replies).serve() as provider:
             # Anything that is not for loopback goes to the fake provider as a proxy, which refuses it.
@@ -73,7 +75,7 @@ def run(tmp_path, tmp_path_factory, request):
             if "TREADLE_DATABASE_URL" in script.read_text():
                 env["TREADLE_DATABASE_URL"] = request.getfixturevalue("postgres_url")
             output, errors = (tmp_path_factory.mktemp("printed") / "text" for _ in range(2))
-            process = PROCESSES.Process(target=as_script, args=(script, tmp_path, env, output, errors))
+            process = processes.Process(target=as_script, args=(script, tmp_path, env, output, errors))
             process.start()
             try:
                 process.join()

@@ -2,6 +2,7 @@
 
 import ast
 from collections import defaultdict
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -16,6 +17,7 @@ def is_private(name):
     return name.startswith("_") and not name.endswith("__") and name != "_"
 
 
+@cache
 def private_names(source):
     """The private names that some code defines, and those that it uses."""
     defined, used = set(), set()

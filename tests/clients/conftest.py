@@ -7,13 +7,13 @@ from tests.clients.deployments import deployed
 from tests.support.node import Node
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def node():
     with closing(Node()) as running:
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def deployment(request):
     """Gives the one server of a kind that the tests of LangGraph's clients share."""
     with ExitStack() as stack:

@@ -8,7 +8,7 @@ SERVED = [f"tests.server.graphs:{name}" for name in ("job", "stuck", "chat", "qu
 TARGETS = [*SERVED, "tests.fleet.graphs:poison", "tests.fleet.graphs:laptop"]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def servers(postgres):
     """Two, with no worker. Each test starts its own."""
     with Fleet(postgres.create_database(), *TARGETS) as shared:

@@ -17,6 +17,7 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
+from tests.support import collector  # noqa: F401
 from tests.support.fake_provider import FakeProvider
 
 
@@ -61,7 +62,8 @@ def main(folder, side, *stories):
             provider.default = default
             for each in (provider.requests, provider.refusals, provider._replies):
                 each.clear()
-    print(json.dumps(told))
+    print(json.dumps(told), flush=True)
+    os._exit(0)  # To take the SDKs' objects apart would take seconds.
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from threading import Event
 import pytest
 
 from tests.server.graphs import GRAPHS
+from tests.support.collector import collecting_as_usual
 from tests.support.server import eventually, running, serving
 from treadle import SqliteSaver
 from treadle.graph import ThreadReader
@@ -63,6 +64,7 @@ def test_too_many_items_messages_or_keys_are_refused_and_nothing_is_stored(tmp_p
         assert len(server.http.post(f"{thread}/runs/wait", json=wordy).json()["messages"]) == 4
 
 
+@collecting_as_usual()
 def test_a_long_history_takes_the_memory_of_a_few_states(tmp_path):
     with SqliteSaver(tmp_path / "db") as saver:
         graph = GRAPHS["plain"].with_storage(saver, name="plain")

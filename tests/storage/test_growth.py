@@ -11,6 +11,7 @@ from typing import Annotated, TypedDict
 import pydantic
 import pytest
 
+from tests.support.collector import collecting_as_usual
 from tests.support.logs import count_fetched
 from treadle import END, START, AIMessage, InMemorySaver, Send, SqliteSaver, StateGraph, create_agent
 from treadle.messages import HumanMessage
@@ -139,6 +140,7 @@ def test_changing_one_field_of_a_big_record_in_a_list_costs_bytes(tmp_path, how)
     assert [record.id for record in result["items"] if record.status == "done"] == [3]
 
 
+@collecting_as_usual()
 def peak_of(work):
     tracemalloc.start()
     try:

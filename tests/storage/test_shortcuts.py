@@ -10,6 +10,7 @@ from typing import Annotated
 
 import pytest
 
+from tests.support.collector import collecting_as_usual
 from tests.support.logs import THREAD, count_fetched
 from treadle import AIMessage, MessagesState, RemoveMessage, SqliteSaver, StateGraph, flows
 from treadle.storage.log import appender
@@ -144,6 +145,7 @@ def test_an_idempotency_key_may_look_like_one_of_the_logs_own_marks(tmp_path, ke
         assert graph.invoke({"messages": "35 " * 200}, config) == state
 
 
+@collecting_as_usual()
 def test_making_a_shortcut_keeps_none_of_the_large_values_that_it_passes(tmp_path, monkeypatch):
     monkeypatch.setattr(appender, "_STRETCH", 4000)
     monkeypatch.setattr(appender, "_SNAPSHOT_RATIO", 1000)  # A whole state would end the stretch early.

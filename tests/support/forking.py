@@ -9,8 +9,11 @@ _preloaded = []
 
 
 def forking_with(*modules):
-    """A multiprocessing context. Python has one list of preloads, so each caller's are added to it."""
-    _preloaded.extend(modules)
+    """A multiprocessing context. Python has one list of preloads, so each caller's are added to it.
+
+    Those that are named after the first process has started come too late, and each process imports them.
+    """
+    _preloaded.extend(module for module in modules if module not in _preloaded)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_preloaded)
     return context

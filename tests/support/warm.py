@@ -1,6 +1,7 @@
 """The fork server imports this, so that no server or worker has to do these imports by itself."""
 
 import gc
+import os
 from contextlib import suppress
 from importlib import import_module
 
@@ -14,4 +15,5 @@ for name in (
         import_module(name)
 
 # A child's collector would otherwise walk, and so copy, all that it inherits.
-gc.freeze()
+_SERVER = os.getpid()
+os.register_at_fork(before=lambda: os.getpid() == _SERVER and gc.freeze())

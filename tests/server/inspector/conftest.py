@@ -23,7 +23,9 @@ expect.set_options(timeout=20_000)
 # Playwright holds this thread's event loop while it is open, so it must not outlive the package.
 @pytest.fixture(scope="package")
 def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    # The headless shell is the same engine without a window's furniture, and takes half the time.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")
+    chromium = next(filter(None, map(shutil.which, names)), None)
     if chromium is None:
         give_up = pytest.fail if os.environ.get("TREADLE_REQUIRE_SERVICES") == "1" else pytest.skip
         give_up("Chromium is not on PATH")
