@@ -14,7 +14,7 @@ sys.dont_write_bytecode = False
 
 forking_with(collector.__name__)
 
-pytest_plugins = ["tests.support.backends", "tests.support.scheduling"]
+pytest_plugins = ["tests.support.backends", "tests.support.scheduling", "tests.support.time_limits"]
 
 
 @pytest.fixture(params=[SyncDriver, AsyncDriver], ids=["sync", "async"])

@@ -264,8 +264,9 @@ def test_a_result_that_depends_on_who_asks_is_not_cached(drive, node):
 
 
 @pytest.mark.parametrize("as_task", [False, True])
-def test_a_retry_waits_for_the_blocking_attempt_that_timed_out(drive, as_task):
+def test_a_retry_waits_for_the_blocking_attempt_that_timed_out(drive, as_task, limits_count_from):
     happened, released = [], threading.Event()
+    limits_count_from(lambda: happened and not released.is_set())
 
     def work(state):
         happened.append("began")

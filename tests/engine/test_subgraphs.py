@@ -257,8 +257,9 @@ def test_a_graph_started_in_the_background_outlives_the_run():
     assert asyncio.run(main()) == {"log": ["later"]}
 
 
-def test_a_subgraph_that_keeps_its_state_is_retried_after_a_timeout(drive):
+def test_a_subgraph_that_keeps_its_state_is_retried_after_a_timeout(drive, limits_count_from):
     attempts, retried = [], threading.Event()
+    limits_count_from(lambda: attempts and not retried.is_set())
 
     def slow_at_first(state):
         attempts.append(len(attempts))

@@ -447,6 +447,13 @@ class Straggler:
         return {"log": ["done"]}
 
 
+@pytest.fixture
+def node(limits_count_from):
+    straggler = Straggler()
+    limits_count_from(straggler.began.is_set)
+    return straggler
+
+
 def cut_short(how, node, saver):
     builder = StateGraph(Logged).add_node("slow", node, timeout=0.05 if how == "timeout" else None)
     graph = builder.add_entry("slow").compile(saver)
@@ -463,9 +470,8 @@ def cut_short(how, node, saver):
 
 
 @pytest.mark.parametrize("how", ["timeout", "cancel"])
-def test_the_next_run_waits_for_a_sync_node_that_runs_on(saver, monkeypatch, how):
+def test_the_next_run_waits_for_a_sync_node_that_runs_on(saver, monkeypatch, node, how):
     monkeypatch.setattr(hold, "LINGER_SECONDS", 60)
-    node = Straggler()
     graph = cut_short(how, node, saver)
     assert saver.get_thread("t").status == "busy"
     threading.Timer(0.05, node.let_go.set).start()
@@ -473,9 +479,8 @@ def test_the_next_run_waits_for_a_sync_node_that_runs_on(saver, monkeypatch, how
     assert node.calls == ["begin", "end", "begin", "end"]
 
 
-def test_a_node_that_never_returns_does_not_keep_its_thread(saver, monkeypatch):
+def test_a_node_that_never_returns_does_not_keep_its_thread(saver, monkeypatch, node):
     monkeypatch.setattr(hold, "LINGER_SECONDS", 0.02)
-    node = Straggler()
     graph = cut_short("timeout", node, saver)
     until_free(saver)
     assert saver.get_thread("t").status == "error"

@@ -353,7 +353,7 @@ def test_a_cached_method_is_a_tool_and_reads_scalars_sent_as_text(drive):
 
 
 @pytest.mark.parametrize(("sequential", "amounts"), [(False, [5, 6]), (True, [5])])
-def test_a_retry_does_not_run_beside_the_call_that_timed_out(drive, sequential, amounts):
+def test_a_retry_does_not_run_beside_the_call_that_timed_out(drive, sequential, amounts, limits_count_from):
     paid, release = [], threading.Event()
 
     @tool(timeout=0.25, sequential=sequential)
@@ -361,7 +361,8 @@ def test_a_retry_does_not_run_beside_the_call_that_timed_out(drive, sequential, 
         paid.append(amount)
         release.wait(30)
 
-    agent, _ = scripted([*(calling(("pay", {"amount": each})) for each in (5, 5, 6)), "ok"], [pay])
+    agent, model = scripted([*(calling(("pay", {"amount": each})) for each in (5, 5, 6)), "ok"], [pay])
+    limits_count_from(lambda: len(paid) >= (1 if len(model.requests) < 3 else len(amounts)))
     try:
         assert "is still running" in results(drive(agent).invoke(GO, THREAD))[1].text
     finally:

@@ -307,8 +307,9 @@ def test_an_edit_reaches_the_transcript_through_a_wrapped_reducer(drive):
     assert reply.tool_calls[0].args == {"amount": 3}
 
 
-def test_a_retry_after_a_timeout_gets_the_same_key_in_any_later_turn(drive, saver):
+def test_a_retry_after_a_timeout_gets_the_same_key_in_any_later_turn(drive, saver, limits_count_from):
     keys, release = [], threading.Event()
+    limits_count_from(lambda: keys)
 
     @tool(timeout=0.05)
     def pay(amount: float, runtime: ToolRuntime, currency: str = "EUR"):
