@@ -1,5 +1,6 @@
 """The arguments of a LangChain tool that the run gives it. The model never sees them, and cannot set them."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -109,7 +110,7 @@ class Injections:
         if issubclass(kind, ToolRuntime | own.ToolRuntime):
             return runtime
         if kind.__name__ == "ToolRuntime":  # LangGraph's, in a package that was not ported.
-            return kind(**{key: value for key, value in vars(runtime).items() if key in kind.__annotations__})
+            return _as_langgraphs(kind, runtime)
         return ABSENT
 
     def _state(self, name: str, key: str | None, state: Any) -> Any:
@@ -121,6 +122,15 @@ class Injections:
             if name in self._optional:
                 return ABSENT
             raise
+
+
+def _as_langgraphs(kind: Any, runtime: ToolRuntime) -> Any:
+    values = {key: value for key, value in vars(runtime).items() if key in kind.__annotations__}
+    # LangChain dumps the tool's arguments, and pydantic warns of a value that is not of its declared class.
+    info_class = getattr(sys.modules[kind.__module__], "ExecutionInfo", None)
+    if info_class and (info := values.get("execution_info")):
+        values["execution_info"] = info_class(**info._asdict())
+    return kind(**values)
 
 
 def _hints(tool: BaseTool) -> Iterator[tuple[str, Any]]:

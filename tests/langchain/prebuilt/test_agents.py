@@ -181,6 +181,7 @@ def test_middleware_that_was_not_ported_runs_as_it_is(drive, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*beta")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_langchains_shell_and_tool_search_run_as_they_are(tmp_path):
     from langchain.agents import middleware as theirs
 
