@@ -11,6 +11,8 @@ from tests.support.forking import forking_with
 # Many tests start a process, and one that must compile the SDKs anew takes several times as long.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+# Or importing NumPy starts a thread for each core, and they spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 forking_with(collector.__name__)
 

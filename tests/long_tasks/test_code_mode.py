@@ -207,7 +207,7 @@ BOMB = "a = [1]\nfor _ in range(60):\n    a = [a, a]\n"
     ],
 )
 def test_bad_code_gives_a_short_error_result(code, cause):
-    result = result_of(code, shop([]), timeout=0.2 if code.startswith("while") else 5, max_calls=3)
+    result = result_of(code, shop([]), timeout=0.2 if cause == "time limit" else 5, max_calls=3)
     assert (result.status, len(result.text) < 5000) == ("error", True)
     assert cause in result.text
 

@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, TypedDict
 
 from hypothesis import strategies as st
@@ -69,18 +70,31 @@ class GraphSpec:
             yield from node.subgraph.walk() if node.subgraph else ()
 
 
+# Hypothesis checks each new strategy, which costs more than drawing from it.
+@cache
 def one_in(n):
     return st.integers(1, n).map(lambda drawn: drawn == n)
 
 
+@cache
+def choices_among(names, sends):
+    hops = st.builds(Hop, st.sampled_from(names), st.booleans() if sends else st.just(False))
+    return st.lists(st.lists(hops, max_size=2).map(tuple), min_size=1, max_size=2).map(tuple)
+
+
+@cache
+def sources_among(names):
+    return st.lists(st.sampled_from([START, *names]), min_size=1, max_size=2, unique=True)
+
+
+@cache
 @st.composite
 def graph_specs(draw, depth=0, pauses=True, conflicts=True, defer_beside_sends=True):
     names = draw(st.permutations("abcde"))[: draw(st.integers(1, 5 if depth == 0 else 3))]
-    names = [name + str(depth or "") for name in names]
+    names = tuple(name + str(depth or "") for name in names)
     sends = draw(st.booleans())
     defers = defer_beside_sends or not sends
-    hops = st.builds(Hop, st.sampled_from(names), st.booleans() if sends else st.just(False))
-    choices = st.lists(st.lists(hops, max_size=2).map(tuple), min_size=1, max_size=2).map(tuple)
+    choices = choices_among(names, sends)
     inner_specs = graph_specs(depth + 1, pauses, conflicts, defer_beside_sends)
     nodes = []
     for name in names:
@@ -104,9 +118,7 @@ def graph_specs(draw, depth=0, pauses=True, conflicts=True, defer_beside_sends=T
         )
     edges, joins = [(START, names[0])], []
     for place, name in enumerate(names[1:], 1):
-        sources = draw(
-            st.lists(st.sampled_from([START, *names[:place]]), min_size=1, max_size=2, unique=True)
-        )
+        sources = draw(sources_among(names[:place]))
         if len(sources) == 2 and START not in sources and draw(st.booleans()):
             joins.append((tuple(sources), name))
         else:
