@@ -199,9 +199,10 @@ class Frame(GraphCall):
             checkpoint.seq = next(self.run.unstored_seqs)
         else:
             checkpoint.metadata, own_marks = self._labels or self._work_out_labels()
-            if place is ROOT and self.program.context_schema is not None:
+            if self.program.context_schema is not None and place is ROOT:
                 goes_on = base is not None and base.had_context and checkpoint.source != "input"
-                checkpoint.had_context = self.setup.context is not None or goes_on
+                if self.setup.context is not None or goes_on:
+                    checkpoint.had_context = marks["context"] = True
             marks = own_marks | marks if marks else own_marks
             self.journal.write_checkpoint(self.log, checkpoint, base, outer, marks, extra)
         for index, job in enumerate(checkpoint.jobs):
@@ -219,17 +220,19 @@ class Frame(GraphCall):
                 key: value for key, value in given.items() if isinstance(value, str | int | float)
             } | metadata
         marks = self.program.marks
-        self._labels = (
-            metadata,
-            {"graph": self.program.signature, **marks} if self.place.role is Role.CALLED else marks,
-        )
+        if self.place.caller is not None:
+            marks = {"up": [*self.place.caller], **marks}
+        if self.place.role is Role.CALLED:
+            marks = {"graph": self.program.signature, **marks}
+        self._labels = metadata, marks
         return self._labels
 
     def keep_marks_of(self, entry: CheckpointEntry) -> None:
         """Have its checkpoints say that they are by the same graph as this one."""
         body: Mapping[str, Any] = entry.body
+        metadata, own = self._work_out_labels()
         marks = {name: body[name] for name in ("graph", "migrations", "validated") if name in body}
-        self._labels = self._work_out_labels()[0], marks
+        self._labels = metadata, marks | ({"up": own["up"]} if "up" in own else {})
 
     def report(
         self,

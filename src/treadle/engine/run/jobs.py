@@ -40,7 +40,7 @@ def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
                 outcome, values = _outcome_of(task, result, alone)
                 asks_routers = node.routers and values is not None and not outcome.upward
                 outcome.routes = (yield from route(task, values or {})) if asks_routers else node.edges
-                _finish(task, outcome, values, alone)
+                _finish(task, outcome, values if alone else None)
             except Pause as pause:
                 frame.report(task.checkpoint, job, "paused", list(pause.interrupts), notes=task.notes)
             finally:
@@ -83,16 +83,18 @@ def _outcome_of(task: Attempt, result: Any, alone: bool) -> tuple[Outcome, Value
     return outcome, None
 
 
-def _finish(task: Attempt, outcome: Outcome, values: Values | None, alone: bool) -> None:
-    frame, job, checkpoint = task.frame, task.job, task.checkpoint
+def _finish(task: Attempt, outcome: Outcome, preview: Values | None) -> None:
+    """`preview` is the state after the step, if the job is alone in it."""
+    frame, job, checkpoint, log = task.frame, task.job, task.checkpoint, task.frame.log
     # The job that applies the input needs no record, as the input's checkpoint holds its writes.
-    if frame.log is not None and not (alone and task.node.action is None):
+    if log is not None and (preview is None or task.node.action is not None):
         # The ending may wait for the next checkpoint only if nothing can stop the run in between, as the end
         # of a live stream can. With durability="exit", that checkpoint may be hidden from those who look.
-        ends_step = alone and not frame.audience.live and not frame.run.lazy
-        frame.journal.write_move(frame.log, checkpoint, job, "writes", outcome, "", task.notes, ends_step)
+        may_wait = preview is not None and not frame.audience.live and not frame.run.lazy
+        if not (may_wait and frame.journal.hold_ending(log, checkpoint, job, outcome, preview, task.notes)):
+            frame.journal.write_move(log, checkpoint, job, "writes", outcome, "", task.notes)
     job.advance("writes", outcome)
-    checkpoint.preview = values if alone else None
+    checkpoint.preview = preview
 
 
 def _after_failure(task: Attempt, error: Exception) -> Flow[Attempt | None]:

@@ -10,8 +10,8 @@ from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import Values
 from treadle.engine.thread.jobs import Job, writes_of
 from treadle.storage.log.appender import NEW_CHAIN
-from treadle.storage.log.baseline import EMPTY, Grown
-from treadle.storage.log.entries import Caller, Source
+from treadle.storage.log.baseline import EMPTY, Baseline, Grown
+from treadle.storage.log.entries import Caller, CheckpointBody, Source
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _NO_NODES = frozenset[str]()
@@ -45,8 +45,8 @@ class Checkpoint:
         """The state with its jobs' writes, if that was worked out before the step's end."""
         self.grown: Grown = {}
         """The lists that its jobs' writes only lengthen, which storage then need not compare."""
-        self.ending: dict[str, Any] | None = None
-        """Its lone job's outcome, encoded, while that waits to share the next checkpoint's record."""
+        self.ending: tuple[CheckpointBody, Baseline] | None = None
+        """While its lone job's outcome waits to share the next record: those fields, and the next baseline."""
 
         # Where and how it is stored.
         self.seq = self.parent = 0

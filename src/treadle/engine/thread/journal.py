@@ -1,20 +1,21 @@
 """Writing checkpoints and jobs' moves to a thread's log. `loading` reads them back."""
 
 from collections.abc import Mapping, Sequence
+from operator import is_
 from time import time_ns
 from typing import Any
 
 from treadle.engine.interface.control import ABSENT, START
 from treadle.engine.program.outcomes import Outcome
-from treadle.engine.program.state import Update, vouched_keys
+from treadle.engine.program.state import Update, Values, vouched_keys
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, PLANNED, Job
 from treadle.errors import StorageError
 from treadle.storage.codec.trees import Encoder, FrozenTree, Tree
 from treadle.storage.log.appender import NEW_CHAIN, Appender
 from treadle.storage.log.baseline import EMPTY, Baseline
-from treadle.storage.log.delta import Packer
-from treadle.storage.log.entries import CheckpointBody, JobBody, Move, TaskBody, task_scope
+from treadle.storage.log.delta import Packer, is_more_items
+from treadle.storage.log.entries import CheckpointBody, JobBody, Move, TaskBody, ending_in, task_scope
 
 _WHAT_MOVED = {
     "result": "the result of {1!r} in node {0!r}",
@@ -36,54 +37,58 @@ def write_checkpoint(
     A subgraph's first checkpoints give the calling graph's as `outer`, so as not to copy its history.
     `marks` are more fields for its body, and `extra` more values for its data.
     """
-    checkpoint.at = time_ns() // 1000
-    body, has_args = _body_of(checkpoint)
-    stored, chain = (EMPTY, NEW_CHAIN) if base is None else (base.baseline, base.chain)
-    if base is not None:
-        if base.ending is not None:
-            body["done"] = base.ending
-        if outer is not None and base.step < 0 and checkpoint.source != "input":
-            stored, chain, body["base"] = outer.baseline, NEW_CHAIN, outer.seq
-        elif base.seq != checkpoint.parent:
-            body["base"] = base.seq
-    known = stored if outer is None else outer.baseline
-    baseline, delta = stored.after(checkpoint.values, log.memo, known, (base or checkpoint).grown)
-    if delta:
-        body["delta"] = delta
-    if not stored.trees.keys() <= baseline.trees.keys():
-        body["drop"] = [key for key in stored.trees if key not in baseline.trees]
+    checkpoint.at = at = time_ns() // 1000
+    if base is None or base.ending is None:
+        body, baseline, chain = _difference(log, checkpoint, base, outer)
+    else:
+        (body, baseline), chain = base.ending, base.chain
+    body["step"], body["source"], body["at"] = checkpoint.step, checkpoint.source, at
     if marks:
         body.update(marks)  # type: ignore[typeddict-item]
-    if has_args or extra or checkpoint.metadata or checkpoint.upward:
+    if _add_plan(body, checkpoint) or extra or checkpoint.metadata or checkpoint.upward:
         against = outer if checkpoint.source == "input" else None
         _add_data(body, log, checkpoint, against, baseline, extra)
     checkpoint.baseline = baseline
     checkpoint.seq, checkpoint.chain = log.add_checkpoint(checkpoint.namespace, body, baseline, chain)
 
 
-def _body_of(checkpoint: Checkpoint) -> tuple[CheckpointBody, bool]:
-    """The fields that need no encoding, and whether any job has more than its node's name."""
-    body: CheckpointBody = {"step": checkpoint.step, "source": checkpoint.source, "at": checkpoint.at}
+def _difference(
+    log: Appender, checkpoint: Checkpoint, base: Checkpoint | None, outer: Checkpoint | None
+) -> tuple[CheckpointBody, Baseline, tuple[int, int]]:
+    """The fields that give a checkpoint's state, with its baseline and the chain that it adds to."""
+    if base is None:
+        stored, chain, seq = EMPTY, NEW_CHAIN, checkpoint.parent
+    elif outer is not None and base.step < 0 and checkpoint.source != "input":
+        stored, chain, seq = outer.baseline, NEW_CHAIN, outer.seq
+    else:
+        stored, chain, seq = base.baseline, base.chain, base.seq
+    known = stored if outer is None else outer.baseline
+    body, baseline = stored.after(checkpoint.values, log.memo, known, (base or checkpoint).grown)
+    if seq != checkpoint.parent:
+        body["base"] = seq
+    return body, baseline, chain
+
+
+def _add_plan(body: CheckpointBody, checkpoint: Checkpoint) -> bool:
+    """Add what came before it and what comes next. Says whether any job has more than its node's name."""
     has_more = False
     if checkpoint.parent:
         body["parent"] = checkpoint.parent
+    if checkpoint.ran:
+        body["ran"] = checkpoint.ran
     if checkpoint.jobs:
         body["next"] = described = []
         for job in checkpoint.jobs:
-            is_plain = job.arg is ABSENT and not job.origin and not job.jumped
-            described.append(job.planned_as if is_plain else _describe(job))
-            has_more = has_more or not is_plain
-    if checkpoint.ran:
-        body["ran"] = checkpoint.ran
+            if job.arg is ABSENT and not job.origin and not job.jumped:
+                described.append(job.planned_as)
+            else:
+                described.append(_describe(job))
+                has_more = True
     if checkpoint.joins:
         body["joins"] = {key: sorted(seen) for key, seen in checkpoint.joins.items()}
     if checkpoint.deferred:
         body["deferred"] = sorted(checkpoint.deferred)
-    if checkpoint.caller:
-        body["up"] = [*checkpoint.caller]
-    if checkpoint.had_context:
-        body["context"] = True
-    return body, has_more
+    return has_more
 
 
 def _describe(job: Job) -> JobBody:
@@ -152,28 +157,17 @@ def write_move(
     value: Any,
     key: str = "",
     notes: Sequence[Any] = (),
-    ends_step: bool = False,
 ) -> None:
-    """Buffer a job's move. The arguments are those of `Job.advance`, and what the task has noted.
-
-    With `ends_step`, the caller goes straight on to `write_checkpoint`, or else to `write_ending`. The move
-    then waits to share the next checkpoint's record. That is done only for a job's first ending, and only if
-    no checkpoint has come since the one that planned the job, because a reader looks nowhere else.
-    """
+    """Buffer a job's move. The arguments are those of `Job.advance`, and what the task has noted."""
     base = checkpoint.baseline
     encoder = base.encoder(log.memo)
     if move == "writes":
-        data = _outcome_data(encoder, base, job, value)
+        data = _with_routes(_writes_data(encoder, base, job, value.updates), log, base, value)
     else:
         value = f"{value!r:.2000}" if move == "error" else value
         data = {move: _packed(base, encoder.encode(value, _WHAT_MOVED.get(move, move), job.node, key))}
     if notes:
-        data["notes"] = noted = []
-        for note in notes:
-            noted.append([*note[:-1], _packed(base, encoder.encode(note[-1], "a note"))])
-    if ends_step and job.status is PLANNED and job.origin == log.newest.get(checkpoint.namespace):
-        checkpoint.ending = data
-        return
+        data["notes"] = _notes_data(encoder, base, notes)
     body: TaskBody = {"task": job.index, "data": data}
     if key:
         body["key"] = key
@@ -182,27 +176,83 @@ def write_move(
     log.add(task_scope(job.origin), body)
 
 
+def hold_ending(
+    log: Appender, checkpoint: Checkpoint, job: Job, outcome: Outcome, values: Values, notes: Sequence[Any]
+) -> bool:
+    """Encode a lone job's outcome and the state after it, to share the next checkpoint's record.
+
+    The caller must go straight on to `write_checkpoint`, or else to `write_ending`. This works only for a
+    job's first ending, and only if no checkpoint has come since the one that planned the job, because a
+    reader looks nowhere else. If it says False, the outcome needs a `write_move`.
+    """
+    if job.status is not PLANNED or job.origin != log.newest.get(checkpoint.namespace):
+        return False
+    base = checkpoint.baseline
+    try:
+        body, baseline = base.after(values, log.memo, base, checkpoint.grown)
+    except StorageError:  # `write_move` names the writer, if the fault is in a write.
+        return False
+    data = _implied_writes(outcome.updates, values, body.get("delta"))
+    if data is None:
+        data = _writes_data(base.encoder(log.memo), base, job, outcome.updates)
+    body["done"] = _with_routes(data, log, base, outcome)
+    if notes:
+        data["notes"] = _notes_data(base.encoder(log.memo), base, notes)
+    checkpoint.ending = body, baseline
+    return True
+
+
 def write_ending(log: Appender, checkpoint: Checkpoint) -> None:
     """Give a lone job's ending a record of its own after all, as no checkpoint has come of it."""
-    data, checkpoint.ending = checkpoint.ending, None
-    if data:
-        log.add(task_scope(checkpoint.seq), {"task": 0, "data": data})
+    ending, checkpoint.ending = checkpoint.ending, None
+    if ending:
+        log.add(task_scope(checkpoint.seq), {"task": 0, "data": ending_in(ending[0])})
 
 
-def _outcome_data(encoder: Encoder, base: Baseline, job: Job, outcome: Outcome) -> dict[str, Tree]:
-    updates, routes = outcome.updates, outcome.routes
+def _implied_writes(
+    updates: list[Update], values: Values, delta: dict[str, Tree] | None
+) -> dict[str, Tree] | None:
+    """What `ending_in` needs to tell the writes from the delta, or None if it could not."""
+    if type(updates) is not list or len(updates) != 1 or not delta or len(delta) != len(updates[0]):
+        return None
+    data: dict[str, Tree] = {}
+    for key, write in updates[0].items():
+        if key not in delta or key == "$":
+            return None
+        if write is not values[key]:
+            packed = delta[key]
+            is_added = type(write) is list and is_more_items(packed) and len(packed["v"]) == len(write)
+            if not (is_added and all(map(is_, reversed(write), reversed(values[key])))):
+                return None
+            data.setdefault("added", []).append(key)
+    return data
+
+
+def _writes_data(encoder: Encoder, base: Baseline, job: Job, updates: list[Update]) -> dict[str, Tree]:
     brief = encoder.brief(updates[0]) if len(updates) == 1 else None
     data = {"writes": [brief] if brief else _packed(base, _encode_updates(encoder, [*updates], job.node))}
     if type(updates) is not list:
         data["vouched"] = sorted(vouched_keys(updates))
-    if routes:
-        is_name = len(routes) == 1 and type(routes[0]) is str
-        data["routes"] = routes if is_name else _packed(base, encoder.encode(routes, "a Send's argument"))
-    if outcome.jumps:
-        data["jumps"] = _packed(base, encoder.encode(outcome.jumps, "a Send's argument"))
-    if outcome.upward:
-        data["upward"] = _packed(base, encoder.encode(outcome.upward, "a Command for the parent"))
     return data
+
+
+def _with_routes(data: dict[str, Tree], log: Appender, base: Baseline, outcome: Outcome) -> dict[str, Tree]:
+    routes = outcome.routes
+    if len(routes) == 1 and type(routes[0]) is str:
+        data["routes"] = routes
+    elif routes:
+        data["routes"] = _packed(base, base.encoder(log.memo).encode(routes, "a Send's argument"))
+    if outcome.jumps:
+        data["jumps"] = _packed(base, base.encoder(log.memo).encode(outcome.jumps, "a Send's argument"))
+    if outcome.upward:
+        data["upward"] = _packed(
+            base, base.encoder(log.memo).encode(outcome.upward, "a Command for the parent")
+        )
+    return data
+
+
+def _notes_data(encoder: Encoder, base: Baseline, notes: Sequence[Any]) -> list[Tree]:
+    return [[*note[:-1], _packed(base, encoder.encode(note[-1], "a note"))] for note in notes]
 
 
 def _packed(base: Baseline, tree: Tree) -> Tree:

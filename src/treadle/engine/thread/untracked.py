@@ -48,7 +48,6 @@ class UntrackingJournal:
         value: Any,
         key: str = "",
         notes: Sequence[Any] = (),
-        ends_step: bool = False,
     ) -> None:
         state = checkpoint.values
         if move == "writes":
@@ -60,7 +59,10 @@ class UntrackingJournal:
             value = without(value, self._keys)
         elif isinstance(value, Command):
             value = self._clean(value, state)
-        journal.write_move(log, checkpoint, job, move, value, key, notes, ends_step)
+        journal.write_move(log, checkpoint, job, move, value, key, notes)
+
+    def hold_ending(self, *_: object) -> bool:
+        return False
 
     def _clean(self, value: Any, state: Values) -> Any:
         """Updates, Sends and Commands without the keys. A Send may also hold the state one level down."""

@@ -29,6 +29,7 @@ from treadle.storage.log.entries import (
     CheckpointBody,
     CheckpointEntry,
     bulk_of,
+    ending_in,
 )
 from treadle.storage.log.reader import Log
 
@@ -263,6 +264,8 @@ def _weigh(entry: CheckpointBody, state: Baseline, weight: int) -> tuple[int, in
     limit = _SNAPSHOT_RATIO * len(whole) + _SMALLEST_CHAIN
     if weight <= limit:
         return weight, max(limit, weight + weight // 4)
+    if "done" in entry:
+        entry["done"] = ending_in(entry)
     entry.pop("delta", None)
     entry.pop("drop", None)
     entry["values"] = jsonlib.Fragment(whole)

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 
 from treadle.storage.codec import jsonlib
 from treadle.storage.codec.decoding import Decoder
-from treadle.storage.codec.trees import Encoder, Memo, Tree, shared_prefix
-from treadle.storage.log.delta import Packer, too_deep
+from treadle.storage.codec.trees import LONG, Encoder, Memo, Tree, shared_prefix
+from treadle.storage.log.delta import Packer, more_items, too_deep
+from treadle.storage.log.entries import CheckpointBody
 
 Grown: TypeAlias = dict[str, tuple[list[Any], list[Any]]]
 """By key, a list and a later one that is known to begin with it. That spares comparing the two."""
@@ -35,27 +36,31 @@ class Baseline:
 
     def after(
         self, values: dict[str, Any], memo: Memo, known: "Baseline", grown: Grown
-    ) -> "tuple[Baseline, dict[str, Tree]]":
-        """A later state's baseline, and its delta. The values may share parts with those of `known`.
+    ) -> "tuple[CheckpointBody, Baseline]":
+        """A later state's `delta` and `drop`, and its baseline. It may share parts with the state of `known`.
 
         Any key may differ, as validators change keys that nobody wrote.
         """
-        trees, delta, encoder, classes = {}, {}, None, self._classes
+        trees, delta, encoder = self.trees.copy(), {}, None
         for key, new in values.items():
-            old = self.values.get(key, self)
-            if new is old:
-                trees[key] = self.trees[key]
-            elif type(new) is int and -(2**63) <= new < 2**63:
+            if new is (old := self.values.get(key, self)):
+                continue
+            if type(new) is int and -(2**63) <= new < 2**63:
                 trees[key] = delta[key] = new
             else:
-                encoder = encoder or known.encoder(memo)
+                encoder = encoder or Encoder(known.values, known.trees, memo)
                 trees[key], packed = self._changed(key, old, new, encoder, grown)
                 if packed is not self:
                     delta[key] = packed
+        fields: Any = {"delta": delta} if delta else {}
+        if len(trees) > len(values):
+            fields["drop"] = [key for key in trees if key not in values]
+            trees = {key: trees[key] for key in trees if key in values}
+        classes = self._classes
         if encoder is not None and not classes.issuperset(encoder.classes):
             # Nodes may define classes as they run. `object`, which no decoder builds, stands for many.
             classes = frozenset({object}) if len(classes) > _MOST_CLASSES else classes.union(encoder.classes)
-        return Baseline(trees, values.copy(), classes), delta
+        return fields, Baseline(trees, values.copy(), classes)
 
     def _changed(self, key: str, old: Any, new: Any, encoder: Encoder, grown: Grown) -> tuple[Tree, Tree]:
         """A key's new tree, and that tree packed as a difference from the old one.
@@ -64,9 +69,9 @@ class Baseline:
         """
         before: Tree = self.trees.get(key, self)
         try:
-            if type(old) is list and type(new) is list and old and _begins_with(new, old, grown.get(key)):
+            if type(old) is list and type(new) is list and _begins_with(new, old, grown.get(key)):
                 added = encoder.objects(new[len(old) :], key)
-                return before + added, Packer(self.trees, False).more(added)
+                return before + added, more_items(self.trees, added)
             old_tree = None if before is self else before
             tree = encoder.encode(new, "state key {!r}", key, old=old, tree=old_tree)
             return tree, self if tree is before else Packer(self.trees, False).pack(tree, old_tree)
@@ -92,7 +97,10 @@ class Baseline:
 
 
 def _begins_with(new: list[Any], old: list[Any], known: tuple[list[Any], list[Any]] | None) -> bool:
-    return (known is not None and known[0] is old and known[1] is new) or shared_prefix(old, new) == len(old)
+    """A list that takes an empty one's place may be a copy of another key's, and so is encoded whole."""
+    if known is not None and known[0] is old and known[1] is new:
+        return bool(old) or len(new) < LONG
+    return 0 < len(old) == shared_prefix(old, new)
 
 
 EMPTY = Baseline({}, {})

@@ -66,6 +66,14 @@ def is_more_items(packed: Tree) -> bool:
     return type(packed) is dict and packed.get("$") == "more" and type(packed["v"]) is list
 
 
+def more_items(state: dict[str, Tree], added: list[Tree]) -> Tree:
+    """One of the state's lists with these items after it."""
+    for tree in added:
+        if type(tree) is not FrozenTree and type(tree) is not int:
+            return {"$": "more", "v": [*map(Packer(state, False).pack, added)]}
+    return {"$": "more", "v": added}
+
+
 def too_deep() -> StorageError:
     return StorageError("Cannot store a value that is nested some hundred levels deep. Flatten it.")
 
@@ -148,7 +156,7 @@ class Packer:
             if len(old) <= 4 * len(new):
                 start = _alike(old, new)
                 if start == len(old):
-                    return self.more(new[start:])
+                    return {"$": "more", "v": [*map(self.pack, new[start:])]}
                 return {"$": "splice", "v": self._runs(new, old, start)}
             # A much longer list is searched only for huge records, such as a reducer merges by id. Any other
             # short write must not cost what the history's length costs.
@@ -162,13 +170,6 @@ class Packer:
             if comparable and (other[0] in new[:4] or other[-1] in new[-4:]):
                 return {"$": "splice", "v": self._runs(new, other, _alike(other, new)), "key": key}
         return None
-
-    def more(self, added: list[Tree]) -> Tree:
-        """The old list with these items after it."""
-        for tree in added:
-            if type(tree) is not FrozenTree:
-                return {"$": "more", "v": [*map(self.pack, added)]}
-        return {"$": "more", "v": added}
 
     def _runs(self, new: list[Tree], old: list[Tree], start: int) -> list[Any]:
         runs: list[Any] = [[0, start]]

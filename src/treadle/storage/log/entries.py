@@ -193,6 +193,16 @@ class MarkEntry(_Entry[MarkBody]):
 Entry: TypeAlias = CheckpointEntry | TaskEntry | MarkEntry
 
 
+def ending_in(body: CheckpointBody) -> dict[str, Tree]:
+    """The data in a body's `done`. One that has no `writes` wrote its delta, or the items that it `added`."""
+    if "writes" in (data := body["done"]):
+        return data
+    update, data = body["delta"].copy(), data.copy()
+    for key in data.pop("added", ()):
+        update[key] = update[key]["v"]
+    return {"writes": [update], **data}
+
+
 def bulk_of(size: int) -> int:
     """What a record of this many bytes adds at least to a chain of checkpoints.
 

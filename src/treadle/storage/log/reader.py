@@ -41,6 +41,7 @@ from treadle.storage.log.entries import (
     MarkEntry,
     TaskBody,
     TaskEntry,
+    ending_in,
     task_scope,
 )
 
@@ -368,7 +369,9 @@ class Log:
 
     def _split_off_ending(self, seq: int, body: Any) -> None:
         """Make an entry of the ending in a checkpoint's body. It takes the record's shared items with it."""
-        ending: TaskBody = {"task": 0, "data": body.pop("done")}
+        with self.parsing():
+            ending: TaskBody = {"task": 0, "data": ending_in(body)}
+        del body["done"]
         if "shared" in body:
             ending["shared"] = self._shared.setdefault(seq, body.pop("shared"))
         planner = body.get("parent", 0)
