@@ -1,6 +1,7 @@
 """What a flow may ask of its driver. `result = yield effect`; a failure is raised at the `yield`."""
 
 from collections.abc import Awaitable, Callable, Generator, Sequence
+from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
@@ -11,27 +12,19 @@ Flow: TypeAlias = Generator[Any, Any, T]
 """A generator that yields effects, such as `Call` and `Sleep`, and returns its result."""
 
 
-class _Application:
-    __slots__ = ("args", "fn")
-
-    def __init__(self, fn: Callable[..., Any], *args: Any) -> None:
-        self.fn = fn
-        self.args = args
-
-
-class Call(_Application):
+class Call(partial[Any]):
     """Call code that may block for long, off the event loop. An awaitable result is awaited."""
 
     __slots__ = ()
 
 
-class Await(_Application):
+class Await(partial[Any]):
     """Call an async function. The thread driver runs it on a shared background loop."""
 
     __slots__ = ()
 
 
-class IO(_Application):
+class IO(partial[Any]):
     """Make a short blocking call that waits on no other flow. Cancellation lets it finish."""
 
     __slots__ = ()

@@ -44,11 +44,11 @@ async def run(flow: Flow[T]) -> T:
             return result
         try:
             if type(effect) is Await and held_back is None:  # Skipping the table saves a task 3% of its time.
-                resume, value = flow.send, await _await(effect.fn, effect.args)
+                resume, value = flow.send, await _await(effect)
             elif type(effect) is IO:
                 # The flow must learn how its write ended, so a cancellation waits for the next effect.
                 outcome: Promise[Any] = Promise()
-                io_workers.submit(partial(outcome.settle_by, effect.fn, *effect.args))
+                io_workers.submit(partial(outcome.settle_by, effect))
                 held_back = await _despite_cancellation(outcome) or held_back
                 resume, value = flow.send, outcome.result()
             elif held_back is not None:
@@ -130,7 +130,7 @@ async def _despite_cancellation(promise: Promise[Any]) -> BaseException | None:
 
 
 @coroutine
-def _await(fn: Callable[..., Awaitable[Any]], args: tuple[Any, ...] = ()) -> Generator[Any, Any, Any]:
+def _await(fn: Callable[[], Awaitable[Any]]) -> Generator[Any, Any, Any]:
     """Await user code in a context of its own, and hold it at each `await` while a stream is full.
 
     Stepping it by hand gives both for a small part of the cost of an asyncio task.
@@ -139,7 +139,7 @@ def _await(fn: Callable[..., Awaitable[Any]], args: tuple[Any, ...] = ()) -> Gen
     if not on_loop.get():
         context.run(on_loop.set, True)
     outboxes = open_outboxes.get()
-    steps: Any = context.run(fn, *args)
+    steps: Any = context.run(fn)
     if type(steps) is not CoroutineType:
         steps = steps.__await__()
     resume: Callable[[Any], Any] = steps.send
@@ -188,7 +188,7 @@ async def _on_thread(effect: Call) -> Any:
     context.run(on_loop.set, False)
     context.run(_thread_slots.set, None)
     outcome: Promise[Any] = Promise()
-    workers.submit(partial(outcome.settle_by, context.run, effect.fn, *effect.args))
+    workers.submit(partial(outcome.settle_by, context.run, effect))
     try:
         await settled(outcome)
     except BaseException:

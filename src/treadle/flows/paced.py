@@ -154,7 +154,7 @@ class _Driver:
     def _through_writes(self) -> None:
         self._step(self._leave_group)
         while type(self._effect) is IO:
-            self._step(self._effect.fn, *self._effect.args)
+            self._step(self._effect)
 
     def _leave_group(self) -> list[Any] | None:
         group, self._group = self._group, None

@@ -19,16 +19,27 @@ class Cancelled(BaseException):
     """The flow's result is no longer wanted."""
 
 
+class _Family:
+    """What a scope shares with all that are around it or inside it."""
+
+    __slots__ = ("has_cancelled", "sleepers")
+
+    def __init__(self) -> None:
+        self.has_cancelled = False
+        """Until one of them is cancelled, none need look at those around it."""
+        self.sleepers: set[Event] = set()
+        """A cancellation wakes them all, and each checks its own scope."""
+
+
 class Scope:
     """Work that is cancelled together, and with the scope around it."""
 
-    __slots__ = ("_cancelled", "_parent", "_sleepers", "stragglers")
+    __slots__ = ("_cancelled", "_parent", "family", "stragglers")
 
     def __init__(self) -> None:
         self._parent = current_scope.get()
         self._cancelled = False
-        # One set for the whole tree: a cancellation wakes every sleeper, and each checks its own scope.
-        self._sleepers: set[Event] = self._parent._sleepers if self._parent else set()
+        self.family: _Family = self._parent.family if self._parent else _Family()
         self.stragglers: set[Promise[Any]] = set()
         """The outcomes of the work, in this scope or under it, that was cancelled and still runs."""
 
@@ -53,8 +64,8 @@ class Scope:
 
     def cancel(self) -> None:
         """Mark the scope as cancelled, and wake the threads that wait in it."""
-        self._cancelled = True
-        for sleeper in tuple(self._sleepers):
+        self._cancelled = self.family.has_cancelled = True
+        for sleeper in tuple(self.family.sleepers):
             sleeper.set()
 
 
@@ -77,7 +88,7 @@ def block_on(promise: Promise[Any], timeout: float | None = None) -> None:
     """Block until the promise is settled or the time is up, or raise Cancelled."""
     deadline = None if timeout is None else monotonic() + timeout
     alarm = Event()  # Not a SimpleQueue, whose `get` may wait for ever if its timeout passes inside the call.
-    sleepers = (current_scope.get() or Scope())._sleepers
+    sleepers = (current_scope.get() or Scope()).family.sleepers
     sleepers.add(alarm)
     promise.then(alarm.set)
     try:

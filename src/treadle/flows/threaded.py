@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from functools import partial
 from itertools import count, repeat
+from operator import call
 from threading import get_ident
 from time import monotonic
 from types import CoroutineType
@@ -112,11 +113,14 @@ def _parallel(effect: Parallel) -> list[Any] | None:
 
 
 def _call(effect: Call) -> Any:
-    check_cancelled()
-    result = copy_context().run(effect.fn, *effect.args)
+    scope = current_scope.get()
+    if scope is not None and scope.family.has_cancelled:
+        check_cancelled()
+    result = copy_context().run(effect)
     if type(result) is CoroutineType:
         return _await(Await(lambda: result))
-    check_cancelled()
+    if scope is not None and scope.family.has_cancelled:
+        check_cancelled()
     return result
 
 
@@ -131,7 +135,7 @@ PERFORM = Performers(
     {
         Call: _call,
         Await: _await,
-        IO: lambda effect: effect.fn(*effect.args),
+        IO: call,
         Either: lambda effect: _call(Call(effect.blocking)),
         Sleep: lambda effect: block_on(Promise(), effect.seconds),
         Wait: lambda effect: block_on(effect.promise, effect.timeout),

@@ -23,7 +23,8 @@ MOST_NESTING = 100
 """How many graphs deep a subgraph may be."""
 
 
-class Router(NamedTuple):
+@dataclass(eq=False, repr=False, slots=True)
+class Router:
     """A conditional edge."""
 
     function: Function

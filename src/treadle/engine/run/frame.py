@@ -18,7 +18,7 @@ from treadle.engine.program.policies import InMemoryCache
 from treadle.engine.program.state import Update, Values
 from treadle.engine.thread import journal
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import Job
+from treadle.engine.thread.jobs import Job, writes_of
 from treadle.engine.thread.memos import StoredMemo
 from treadle.engine.thread.places import ROOT, Place, Role
 from treadle.errors import AnswerError
@@ -26,6 +26,8 @@ from treadle.flows import IO, Flow, Promise, Scope
 from treadle.storage.log.appender import Appender
 from treadle.storage.log.entries import CheckpointEntry, Move
 from treadle.storage.log.marks import memo_scope
+
+_OF_THE_GRAPH = ("graph", "migrations", "validated")
 
 
 class Run:
@@ -92,6 +94,7 @@ class Frame(GraphCall):
         self.input: Any = None
         self.last_step = 0
         """The step at which the recursion limit stops it."""
+        self.has_plain_steps = False
         self._labels: tuple[dict[str, Any], dict[str, Any]] | None = None
         self.journal: Any = journal
         """The module, or what stands in for it where the state has keys that are never stored."""
@@ -198,20 +201,31 @@ class Frame(GraphCall):
         if self.log is None:
             checkpoint.seq = next(self.run.unstored_seqs)
         else:
-            checkpoint.metadata, own_marks = self._labels or self._work_out_labels()
+            checkpoint.metadata, own_marks = self.labels
             if self.program.context_schema is not None and place is ROOT:
                 goes_on = base is not None and base.had_context and checkpoint.source != "input"
                 if self.setup.context is not None or goes_on:
                     checkpoint.had_context = marks["context"] = True
-            marks = own_marks | marks if marks else own_marks
-            self.journal.write_checkpoint(self.log, checkpoint, base, outer, marks, extra)
+            self.journal.write_checkpoint(self.log, checkpoint, base, outer, own_marks | marks, extra)
         for index, job in enumerate(checkpoint.jobs):
             if not job.origin:
                 job.origin, job.index = checkpoint.seq, index
         self.checkpoint = checkpoint
 
-    def _work_out_labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """What each of its checkpoints says of the call, and of the graph that wrote it."""
+    @property
+    def labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Each of its checkpoints' metadata, and the fields that all their records have."""
+        if self._labels is None:
+            called = {"graph": self.program.signature} if self.place.role is Role.CALLED else {}
+            self._labels = self._labelled(called | self.program.marks)
+        return self._labels
+
+    def keep_marks_of(self, entry: CheckpointEntry) -> None:
+        """Have its checkpoints say that they are by the same graph as this one."""
+        body: Mapping[str, Any] = entry.body
+        self._labels = self._labelled({name: body[name] for name in _OF_THE_GRAPH if name in body})
+
+    def _labelled(self, marks: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         # Of `configurable`, only the model's name is stored: the rest may hold keys.
         model = self.config["configurable"].get("model")
         metadata: dict[str, Any] = {"model": model} if isinstance(model, str) else {}
@@ -219,20 +233,11 @@ class Frame(GraphCall):
             metadata = {
                 key: value for key, value in given.items() if isinstance(value, str | int | float)
             } | metadata
-        marks = self.program.marks
+        if metadata:
+            marks["data"] = journal.labels_data(metadata)
         if self.place.caller is not None:
-            marks = {"up": [*self.place.caller], **marks}
-        if self.place.role is Role.CALLED:
-            marks = {"graph": self.program.signature, **marks}
-        self._labels = metadata, marks
-        return self._labels
-
-    def keep_marks_of(self, entry: CheckpointEntry) -> None:
-        """Have its checkpoints say that they are by the same graph as this one."""
-        body: Mapping[str, Any] = entry.body
-        metadata, own = self._work_out_labels()
-        marks = {name: body[name] for name in ("graph", "migrations", "validated") if name in body}
-        self._labels = metadata, marks | ({"up": own["up"]} if "up" in own else {})
+            marks["up"] = [*self.place.caller]
+        return metadata, marks
 
     def report(
         self,
@@ -250,6 +255,10 @@ class Frame(GraphCall):
 
     def announce(self, happening: str, *args: Any) -> None:
         self.audience.announce(happening, self, *args)
+
+    def announce_step(self, jobs: list[Job]) -> None:
+        """The step of these jobs has led to the present checkpoint."""
+        self.announce("step_ended", self.checkpoint, any(any(updates) for _, updates in writes_of(jobs)))
 
     def retract(self) -> None:
         """What was about to be announced was not stored."""

@@ -15,6 +15,7 @@ from treadle.engine.program.state import Values, lent
 from treadle.engine.run import handlers
 from treadle.engine.run.attempt import Attempt
 from treadle.engine.run.frame import Frame
+from treadle.engine.run.plain_steps import close_plain_step
 from treadle.engine.run.retries import before_retry, within
 from treadle.engine.run.routing import route, with_own_writes
 from treadle.engine.thread.jobs import PAUSED, Job
@@ -40,7 +41,8 @@ def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
                 outcome, values = _outcome_of(task, result, alone)
                 asks_routers = node.routers and values is not None and not outcome.upward
                 outcome.routes = (yield from route(task, values or {})) if asks_routers else node.edges
-                _finish(task, outcome, values if alone else None)
+                if not (alone and frame.has_plain_steps and close_plain_step(task, outcome, values or {})):
+                    _finish(task, outcome, values if alone else None)
             except Pause as pause:
                 frame.report(task.checkpoint, job, "paused", list(pause.interrupts), notes=task.notes)
             finally:
@@ -69,30 +71,30 @@ def _work(task: Attempt, action: Function | FlowNode) -> Flow[Any]:
 
 def _outcome_of(task: Attempt, result: Any, alone: bool) -> tuple[Outcome, Values | None]:
     """The job's outcome but for its routes, and the state after its writes if anything needs that yet."""
-    job, node, checkpoint, program = task.job, task.node, task.checkpoint, task.frame.program
+    node, checkpoint, program = task.node, task.checkpoint, task.frame.program
     if node.action is None:
-        outcome = Outcome([job.arg] if job.arg else [], (), checkpoint.jumps)
+        outcome = Outcome([task.job.arg] if task.job.arg else [], (), checkpoint.jumps)
         if checkpoint.preview is not None:
             return outcome, checkpoint.preview
+    elif type(result) is dict and result and not task.validated:
+        outcome = Outcome([update := program.channels.as_update(result, node.name)])
+        if alone and (values := program.channels.apply_simply(checkpoint.values, update, checkpoint.grown)):
+            return outcome, values
     else:
         outcome = interpret(program, node.name, result, has_parent=task.frame.place is not ROOT)
         for channels, theirs in task.validated:
             outcome.updates = program.channels.vouch(checkpoint.values, outcome.updates, channels, theirs)
-    if alone or node.routers or (program.channels.model and not job.is_sent):
+    if alone or node.routers or (program.channels.model and not task.job.is_sent):
         return outcome, with_own_writes(task, outcome, checkpoint.values, alone=alone)
     return outcome, None
 
 
 def _finish(task: Attempt, outcome: Outcome, preview: Values | None) -> None:
     """`preview` is the state after the step, if the job is alone in it."""
-    frame, job, checkpoint, log = task.frame, task.job, task.checkpoint, task.frame.log
+    frame, job, checkpoint = task.frame, task.job, task.checkpoint
     # The job that applies the input needs no record, as the input's checkpoint holds its writes.
-    if log is not None and (preview is None or task.node.action is not None):
-        # The ending may wait for the next checkpoint only if nothing can stop the run in between, as the end
-        # of a live stream can. With durability="exit", that checkpoint may be hidden from those who look.
-        may_wait = preview is not None and not frame.audience.live and not frame.run.lazy
-        if not (may_wait and frame.journal.hold_ending(log, checkpoint, job, outcome, preview, task.notes)):
-            frame.journal.write_move(log, checkpoint, job, "writes", outcome, "", task.notes)
+    if frame.log is not None and (preview is None or task.node.action is not None):
+        frame.journal.write_move(frame.log, checkpoint, job, "writes", outcome, "", task.notes)
     job.advance("writes", outcome)
     checkpoint.preview = preview
 
@@ -129,6 +131,8 @@ def _tell_of_ending(task: Attempt, alone: bool) -> None:
             frame.audience.news.append(tell)
         else:
             tell()
+    if frame.checkpoint is not task.checkpoint:
+        frame.announce_step([job])
 
 
 def _under_policies(task: Attempt, work: Flow[Any]) -> Flow[Any]:

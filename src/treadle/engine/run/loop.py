@@ -13,10 +13,10 @@ from treadle.engine.program.outcomes import for_parent
 from treadle.engine.program.state import Values, blamed_keys
 from treadle.engine.run.frame import Frame
 from treadle.engine.run.jobs import execute, fail
+from treadle.engine.run.plain_steps import allows_plain_steps
 from treadle.engine.run.steering import has_letters, holds_the_conversation, steer_step
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import FINISHED, writes_of
-from treadle.engine.thread.journal import write_ending
 from treadle.engine.thread.places import NODE
 from treadle.engine.thread.planning import plan
 from treadle.errors import (
@@ -45,11 +45,13 @@ def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
 
 def _steps(frame: Frame, *, gate_is_open: bool) -> Flow[None]:
     has_gates = bool(frame.setup.interrupt_before or frame.setup.interrupt_after)
-    needs_opening = frame.log is not None or frame.audience.listeners or frame.run.control is not None
     is_steerable = frame.log is not None and holds_the_conversation(frame)
-    while not frame.checkpoint.upward:
-        jobs = frame.checkpoint.jobs
-        if frame.checkpoint.step >= frame.last_step:
+    is_followed = is_steerable or bool(frame.audience.listeners) or frame.run.control is not None
+    needs_opening, is_live = is_followed or frame.log is not None, frame.audience.live
+    frame.has_plain_steps = allows_plain_steps(frame)
+    while not (checkpoint := frame.checkpoint).upward:
+        jobs = checkpoint.jobs
+        if checkpoint.step >= frame.last_step:
             raise _too_many_steps(frame)
         if has_gates and not gate_is_open and is_gated(frame):
             raise Pause
@@ -61,13 +63,14 @@ def _steps(frame: Frame, *, gate_is_open: bool) -> Flow[None]:
         if needs_opening and (
             jobs[0].node != START or (frame.program.nodes[START].routers and not frame.run.follows_up)
         ):
-            yield from _open_step(frame, is_steerable)
-        if len(jobs) == 1 and not frame.audience.live and jobs[0].outcome is None:
+            yield from _open_step(frame, is_steerable) if is_followed else frame.commit()
+        if len(jobs) == 1 and not is_live and jobs[0].outcome is None:
             yield from execute(frame, jobs[0], True)
         else:
             work = [execute(frame, job, len(jobs) == 1) for job in jobs if job.outcome is None]
             yield Parallel(work, frame.config.get("max_concurrency"))
-        _close_step(frame)
+        if frame.checkpoint.jobs is jobs:  # A plain step has been closed by its job.
+            _close_step(frame)
 
 
 def is_gated(frame: Frame) -> bool:
@@ -142,18 +145,17 @@ def _close_step(frame: Frame) -> None:
             values = channels.apply(before.values, writes, before.grown)
             channels.validate(values, writes)
         after = Checkpoint(before.step + 1, "loop", values, [])
-        after.ran = [jobs[0].node] if len(jobs) == 1 else list(dict.fromkeys(job.node for job in jobs))
+        after.ran = [*{job.node: None for job in jobs}]
         if frame.outer is None:
             plan(frame.program, before, jobs, after)
             frame.store_checkpoint(after, before)
         else:
             _store_nested(frame, after, frame.outer.checkpoint)
-    except BaseException as error:
-        _leave_open(frame, before, error)
+    except Exception as error:
+        _void_writes(frame, error)
         raise
-    before.ending = None
     if frame.audience.listeners:
-        frame.announce("step_ended", after, any(any(updates) for _, updates in writes_of(jobs)))
+        frame.announce_step(jobs)
 
 
 def _store_nested(frame: Frame, after: Checkpoint, outer: Checkpoint) -> None:
@@ -172,15 +174,6 @@ def _store_nested(frame: Frame, after: Checkpoint, outer: Checkpoint) -> None:
     if not after.upward:
         plan(frame.program, before, before.jobs, after)
     frame.store_checkpoint(after, before, outer=outer if before.source == "input" else None)
-
-
-def _leave_open(frame: Frame, checkpoint: Checkpoint, error: BaseException) -> None:
-    """The step's end has failed. Store the ending that waited for it, and withdraw the writes at fault."""
-    if frame.log is not None and frame.checkpoint is checkpoint:
-        with suppress(StorageError):
-            write_ending(frame.log, checkpoint)
-    if isinstance(error, Exception):
-        _void_writes(frame, error)
 
 
 def _why_open(frame: Frame) -> BaseException:

@@ -23,8 +23,9 @@ def with_own_writes(task: Attempt, outcome: Outcome, values: Values, *, alone: b
 def route(task: Attempt, values: Values) -> Flow[list[str | Send]]:
     """Where the node's edges and routers lead."""
     work = _route(task, values)
-    for wrapper in task.frame.setup.middleware[::-1]:
-        work = wrapper.wrap_router(task, work)
+    if middleware := task.frame.setup.middleware:
+        for wrapper in reversed(middleware):
+            work = wrapper.wrap_router(task, work)
     return work
 
 
@@ -36,7 +37,7 @@ def _route(task: Attempt, values: Values) -> Flow[list[str | Send]]:
         state = (router.view or program.state).build(values, function)
         effect = task.effect(function, state) if function.wants else function.effect(function.fn, state)
         try:
-            chosen = effect.fn(*effect.args) if router.inline else (yield effect)
+            chosen = effect() if router.inline else (yield effect)
         except Exception as error:
             error.add_note(f"Raised by the router after {node.name!r}.")
             raise

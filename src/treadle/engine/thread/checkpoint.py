@@ -10,8 +10,8 @@ from treadle.engine.program.nodes import Program
 from treadle.engine.program.state import Values
 from treadle.engine.thread.jobs import Job, writes_of
 from treadle.storage.log.appender import NEW_CHAIN
-from treadle.storage.log.baseline import EMPTY, Baseline, Grown
-from treadle.storage.log.entries import Caller, CheckpointBody, Source
+from treadle.storage.log.baseline import EMPTY, Grown
+from treadle.storage.log.entries import Caller, Source
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _NO_NODES = frozenset[str]()
@@ -19,7 +19,7 @@ _NO_NODES = frozenset[str]()
 
 class Checkpoint:
     __slots__ = (
-        *("at", "baseline", "caller", "chain", "deferred", "ending", "grown", "had_context", "is_migrated"),
+        *("at", "baseline", "caller", "chain", "deferred", "grown", "had_context", "is_migrated"),
         *("jobs", "joins", "jumps", "metadata", "namespace", "parent", "preview", "ran", "seq", "source"),
         *("step", "upward", "values"),
     )
@@ -45,8 +45,6 @@ class Checkpoint:
         """The state with its jobs' writes, if that was worked out before the step's end."""
         self.grown: Grown = {}
         """The lists that its jobs' writes only lengthen, which storage then need not compare."""
-        self.ending: tuple[CheckpointBody, Baseline] | None = None
-        """While its lone job's outcome waits to share the next record: those fields, and the next baseline."""
 
         # Where and how it is stored.
         self.seq = self.parent = 0

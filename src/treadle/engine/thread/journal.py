@@ -11,12 +11,17 @@ from treadle.engine.program.state import Update, Values, vouched_keys
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, PLANNED, Job
 from treadle.errors import StorageError
-from treadle.storage.codec.trees import Encoder, FrozenTree, Tree
+from treadle.storage.codec.trees import Encoder, FrozenTree, Tree, encode
 from treadle.storage.log.appender import NEW_CHAIN, Appender
 from treadle.storage.log.baseline import EMPTY, Baseline
 from treadle.storage.log.delta import Packer, is_more_items
-from treadle.storage.log.entries import CheckpointBody, JobBody, Move, TaskBody, ending_in, task_scope
+from treadle.storage.log.entries import CheckpointBody, JobBody, Move, TaskBody, task_scope
 
+_WHERE_TO = {
+    "routes": "a Send's argument",
+    "jumps": "a Send's argument",
+    "upward": "a Command for the parent",
+}
 _WHAT_MOVED = {
     "result": "the result of {1!r} in node {0!r}",
     "paused": "the question that node {0!r} asked",
@@ -37,19 +42,57 @@ def write_checkpoint(
     A subgraph's first checkpoints give the calling graph's as `outer`, so as not to copy its history.
     `marks` are more fields for its body, and `extra` more values for its data.
     """
-    checkpoint.at = at = time_ns() // 1000
-    if base is None or base.ending is None:
-        body, baseline, chain = _difference(log, checkpoint, base, outer)
-    else:
-        (body, baseline), chain = base.ending, base.chain
-    body["step"], body["source"], body["at"] = checkpoint.step, checkpoint.source, at
-    if marks:
-        body.update(marks)  # type: ignore[typeddict-item]
-    if _add_plan(body, checkpoint) or extra or checkpoint.metadata or checkpoint.upward:
+    checkpoint.at = time_ns() // 1000
+    body, baseline, chain = _difference(log, checkpoint, base, outer)
+    body["step"], body["source"], body["at"] = checkpoint.step, checkpoint.source, checkpoint.at
+    body.update(marks)  # type: ignore[typeddict-item]
+    if _add_plan(body, checkpoint) or extra or checkpoint.upward:
         against = outer if checkpoint.source == "input" else None
         _add_data(body, log, checkpoint, against, baseline, extra)
     checkpoint.baseline = baseline
     checkpoint.seq, checkpoint.chain = log.add_checkpoint(checkpoint.namespace, body, baseline, chain)
+
+
+def write_plain_step(
+    log: Appender,
+    after: Checkpoint,
+    before: Checkpoint,
+    outer: Checkpoint | None,
+    outcome: Outcome,
+    marks: Mapping[str, Any],
+    notes: Sequence[Any],
+) -> bool:
+    """Buffer a lone job's outcome and the checkpoint after it as one record, or else say False.
+
+    That works only for a job's first ending, and only if no checkpoint has come since the one that planned
+    the job, because a reader looks nowhere else.
+    """
+    job, base, namespace = before.jobs[0], before.baseline, before.namespace
+    if job.status is not PLANNED or job.origin != log.newest.get(namespace):
+        return False
+    try:
+        if job.node == START:  # Its writes are in the input's checkpoint.
+            body, after.baseline, chain = _difference(log, after, before, outer)
+        else:
+            body, after.baseline = base.after(after.values, log.memo, base, before.grown)
+            body["done"], chain = _ending(log, base, job, outcome, after.values, body, notes), before.chain
+    except StorageError:  # The general way tells whose fault it is.
+        return False
+    after.at = body["at"] = time_ns() // 1000
+    body["step"], body["source"], body["parent"], body["ran"] = after.step, "loop", after.parent, after.ran
+    if after.jobs:
+        body["next"] = [_describe(after.jobs[0])] if outcome.jumps else [after.jobs[0].node]
+    if marks:
+        body.update(marks)  # type: ignore[typeddict-item]
+    if before.had_context:
+        after.had_context = body["context"] = True
+    after.seq, after.chain = log.add_checkpoint(namespace, body, after.baseline, chain)
+    return True
+
+
+def labels_data(metadata: Mapping[str, Any]) -> dict[str, Tree]:
+    """A checkpoint's `data` with only its metadata. It holds for any state, so a run makes it once."""
+    return {"metadata": _packed(EMPTY, encode(metadata, "a checkpoint's metadata"))}
 
 
 def _difference(
@@ -117,12 +160,12 @@ def _add_data(
     extra: Mapping[str, Any] | None,
 ) -> None:
     """Add what the checkpoint holds beside the state, as a difference from `against` or its `own` state."""
-    base, data = own if against is None else against.baseline, {}
+    base, data = own if against is None else against.baseline, {**body.get("data", {})}
     encoder = base.encoder(log.memo)
     if given := [job for job in checkpoint.jobs if job.arg is not ABSENT]:
         brief = encoder.brief(given[0].arg) if given[0].node == START and len(given) == 1 else None
         data["args"] = [brief] if brief else _packed(base, [_encode_arg(encoder, job) for job in given])
-    parts = ("metadata", checkpoint.metadata), ("upward", checkpoint.upward), ("jumps", checkpoint.jumps)
+    parts = ("upward", checkpoint.upward), ("jumps", checkpoint.jumps)
     for name, value in (*parts, *extra.items()) if extra else parts:
         if value:
             data[name] = _packed(base, encoder.encode(value, "a checkpoint's {}", name))
@@ -162,7 +205,10 @@ def write_move(
     base = checkpoint.baseline
     encoder = base.encoder(log.memo)
     if move == "writes":
-        data = _with_routes(_writes_data(encoder, base, job, value.updates), log, base, value)
+        data = _writes_data(encoder, base, job, value.updates)
+        for name, what in _WHERE_TO.items():
+            if targets := getattr(value, name):
+                data[name] = _packed(base, encoder.encode(targets, what))
     else:
         value = f"{value!r:.2000}" if move == "error" else value
         data = {move: _packed(base, encoder.encode(value, _WHAT_MOVED.get(move, move), job.node, key))}
@@ -176,50 +222,37 @@ def write_move(
     log.add(task_scope(job.origin), body)
 
 
-def hold_ending(
-    log: Appender, checkpoint: Checkpoint, job: Job, outcome: Outcome, values: Values, notes: Sequence[Any]
-) -> bool:
-    """Encode a lone job's outcome and the state after it, to share the next checkpoint's record.
-
-    The caller must go straight on to `write_checkpoint`, or else to `write_ending`. This works only for a
-    job's first ending, and only if no checkpoint has come since the one that planned the job, because a
-    reader looks nowhere else. If it says False, the outcome needs a `write_move`.
-    """
-    if job.status is not PLANNED or job.origin != log.newest.get(checkpoint.namespace):
-        return False
-    base = checkpoint.baseline
-    try:
-        body, baseline = base.after(values, log.memo, base, checkpoint.grown)
-    except StorageError:  # `write_move` names the writer, if the fault is in a write.
-        return False
-    data = _implied_writes(outcome.updates, values, body.get("delta"))
+def _ending(
+    log: Appender,
+    base: Baseline,
+    job: Job,
+    outcome: Outcome,
+    values: Values,
+    body: CheckpointBody,
+    notes: Sequence[Any],
+) -> dict[str, Tree]:
+    """The `done` of a plain step's record."""
+    updates = outcome.updates
+    is_one = type(updates) is list and len(updates) == 1 and "delta" in body
+    data = _implied_write(updates[0], values, body["delta"]) if is_one else None
     if data is None:
-        data = _writes_data(base.encoder(log.memo), base, job, outcome.updates)
-    body["done"] = _with_routes(data, log, base, outcome)
+        data = _writes_data(base.encoder(log.memo), base, job, updates)
+    if outcome.routes:
+        data["routes"] = outcome.routes
+    elif outcome.jumps:
+        data["jumps"] = outcome.jumps
     if notes:
         data["notes"] = _notes_data(base.encoder(log.memo), base, notes)
-    checkpoint.ending = body, baseline
-    return True
+    return data
 
 
-def write_ending(log: Appender, checkpoint: Checkpoint) -> None:
-    """Give a lone job's ending a record of its own after all, as no checkpoint has come of it."""
-    ending, checkpoint.ending = checkpoint.ending, None
-    if ending:
-        log.add(task_scope(checkpoint.seq), {"task": 0, "data": ending_in(ending[0])})
-
-
-def _implied_writes(
-    updates: list[Update], values: Values, delta: dict[str, Tree] | None
-) -> dict[str, Tree] | None:
-    """What `ending_in` needs to tell the writes from the delta, or None if it could not."""
-    if type(updates) is not list or len(updates) != 1 or not delta or len(delta) != len(updates[0]):
+def _implied_write(update: Update, values: Values, delta: dict[str, Tree]) -> dict[str, Tree] | None:
+    """What `ending_in` needs to tell the update from the delta, or None if it could not."""
+    if len(update) != len(delta) or "$" in delta:
         return None
     data: dict[str, Tree] = {}
-    for key, write in updates[0].items():
-        if key not in delta or key == "$":
-            return None
-        if write is not values[key]:
+    for key in delta:
+        if (write := update.get(key, ABSENT)) is not values[key]:
             packed = delta[key]
             is_added = type(write) is list and is_more_items(packed) and len(packed["v"]) == len(write)
             if not (is_added and all(map(is_, reversed(write), reversed(values[key])))):
@@ -233,21 +266,6 @@ def _writes_data(encoder: Encoder, base: Baseline, job: Job, updates: list[Updat
     data = {"writes": [brief] if brief else _packed(base, _encode_updates(encoder, [*updates], job.node))}
     if type(updates) is not list:
         data["vouched"] = sorted(vouched_keys(updates))
-    return data
-
-
-def _with_routes(data: dict[str, Tree], log: Appender, base: Baseline, outcome: Outcome) -> dict[str, Tree]:
-    routes = outcome.routes
-    if len(routes) == 1 and type(routes[0]) is str:
-        data["routes"] = routes
-    elif routes:
-        data["routes"] = _packed(base, base.encoder(log.memo).encode(routes, "a Send's argument"))
-    if outcome.jumps:
-        data["jumps"] = _packed(base, base.encoder(log.memo).encode(outcome.jumps, "a Send's argument"))
-    if outcome.upward:
-        data["upward"] = _packed(
-            base, base.encoder(log.memo).encode(outcome.upward, "a Command for the parent")
-        )
     return data
 
 

@@ -11,11 +11,6 @@ from treadle.engine.thread.jobs import HANDLED, Job
 def plan(program: Program, before: Checkpoint, finished: Sequence[Job], after: Checkpoint) -> None:
     """Give `after` the jobs, join arrivals and deferred nodes that follow from the finished jobs."""
     waits = program.joins or program.deferred or before.deferred
-    only = finished[0].outcome if len(finished) == 1 and not waits else None
-    # Most steps lead to one node, and this saves each some 3% of its time.
-    if only and not only.jumps and len(only.routes) == 1 and type(name := only.routes[0]) is str:
-        after.jobs = [Job(name)]
-        return
     wanted: dict[str, Job] = {}
     sent: list[Job] = []
     for job in finished:

@@ -61,9 +61,6 @@ class UntrackingJournal:
             value = self._clean(value, state)
         journal.write_move(log, checkpoint, job, move, value, key, notes)
 
-    def hold_ending(self, *_: object) -> bool:
-        return False
-
     def _clean(self, value: Any, state: Values) -> Any:
         """Updates, Sends and Commands without the keys. A Send may also hold the state one level down."""
         if isinstance(value, Send):

@@ -10,6 +10,7 @@ from time import time
 from typing import Any, TypeAlias
 
 from treadle.storage.log.backend import Lease, Letter, Record, ThreadInfo, ThreadStatus, to_record
+from treadle.storage.log.entries import LARGE_RECORD
 from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
 from treadle.storage.savers.inboxes import HAS_LETTERS, PLAIN_STATUS, PLUSES
 from treadle.storage.savers.leases import LeasingSaver
@@ -125,7 +126,7 @@ class SqliteSaver(LeasingSaver):
         fence = self._fence(lease)
         if not sync and 0 < len(records) <= _ROWS_PER_INSERT:
             # This does nothing if there are letters, which is the cheapest way to learn of them.
-            if not self._db.write(_insert_sql(len(records), True), sum(records, fence)):
+            if not self._db.write(_insert_sql(len(records), True), _parameters(fence, records)):
                 self._db.run(partial(_insert, fence, records))
                 self._saw(lease.thread_id, True)
             return
@@ -277,8 +278,16 @@ def _is_held(presence: Presence, held: dict[str, Lease | None], holder: str, thr
 def _insert(fence: _Fence, records: Sequence[Record], connection: Connection) -> None:
     for start in range(0, len(records), _ROWS_PER_INSERT):
         batch = records[start : start + _ROWS_PER_INSERT]
-        if not connection.execute(_insert_sql(len(batch)), sum(batch, fence)).rowcount:
+        if not connection.execute(_insert_sql(len(batch)), _parameters(fence, batch)).rowcount:
             raise thread_lost(fence[0])
+
+
+def _parameters(fence: _Fence, records: Sequence[Record]) -> tuple[Any, ...]:
+    """The driver looks for an adapter for `bytes`, which takes it longer than a copy into a bytearray."""
+    values: tuple[Any, ...] = fence
+    for seq, scope, body in records:
+        values += seq, scope, bytearray(body) if len(body) < LARGE_RECORD else body
+    return values
 
 
 @cache

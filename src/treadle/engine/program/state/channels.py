@@ -210,6 +210,33 @@ class Channels:
         ]
         return self._settled(values, self._reduced(values, writes, grown), writes)
 
+    def apply_simply(self, values: Values, update: Update, grown: Grown) -> Values | None:
+        """`apply` for a step's only update, if that just sets keys and adds to lists. Otherwise None."""
+        if self.model or self.input or self.marks:
+            return None
+        after = values | update
+        for key, write in update.items():
+            if type(write) in _MAY_OVERWRITE and is_overwrite(write):
+                return None
+            if key in self.reducers:
+                if (added := self._appended(key, current := values.get(key), write)) is None:
+                    return None
+                after[key] = longer = current + added
+                grown[key] = current, longer
+        return after
+
+    def _appended(self, key: str, current: Any, write: Any) -> list[Any] | None:
+        """The items that a write adds to a list, if that is known to be all that its reducer does."""
+        reducer = self.reducers[key]
+        if type(current) is not list or key not in self.pure:
+            return None
+        if reducer is operator.add:
+            return write if type(write) is list else None
+        try:
+            return reducer.appended(current, write) if isinstance(reducer, Reducer) else None
+        except Exception:  # Calling the reducer will say what is wrong, and whose write it was.
+            return None
+
     def vouch(self, values: Values, updates: list[Update], other: "Channels", theirs: Values) -> list[Update]:
         """Mark the keys that the updates leave just as another graph holds them, under the same rules.
 
@@ -261,11 +288,7 @@ class Channels:
             if key not in self.pure:
                 current, value = current if key in working else lent(current), lent(value)
                 working[key] = None
-            elif (
-                type(current) is list
-                and type(added := value if reducer is operator.add else _appended(reducer, current, value))
-                is list
-            ):
+            elif (added := self._appended(key, current, value)) is not None:
                 # A thousand appends in one step should copy the list once.
                 if key in working:
                     current += added
@@ -334,10 +357,6 @@ class Channels:
                 f"{where}: {problem['msg']}. Write a value that fits, or change the schema."
             )
             raise blame(refusal, keys) from error
-
-
-def _appended(reducer: ReducerLike, current: list[Any], write: Any) -> list[Any] | None:
-    return reducer.appended(current, write) if isinstance(reducer, Reducer) else None
 
 
 def _varies(one: Any, other: Any) -> bool:
