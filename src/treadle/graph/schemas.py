@@ -185,8 +185,10 @@ def _add_key(channels: Channels, key: str, hint: Any, default: Callable[[], Any]
         channels.defaults.setdefault(key, default)
     if is_pure(reducer):
         channels.pure.add(key)
-    if isinstance(reducer, Reducer) and reducer.immutable_items:
-        channels.flat.add(key)
+    if isinstance(reducer, Reducer):
+        channels.prepared.add(key)
+        if reducer.immutable_items:
+            channels.flat.add(key)
     if get_origin(bare) in (Union, UnionType) and NoneType in get_args(bare):
         channels.optional[key] = next(
             filter(None, (_empty(hint) for hint in get_args(bare) if hint is not NoneType)), None

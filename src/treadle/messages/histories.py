@@ -16,20 +16,30 @@ class Histories(Generic[T]):
 
     def __init__(self) -> None:
         self._entries: dict[int, Any] = {}
+        self._watched: dict[int, ref[BaseMessage]] = {}
 
     def take(self, first: object) -> tuple[list[Any], T] | None:
         """The entry is removed, so no two threads share it."""
-        entry = self._entries.pop(id(first), None)
-        if entry is None:
-            return None
-        messages, work, _ = entry
-        messages[0] = first
-        return messages, work
+        entry: tuple[list[Any], T] | None = self._entries.pop(id(first), None)
+        if entry is not None:
+            entry[0][0] = first
+        return entry
 
     def keep(self, messages: list[Any], work: T) -> None:
         """The list must be the caller's own, and is no longer usable."""
         first, messages[0] = messages[0], None
-        if isinstance(first, BaseMessage):
-            if len(self._entries) >= _MOST:
-                self._entries.clear()
-            self._entries[id(first)] = messages, work, ref(first, partial(self._entries.pop, id(first)))
+        if (key := id(first)) in self._watched or self._watch(first):
+            self._entries[key] = messages, work
+
+    def _watch(self, first: object) -> bool:
+        if not isinstance(first, BaseMessage):
+            return False
+        if len(self._watched) >= _MOST:
+            self._watched.clear()
+            self._entries.clear()
+        self._watched[id(first)] = ref(first, partial(self._forget, id(first)))
+        return True
+
+    def _forget(self, key: int, _: object) -> None:
+        self._watched.pop(key, None)
+        self._entries.pop(key, None)

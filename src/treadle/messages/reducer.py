@@ -15,7 +15,7 @@ REMOVE_ALL_MESSAGES = "__remove_all__"
 
 _id_of = attrgetter("id")
 
-_LONG_HISTORY = 48
+_LONG_HISTORY = 24
 _ids_of_histories: Histories[set[str | None]] = Histories()
 """To compare two lists costs far less than to read the ids in one."""
 
@@ -44,7 +44,11 @@ class AddMessages(Reducer):
 
     def prepare(self, write: Messages | None) -> Any:
         """Give each message its id now, so that what is stored and what is streamed agree."""
-        return _identified(write) if write is None or is_many(write) else _with_id(to_message(write))
+        return (
+            _identified(write)
+            if type(write) is list or write is None or is_many(write)
+            else _with_id(to_message(write))
+        )
 
     def adapt(self, current: Messages | None, writes: list[Any]) -> list[Any]:
         """Leave out the removals of messages that the parent never had."""
@@ -101,10 +105,11 @@ def _only_appends(left: list[Any], new: list[Any]) -> bool:
 
 
 def _identified(messages: Messages | None) -> list[Any]:
+    """Messages that all have ids. It may be the very list that was given."""
     if type(messages) is list and len(messages) == 1 and type(only := messages[0]) in READY:
-        return [_with_id(only)]
+        return messages if only.id else [_with_id(only)]
     if isinstance(messages, list) and READY.issuperset(map(type, messages)) and all(map(_id_of, messages)):
-        return [*messages]
+        return messages
     return [] if messages is None else [_with_id(message) for message in to_messages(messages)]
 
 

@@ -211,7 +211,8 @@ def write_move(
                 data[name] = _packed(base, encoder.encode(targets, what))
     else:
         value = f"{value!r:.2000}" if move == "error" else value
-        data = {move: _packed(base, encoder.encode(value, _WHAT_MOVED.get(move, move), job.node, key))}
+        what = _WHAT_MOVED.get(move, move)
+        data = {move: encoder.ready(value) or _packed(base, encoder.encode(value, what, job.node, key))}
     if notes:
         data["notes"] = _notes_data(encoder, base, notes)
     body: TaskBody = {"task": job.index, "data": data}
@@ -242,7 +243,7 @@ def _ending(
     elif outcome.jumps:
         data["jumps"] = outcome.jumps
     if notes:
-        data["notes"] = _notes_data(base.encoder(log.memo), base, notes)
+        data["notes"] = _notes_data(Encoder(base.values, base.trees, log.memo), base, notes)
     return data
 
 
@@ -270,7 +271,11 @@ def _writes_data(encoder: Encoder, base: Baseline, job: Job, updates: list[Updat
 
 
 def _notes_data(encoder: Encoder, base: Baseline, notes: Sequence[Any]) -> list[Tree]:
-    return [[*note[:-1], _packed(base, encoder.encode(note[-1], "a note"))] for note in notes]
+    noted = []
+    for *words, value in notes:
+        words.append(encoder.ready(value) or _packed(base, encoder.encode(value, "a note")))
+        noted.append(words)
+    return noted
 
 
 def _packed(base: Baseline, tree: Tree) -> Tree:

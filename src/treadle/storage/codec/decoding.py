@@ -138,7 +138,8 @@ class Decoder:
                 if type(tree[name]) is not str or name not in names:
                     return build(tree)
             value: Any = object.__new__(cls)
-            value.__dict__.update(tree)
+            own = value.__dict__
+            own |= tree
             return value
 
         names = frozenset(layout.names)

@@ -23,6 +23,7 @@ C = TypeVar("C", bound=type)
 LONG = 32
 """A list or dict with this many items is worth recognising when it appears again."""
 
+_TEXT = frozenset({str})
 _MEMO_SIZE = 4096
 _MEMO_TEXT = 4 * 2**20
 
@@ -171,10 +172,27 @@ class Encoder:
         """The trees of a key's new items. Most are objects, and have just been encoded or are about to be."""
         trees = []
         for item in items:
-            if remembered := self._memo.get(id(item)):
-                self.classes[type(item)] = remembered[1]["class"]
-            trees.append(remembered[1] if remembered else self.encode(item, "state key {!r}", key))
+            trees.append(self.ready(item) or self.encode(item, "state key {!r}", key))
         return trees
+
+    def ready(self, value: Any) -> FrozenTree | None:
+        """The tree of an immutable object that was encoded lately, or whose fields are their own trees.
+
+        The second kind is most messages, which it encodes in a third of the time.
+        """
+        if remembered := self._memo.get(id(value)):
+            tree = remembered[1]
+        elif (form := models.text_form(type(value))) and _TEXT.issuperset(
+            map(type, (own := vars(value)).values())
+        ):
+            if not ((text := "".join(own.values())).isascii() and own.items().isdisjoint(form.defaults)):
+                return None
+            tree = FrozenTree({"$": "object", "class": form.name, "v": own.copy()})
+            self._memo.keep(value, tree, len(text))
+        else:
+            return None
+        self.classes[type(value)] = tree["class"]
+        return tree
 
     def _tree(self, value: Any) -> Tree:
         cls = type(value)
@@ -321,11 +339,10 @@ class Encoder:
         return trees if len(tree) == len(trees) and added_keys(trees, tree) is not None else tree
 
     def _other(self, cls: type, value: Any) -> Tree:
-        if remembered := self._memo.get(id(value)):
-            self.classes[cls] = remembered[1]["class"]
-            return remembered[1]
         if cls in TUPLES:
             return {"$": "tuple", "v": self._items(value)}
+        if tree := self.ready(value):
+            return tree
         if cls in STAND_INS:
             return self._tree(STAND_INS[cls](value))
         return self._object(cls, value)

@@ -43,6 +43,7 @@ _SMALLEST_CHAIN = 16_384
 _SHORT_CALL = 2048
 _STRETCH = 16_384
 """The bytes of a chain for which one shortcut is made."""
+_SHARED_KINDS = (FrozenTree, LongText, SharedList)
 _SHARED_REMEMBERED = 4096
 _SHARED_BYTES_REMEMBERED = 2 * 2**20
 
@@ -231,7 +232,7 @@ class Appender(Log):
     def _remember_shared(self, size: int) -> None:
         """Past a limit, only the newest record's items are kept, so that old values can be freed."""
         self._new_shared, self._shared_bytes = [], self._shared_bytes + size
-        if self._shared_bytes > _SHARED_BYTES_REMEMBERED:
+        if self._shared_bytes > _SHARED_BYTES_REMEMBERED or len(self._references) > _SHARED_REMEMBERED:
             newest = self.head + 1
             self._references = {
                 key: known for key, known in self._references.items() if known[1]["$"][0] == newest
@@ -240,19 +241,15 @@ class Appender(Log):
 
     def _share(self, tree: Tree) -> Tree:
         """The reference for a FrozenTree or a LongText. orjson asks, as they are subclasses."""
-        if type(tree) is FrozenTree or type(tree) is SharedList:
-            key: int | str = id(tree)
-        elif type(tree) is LongText:
-            key = tree
-        else:  # A node's or a tool's name, given as some subclass of str.
+        key = tree if type(tree) is LongText else id(tree)
+        if known := self._references.get(key):
+            return known[1]
+        if type(tree) not in _SHARED_KINDS:  # A node's or a tool's name, given as some subclass of str.
             return str.__str__(tree)
-        known = self._references.get(key)
-        if known is None:
-            if len(self._references) > _SHARED_REMEMBERED:
-                self._references.clear()
-            known = self._references[key] = tree, {"$": (self.head + 1, len(self._new_shared))}
-            self._new_shared.append(tree)
-        return known[1]
+        reference = {"$": (self.head + 1, len(self._new_shared))}
+        self._references[key] = tree, reference
+        self._new_shared.append(tree)
+        return reference
 
 
 def _weigh(entry: CheckpointBody, state: Baseline, weight: int) -> tuple[int, int]:

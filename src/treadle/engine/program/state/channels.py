@@ -70,6 +70,8 @@ class Channels:
     """The other keys whose default comes from a function, such as `uuid4`."""
     pure: set[str] = field(default_factory=set)
     """The keys whose reducers need no copies."""
+    prepared: set[str] = field(default_factory=set)
+    """The keys whose reducers are `Reducer`s, and so prepare their writes."""
     flat: set[str] = field(default_factory=set)
     """The keys whose reducers keep only immutable items."""
     views: dict[Any, View] = field(default_factory=dict)
@@ -133,13 +135,18 @@ class Channels:
         elif type(written) is not dict:
             written = self.as_dict(written, writer)
         update = {}
-        for key, value in written.items():
-            if key not in self.keys:
-                self._unknown(key, writer)
-            elif key in self.reducers and isinstance(self.reducers[key], Reducer):
-                update[key] = self._prepared(key, value, writer)
-            else:
-                update[key] = value if type(value) in ATOMS else _owned(value, key, writer)
+        try:
+            for key, value in written.items():
+                if key in self.prepared:
+                    update[key] = self._prepared(key, value, writer)
+                elif key in self.keys:
+                    update[key] = value if type(value) in ATOMS else owned(value)
+                else:
+                    self._unknown(key, writer)
+        except RecursionError:
+            raise InvalidUpdateError(
+                f"{who(writer)} wrote a value to {key!r} that is nested too deeply. Flatten it."
+            ) from None
         return update
 
     def _unknown(self, key: str, writer: str) -> None:
@@ -156,7 +163,7 @@ class Channels:
         except Exception as error:
             error.add_note(f"{who(writer)} wrote this to {key!r}.")
             raise
-        value = value.copy() if key in self.flat and type(value) is list else _owned(value, key, writer)
+        value = value.copy() if key in self.flat and type(value) is list else owned(value)
         return value if whole is ABSENT else Overwrite(value)
 
     def as_dict(self, written: Any, writer: str, *, starts_thread: bool = False) -> Update:
@@ -191,7 +198,7 @@ class Channels:
     def _is_only_copied(self, key: str) -> bool:
         if key not in self.keys:
             return not (self.model or self.input)  # It may be an alias.
-        return key not in self.untracked and not isinstance(self.reducers.get(key), Reducer)
+        return key not in self.untracked and key not in self.prepared
 
     def _is_default(self, key: str, value: Any) -> bool:
         """A reducer key already started from its default, so an object that only carries it adds nothing."""
@@ -372,15 +379,6 @@ def _vouched_by_all(writes: Writes) -> set[str]:
     """The keys whose only writer vouches for them."""
     counts = Counter(key for _, updates in writes for key in {key for update in updates for key in update})
     return {key for _, updates in writes for key in vouched_keys(updates) if counts[key] == 1}
-
-
-def _owned(value: Any, key: str, writer: str) -> Any:
-    try:
-        return owned(value)
-    except RecursionError:
-        raise InvalidUpdateError(
-            f"{who(writer)} wrote a value to {key!r} that is nested too deeply. Flatten it."
-        ) from None
 
 
 def _overwritten(value: Any) -> Any:

@@ -58,9 +58,22 @@ def owned(value: Any, copies: Copies | None = None) -> Any:
     cls = type(value)
     if cls in ATOMS:
         return value
-    if (cls is list or cls is dict) and (small := small_copy(value, SMALL))[1] >= 0:
-        return small[0]
+    if cls is list or cls is dict:
+        if (twin := flat_copy(value)) is not None:
+            return twin
+    elif way_to_copy(cls) is None:
+        return value
     return Copier(copies, for_engine=True).copy(value)
+
+
+def flat_copy(value: Any) -> Any:
+    """A copy of a short list or dict of atoms, as most writes and `Send`s are, or else None."""
+    if len(value) >= SMALL:
+        return None
+    for item in value.values() if type(value) is dict else value:
+        if type(item) not in ATOMS:
+            return None
+    return value.copy()
 
 
 def small_copy(value: Any, parts: int) -> tuple[Any, int]:

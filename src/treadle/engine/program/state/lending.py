@@ -28,6 +28,7 @@ from treadle.engine.program.state.copying import (
     SMALL,
     Borrowed,
     Copier,
+    flat_copy,
     is_plain,
     small_copy,
     way_to_copy,
@@ -94,6 +95,8 @@ def lent(value: Any, reader: object = None) -> Any:
     """
     if type(value) is not dict or len(value) >= SMALL:
         return _lent_object(value, reader)
+    if (twin := flat_copy(value)) is not None:
+        return twin
     twin, left = small_copy(value, _MOST_PARTS)
     return twin if left >= 0 else _dict_of(value, value, _LONGEST_SENT)
 
