@@ -234,8 +234,8 @@ def test_ctrl_c_while_a_record_is_written_stays_ctrl_c(monkeypatch):
 
 def test_a_turn_encodes_no_old_message(monkeypatch):
     graph, counts = chat().compile(InMemorySaver()), []
-    original = codec.Encoder._fields
-    monkeypatch.setattr(codec.Encoder, "_fields", lambda *args: counts.append(1) or original(*args))
+    original = codec.Memo.keep  # Each message that is encoded comes this way.
+    monkeypatch.setattr(codec.Memo, "keep", lambda *args: counts.append(1) or original(*args))
     per_turn = []
     for _ in range(50):
         counts.clear()

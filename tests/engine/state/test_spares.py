@@ -223,7 +223,7 @@ def test_a_list_that_is_read_once_is_not_kept_and_one_that_is_rewritten_is():
 def test_without_ctypes_the_same_copies_are_lent_again(monkeypatch):
     original = owned([item() for _ in range(70)])
     first = copies_of(original)
-    monkeypatch.setattr(spares, "string_at", None)
+    monkeypatch.setattr(spares, "_bytes_at", None)
     assert copies_of(original) == first
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import treadle
 from treadle.engine.interface.config import Config
@@ -27,7 +27,8 @@ from treadle.storage.log.appender import Appender
 from treadle.storage.log.entries import CheckpointEntry, Move
 from treadle.storage.log.marks import memo_scope
 
-_OF_THE_GRAPH = ("graph", "migrations", "validated")
+Labels: TypeAlias = tuple[dict[str, Any], dict[str, Any]]
+"""The metadata of each of a frame's checkpoints, and the fields that all their records have."""
 
 
 class Run:
@@ -95,7 +96,7 @@ class Frame(GraphCall):
         self.last_step = 0
         """The step at which the recursion limit stops it."""
         self.has_plain_steps = False
-        self._labels: tuple[dict[str, Any], dict[str, Any]] | None = None
+        self.labels: Labels | None = None
         self.journal: Any = journal
         """The module, or what stands in for it where the state has keys that are never stored."""
         self.handed: list[Update] = []
@@ -201,7 +202,7 @@ class Frame(GraphCall):
         if self.log is None:
             checkpoint.seq = next(self.run.unstored_seqs)
         else:
-            checkpoint.metadata, own_marks = self.labels
+            checkpoint.metadata, own_marks = self.labels or self.work_out_labels()
             if self.program.context_schema is not None and place is ROOT:
                 goes_on = base is not None and base.had_context and checkpoint.source != "input"
                 if self.setup.context is not None or goes_on:
@@ -212,20 +213,11 @@ class Frame(GraphCall):
                 job.origin, job.index = checkpoint.seq, index
         self.checkpoint = checkpoint
 
-    @property
-    def labels(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Each of its checkpoints' metadata, and the fields that all their records have."""
-        if self._labels is None:
+    def work_out_labels(self, marks: dict[str, Any] | None = None) -> Labels:
+        """`marks` say which graph wrote the checkpoints. By default it is the frame's own."""
+        if marks is None:
             called = {"graph": self.program.signature} if self.place.role is Role.CALLED else {}
-            self._labels = self._labelled(called | self.program.marks)
-        return self._labels
-
-    def keep_marks_of(self, entry: CheckpointEntry) -> None:
-        """Have its checkpoints say that they are by the same graph as this one."""
-        body: Mapping[str, Any] = entry.body
-        self._labels = self._labelled({name: body[name] for name in _OF_THE_GRAPH if name in body})
-
-    def _labelled(self, marks: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+            marks = called | self.program.marks
         # Of `configurable`, only the model's name is stored: the rest may hold keys.
         model = self.config["configurable"].get("model")
         metadata: dict[str, Any] = {"model": model} if isinstance(model, str) else {}
@@ -234,10 +226,18 @@ class Frame(GraphCall):
                 key: value for key, value in given.items() if isinstance(value, str | int | float)
             } | metadata
         if metadata:
-            marks["data"] = journal.labels_data(metadata)
+            marks["data"] = journal.metadata_data(metadata)
         if self.place.caller is not None:
             marks["up"] = [*self.place.caller]
-        return metadata, marks
+        self.labels = metadata, marks
+        return self.labels
+
+    def keep_marks_of(self, entry: CheckpointEntry) -> None:
+        """Have its checkpoints say that they are by the same graph as this one."""
+        body: Mapping[str, Any] = entry.body
+        self.work_out_labels(
+            {name: body[name] for name in ("graph", "migrations", "validated") if name in body}
+        )
 
     def report(
         self,

@@ -25,22 +25,19 @@ def allows_plain_steps(frame: Frame) -> bool:
 
 def close_plain_step(task: Attempt, outcome: Outcome, values: Values) -> bool:
     """Finish a lone job and move its frame on to `values`. If the step is not plain, change nothing."""
-    frame, job, before = task.frame, task.job, task.checkpoint
     targets = [*outcome.routes, *outcome.jumps] if outcome.jumps else outcome.routes
-    if len(targets) == 1 and type(name := targets[0]) is str and not outcome.upward:
-        jobs = [Job(name)]
-        if outcome.jumps:
-            jobs[0].jumped = True
-    elif targets or outcome.upward:
+    if outcome.upward or (targets and (len(targets) > 1 or type(targets[0]) is not str)):
         return False
-    else:
-        jobs = []
+    frame, job, before = task.frame, task.job, task.checkpoint
+    jobs = [Job(targets[0])] if targets else []  # type: ignore[arg-type]
     after = Checkpoint(before.step + 1, "loop", values, jobs)
     after.parent, after.ran = before.seq, [job.node]
+    if outcome.jumps:
+        jobs[0].jumped = True
     if frame.log is None:
         after.seq = next(frame.run.unstored_seqs)
     else:
-        after.metadata, marks = frame.labels
+        after.metadata, marks = frame.labels or frame.work_out_labels()
         outer = frame.outer and frame.outer.checkpoint
         if not write_plain_step(frame.log, after, before, outer, outcome, marks, task.notes):
             return False

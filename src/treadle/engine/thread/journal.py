@@ -59,7 +59,7 @@ def write_plain_step(
     before: Checkpoint,
     outer: Checkpoint | None,
     outcome: Outcome,
-    marks: Mapping[str, Any],
+    marks: dict[str, Any],
     notes: Sequence[Any],
 ) -> bool:
     """Buffer a lone job's outcome and the checkpoint after it as one record, or else say False.
@@ -67,30 +67,30 @@ def write_plain_step(
     That works only for a job's first ending, and only if no checkpoint has come since the one that planned
     the job, because a reader looks nowhere else.
     """
-    job, base, namespace = before.jobs[0], before.baseline, before.namespace
-    if job.status is not PLANNED or job.origin != log.newest.get(namespace):
+    job, base = before.jobs[0], before.baseline
+    if job.status is not PLANNED or job.origin != log.newest.get(before.namespace):
         return False
     try:
         if job.node == START:  # Its writes are in the input's checkpoint.
-            body, after.baseline, chain = _difference(log, after, before, outer)
+            fields, after.baseline, chain = _difference(log, after, before, outer)
         else:
-            body, after.baseline = base.after(after.values, log.memo, base, before.grown)
-            body["done"], chain = _ending(log, base, job, outcome, after.values, body, notes), before.chain
+            fields, after.baseline = base.after(after.values, log.memo, base, before.grown)
+            fields["done"] = _ending(log, base, job, outcome, after.values, fields.get("delta"), notes)
+            chain = before.chain
     except StorageError:  # The general way tells whose fault it is.
         return False
-    after.at = body["at"] = time_ns() // 1000
-    body["step"], body["source"], body["parent"], body["ran"] = after.step, "loop", after.parent, after.ran
+    after.at = at = time_ns() // 1000
+    body: Any = {"step": after.step, "source": "loop", "at": at, "parent": before.seq, "ran": after.ran}
     if after.jobs:
-        body["next"] = [_describe(after.jobs[0])] if outcome.jumps else [after.jobs[0].node]
-    if marks:
-        body.update(marks)  # type: ignore[typeddict-item]
+        body["next"] = [_describe(after.jobs[0])] if outcome.jumps else outcome.routes
+    body |= fields | marks if marks else fields
     if before.had_context:
         after.had_context = body["context"] = True
-    after.seq, after.chain = log.add_checkpoint(namespace, body, after.baseline, chain)
+    after.seq, after.chain = log.add_checkpoint(before.namespace, body, after.baseline, chain)
     return True
 
 
-def labels_data(metadata: Mapping[str, Any]) -> dict[str, Tree]:
+def metadata_data(metadata: Mapping[str, Any]) -> dict[str, Tree]:
     """A checkpoint's `data` with only its metadata. It holds for any state, so a run makes it once."""
     return {"metadata": _packed(EMPTY, encode(metadata, "a checkpoint's metadata"))}
 
@@ -229,13 +229,13 @@ def _ending(
     job: Job,
     outcome: Outcome,
     values: Values,
-    body: CheckpointBody,
+    delta: dict[str, Tree] | None,
     notes: Sequence[Any],
 ) -> dict[str, Tree]:
     """The `done` of a plain step's record."""
     updates = outcome.updates
-    is_one = type(updates) is list and len(updates) == 1 and "delta" in body
-    data = _implied_write(updates[0], values, body["delta"]) if is_one else None
+    is_one = type(updates) is list and len(updates) == 1
+    data = _implied_write(updates[0], values, delta) if delta and is_one else None
     if data is None:
         data = _writes_data(base.encoder(log.memo), base, job, updates)
     if outcome.routes:

@@ -25,9 +25,13 @@ from treadle.storage.codec.classes import holds_data, is_immutable
 from treadle.storage.codec.trees import shared_prefix
 
 try:
-    from ctypes import string_at
+    from ctypes import PYFUNCTYPE, c_ssize_t, c_void_p, py_object, pythonapi
+
+    _bytes_at: Callable[[int, int], bytes] | None = PYFUNCTYPE(py_object, c_void_p, c_ssize_t)(
+        ("PyBytes_FromStringAndSize", pythonapi)
+    )
 except ImportError:  # Python was built without libffi.
-    string_at = None  # type: ignore[assignment]
+    _bytes_at = None
 
 Objects: TypeAlias = tuple[Any, ...]
 Size: TypeAlias = tuple[int, int, int, int]
@@ -60,9 +64,9 @@ class Copier(Protocol):
 
 def _addresses(objects: Objects) -> bytes:
     """The id of each object, which is what a tuple consists of. This is ten times as quick as `is`."""
-    if string_at is None:
+    if _bytes_at is None:
         return pack(f"{len(objects)}P", *map(id, objects))
-    return string_at(id(objects) + tuple.__basicsize__, len(objects) * _POINTER)
+    return _bytes_at(id(objects) + tuple.__basicsize__, len(objects) * _POINTER)
 
 
 class Batch:
