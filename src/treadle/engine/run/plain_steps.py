@@ -38,7 +38,7 @@ def close_plain_step(task: Attempt, outcome: Outcome, values: Values) -> bool:
         after.seq = next(frame.run.unstored_seqs)
     else:
         after.metadata, marks = frame.labels or frame.work_out_labels()
-        outer = frame.outer and frame.outer.checkpoint
+        outer = None if frame.outer is None else frame.outer.checkpoint
         if not write_plain_step(frame.log, after, before, outer, outcome, marks, task.notes):
             return False
     if jobs:

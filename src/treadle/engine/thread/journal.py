@@ -120,7 +120,8 @@ def _add_plan(body: CheckpointBody, checkpoint: Checkpoint) -> bool:
     if checkpoint.ran:
         body["ran"] = checkpoint.ran
     if checkpoint.jobs:
-        body["next"] = described = []
+        described: list[str | JobBody] = []
+        body["next"] = described
         for job in checkpoint.jobs:
             if job.arg is ABSENT and not job.origin and not job.jumped:
                 described.append(job.planned_as)

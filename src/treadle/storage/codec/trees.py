@@ -180,18 +180,17 @@ class Encoder:
 
         The second kind is most messages, which it encodes in a third of the time.
         """
+        cls: type = type(value)
         if remembered := self._memo.get(id(value)):
             tree = remembered[1]
-        elif (form := models.text_form(type(value))) and _TEXT.issuperset(
-            map(type, (own := vars(value)).values())
-        ):
+        elif (form := models.text_form(cls)) and _TEXT.issuperset(map(type, (own := vars(value)).values())):
             if not ((text := "".join(own.values())).isascii() and own.items().isdisjoint(form.defaults)):
                 return None
             tree = FrozenTree({"$": "object", "class": form.name, "v": own.copy()})
             self._memo.keep(value, tree, len(text))
         else:
             return None
-        self.classes[type(value)] = tree["class"]
+        self.classes[cls] = tree["class"]
         return tree
 
     def _tree(self, value: Any) -> Tree:

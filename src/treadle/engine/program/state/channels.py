@@ -226,7 +226,8 @@ class Channels:
             if type(write) in _MAY_OVERWRITE and is_overwrite(write):
                 return None
             if key in self.reducers:
-                if (added := self._appended(key, current := values.get(key), write)) is None:
+                current = values.get(key, ABSENT)
+                if (added := self._appended(key, current, write)) is None:
                     return None
                 after[key] = longer = current + added
                 grown[key] = current, longer

@@ -55,7 +55,7 @@ def isolated(value: Any, copies: Copies | None = None) -> Any:
 
 def owned(value: Any, copies: Copies | None = None) -> Any:
     """A copy for the engine to keep. It shares the parts that were lent from the engine and never read."""
-    cls = type(value)
+    cls: type = type(value)
     if cls in ATOMS:
         return value
     if cls is list or cls is dict:

@@ -11,7 +11,7 @@ what is kept here decides only how long a copy takes.
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from gc import get_referents
 from itertools import chain, count, islice, repeat, starmap
