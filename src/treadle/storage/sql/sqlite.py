@@ -66,6 +66,7 @@ class SqliteDatabase(ForkAware):
         self._connection: sqlite3.Connection | None = None
         self._closed = False
         self._wal_pages = 0
+        self._is_wal_large = False
         self._syncs = count()
         self._unsynced = 0
         super().__init__()
@@ -86,7 +87,7 @@ class SqliteDatabase(ForkAware):
     def write(self, sql: str, parameters: Parameters) -> int:
         """Do one unsynced write, and count its rows.
 
-        Many in a row get a large WAL until the next sync, as folding it is slow.
+        Many in a row get a large WAL, as folding it is slow. It shrinks at a sync that follows only a few.
         """
         self._unsynced += 1
         if self._unsynced == _LONG_RUN:
@@ -100,9 +101,9 @@ class SqliteDatabase(ForkAware):
 
         def commit(connection: sqlite3.Connection) -> T:
             if sync:
-                was_long, self._unsynced = self._unsynced >= _LONG_RUN, 0
-                if was_long or next(self._syncs) % 16 == 0:
+                if self._unsynced < _LONG_RUN and (self._is_wal_large or next(self._syncs) % 16 == 0):
                     self._size_wal(connection)
+                self._unsynced = 0
                 connection.execute("PRAGMA synchronous = FULL")
             try:
                 with connection:
@@ -233,7 +234,8 @@ class SqliteDatabase(ForkAware):
         [(pages,)] = connection.execute("PRAGMA page_count")
         size = self._page_bytes
         wanted = min(max(pages // 256 * 32, _MIN_WAL_BYTES // size), _MAX_WAL_BYTES // size)
-        if self._unsynced >= _LONG_RUN:
+        self._is_wal_large = self._unsynced >= _LONG_RUN
+        if self._is_wal_large:
             wanted = _MAX_WAL_BYTES // size
         if wanted != self._wal_pages:
             connection.execute(f"PRAGMA wal_autocheckpoint = {wanted}")
