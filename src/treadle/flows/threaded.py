@@ -31,13 +31,14 @@ def run(flow: Flow[T]) -> T:
 
 def _run(flow: Flow[T]) -> T:
     blocked_thread.set(get_ident())
-    resume: Callable[[Any], Any] = flow.send
+    send = flow.send
+    resume: Callable[[Any], Any] = send
     value: Any = None
     while True:
         try:
             effect = resume(value)
             try:
-                resume, value = flow.send, PERFORM[type(effect)](effect)
+                resume, value = send, PERFORM[type(effect)](effect)
             except BaseException as error:
                 resume, value = flow.throw, error
             del effect  # What a call was given must not outlive it.

@@ -31,7 +31,7 @@ ABSENT: Final[Any] = _Absent.ABSENT
 """No value at all, where None is a value."""
 
 
-@frozen_dataclass(init=False)
+@frozen_dataclass(init=False, slots=True)
 class Send:
     """Run `node` in the next step with `arg` in place of the state."""
 
@@ -39,8 +39,12 @@ class Send:
     arg: Any
 
     def __init__(self, node: str, arg: Any) -> None:
-        own = self.__dict__  # Twice as quick as a frozen dataclass's own way, and a fan-out makes thousands.
-        own["node"], own["arg"] = node, arg
+        _set_node(self, node)
+        _set_arg(self, arg)
+
+
+# Twice as quick as a frozen dataclass's own way, and a fan-out makes thousands.
+_set_node, _set_arg = vars(Send)["node"].__set__, vars(Send)["arg"].__set__
 
 
 @frozen_dataclass(kw_only=True)

@@ -121,8 +121,13 @@ def _run_stored(frame: Frame, glimpse: Glimpse) -> Flow[None]:
 
 
 def _advance_call(frame: Frame, call: KeyedCall | None, *, resumed: bool) -> Flow[None]:
+    work = advance(frame, resumed=resumed)
+    return work if call is None and frame.run.undo_input is None else _ending_call(frame, call, work)
+
+
+def _ending_call(frame: Frame, call: KeyedCall | None, work: Flow[None]) -> Flow[None]:
     try:
-        yield from advance(frame, resumed=resumed)
+        yield from work
     except Pause:
         _end_at_pause(frame, call)
         raise

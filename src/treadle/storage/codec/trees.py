@@ -23,7 +23,7 @@ C = TypeVar("C", bound=type)
 LONG = 32
 """A list or dict with this many items is worth recognising when it appears again."""
 
-_TEXT = frozenset({str})
+_TEXT, _INT = frozenset({str}), frozenset({int})
 _MEMO_SIZE = 4096
 _MEMO_TEXT = 4 * 2**20
 
@@ -143,8 +143,7 @@ class Encoder:
     def brief(self, update: dict[str, Any]) -> Tree:
         """The tree of an update that has nothing to gain from packing, or else None.
 
-        It holds only small values and short lists of immutable objects, as most do. A counter's stored
-        step is a tenth quicker for it.
+        It holds only small values and short lists of integers or immutable objects, as most do.
         """
         tree = {}
         for key, value in update.items():
@@ -166,7 +165,7 @@ class Encoder:
         """A list about as long as the stored one may well repeat it, and is packed."""
         if len(items) > 3 or (type(old) is list and 0 < len(old) <= 4 * len(items)):
             return False
-        return all(map(classes.is_immutable, map(type, items)))
+        return _INT.issuperset(map(type, items)) or all(map(classes.is_immutable, map(type, items)))
 
     def objects(self, items: list[Any], key: str) -> list[Tree]:
         """The trees of a key's new items. Most are objects, and have just been encoded or are about to be."""

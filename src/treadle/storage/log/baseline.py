@@ -72,6 +72,8 @@ class Baseline:
             if type(old) is list and type(new) is list and _begins_with(new, old, grown.get(key)):
                 added = encoder.objects(new[len(old) :], key)
                 return before + added, more_items(self.trees, added)
+            if type(new) is list and not new:
+                return [], self if before == [] else []
             old_tree = None if before is self else before
             tree = encoder.encode(new, "state key {!r}", key, old=old, tree=old_tree)
             return tree, self if tree is before else Packer(self.trees, False).pack(tree, old_tree)

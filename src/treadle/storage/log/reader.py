@@ -395,7 +395,7 @@ class _Parsing:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        if isinstance(error, LookupError | TypeError | ValueError | AttributeError):
+        if error is not None and isinstance(error, LookupError | TypeError | ValueError | AttributeError):
             raise self._log.damaged(f"a record makes no sense ({error!r})") from error
 
 

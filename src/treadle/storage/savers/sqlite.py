@@ -54,16 +54,17 @@ _CLAIM = f"""
     SELECT holder, expires_at, expires_at <= {_NOW} FROM treadle_threads
     WHERE thread_id = ? AND holder != ? AND {_CLAIMED}"""
 _TAKE = f"""
-    INSERT INTO treadle_threads
-    VALUES (NULL, :thread_id, :salt, :graph, 'idle', :time, :time, 1, :holder, {_NOW} + :seconds)
+    INSERT INTO treadle_threads VALUES (NULL, ?1, ?2, ?3, 'idle', ?4, ?4, 1, ?5, {_NOW} + ?6)
     ON CONFLICT (thread_id) DO UPDATE SET
-        epoch = epoch + 1, holder = :holder, expires_at = excluded.expires_at,
-        graph = coalesce(:graph, graph), updated_at = iif(:graph IS NULL, updated_at, :time),
+        epoch = epoch + 1, holder = ?5, expires_at = excluded.expires_at,
+        graph = coalesce(?3, graph), updated_at = iif(?3 IS NULL, updated_at, ?4),
         status = iif(holder IS NULL, status, 'error' || {PLUSES.format("status")})
-    WHERE holder IS NULL OR holder = :holder OR NOT {_CLAIMED}
-        OR (holder, expires_at) = (:lapsed_holder, :lapsed_expiry)
-    RETURNING {HAS_LETTERS}, epoch, salt, {_OF_LAST.format(f"r.id & {MAX_SEQ}")},
-        {_OF_LAST.format("iif(r.scope = '', CAST(r.body AS BLOB), NULL)")}"""
+    WHERE holder IS NULL OR holder = ?5 OR NOT {_CLAIMED} OR (holder, expires_at) = (?7, ?8)"""
+# A RETURNING clause would build a table for this one row, which costs a short turn 2% of its time.
+_TAKEN = f"""
+    SELECT {HAS_LETTERS}, epoch, salt, r.id & {MAX_SEQ}, iif(r.scope = '', CAST(r.body AS BLOB), NULL)
+    FROM treadle_threads LEFT JOIN treadle_records r ON r.id = {_OF_LAST.format("r.id")}
+    WHERE thread_id = ? AND holder = ?"""
 _RENEW = f"""
     UPDATE treadle_threads SET expires_at = {_NOW} + ?
     WHERE thread_id IN (SELECT value FROM json_each(?)) AND holder = ?"""
@@ -206,17 +207,15 @@ class SqliteSaver(LeasingSaver):
         if not self._has_written:
             self._db.execute(_SCHEMA.raise_version)
             self._has_written = True
-        values = {
-            "thread_id": thread_id,
-            "salt": new_salt(),
-            "graph": graph,
-            "time": time(),
-            "holder": self._presence.announce(),
-            "seconds": self._lease_seconds,
-            "lapsed_holder": lapsed and lapsed.holder,
-            "lapsed_expiry": lapsed and lapsed.expires_at,
-        }
-        rows = self._db.execute(_TAKE, values)
+        holder = self._presence.announce()
+        values = thread_id, new_salt(), graph, time(), holder, self._lease_seconds
+        claim = (None, None) if lapsed is None else (lapsed.holder, lapsed.expires_at)
+
+        def take(connection: Connection) -> list[Any]:
+            connection.execute(_TAKE, values + claim)
+            return connection.execute(_TAKEN, (thread_id, holder)).fetchall()
+
+        rows = self._db.run(take)
         if not rows:
             return None
         [(has_letters, epoch, salt, head, body)] = rows
@@ -260,7 +259,8 @@ class SqliteSaver(LeasingSaver):
         self._db.purge()
 
     def _fence(self, lease: Lease) -> _Fence:
-        self._check_not_inherited(lease)
+        if self._inherited:
+            self._check_not_inherited(lease)
         return lease.thread_id, lease.salt, lease.epoch, self._presence.holder
 
     def _touch(self, connection: Connection, fence: _Fence) -> None:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from inspect import getclosurevars
 from itertools import count
+from operator import methodcaller
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any, TypeAlias, TypeVar
@@ -92,7 +93,8 @@ class SqliteDatabase(ForkAware):
         self._unsynced += 1
         if self._unsynced == _LONG_RUN:
             self.run(self._size_wal)
-        return self.run(lambda connection: connection.execute(sql, parameters).rowcount)
+        cursor: sqlite3.Cursor = self.run(methodcaller("execute", sql, parameters))
+        return cursor.rowcount
 
     def transact(
         self, work: Callable[[sqlite3.Connection], T], *, sync: bool = False, patience: float = PATIENCE
@@ -119,7 +121,7 @@ class SqliteDatabase(ForkAware):
         self, work: Callable[[sqlite3.Connection], T], patience: float = PATIENCE, *, only_reads: bool = False
     ) -> T:
         """Lend the connection to `work`, again and again while another connection has the file locked."""
-        deadline = monotonic() + patience
+        deadline = 0.0
         while True:
             try:
                 with self._lock:
@@ -137,6 +139,7 @@ class SqliteDatabase(ForkAware):
                             lock.release()
             except sqlite3.Error as error:
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                deadline = deadline or monotonic() + patience
                 if code != sqlite3.SQLITE_BUSY or monotonic() >= deadline:
                     raise self._failure(error, code) from error
             sleep(0.001)
