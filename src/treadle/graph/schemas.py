@@ -1,6 +1,7 @@
 """Reading state schemas: their keys, reducers and defaults, and the classes that they mention."""
 
 import inspect
+import operator
 from collections import abc
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -270,7 +271,7 @@ def _notes(hint: Any) -> tuple[Any, list[Any]]:
 def _unwrap(hint: Any, key: str) -> tuple[Any, ReducerLike | None]:
     hint, notes = _notes(hint)
     reducer = next((note for note in notes if callable(note) and not _is_mark(note)), None)
-    if reducer is not None:
+    if reducer is not None and reducer is not operator.add:  # Its signature is text, and slow to parse.
         try:
             signature(reducer).bind(None, None)
         except TypeError:

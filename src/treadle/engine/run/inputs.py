@@ -32,7 +32,9 @@ def start_turn(frame: Frame, before: Checkpoint | None, salvaged: list[list[Upda
     for updates in salvaged:
         values = channels.apply(values, [(START, updates)])
     checkpoint = Checkpoint(before.step + 1 if before else -1, "input", values, [Job(START, update)])
-    checkpoint.preview = channels.apply(values, [(START, frame.as_input(values, update))], checkpoint.grown)
+    checkpoint.preview = channels.apply_simply(values, update, checkpoint.grown) or channels.apply(
+        values, [(START, frame.as_input(values, update))], checkpoint.grown
+    )
     checkpoint.jumps = jumps
     if program.input.kind == "model":
         try:
