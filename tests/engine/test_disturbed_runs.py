@@ -12,12 +12,16 @@ import treadle
 from tests.support.drivers import AsyncDriver, SyncDriver
 from tests.support.random_graphs import build, graph_specs
 from treadle import Command, InMemorySaver, StorageError
+from treadle.engine.run import loop
 from treadle.engine.run.frame import Frame
 from treadle.storage.codec.trees import encode
+from treadle.storage.log.entries import CheckpointEntry
 from treadle.storage.log.reader import Log
+from treadle.storage.savers import memory
 
 THREAD = {"configurable": {"thread_id": "t"}}
 INPUT = {"log": ["in"], "seen": ["in"]}
+OF_THE_ENCODING = ("at", "chain", "data", "delta", "shared", "values")
 
 cases = settings(
     max_examples=int(os.environ.get("TREADLE_CASES", 60)),
@@ -100,14 +104,40 @@ def test_pruning_and_forgetting_at_every_pause(spec, drive):
 @cases
 @given(specs)
 def test_the_folded_log_equals_the_live_state_at_every_step(spec):
-    live, store = {}, Frame.store_checkpoint
+    live = {}
 
-    def spy(frame, checkpoint, *args, **kwargs):
-        store(frame, checkpoint, *args, **kwargs)
-        live[checkpoint.seq] = encode(checkpoint.values)
+    def spy(frame, name, value):
+        object.__setattr__(frame, name, value)
+        if name == "checkpoint":
+            live.setdefault(value.seq, encode(value.values))
 
     saver = InMemorySaver()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Frame, "store_checkpoint", spy)
+        patch.setattr(Frame, "__setattr__", spy)
         finish(build(treadle, spec, saver))
+    assert len(live) == sum(type(entry) is CheckpointEntry for entry in Log(saver, "t", "").scan())
     assert {seq: Log(saver, "t", "").state(seq) for seq in live} == live
+
+
+@seed(6)
+@cases
+@given(specs)
+def test_plain_steps_leave_the_entries_that_the_general_way_does(spec):
+    def entries(patch):
+        saver = InMemorySaver()
+        patch.setattr(memory, "new_salt", lambda: "0" * 20)
+        finish(build(treadle, spec, saver).with_config(max_concurrency=1, model="any"))
+        log = Log(saver, "t", "")
+        return [
+            (
+                (entry.seq, entry.scope, log.data(entry)),
+                log.state(entry.seq) if type(entry) is CheckpointEntry else None,
+                {name: value for name, value in entry.body.items() if name not in OF_THE_ENCODING},
+            )
+            for entry in log.scan()
+        ]
+
+    with pytest.MonkeyPatch.context() as patch:
+        plain = entries(patch)
+        patch.setattr(loop, "allows_plain_steps", lambda frame: False)
+        assert entries(patch) == plain

@@ -1,12 +1,24 @@
 """A lone job's ending shares the next checkpoint's record, and reads as if it had its own."""
 
+import operator
 import time
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 
 from tests.support.logs import THREAD, Logged, chain
-from treadle import Command, InMemorySaver, Send, StateGraph, StorageError, interrupt, task
+from treadle import (
+    AIMessage,
+    Command,
+    InMemorySaver,
+    Overwrite,
+    Send,
+    StateGraph,
+    StorageError,
+    add_messages,
+    interrupt,
+    task,
+)
 from treadle.storage.log.reader import Log
 
 
@@ -24,6 +36,72 @@ def test_a_step_is_one_record(saver, drive):
     drive(graph).invoke({"log": []}, THREAD)
     assert len(saver.read("t")) == len(list(graph.get_state_history(THREAD))) == 5
     assert results_by_id(graph) == [[{"log": ["a"]}], [{"log": ["b"]}], [{"log": ["c"]}], []]
+
+
+class Kinds(TypedDict, total=False):
+    text: str
+    record: dict
+    whole: list
+    added: Annotated[list, operator.add]
+    merged: Annotated[dict, operator.or_]
+    reversed: Annotated[list, lambda old, new: old + new[::-1]]
+    messages: Annotated[list, add_messages]
+
+
+LONG = "word " * 40
+WRITES = [
+    {"text": LONG, "record": {"a": LONG, "b": 1}, "whole": [{"n": 1}], "added": [{"n": 1}, LONG]},
+    {
+        "text": LONG + "more",
+        "record": {"a": LONG, "b": 2},
+        "whole": [{"n": 1}, {"n": 2}],
+        "added": [{"n": 1}],
+    },
+    {"whole": [], "record": {"$": "more", "v": [1]}},
+    {"added": []},
+    {"added": Overwrite([1]), "text": "short"},
+    {"text": "short"},
+    {"merged": {"a": 1}},
+    {"merged": {"b": 2}},
+    {"reversed": [1, 2]},
+    {"reversed": [3, 4]},
+    {"messages": [AIMessage("one", id="1")]},
+    {"messages": AIMessage("two", id="2")},
+    {"messages": [AIMessage("again", id="1")]},
+    {"messages": [AIMessage("first", id="3"), AIMessage("last", id="3")]},
+]
+
+
+def writing(writes, saver):
+    builder = StateGraph(Kinds)
+    builder.add_sequence([(f"n{place}", lambda state, each=each: each) for place, each in enumerate(writes)])
+    return builder.add_entry("n0").compile(saver)
+
+
+def test_history_gives_each_write_as_it_was_made(saver):
+    graph = writing(WRITES, saver)
+    graph.invoke({}, THREAD)
+    saver.thread_cache.forget("t")
+    assert results_by_id(graph) == [*([each] for each in WRITES), []]
+    saver.prune("t", keep_last=len(WRITES))
+    assert results_by_id(graph) == [*([each] for each in WRITES[1:]), []]
+
+
+def test_a_write_that_the_delta_implies_is_stored_once(saver):
+    writing([{"added": [{"note": "seldom"}], "record": {"note": "rare"}}], saver).invoke({}, THREAD)
+    stored = b"".join(record.body for record in saver.read("t"))
+    assert (stored.count(b"seldom"), stored.count(b"rare")) == (1, 1)
+
+
+def test_a_write_is_kept_when_the_whole_state_takes_the_place_of_its_delta():
+    writes, saver = (
+        [{"record": {f"key {n}": "x" * 60 for n in range(at, at + 9)}} for at in range(0, 900, 9)],
+        InMemorySaver(),
+    )
+    graph = writing(writes, saver)
+    graph.invoke({}, THREAD)
+    assert any(b'"values"' in record.body for record in saver.read("t"))
+    assert results_by_id(graph) == [*([each] for each in writes), []]
 
 
 @pytest.mark.parametrize("calls", [1, 3, 4, 70])

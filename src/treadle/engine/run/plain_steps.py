@@ -12,8 +12,8 @@ from treadle.engine.run.attempt import Attempt
 from treadle.engine.run.frame import Frame
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import Job
-from treadle.engine.thread.journal import write_plain_step
 from treadle.engine.thread.places import NODE
+from treadle.engine.thread.plain_records import write_plain_step
 
 
 def allows_plain_steps(frame: Frame) -> bool:

@@ -1,20 +1,18 @@
 """Writing checkpoints and jobs' moves to a thread's log. `loading` reads them back."""
 
 from collections.abc import Mapping, Sequence
-from operator import is_
 from time import time_ns
 from typing import Any
 
 from treadle.engine.interface.control import ABSENT, START
-from treadle.engine.program.outcomes import Outcome
-from treadle.engine.program.state import Update, Values, vouched_keys
+from treadle.engine.program.state import Update, vouched_keys
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import APPLIED, PLANNED, Job
+from treadle.engine.thread.jobs import APPLIED, Job
 from treadle.errors import StorageError
 from treadle.storage.codec.trees import Encoder, FrozenTree, Tree, encode
 from treadle.storage.log.appender import NEW_CHAIN, Appender
 from treadle.storage.log.baseline import EMPTY, Baseline
-from treadle.storage.log.delta import Packer, is_more_items
+from treadle.storage.log.delta import Packer
 from treadle.storage.log.entries import CheckpointBody, JobBody, Move, TaskBody, task_scope
 
 _WHERE_TO = {
@@ -43,7 +41,7 @@ def write_checkpoint(
     `marks` are more fields for its body, and `extra` more values for its data.
     """
     checkpoint.at = time_ns() // 1000
-    body, baseline, chain = _difference(log, checkpoint, base, outer)
+    body, baseline, chain = difference(log, checkpoint, base, outer)
     body["step"], body["source"], body["at"] = checkpoint.step, checkpoint.source, checkpoint.at
     body.update(marks)  # type: ignore[typeddict-item]
     if _add_plan(body, checkpoint) or extra or checkpoint.upward:
@@ -53,49 +51,12 @@ def write_checkpoint(
     checkpoint.seq, checkpoint.chain = log.add_checkpoint(checkpoint.namespace, body, baseline, chain)
 
 
-def write_plain_step(
-    log: Appender,
-    after: Checkpoint,
-    before: Checkpoint,
-    outer: Checkpoint | None,
-    outcome: Outcome,
-    marks: dict[str, Any],
-    notes: Sequence[Any],
-) -> bool:
-    """Buffer a lone job's outcome and the checkpoint after it as one record, or else say False.
-
-    That works only for a job's first ending, and only if no checkpoint has come since the one that planned
-    the job, because a reader looks nowhere else.
-    """
-    job, base = before.jobs[0], before.baseline
-    if job.status is not PLANNED or job.origin != log.newest.get(before.namespace):
-        return False
-    try:
-        if job.node == START:  # Its writes are in the input's checkpoint.
-            fields, after.baseline, chain = _difference(log, after, before, outer)
-        else:
-            fields, after.baseline = base.after(after.values, log.memo, base, before.grown)
-            fields["done"] = _ending(log, base, job, outcome, after.values, fields.get("delta"), notes)
-            chain = before.chain
-    except StorageError:  # The general way tells whose fault it is.
-        return False
-    after.at = at = time_ns() // 1000
-    body: Any = {"step": after.step, "source": "loop", "at": at, "parent": before.seq, "ran": after.ran}
-    if after.jobs:
-        body["next"] = [_describe(after.jobs[0])] if outcome.jumps else outcome.routes
-    body |= fields | marks if marks else fields
-    if before.had_context:
-        after.had_context = body["context"] = True
-    after.seq, after.chain = log.add_checkpoint(before.namespace, body, after.baseline, chain)
-    return True
-
-
 def metadata_data(metadata: Mapping[str, Any]) -> dict[str, Tree]:
     """A checkpoint's `data` with only its metadata. It holds for any state, so a run makes it once."""
     return {"metadata": _packed(EMPTY, encode(metadata, "a checkpoint's metadata"))}
 
 
-def _difference(
+def difference(
     log: Appender, checkpoint: Checkpoint, base: Checkpoint | None, outer: Checkpoint | None
 ) -> tuple[CheckpointBody, Baseline, tuple[int, int]]:
     """The fields that give a checkpoint's state, with its baseline and the chain that it adds to."""
@@ -126,7 +87,7 @@ def _add_plan(body: CheckpointBody, checkpoint: Checkpoint) -> bool:
             if job.arg is ABSENT and not job.origin and not job.jumped:
                 described.append(job.planned_as)
             else:
-                described.append(_describe(job))
+                described.append(describe(job))
                 has_more = True
     if checkpoint.joins:
         body["joins"] = {key: sorted(seen) for key, seen in checkpoint.joins.items()}
@@ -135,7 +96,7 @@ def _add_plan(body: CheckpointBody, checkpoint: Checkpoint) -> bool:
     return has_more
 
 
-def _describe(job: Job) -> JobBody:
+def describe(job: Job) -> JobBody:
     described: JobBody = {"node": job.planned_as}
     if job.arg is not ABSENT:
         described["arg"] = True
@@ -206,7 +167,7 @@ def write_move(
     base = checkpoint.baseline
     encoder = base.encoder(log.memo)
     if move == "writes":
-        data = _writes_data(encoder, base, job, value.updates)
+        data = writes_data(encoder, base, job, value.updates)
         for name, what in _WHERE_TO.items():
             if targets := getattr(value, name):
                 data[name] = _packed(base, encoder.encode(targets, what))
@@ -215,7 +176,7 @@ def write_move(
         what = _WHAT_MOVED.get(move, move)
         data = {move: encoder.ready(value) or _packed(base, encoder.encode(value, what, job.node, key))}
     if notes:
-        data["notes"] = _notes_data(encoder, base, notes)
+        data["notes"] = notes_data(encoder, base, notes)
     body: TaskBody = {"task": job.index, "data": data}
     if key:
         body["key"] = key
@@ -224,46 +185,7 @@ def write_move(
     log.add(task_scope(job.origin), body)
 
 
-def _ending(
-    log: Appender,
-    base: Baseline,
-    job: Job,
-    outcome: Outcome,
-    values: Values,
-    delta: dict[str, Tree] | None,
-    notes: Sequence[Any],
-) -> dict[str, Tree]:
-    """The `done` of a plain step's record."""
-    updates = outcome.updates
-    is_one = type(updates) is list and len(updates) == 1
-    data = _implied_write(updates[0], values, delta) if delta and is_one else None
-    if data is None:
-        data = _writes_data(base.encoder(log.memo), base, job, updates)
-    if outcome.routes:
-        data["routes"] = outcome.routes
-    elif outcome.jumps:
-        data["jumps"] = outcome.jumps
-    if notes:
-        data["notes"] = _notes_data(Encoder(base.values, base.trees, log.memo), base, notes)
-    return data
-
-
-def _implied_write(update: Update, values: Values, delta: dict[str, Tree]) -> dict[str, Tree] | None:
-    """What `ending_in` needs to tell the update from the delta, or None if it could not."""
-    if len(update) != len(delta) or "$" in delta:
-        return None
-    data: dict[str, Tree] = {}
-    for key in delta:
-        if (write := update.get(key, ABSENT)) is not values[key]:
-            packed = delta[key]
-            is_added = type(write) is list and is_more_items(packed) and len(packed["v"]) == len(write)
-            if not (is_added and all(map(is_, reversed(write), reversed(values[key])))):
-                return None
-            data.setdefault("added", []).append(key)
-    return data
-
-
-def _writes_data(encoder: Encoder, base: Baseline, job: Job, updates: list[Update]) -> dict[str, Tree]:
+def writes_data(encoder: Encoder, base: Baseline, job: Job, updates: list[Update]) -> dict[str, Tree]:
     brief = encoder.brief(updates[0]) if len(updates) == 1 else None
     data = {"writes": [brief] if brief else _packed(base, _encode_updates(encoder, [*updates], job.node))}
     if type(updates) is not list:
@@ -271,7 +193,7 @@ def _writes_data(encoder: Encoder, base: Baseline, job: Job, updates: list[Updat
     return data
 
 
-def _notes_data(encoder: Encoder, base: Baseline, notes: Sequence[Any]) -> list[Tree]:
+def notes_data(encoder: Encoder, base: Baseline, notes: Sequence[Any]) -> list[Tree]:
     noted = []
     for *words, value in notes:
         words.append(encoder.ready(value) or _packed(base, encoder.encode(value, "a note")))

@@ -5,8 +5,8 @@ state that is known and folding the differences forward. A state is known if a r
 this reader has worked it out already, or if the saver's cache has it for this very record. All three
 end the same walk, so a warm read and a cold read cannot disagree. A long walk takes `shortcuts`.
 
-A record usually holds one entry. When a step has only one job, that job's ending is stored inside the record
-of the next checkpoint. Parsing splits such a record into its two entries, so no other reader knows of this.
+A record usually holds one entry. That of a plain step also holds the ending of the step's only job. Parsing
+splits such a record into its two entries, so no other reader knows of this.
 
 Readers take no lease. A prune may remove records in the middle of a read, which `steadily` sees to.
 """
