@@ -65,7 +65,9 @@ def test_too_many_items_messages_or_keys_are_refused_and_nothing_is_stored(tmp_p
 
 
 @collecting_as_usual()
-def test_a_long_history_takes_the_memory_of_a_few_states(tmp_path):
+def test_a_long_history_takes_the_memory_of_a_few_states(tmp_path, monkeypatch):
+    # Or, on a slow machine, the server would index the thread while its memory is being measured.
+    monkeypatch.setattr("treadle.server.service.service._PURGE_SECONDS", 3600)
     with SqliteSaver(tmp_path / "db") as saver:
         graph = GRAPHS["plain"].with_storage(saver, name="plain")
         for turn in range(40):
