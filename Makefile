@@ -41,11 +41,12 @@ tests/clients/node_modules/.installed: tests/clients/package.json
 	@touch $@
 
 # Or each of the test processes, which start together, would compile these for itself.
-MUCH_IMPORTED := _pytest anthropic dbos fastapi genai_prices hypothesis langchain_core langgraph langgraph_sdk \
-	mcp openai playwright prompt_toolkit psycopg pydantic pydantic_ai rich sqlalchemy
+MUCH_IMPORTED := _pytest anthropic anyio cryptography dbos fastapi genai_prices griffe httpx httpx2 langchain_core \
+	langgraph langgraph_sdk langsmith libcst mcp openai opentelemetry playwright prompt_toolkit psycopg pydantic \
+	pydantic_ai rich sqlalchemy starlette typer websockets
 
 .venv/.compiled: .venv/.dev
-	@cd .venv/lib/python*/site-packages && ../../../bin/python -m compileall -qq -j 0 $(MUCH_IMPORTED) || true
+	@.venv/bin/python -m compileall -qq -j 0 -x /tests/ src $(MUCH_IMPORTED:%=.venv/lib/*/site-packages/%) || true
 	@touch $@
 
 .venv/.mcp: .venv/.base

@@ -53,6 +53,13 @@ def calls_in(work, module=None):
     return calls
 
 
+def extra_calls(graphs, given, module=None):
+    """Given a graph for each of STEPS, how many calls the last ten steps make."""
+    graphs[0].invoke(given, THREAD)
+    short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD), module) for graph in graphs[1:])
+    return long - short
+
+
 def bytes_in(saver):
     return sum(len(record.body) for record in saver.read("t"))
 
@@ -85,8 +92,7 @@ def test_an_append_costs_the_same_on_a_list_ten_times_as_long(schema, write, mak
     def cost(length):
         graphs = [loop(schema, step, steps, InMemorySaver()) for steps in STEPS]
         given = {"n": 0, "items": [*map(make, range(length))]}
-        _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
-        return long - short
+        return extra_calls(graphs, given)
 
     assert cost(700) < 1.2 * cost(70)
 
@@ -99,8 +105,7 @@ def test_a_merge_costs_the_same_on_a_dict_ten_times_as_large(merge):
     def cost(length):
         graphs = [loop(typed(Annotated[dict, merge]), step, steps, InMemorySaver()) for steps in STEPS]
         given = {"n": 0, "items": {str(n): {"n": n} for n in range(length)}}
-        _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
-        return long - short
+        return extra_calls(graphs, given)
 
     assert cost(700) < 1.2 * cost(70)
 
@@ -200,8 +205,7 @@ def test_a_node_pays_only_for_what_it_reads_of_a_big_object():
 
         graphs = [loop(typed(Record), step, steps, InMemorySaver()) for steps in STEPS]
         given = {"n": 0, "items": Record(1, [{"add": 1} for _ in range(length)])}
-        _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
-        return long - short
+        return extra_calls(graphs, given)
 
     assert cost(700) < 1.2 * cost(70)
 
@@ -230,10 +234,10 @@ def cost_of_ten_steps(hint, write, items, module=None):
 
     graphs = [loop(typed(hint), step, steps, InMemorySaver()) for steps in STEPS]
     given = {"n": 0, "items": items}
-    _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD), module) for graph in graphs)
+    calls = extra_calls(graphs, given, module)
     graphs[-1].checkpointer.thread_cache.forget("t")
     assert graphs[-1].get_state(THREAD).values == loop(typed(hint), step, STEPS[-1], None).invoke(given)
-    return long - short
+    return calls
 
 
 def rows(count):
@@ -335,8 +339,7 @@ def test_a_subgraph_does_not_encode_its_parents_list_again():
     def cost(length):
         graphs = [loop(schema, child, steps, InMemorySaver()) for steps in STEPS]
         given = {"n": 0, "items": rows(length)}
-        _, short, long = (calls_in(lambda graph=graph: graph.invoke(given, THREAD)) for graph in graphs)
-        return long - short
+        return extra_calls(graphs, given)
 
     assert cost(700) < 1.2 * cost(70)
 
