@@ -13,19 +13,19 @@ Flow: TypeAlias = Generator[Any, Any, T]
 
 
 class Call(partial[Any]):
-    """Call code that may block for long, off the event loop. An awaitable result is awaited."""
+    """`Call(fn, *args)` calls code that may block for long, off the event loop. It awaits a coroutine."""
 
     __slots__ = ()
 
 
 class Await(partial[Any]):
-    """Call an async function. The thread driver runs it on a shared background loop."""
+    """`Await(fn, *args)` calls an async function. The thread driver runs it on a shared background loop."""
 
     __slots__ = ()
 
 
 class IO(partial[Any]):
-    """Make a short blocking call that waits on no other flow. Cancellation lets it finish."""
+    """`IO(fn, *args)` makes a short blocking call that waits on no flow. Cancellation lets it finish."""
 
     __slots__ = ()
 

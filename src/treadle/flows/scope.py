@@ -34,12 +34,12 @@ class _Family:
 class Scope:
     """Work that is cancelled together, and with the scope around it."""
 
-    __slots__ = ("_cancelled", "_parent", "family", "stragglers")
+    __slots__ = ("_cancelled", "_family", "_parent", "stragglers")
 
     def __init__(self) -> None:
         self._parent = current_scope.get()
         self._cancelled = False
-        self.family: _Family = self._parent.family if self._parent else _Family()
+        self._family: _Family = self._parent._family if self._parent else _Family()
         self.stragglers: set[Promise[Any]] = set()
         """The outcomes of the work, in this scope or under it, that was cancelled and still runs."""
 
@@ -64,8 +64,8 @@ class Scope:
 
     def cancel(self) -> None:
         """Mark the scope as cancelled, and wake the threads that wait in it."""
-        self._cancelled = self.family.has_cancelled = True
-        for sleeper in tuple(self.family.sleepers):
+        self._cancelled = self._family.has_cancelled = True
+        for sleeper in tuple(self._family.sleepers):
             sleeper.set()
 
 
@@ -88,7 +88,7 @@ def block_on(promise: Promise[Any], timeout: float | None = None) -> None:
     """Block until the promise is settled or the time is up, or raise Cancelled."""
     deadline = None if timeout is None else monotonic() + timeout
     alarm = Event()  # Not a SimpleQueue, whose `get` may wait for ever if its timeout passes inside the call.
-    sleepers = (current_scope.get() or Scope()).family.sleepers
+    sleepers = (current_scope.get() or Scope())._family.sleepers
     sleepers.add(alarm)
     promise.then(alarm.set)
     try:

@@ -115,12 +115,12 @@ def _parallel(effect: Parallel) -> list[Any] | None:
 
 def _call(effect: Call) -> Any:
     scope = current_scope.get()
-    if scope is not None and scope.family.has_cancelled:
+    if scope is not None and scope._family.has_cancelled:
         check_cancelled()
     result = copy_context().run(effect)
     if type(result) is CoroutineType:
         return _await(Await(lambda: result))
-    if scope is not None and scope.family.has_cancelled:
+    if scope is not None and scope._family.has_cancelled:
         check_cancelled()
     return result
 
