@@ -8,6 +8,7 @@ from treadle.engine.interface.config import one_of
 from treadle.engine.interface.control import Pause
 from treadle.engine.run.frame import Frame
 from treadle.engine.thread.checkpoint import Checkpoint
+from treadle.engine.thread.handing_on import as_left, to_leave
 from treadle.engine.thread.loading import Loader
 from treadle.engine.thread.places import locate, thread_id_of
 from treadle.errors import RunDrainedError
@@ -81,7 +82,8 @@ def _close(frame: Frame, log: Appender, error: BaseException | None) -> bool:
         weight, subgraphs = max(checkpoint.chain), log.subgraphs
         if subgraphs:
             weight += sum(each.weight for each in subgraphs.copy().values())
-        recent = Recent(log.salt, checkpoint.seq, checkpoint.at, checkpoint.baseline, weight, subgraphs)
+        left = to_leave(log, frame.program, checkpoint)
+        recent = Recent(log.salt, checkpoint.seq, checkpoint.at, checkpoint.baseline, weight, subgraphs, left)
         log.saver.thread_cache.put(log.thread_id, recent)
     return intact
 
@@ -95,7 +97,11 @@ def load(frame: Frame, *, latest: bool = False) -> Flow[Checkpoint | None]:
         entry = log.latest() if latest else locate(log, frame.config)
         return None if entry is None else Loader.at(log, frame.program, entry).load(entry)
 
-    if not log.lease.head and not frame.config["configurable"].get("checkpoint_id"):
-        return None
+    configurable = frame.config["configurable"]
+    if not configurable.get("checkpoint_id"):
+        if not log.lease.head:
+            return None
+        if not configurable.get("checkpoint_ns") and (left := as_left(log, frame.program)):
+            return left
     found: Checkpoint | None = yield from frame.on_saver(read)
     return found

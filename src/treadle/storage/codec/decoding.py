@@ -3,7 +3,6 @@
 from collections.abc import Callable, Container, Iterable
 from enum import Enum
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 from treadle.errors import StorageError
@@ -25,7 +24,7 @@ class Decoder:
     def __init__(
         self, declared: Iterable[type] = (), keys: Container[str] | None = None, *, lenient: bool = False
     ) -> None:
-        self._declared = frozenset(declared)
+        self.declared = frozenset(declared)
         self._keys = keys
         self._lenient = lenient
         self._builders: dict[str, Callable[[Tree], Any]] = {}
@@ -33,10 +32,6 @@ class Decoder:
         self._shares = False
         self.classes: set[type] = set()
         """The classes that it has built. `object` stands for one that was not found."""
-
-    def would_build(self, built: Iterable[type]) -> bool:
-        """Whether objects of these classes are what their trees would decode to."""
-        return all(map(classes.is_read_back, built, repeat(self._declared)))
 
     def state_value(self, key: str, tree: Tree) -> Any:
         """A key's value, or a write to it. A key that has left the schema never makes a thread unusable."""
@@ -97,7 +92,7 @@ class Decoder:
             ) from error
 
     def _builder(self, name: str) -> Callable[[Tree], Any]:
-        among = classes.candidates(name, self._declared)
+        among = classes.candidates(name, self.declared)
         if len(among) > 1:
             return lambda tree: self._builder_of(classes.best_fit(among, models.fields_in(tree)))(tree)
         if among:

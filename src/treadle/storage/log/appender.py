@@ -81,8 +81,8 @@ class Appender(Log):
     # Without slots, Python is slower with an object that has more than 30 attributes.
     __slots__ = (
         *("_buffer", "_buffer_lock", "_bulk", "_failure", "_new_shared", "_process", "_references"),
-        *("_shared_bytes", "_writer", "commit_lock", "head", "is_closed", "last_whole", "lease", "memo"),
-        *("needs_shortcut", "newest", "saver", "stored", "subgraphs"),
+        *("_shared_bytes", "_writer", "commit_lock", "head", "is_closed", "last_record", "last_whole"),
+        *("lease", "memo", "needs_shortcut", "newest", "saver", "stored", "subgraphs"),
     )
 
     def __init__(self, saver: LogBackend, lease: Lease, writer: Writer | None = None) -> None:
@@ -97,6 +97,8 @@ class Appender(Log):
         self.newest: dict[str, int] = {}
         """The last checkpoint that this run has added in each namespace."""
         self.needs_shortcut = False
+        self.last_record: Record | None = None
+        """The last of the records that `close` committed."""
         self.last_whole = 0
         """The last checkpoint of the outermost graph that this run has stored with its whole state."""
         self.subgraphs: dict[str, Recent] = self.recent.subgraphs.copy() if self.recent else {}
@@ -204,7 +206,9 @@ class Appender(Log):
                 return False
             intact, self.is_closed = self._failure is None, True
             try:
-                return self._writer.finish(status, self._take(last_only) if intact else []) and intact
+                records = self._take(last_only) if intact else []
+                self.last_record = records[-1] if records else None
+                return self._writer.finish(status, records) and intact
             except Exception:
                 if intact:  # Otherwise the first failure is already on its way to the caller.
                     raise

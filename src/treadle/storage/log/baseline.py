@@ -4,9 +4,10 @@ The engine never changes a value that it holds, and lets nobody else change one.
 the same object still has the same tree.
 """
 
+from itertools import repeat
 from typing import Any, TypeAlias
 
-from treadle.storage.codec import jsonlib
+from treadle.storage.codec import classes, jsonlib
 from treadle.storage.codec.decoding import Decoder
 from treadle.storage.codec.trees import LONG, Encoder, Memo, Tree, shared_prefix
 from treadle.storage.log.delta import Packer, more_items, too_deep
@@ -24,11 +25,11 @@ class Baseline:
     __slots__ = ("_classes", "trees", "values")
 
     def __init__(
-        self, trees: dict[str, Tree], values: dict[str, Any], classes: frozenset[type] = frozenset()
+        self, trees: dict[str, Tree], values: dict[str, Any], held: frozenset[type] = frozenset()
     ) -> None:
         self.trees = trees
         self.values = values
-        self._classes = classes
+        self._classes = held
         """Those of the objects in the values. Another version of the graph may have others."""
 
     def encoder(self, memo: Memo) -> Encoder:
@@ -56,11 +57,11 @@ class Baseline:
         if len(trees) > len(values):
             fields["drop"] = [key for key in trees if key not in values]
             trees = {key: trees[key] for key in trees if key in values}
-        classes = self._classes
-        if encoder is not None and not classes.issuperset(encoder.classes):
+        held = self._classes
+        if encoder is not None and not held.issuperset(encoder.classes):
             # Nodes may define classes as they run. `object`, which no decoder builds, stands for many.
-            classes = frozenset({object}) if len(classes) > _MOST_CLASSES else classes.union(encoder.classes)
-        return fields, Baseline(trees, values.copy(), classes)
+            held = frozenset({object}) if len(held) > _MOST_CLASSES else held.union(encoder.classes)
+        return fields, Baseline(trees, values.copy(), held)
 
     def _changed(self, key: str, old: Any, new: Any, encoder: Encoder, grown: Grown) -> tuple[Tree, Tree]:
         """A key's new tree, and that tree packed as a difference from the old one.
@@ -80,9 +81,13 @@ class Baseline:
         except (jsonlib.JSONEncodeError, RecursionError):
             raise too_deep() from None
 
+    def is_read_back(self, declared: frozenset[type]) -> bool:
+        """Whether its objects are what their trees would decode to, for a graph with these classes."""
+        return all(map(classes.is_read_back, self._classes, repeat(declared)))
+
     def load(self, trees: dict[str, Tree], decoder: Decoder) -> "tuple[dict[str, Any], Baseline]":
         """The values of some trees, and their baseline. What this one holds is not decoded again."""
-        known = self if decoder.would_build(self._classes) else EMPTY
+        known = self if self.is_read_back(decoder.declared) else EMPTY
         if trees is known.trees:
             return known.values.copy(), known
         values = {key: known._value(key, tree, decoder) for key, tree in trees.items()}

@@ -21,6 +21,8 @@ class Recent(NamedTuple):
     weight: int
     subgraphs: "dict[str, Recent]" = {}  # noqa: RUF012
     """By namespace, the same for the subgraphs that keep their state from call to call."""
+    left: object = None
+    """Whatever else the engine has kept of that checkpoint."""
 
 
 class ThreadCache:

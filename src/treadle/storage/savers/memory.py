@@ -81,7 +81,8 @@ class InMemorySaver(Saver, ForkAware):
             thread.epoch += 1
             if graph is not None:
                 thread.graph, thread.updated_at = graph, now
-            lease = Lease(thread_id, thread.epoch, thread.salt, thread.head)
+            last = thread.records[-1] if thread.records else None
+            lease = Lease(thread_id, thread.epoch, thread.salt, thread.head, last)
             thread.held = True
             return lease
 
