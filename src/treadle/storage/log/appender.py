@@ -212,11 +212,15 @@ class Appender(Log):
             except Exception:
                 if intact:  # Otherwise the first failure is already on its way to the caller.
                     raise
+            finally:
+                # The writer refers to the run, whose states would wait for the garbage collector.
+                if self._writer.lease is None:
+                    del self._writer
             return False
 
     def lingering_lease(self) -> Lease | None:
         """The lease that a closed run still has while its cancelled work runs on. Hold `commit_lock`."""
-        if (lease := self._writer.lease) is None:
+        if not hasattr(self, "_writer") or (lease := self._writer.lease) is None:
             return None
         newest = self.saver.read(self.thread_id, limit=1)
         return replace(lease, head=newest[0].seq if newest else 0, last=None)
