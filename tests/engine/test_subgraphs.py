@@ -1,6 +1,7 @@
 import asyncio
 import operator
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
@@ -123,6 +124,32 @@ def test_called_graphs_resume_where_they_were(drive, saver, style):
     for number in range(2):
         result = graph.invoke(Command(resume={result["__interrupt__"][0].id: number}), THREAD)
     assert (sorted(result["log"]), sorted(runs)) == ([0, 1], ["a", "b"])
+
+
+def test_a_pause_waits_for_a_graph_that_was_called_beside_the_one_that_asked(drive, saver):
+    runs, began, gave_up = [], threading.Event(), threading.Event()
+
+    def first(state):
+        if state["note"] == "slow":
+            began.set()
+            assert gave_up.wait(30)
+            time.sleep(0.02)  # A run that did not wait would have ended by now.
+        assert began.wait(30)
+        runs.append(state["note"])
+
+    async def gather(state):
+        try:
+            await asyncio.gather(*(child.ainvoke({"note": note}) for note in ("quick", "slow")))
+        finally:
+            gave_up.set()
+
+    child = chain(first=first, ask=ask).compile()
+    graph = drive(chain(call=gather).compile(saver))
+    result = graph.invoke({}, THREAD)
+    assert sorted(runs) == ["quick", "slow"]
+    for number in range(2):
+        result = graph.invoke(Command(resume={result["__interrupt__"][0].id: number}), THREAD)
+    assert sorted(runs) == ["quick", "slow"] and "__interrupt__" not in result
 
 
 def test_sends_into_a_subgraph_pause_and_resume_apart(drive, saver):

@@ -22,7 +22,7 @@ from treadle.engine.program.state import WHOLE, isolated
 from treadle.engine.run.attempt import Attempt
 from treadle.engine.run.frame import Frame, Run
 from treadle.engine.run.runs import run_root
-from treadle.engine.run.subgraphs import calling_task, nested_frame, run_nested
+from treadle.engine.run.subgraphs import calling_task, nested_frame, run_invoked, run_nested
 from treadle.engine.thread.places import Role
 from treadle.errors import InvalidUpdateError
 from treadle.flows import Flow
@@ -159,7 +159,7 @@ class RunHandle:
             frame = nested_frame(task, program, Role.CALLED, merge(program.config, task.config, config))
         else:
             frame = _root_frame(program, config, options, task)
-        self._frame, frame.input = frame, given
+        self._frame, frame.input, self._has_reader = frame, given, reader is not None
         self.output = frame.program.output
         """The keys that the flow gives."""
         if options:
@@ -196,7 +196,7 @@ class RunHandle:
         if frame.outer is None:
             values, interrupts = yield from run_root(frame)
         else:
-            yield from run_nested(frame)
+            yield from run_nested(frame) if self._has_reader else run_invoked(frame)
             if frame.checkpoint.upward:
                 raise ParentCommand(isolated(frame.checkpoint.upward))
             values, interrupts = frame.checkpoint.values, ()

@@ -75,6 +75,7 @@ class Attempt(Task):
         self.node = frame.program.nodes[job.node]
         self.notes = []
         self.spawned: list[Spawned] = []
+        self.running_calls: list[Promise[None]] = []
         self.counters: dict[str, Iterator[int]] = {}
 
     def inner(self, key: str) -> "Attempt":
@@ -294,8 +295,13 @@ class Attempt(Task):
         return result
 
     def settle_spawned(self, failure: BaseException | None) -> Flow[None]:
-        """Let its @tasks finish and be recorded, unless the attempt itself was cancelled."""
+        """Let its @tasks finish and be recorded, unless the attempt itself was cancelled.
+
+        A pause also waits for the graphs that it invoked side by side, whose steps would otherwise run again.
+        """
         try:
+            while isinstance(failure, Pause) and (running := self.running_calls[:1]):
+                yield Wait(running[0])
             for call in self.spawned if isinstance(failure, Exception | Pause | None) else ():
                 yield Wait(call.promise)
         finally:

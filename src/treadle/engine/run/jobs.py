@@ -157,7 +157,7 @@ def _act(task: Attempt, action: Function | FlowNode, state: Any) -> Flow[Any]:
     except ParentCommand as signal:
         result = signal.commands
     except BaseException as failure:
-        if task.spawned:
+        if task.spawned or task.running_calls:
             yield from task.settle_spawned(failure)
         raise
     if task.spawned:

@@ -95,6 +95,18 @@ def run_nested(frame: Frame) -> Flow[None]:
     return _on_a_new_stack(work) if len(frame.place.path) % _LEVELS_ON_A_STACK == 0 else work
 
 
+def run_invoked(frame: Frame) -> Flow[None]:
+    """Run a graph that needs no reader to get to its end, so that its caller's pause can wait for it."""
+    assert isinstance(frame.caller, Attempt)
+    running, ended = frame.caller.running_calls, Promise[None]()
+    running.append(ended)
+    try:
+        yield from run_nested(frame)
+    finally:
+        running.remove(ended)
+        ended.settle()
+
+
 def _on_a_new_stack(work: Flow[None]) -> Flow[None]:
     yield Parallel([work])
 
