@@ -152,6 +152,31 @@ def test_a_pause_waits_for_a_graph_that_was_called_beside_the_one_that_asked(dri
     assert sorted(runs) == ["quick", "slow"] and "__interrupt__" not in result
 
 
+def test_a_retry_waits_for_a_graph_that_was_called_beside_the_one_that_failed(drive, saver):
+    runs, began, gave_up = [], threading.Event(), threading.Event()
+
+    def work(state):
+        if state["note"] == "slow":
+            began.set()
+            assert gave_up.wait(30)
+            time.sleep(0.02)  # A retry that did not wait would have begun by now.
+        assert began.wait(30)
+        runs.append(state["note"])
+        if runs == ["quick"]:
+            raise ConnectionError
+
+    async def gather(state):
+        try:
+            await asyncio.gather(*(child.ainvoke({"note": note}) for note in ("quick", "slow")))
+        finally:
+            gave_up.set()
+
+    child = chain(work=work).compile()
+    builder = StateGraph(Logged).add_node(gather, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    drive(builder.add_entry("gather").compile(saver)).invoke({}, THREAD)
+    assert runs == ["quick", "slow", "quick"]
+
+
 def test_sends_into_a_subgraph_pause_and_resume_apart(drive, saver):
     child = chain(first=None, ask=lambda state: {"log": [interrupt(state["note"])]}).compile()
     builder = StateGraph(Logged).add_node("child", child)

@@ -65,6 +65,8 @@ class Attempt(Task):
     """The last attempt failed in the node's own code, so the graphs that it called to their end run again."""
     inner_failures: Sequence[BaseException] = ()
     """The errors that came out of its subgraphs."""
+    running_calls: Sequence[Promise[None]] = ()
+    """The end of each graph that its code has invoked, and that still runs."""
     watch_config: WatchConfig | None = None
     """Set if its result may be cached, to learn which parts of the config its code reads."""
 
@@ -75,7 +77,6 @@ class Attempt(Task):
         self.node = frame.program.nodes[job.node]
         self.notes = []
         self.spawned: list[Spawned] = []
-        self.running_calls: list[Promise[None]] = []
         self.counters: dict[str, Iterator[int]] = {}
 
     def inner(self, key: str) -> "Attempt":
@@ -297,10 +298,10 @@ class Attempt(Task):
     def settle_spawned(self, failure: BaseException | None) -> Flow[None]:
         """Let its @tasks finish and be recorded, unless the attempt itself was cancelled.
 
-        A pause also waits for the graphs that it invoked side by side, whose steps would otherwise run again.
+        A pause or an error also waits for the graphs that it invoked, whose steps would otherwise run again.
         """
         try:
-            while isinstance(failure, Pause) and (running := self.running_calls[:1]):
+            while isinstance(failure, Exception | Pause) and (running := self.running_calls[:1]):
                 yield Wait(running[0])
             for call in self.spawned if isinstance(failure, Exception | Pause | None) else ():
                 yield Wait(call.promise)
