@@ -180,3 +180,17 @@ def test_what_ported_code_reads_and_sets(capsys):
         [START, "a", "b"],
         {(START, "a"), ("a", "b")},
     )
+
+
+@pytest.mark.parametrize(
+    "give",
+    [
+        lambda builder, wrong: builder.compile(wrong),
+        lambda builder, wrong: builder.compile().with_storage(wrong),
+        lambda builder, wrong: setattr(builder.compile(), "checkpointer", wrong),
+    ],
+)
+def test_what_is_no_saver_is_refused_however_it_is_given(give):
+    with pytest.raises(GraphDefinitionError, match=r"Treadle saver.*not a builtins\.str") as refusal:
+        give(chain(a=None), "postgresql://ada:secret@localhost/threads")
+    assert "secret" not in str(refusal.value)

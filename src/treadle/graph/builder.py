@@ -295,10 +295,6 @@ class StateGraph(Generic[StateT, ContextT, InputT, OutputT]):
         `checkpointer` keeps its threads, `store` what they share, and `cache` the results of nodes that
         have a CachePolicy. `renamed` and `migrations` let it go on with threads that older code wrote.
         """
-        if not isinstance(checkpointer, Saver | bool | None):
-            raise GraphDefinitionError(
-                f"checkpointer must be a Treadle saver, such as SqliteSaver(path), not {checkpointer!r}."
-            )
         nodes, joins = wire(
             {name: self._with_defaults(node) for name, node in self._nodes.items()},
             self._edges,

@@ -14,10 +14,11 @@ from treadle.engine.interface.observer import Observer
 from treadle.engine.interface.task import FlowNode, Function, Wrapper
 from treadle.engine.program.policies import CachePolicy, InMemoryCache, RetryPolicy
 from treadle.engine.program.state import WHOLE, Channels, View
+from treadle.errors import GraphDefinitionError
+from treadle.storage.saver import Saver
 
 if TYPE_CHECKING:
     from treadle.engine.interface.description import GraphInfo
-    from treadle.storage.saver import Saver
 
 MOST_NESTING = 100
 """How many graphs deep a subgraph may be."""
@@ -103,7 +104,7 @@ class Program:
     context_schema: Any
     classes: frozenset[type]
     """Every class that its schemas mention."""
-    checkpointer: "Saver | bool | None"
+    checkpointer: Saver | bool | None
     store: Any
     cache: InMemoryCache | None
     interrupt_before: frozenset[str]
@@ -119,6 +120,12 @@ class Program:
     """It is an @entrypoint."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.checkpointer, Saver | bool | None):
+            # An address may hold a password, so only its type is shown.
+            raise GraphDefinitionError(
+                "checkpointer must be a Treadle saver, such as SqliteSaver(path), "
+                f"not a {type(self.checkpointer).__module__}.{type(self.checkpointer).__name__}."
+            )
         _compiled[next(_serials)] = self
 
     def first_name_of(self, node: str) -> str:

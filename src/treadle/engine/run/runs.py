@@ -51,9 +51,7 @@ def _on_its_thread(frame: Frame) -> Flow[None]:
     saver = frame.program.checkpointer
     if saver is True:
         raise ConfigError("checkpointer=True is for subgraphs. Give the outermost graph a saver.")
-    if isinstance(saver, Saver):
-        return _run_with_follow_ups(frame, saver)
-    return _run_unstored(frame)
+    return _run_unstored(frame) if saver is None or saver is False else _run_with_follow_ups(frame, saver)
 
 
 def _run_with_follow_ups(frame: Frame, saver: Saver) -> Flow[None]:

@@ -33,7 +33,7 @@ _LEVELS_ON_A_STACK = 8
 def calling_task(config: Any) -> Attempt | None:
     """The task from which a graph is being called, if any."""
     task = current_task(config)
-    return task if isinstance(task, Attempt) and not task.ended else None
+    return task if type(task) is Attempt and not task.ended else None
 
 
 def too_deep(name: str) -> GraphDefinitionError:

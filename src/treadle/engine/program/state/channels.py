@@ -291,18 +291,18 @@ class Channels:
     def _reduce(
         self, key: str, current: Any, value: Any, writer: str, working: dict[str, list[Any] | None]
     ) -> Any:
+        if (added := self._appended(key, current, value)) is not None:
+            # A thousand appends in one step should copy the list once.
+            if key in working:
+                current += added
+                return current
+            working[key] = current
+            return current + added
         reducer = self.reducers[key]
         try:
             if key not in self.pure:
                 current, value = current if key in working else lent(current), lent(value)
                 working[key] = None
-            elif (added := self._appended(key, current, value)) is not None:
-                # A thousand appends in one step should copy the list once.
-                if key in working:
-                    current += added
-                    return current
-                working[key] = current
-                return current + added
             elif working:
                 working.pop(key, None)
             if current is not ABSENT and current is not None:
