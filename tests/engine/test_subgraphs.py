@@ -3,6 +3,7 @@ import operator
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
@@ -25,6 +26,7 @@ from treadle import (
     StateGraph,
     interrupt,
 )
+from treadle.engine.run import attempt
 
 
 class Added(TypedDict):
@@ -152,29 +154,29 @@ def test_a_pause_waits_for_a_graph_that_was_called_beside_the_one_that_asked(dri
     assert sorted(runs) == ["quick", "slow"] and "__interrupt__" not in result
 
 
-def test_a_retry_waits_for_a_graph_that_was_called_beside_the_one_that_failed(drive, saver):
-    runs, began, gave_up = [], threading.Event(), threading.Event()
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_graph_that_waits_for_a_sibling_that_has_stopped_holds_nothing_up(drive, monkeypatch, fails):
+    monkeypatch.setattr(attempt, "_SIBLING_SECONDS", 600 if fails else 0.01)
+    began, released = threading.Event(), threading.Event()
 
     def work(state):
-        if state["note"] == "slow":
+        if state["note"] == "waits":
             began.set()
-            assert gave_up.wait(30)
-            time.sleep(0.02)  # A retry that did not wait would have begun by now.
+            return released.wait() and None
         assert began.wait(30)
-        runs.append(state["note"])
-        if runs == ["quick"]:
-            raise ConnectionError
+        return 1 / 0 if fails else ask(state)
 
     async def gather(state):
-        try:
-            await asyncio.gather(*(child.ainvoke({"note": note}) for note in ("quick", "slow")))
-        finally:
-            gave_up.set()
+        await asyncio.gather(*(child.ainvoke({"note": note}) for note in ("stops", "waits")))
 
     child = chain(work=work).compile()
-    builder = StateGraph(Logged).add_node(gather, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
-    drive(builder.add_entry("gather").compile(saver)).invoke({}, THREAD)
-    assert runs == ["quick", "slow", "quick"]
+    graph = chain(call=gather).compile(InMemorySaver())
+    try:
+        with pytest.raises(ZeroDivisionError) if fails else nullcontext():
+            drive(graph).invoke({}, THREAD)
+        assert graph.get_state(THREAD).next == ("call",)
+    finally:
+        released.set()
 
 
 def test_sends_into_a_subgraph_pause_and_resume_apart(drive, saver):

@@ -3,7 +3,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from treadle import END, StateGraph
+from treadle import END, MessagesState, StateGraph
 from treadle.errors import InvalidUpdateError
 from treadle.messages import (
     REMOVE_ALL_MESSAGES,
@@ -89,3 +89,12 @@ def test_a_wrapper_of_add_messages_may_work_in_place(drive):
         builder.add_conditional_edges(name, lambda state: END)
     state = drive(builder.compile()).invoke({"messages": ["in"]})
     assert [message.text for message in state["messages"]] == ["in", "a", "b"]
+
+
+def test_a_subclass_of_list_is_stored_as_a_list(saver):
+    class Transcript(list):
+        pass
+
+    builder = StateGraph(MessagesState).add_node("reply", lambda state: {"messages": Transcript([B])})
+    graph = builder.add_entry("reply").compile(saver)
+    assert graph.invoke({"messages": Transcript([A])}, {"thread_id": "t"}) == {"messages": [A, B]}

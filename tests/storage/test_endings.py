@@ -58,6 +58,7 @@ WRITES = [
         "added": [{"n": 1}],
     },
     {"whole": [], "record": {"$": "more", "v": [1]}},
+    {"added": [2], "text": "in another order"},
     {"added": []},
     {"added": Overwrite([1]), "text": "short"},
     {"text": "short"},
@@ -83,6 +84,7 @@ def test_history_gives_each_write_as_it_was_made(saver):
     graph.invoke({}, THREAD)
     saver.thread_cache.forget("t")
     assert results_by_id(graph) == [*([each] for each in WRITES), []]
+    assert [[*each] for [each] in results_by_id(graph)[:-1]] == [[*each] for each in WRITES]
     saver.prune("t", keep_last=len(WRITES))
     assert results_by_id(graph) == [*([each] for each in WRITES[1:]), []]
 

@@ -6,7 +6,7 @@ into the flow, which cleans up with ordinary effects, but never in the middle of
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
 from types import CoroutineType, coroutine
@@ -240,8 +240,9 @@ class _Group:
 
     async def _work(self) -> None:
         try:
-            await run(self._in_turn())
-        except asyncio.CancelledError as error:  # It was held back by a flow's last write.
+            with closing(self._in_turn()) as flows:
+                await run(flows)
+        except BaseException as error:  # Such as a cancellation that a flow's last write held back.
             self.errors.setdefault(len(self._flows), error)
 
     def _in_turn(self) -> Flow[None]:

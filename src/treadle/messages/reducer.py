@@ -109,7 +109,7 @@ def _identified(messages: Messages | None) -> list[Any]:
     if type(messages) is list and len(messages) == 1 and type(only := messages[0]) in READY:
         return messages if only.id else [_with_id(only)]
     if isinstance(messages, list) and READY.issuperset(map(type, messages)) and all(map(_id_of, messages)):
-        return messages
+        return messages if type(messages) is list else [*messages]
     return [] if messages is None else [_with_id(message) for message in to_messages(messages)]
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
-from time import time
+from time import monotonic, time
 from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
@@ -34,6 +34,8 @@ from treadle.storage.log.entries import task_id
 T = TypeVar("T")
 WatchConfig: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
+_SIBLING_SECONDS = 30.0
+"""How long a pause waits for the node's other graphs. One may be waiting for the graph that has paused."""
 _NOT_BEGUN = Progress(False, False, (), (), MappingProxyType({}))
 
 
@@ -298,11 +300,11 @@ class Attempt(Task):
     def settle_spawned(self, failure: BaseException | None) -> Flow[None]:
         """Let its @tasks finish and be recorded, unless the attempt itself was cancelled.
 
-        A pause or an error also waits for the graphs that it invoked, whose steps would otherwise run again.
+        A pause also waits for the graphs that it invoked side by side, whose steps would otherwise run again.
         """
         try:
-            while isinstance(failure, Exception | Pause) and (running := self.running_calls[:1]):
-                yield Wait(running[0])
+            if isinstance(failure, Pause):
+                yield from self._outwait_calls()
             for call in self.spawned if isinstance(failure, Exception | Pause | None) else ():
                 yield Wait(call.promise)
         finally:
@@ -320,6 +322,11 @@ class Attempt(Task):
             raise Pause(
                 [*{question.id: question for pause in pauses for question in pause.interrupts}.values()]
             )
+
+    def _outwait_calls(self) -> Flow[None]:
+        deadline = monotonic() + _SIBLING_SECONDS
+        while (running := self.running_calls[:1]) and (left := deadline - monotonic()) > 0:
+            yield Wait(running[0], left)
 
     def _full(self, key: str) -> str:
         return f"{self.key}/{key}" if self.key and key else self.key or key

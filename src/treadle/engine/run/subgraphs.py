@@ -96,7 +96,7 @@ def run_nested(frame: Frame) -> Flow[None]:
 
 
 def run_invoked(frame: Frame) -> Flow[None]:
-    """Run a graph that needs no reader to get to its end, so that its caller's pause or error can wait."""
+    """Run a graph that needs no reader to get to its end, so that its caller's pause can wait for it."""
     running, ended = vars(frame.caller).setdefault("running_calls", []), Promise[None]()  # It is atomic.
     running.append(ended)
     try:

@@ -8,7 +8,7 @@ from operator import is_
 from time import time_ns
 from typing import Any
 
-from treadle.engine.interface.control import ABSENT, START
+from treadle.engine.interface.control import START
 from treadle.engine.program.outcomes import Outcome
 from treadle.engine.program.state import Update, Values
 from treadle.engine.thread.checkpoint import Checkpoint
@@ -38,6 +38,12 @@ def write_plain_step(
     job, base = before.jobs[0], before.baseline
     if job.status is not PLANNED or job.origin != log.newest.get(before.namespace):
         return False
+    after.at = at = time_ns() // 1000
+    body: Any = {"step": after.step, "source": "loop", "at": at, "parent": before.seq, "ran": after.ran}
+    if after.jobs:
+        body["next"] = [describe(after.jobs[0])] if outcome.jumps else outcome.routes
+    if before.had_context:
+        after.had_context = body["context"] = True
     try:
         if job.node == START:  # Its writes are in the input's checkpoint.
             fields, after.baseline, chain = difference(log, after, before, outer)
@@ -45,16 +51,10 @@ def write_plain_step(
             fields, after.baseline = base.after(after.values, log.memo, base, before.grown)
             fields["done"] = _ending(log, base, job, outcome, after.values, fields.get("delta"), notes)
             chain = before.chain
+        body |= fields | marks if marks else fields
+        after.seq, after.chain = log.add_checkpoint(before.namespace, body, after.baseline, chain)
     except StorageError:  # The general way tells whose fault it is.
         return False
-    after.at = at = time_ns() // 1000
-    body: Any = {"step": after.step, "source": "loop", "at": at, "parent": before.seq, "ran": after.ran}
-    if after.jobs:
-        body["next"] = [describe(after.jobs[0])] if outcome.jumps else outcome.routes
-    body |= fields | marks if marks else fields
-    if before.had_context:
-        after.had_context = body["context"] = True
-    after.seq, after.chain = log.add_checkpoint(before.namespace, body, after.baseline, chain)
     return True
 
 
@@ -83,13 +83,18 @@ def _ending(
 
 
 def _implied_write(update: Update, values: Values, delta: dict[str, Tree]) -> dict[str, Tree] | None:
-    """What `ending_in` needs to tell the update from the delta, or None if it could not."""
+    """What `ending_in` needs to tell the update from the delta, or None if it could not.
+
+    It puts the delta's keys in the update's order.
+    """
     if len(update) != len(delta) or "$" in delta:
         return None
     data: dict[str, Tree] = {}
-    for key in delta:
-        if (write := update.get(key, ABSENT)) is not values[key]:
-            packed = delta[key]
+    for key in update:
+        if key not in delta:
+            return None
+        packed = delta[key] = delta.pop(key)
+        if (write := update[key]) is not values[key]:
             is_added = type(write) is list and is_more_items(packed) and len(packed["v"]) == len(write)
             if not (is_added and all(map(is_, reversed(write), reversed(values[key])))):
                 return None
