@@ -64,12 +64,13 @@ def _steps(frame: Frame, *, gate_is_open: bool) -> Flow[None]:
             jobs[0].node != START or (frame.program.nodes[START].routers and not frame.run.follows_up)
         ):
             yield from _open_step(frame, is_steerable) if is_followed else frame.commit()
+        checkpoint = frame.checkpoint  # Steering may have added one, with the same jobs.
         if len(jobs) == 1 and not is_live and jobs[0].outcome is None:
             yield from execute(frame, jobs[0], True)
         else:
             work = [execute(frame, job, len(jobs) == 1) for job in jobs if job.outcome is None]
             yield Parallel(work, frame.config.get("max_concurrency"))
-        if frame.checkpoint.jobs is jobs:  # A plain step has been closed by its job.
+        if frame.checkpoint is checkpoint:  # A plain step has been closed by its job.
             _close_step(frame)
 
 

@@ -220,7 +220,8 @@ class Appender(Log):
 
     def lingering_lease(self) -> Lease | None:
         """The lease that a closed run still has while its cancelled work runs on. Hold `commit_lock`."""
-        if not hasattr(self, "_writer") or (lease := self._writer.lease) is None:
+        writer: Writer | None = getattr(self, "_writer", None)  # `close` drops one that has no lease left.
+        if writer is None or (lease := writer.lease) is None:
             return None
         newest = self.saver.read(self.thread_id, limit=1)
         return replace(lease, head=newest[0].seq if newest else 0, last=None)

@@ -241,9 +241,10 @@ class Channels:
         if reducer is operator.add:
             return write if type(write) is list else None
         try:
-            return reducer.appended(current, write) if isinstance(reducer, Reducer) else None
+            added = reducer.appended(current, write) if isinstance(reducer, Reducer) else None
         except Exception:  # Calling the reducer will say what is wrong, and whose write it was.
             return None
+        return added if type(added) is list else None
 
     def vouch(self, values: Values, updates: list[Update], other: "Channels", theirs: Values) -> list[Update]:
         """Mark the keys that the updates leave just as another graph holds them, under the same rules.
