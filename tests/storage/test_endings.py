@@ -89,6 +89,19 @@ def test_history_gives_each_write_as_it_was_made(saver):
     assert results_by_id(graph) == [*([each] for each in WRITES[1:]), []]
 
 
+def test_a_long_list_reads_the_same_after_appends_edits_and_a_fork(saver):
+    notes = [AIMessage(str(n), id=str(n)) for n in range(400)]
+    writes = [{"messages": notes[:300], "added": [*range(300)]}]
+    writes += [{"messages": [each], "added": [place]} for place, each in enumerate(notes[300:])]
+    writes.insert(80, {"messages": [AIMessage("edited", id="7")], "added": [{"kept": notes[:9]}]})
+    graph = writing(writes, saver)
+    live = list(graph.stream({}, THREAD, stream_mode="values"))
+    halfway = list(graph.get_state_history(THREAD))[50].config
+    assert graph.invoke(None, halfway) == live[-1]
+    saver.thread_cache.forget("t")
+    assert [each.values for each in graph.get_state_history(THREAD)][51:-2] == live[::-1]
+
+
 def test_a_write_that_the_delta_implies_is_stored_once(saver):
     writing([{"added": [{"note": "seldom"}], "record": {"note": "rare"}}], saver).invoke({}, THREAD)
     stored = b"".join(record.body for record in saver.read("t"))

@@ -74,7 +74,7 @@ class Job:
         self.questions: tuple[Interrupt, ...] = ()
         self.answers = _NOTHING
         self.recorded: dict[str, Any] = {}
-        self.called: list[str] = []
+        self.called: tuple[str, ...] = ()
         """The names of its calls of graphs."""
 
     def advance(self, move: str, value: Any = None, key: str = "") -> None:
@@ -87,7 +87,7 @@ class Job:
             self.recorded[key] = value
             return
         elif move == "called":
-            self.called.append(value)
+            self.called += (value,)
             return
         elif move == "paused":  # A question that is asked again has had its answer refused.
             asked = {question.id for question in value}

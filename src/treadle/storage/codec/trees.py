@@ -57,7 +57,7 @@ def register_type(
 
 
 def encode(value: Any, where: str = "the value") -> Tree:
-    return Encoder({}, {}, Memo()).encode(value, where)
+    return Encoder({}, dict[str, Tree]().__getitem__, Memo()).encode(value, where)
 
 
 def shared_prefix(one: Sequence[Any], other: Sequence[Any]) -> int:
@@ -110,15 +110,15 @@ class Memo(dict[int, tuple[Any, FrozenTree]]):
 class Encoder:
     """Encodes the values of one record.
 
-    `known` is a stored state and `trees` its trees. The engine never changes a value that it holds, so any
-    part that is still the same object has the same tree, and is not encoded again.
+    `known` is a stored state and `tree_of` gives its keys' trees. The engine never changes a value that it
+    holds, so any part that is still the same object has the same tree, and is not encoded again.
     """
 
-    __slots__ = ("_known", "_long", "_memo", "_mutables", "_text", "_trees", "classes")
+    __slots__ = ("_known", "_long", "_memo", "_mutables", "_text", "_tree_of", "classes")
 
-    def __init__(self, known: dict[str, Any], trees: dict[str, Tree], memo: Memo) -> None:
+    def __init__(self, known: dict[str, Any], tree_of: Callable[[str], Tree], memo: Memo) -> None:
         self._known = known
-        self._trees = trees
+        self._tree_of = tree_of
         self._memo = memo
         self._long: dict[int, tuple[Any, Tree]] = {}
         """Long lists and dicts by id, as every `Send` of a step may carry the same one."""
@@ -150,7 +150,7 @@ class Encoder:
             cls = type(value)
             if key == "$" or type(key) is not str or not key.isascii():
                 return None
-            if cls is list and self._is_few_objects(value, self._trees.get(key)):
+            if cls is list and self._is_few_objects(value, self._known.get(key)):
                 tree[key] = self.objects(value, key)
             elif (cls is int and -(2**63) <= value < 2**63) or (
                 cls is str and len(value) < 64 and value.isascii()
@@ -161,7 +161,7 @@ class Encoder:
         return tree
 
     @staticmethod
-    def _is_few_objects(items: list[Any], old: Tree) -> bool:
+    def _is_few_objects(items: list[Any], old: Any) -> bool:
         """A list about as long as the stored one may well repeat it, and is packed."""
         if len(items) > 3 or (type(old) is list and 0 < len(old) <= 4 * len(items)):
             return False
@@ -221,7 +221,7 @@ class Encoder:
             if type(key) is not str or key == "$" or not (key.isascii() or _is_unicode(key)):
                 return self._object(dict, value)
             if key in self._known and _may_be_edit(item, self._known[key]):  # Writes repeat the state's keys.
-                tree[key] = self._changed(item, self._known[key], self._trees[key])
+                tree[key] = self._changed(item, self._known[key], self._tree_of(key))
             else:
                 tree[key] = self._tree(item)
         return tree
@@ -230,8 +230,8 @@ class Encoder:
         if len(items) > 2:
             for key, known in self._known.items():
                 is_comparable = type(known) is list and 0 < len(known) <= 4 * len(items)
-                if is_comparable and _overlap(known, items, self._trees[key]):
-                    return self._changed_items(items, known, self._trees[key])
+                if is_comparable and _overlap(known, items, self._tree_of(key)):
+                    return self._changed_items(items, known, self._tree_of(key))
         return [self._tree(items[0])] if len(items) == 1 else [*map(self._tree, items)]
 
     def _changed(self, value: Any, old: Any, tree: Tree) -> Tree:

@@ -9,31 +9,69 @@ from typing import Any, TypeAlias
 
 from treadle.storage.codec import classes, jsonlib
 from treadle.storage.codec.decoding import Decoder
-from treadle.storage.codec.trees import LONG, Encoder, Memo, Tree, shared_prefix
-from treadle.storage.log.delta import Packer, more_items, too_deep
+from treadle.storage.codec.trees import LONG, Encoder, FrozenTree, Memo, Tree, shared_prefix
+from treadle.storage.log.delta import Packer, too_deep
 from treadle.storage.log.entries import CheckpointBody
 
 Grown: TypeAlias = dict[str, tuple[list[Any], list[Any]]]
 """By key, a list and a later one that is known to begin with it. That spares comparing the two."""
 
 _MOST_CLASSES = 256
+_LONG_LIST = 256
+_LONGEST_TAIL = 64
+
+
+class _Lengthened:
+    """The tree of a long list that has had items added, which is put together only if it is asked for.
+
+    A turn of a long chat then copies no list of trees, which was 7% of one at 2,000 messages.
+    """
+
+    __slots__ = ("_head", "_joined", "_tail")
+
+    def __init__(self, before: "list[Tree] | _Lengthened", added: list[Tree]) -> None:
+        self._joined: list[Tree] | None = None
+        if isinstance(before, _Lengthened) and before._joined is None and len(before._tail) < _LONGEST_TAIL:
+            self._head: list[Tree] = before._head
+            self._tail: list[Tree] = before._tail + added
+        else:
+            self._head, self._tail = _whole(before), added
+
+    def joined(self) -> list[Tree]:
+        self._joined = self._joined or self._head + self._tail
+        return self._joined
+
+
+def _whole(tree: Tree) -> Tree:
+    return tree.joined() if type(tree) is _Lengthened else tree
 
 
 class Baseline:
     """Each key's tree, and the value that the tree stands for."""
 
-    __slots__ = ("_classes", "trees", "values")
+    __slots__ = ("_classes", "_trees", "_whole_trees", "values")
 
     def __init__(
         self, trees: dict[str, Tree], values: dict[str, Any], held: frozenset[type] = frozenset()
     ) -> None:
-        self.trees = trees
+        self._trees = trees
+        self._whole_trees: dict[str, Tree] | None = None
         self.values = values
         self._classes = held
         """Those of the objects in the values. Another version of the graph may have others."""
 
+    @property
+    def trees(self) -> dict[str, Tree]:
+        if self._whole_trees is None:
+            is_whole = _Lengthened not in map(type, self._trees.values())
+            self._whole_trees = self._trees if is_whole else {k: _whole(v) for k, v in self._trees.items()}
+        return self._whole_trees
+
+    def tree_of(self, key: str) -> Tree:
+        return _whole(self._trees[key])
+
     def encoder(self, memo: Memo) -> Encoder:
-        return Encoder(self.values, self.trees, memo)
+        return Encoder(self.values, self.tree_of, memo)
 
     def after(
         self, values: dict[str, Any], memo: Memo, known: "Baseline", grown: Grown
@@ -42,14 +80,14 @@ class Baseline:
 
         Any key may differ, as validators change keys that nobody wrote.
         """
-        trees, delta, encoder = self.trees.copy(), {}, None
+        trees, delta, encoder = self._trees.copy(), {}, None
         for key, new in values.items():
             if new is (old := self.values.get(key, self)):
                 continue
             if type(new) is int and -(2**63) <= new < 2**63:
                 trees[key] = delta[key] = new
             else:
-                encoder = encoder or Encoder(known.values, known.trees, memo)
+                encoder = encoder or known.encoder(memo)
                 trees[key], packed = self._changed(key, old, new, encoder, grown)
                 if packed is not self:
                     delta[key] = packed
@@ -68,11 +106,11 @@ class Baseline:
 
         None is a value, so `self` stands for "nothing": for a key that is new, and for no difference.
         """
-        before: Tree = self.trees.get(key, self)
         try:
             if type(old) is list and type(new) is list and _begins_with(new, old, grown.get(key)):
                 added = encoder.objects(new[len(old) :], key)
-                return before + added, more_items(self.trees, added)
+                return self._with_more(key, added, len(old))
+            before: Tree = self.trees.get(key, self)
             if type(new) is list and not new:
                 return [], self if before == [] else []
             old_tree = None if before is self else before
@@ -80,6 +118,14 @@ class Baseline:
             return tree, self if tree is before else Packer(self.trees, False).pack(tree, old_tree)
         except (jsonlib.JSONEncodeError, RecursionError):
             raise too_deep() from None
+
+    def _with_more(self, key: str, added: list[Tree], length: int) -> tuple[Tree, Tree]:
+        before = self._trees[key]
+        tree = before + added if length < _LONG_LIST else _Lengthened(before, added)
+        for item in added:
+            if type(item) is not FrozenTree and type(item) is not int:
+                return tree, {"$": "more", "v": [*map(Packer(self.trees, False).pack, added)]}
+        return tree, {"$": "more", "v": added}
 
     def is_read_back(self, declared: frozenset[type]) -> bool:
         """Whether its objects are what their trees would decode to, for a graph with these classes."""

@@ -66,14 +66,6 @@ def is_more_items(packed: Tree) -> bool:
     return type(packed) is dict and packed.get("$") == "more" and type(packed["v"]) is list
 
 
-def more_items(state: dict[str, Tree], added: list[Tree]) -> Tree:
-    """One of the state's lists with these items after it."""
-    for tree in added:
-        if type(tree) is not FrozenTree and type(tree) is not int:
-            return {"$": "more", "v": [*map(Packer(state, False).pack, added)]}
-    return {"$": "more", "v": added}
-
-
 def too_deep() -> StorageError:
     return StorageError("Cannot store a value that is nested some hundred levels deep. Flatten it.")
 

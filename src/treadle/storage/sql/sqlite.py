@@ -27,7 +27,8 @@ Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
 PATIENCE = 30.0
 
 # A commit writes a few whole pages for a few hundred bytes, so small pages nearly halve its cost.
-_PAGE_BYTES = 512
+# Still smaller ones gain no more, and make a long thread's first load 5% slower.
+_PAGE_BYTES = 1024
 _CACHE_KB = 256  # A log is read once, so to fill a larger cache only costs time.
 _LONG_RUN = 12
 _MIN_WAL_BYTES, _MAX_WAL_BYTES = 96 * 1024, 4 * 2**20

@@ -235,13 +235,14 @@ class Channels:
 
     def _appended(self, key: str, current: Any, write: Any) -> list[Any] | None:
         """The items that a write adds to a list, if that is known to be all that its reducer does."""
-        reducer = self.reducers[key]
-        if type(current) is not list or key not in self.pure:
+        if type(current) is not list:
             return None
-        if reducer is operator.add:
+        if (reducer := self.reducers[key]) is operator.add:
             return write if type(write) is list else None
         try:
-            added = reducer.appended(current, write) if isinstance(reducer, Reducer) else None
+            added = (
+                reducer.appended(current, write) if isinstance(reducer, Reducer) and reducer.pure else None
+            )
         except Exception:  # Calling the reducer will say what is wrong, and whose write it was.
             return None
         return added if type(added) is list else None

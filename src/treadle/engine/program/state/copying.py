@@ -56,12 +56,10 @@ def isolated(value: Any, copies: Copies | None = None) -> Any:
 def owned(value: Any, copies: Copies | None = None) -> Any:
     """A copy for the engine to keep. It shares the parts that were lent from the engine and never read."""
     cls: type = type(value)
-    if cls in ATOMS:
-        return value
     if cls is list or cls is dict:
         if (twin := flat_copy(value)) is not None:
             return twin
-    elif way_to_copy(cls) is None:
+    elif cls in ATOMS or way_to_copy(cls) is None:
         return value
     return Copier(copies, for_engine=True).copy(value)
 
