@@ -120,12 +120,15 @@ class Baseline:
             raise too_deep() from None
 
     def _with_more(self, key: str, added: list[Tree], length: int) -> tuple[Tree, Tree]:
-        before = self._trees[key]
-        tree = before + added if length < _LONG_LIST else _Lengthened(before, added)
         for item in added:
-            if type(item) is not FrozenTree and type(item) is not int:
-                return tree, {"$": "more", "v": [*map(Packer(self.trees, False).pack, added)]}
-        return tree, {"$": "more", "v": added}
+            if type(item) is not FrozenTree and type(item) is not int:  # It may repeat parts of the state.
+                trees = self.trees
+                return trees[key] + added, {"$": "more", "v": [*map(Packer(trees, False).pack, added)]}
+        before = self._trees[key]
+        return before + added if length < _LONG_LIST else _Lengthened(before, added), {
+            "$": "more",
+            "v": added,
+        }
 
     def is_read_back(self, declared: frozenset[type]) -> bool:
         """Whether its objects are what their trees would decode to, for a graph with these classes."""

@@ -74,5 +74,7 @@ def is_postgres(db: object) -> TypeGuard[str]:
         return False
     if POSTGRES_SCHEME.match(db):
         return True
+    if "=" not in db:  # The patterns below take half a millisecond to compile.
+        return False
     is_file_name = re.fullmatch(r"\S*\.(db|sqlite3?)", db)
     return bool(re.match(r"\s*\w+\s*=", db) and re.search(_CONNECTION_SETTING, db) and not is_file_name)

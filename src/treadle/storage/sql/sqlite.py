@@ -27,8 +27,7 @@ Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
 PATIENCE = 30.0
 
 # A commit writes a few whole pages for a few hundred bytes, so small pages nearly halve its cost.
-# Still smaller ones gain no more, and make a long thread's first load 5% slower.
-_PAGE_BYTES = 1024
+_PAGE_BYTES = 512
 _CACHE_KB = 256  # A log is read once, so to fill a larger cache only costs time.
 _LONG_RUN = 12
 _MIN_WAL_BYTES, _MAX_WAL_BYTES = 96 * 1024, 4 * 2**20
@@ -274,7 +273,8 @@ def locate(location: SqliteAddress) -> Path | None:
     if not isinstance(location, str | os.PathLike):
         raise ConfigError(f"Give the path of a SQLite file, not a {type(location).__name__}.")
     text = os.fspath(location)
-    if not text or "\0" in text or "://" in text or is_postgres(text) or re.search(r"(?i)password\s*=", text):
+    has_password = "=" in text and re.search(r"(?i)password\s*=", text)
+    if not text or "\0" in text or "://" in text or is_postgres(text) or has_password:
         # An address may hold a password, so it is not shown.
         raise ConfigError(
             "A SQLite database is named by a plain path, such as 'threads.db', or ':memory:'. "
