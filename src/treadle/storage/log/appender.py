@@ -172,7 +172,7 @@ class Appender(Log):
         if not namespace:
             self._bulk = 0
             if not weight:
-                self.last_whole = seq
+                self.last_whole, self.needs_shortcut = seq, False
             elif weight // _STRETCH > stretch:
                 self.needs_shortcut = True
         return seq, (weight, limit)

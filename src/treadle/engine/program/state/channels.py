@@ -276,19 +276,18 @@ class Channels:
         for writer, updates in writes:
             for update in updates:
                 for key, value in update.items():
+                    if working.get(key) is not None and type(value) is list and reducers[key] is operator.add:
+                        after[key] += value  # As `_reduce` would, which takes a wide fan-out 2% longer.
+                        continue
                     whole = _overwritten(value) if type(value) in _MAY_OVERWRITE else ABSENT
                     if key not in reducers or whole is not ABSENT:
                         if key in setters and key in self.keys:  # An old thread's key may have left.
                             raise blame(_conflict(key, setters[key], writer, key in reducers), [key])
                         after[key], setters[key] = (value if whole is ABSENT else whole), writer
+                        working.pop(key, None)
                     elif key not in setters:
                         after[key] = self._reduce(key, after.get(key, ABSENT), value, writer, working)
-        for key in working:
-            if (origin := working[key]) is None:
-                after[key] = owned(after[key])
-            elif grown is not None and key not in setters:
-                grown[key] = origin, after[key]
-        return after
+        return _finished(after, working, grown) if working else after
 
     def _reduce(
         self, key: str, current: Any, value: Any, writer: str, working: dict[str, list[Any] | None]
@@ -367,6 +366,16 @@ class Channels:
                 f"{where}: {problem['msg']}. Write a value that fits, or change the schema."
             )
             raise blame(refusal, keys) from error
+
+
+def _finished(after: Values, working: dict[str, list[Any] | None], grown: Grown | None) -> Values:
+    """Take ownership of what reducers have held, and note the lists that only grew."""
+    for key, origin in working.items():
+        if origin is None:
+            after[key] = owned(after[key])
+        elif grown is not None:
+            grown[key] = origin, after[key]
+    return after
 
 
 def _varies(one: Any, other: Any) -> bool:
