@@ -303,9 +303,7 @@ class ToolMessage(BaseMessage):
             raise InvalidUpdateError(f"A tool message's status is 'success' or 'error', not {status!r}.")
         BaseMessage.__init__(self, content if type(content) is str else _tool_output(content), **common)
         own = self.__dict__
-        own["tool_call_id"] = str(tool_call_id)
-        if status != "success":
-            own["status"] = status
+        own["tool_call_id"], own["status"] = str(tool_call_id), status
 
     @property
     def artifact(self) -> Any:

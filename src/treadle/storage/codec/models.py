@@ -5,8 +5,8 @@ No constructor or validator runs, as what was stored has been through them once.
 
 from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import MISSING, fields, is_dataclass
-from functools import cached_property, lru_cache, partial
+from dataclasses import MISSING, fields
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from treadle.storage.codec import classes
@@ -53,27 +53,6 @@ def layout_of(cls: Any) -> Layout:
         {field.name: field.metadata[ON_LOAD] for field in fields(cls) if ON_LOAD in field.metadata},
         cls.__dataclass_params__.frozen,
         sparse and has_defaults and not factories and bool(cls.__dictoffset__),
-    )
-
-
-class TextForm(NamedTuple):
-    name: str
-    defaults: tuple[tuple[str, str], ...]
-    """The fields whose default is text. One that holds it is not stored."""
-
-
-@classes.cached
-@lru_cache(maxsize=1024)
-def text_form(cls: type) -> TextForm | None:
-    """How a frozen object is stored if its `__dict__` holds only text. None if the class is not lean."""
-    registration = classes.registrations.get(cls)
-    if registration is None or registration.encode or not is_dataclass(cls):
-        return None
-    layout = layout_of(cls)
-    has_cache = any(isinstance(getattr(cls, name, None), cached_property) for name in dir(cls))
-    defaults = tuple((name, value) for name, value in layout.defaults.items() if type(value) is str)
-    return (
-        TextForm(registration.name, defaults) if layout.is_lean and layout.frozen and not has_cache else None
     )
 
 

@@ -23,7 +23,7 @@ C = TypeVar("C", bound=type)
 LONG = 32
 """A list or dict with this many items is worth recognising when it appears again."""
 
-_TEXT, _INT = frozenset({str}), frozenset({int})
+_INT = frozenset({int})
 _MEMO_SIZE = 4096
 _MEMO_TEXT = 4 * 2**20
 
@@ -171,26 +171,15 @@ class Encoder:
         """The trees of a key's new items. Most are objects, and have just been encoded or are about to be."""
         trees = []
         for item in items:
-            trees.append(self.ready(item) or self.encode(item, "state key {!r}", key))
+            trees.append(self.remembered(item) or self.encode(item, "state key {!r}", key))
         return trees
 
-    def ready(self, value: Any) -> FrozenTree | None:
-        """The tree of an immutable object that was encoded lately, or whose fields are their own trees.
-
-        The second kind is most messages, which it encodes in a third of the time.
-        """
-        cls: type = type(value)
-        if remembered := self._memo.get(id(value)):
-            tree = remembered[1]
-        elif (form := models.text_form(cls)) and _TEXT.issuperset(map(type, (own := vars(value)).values())):
-            if not ((text := "".join(own.values())).isascii() and own.items().isdisjoint(form.defaults)):
-                return None
-            tree = FrozenTree({"$": "object", "class": form.name, "v": own.copy()})
-            self._memo.keep(value, tree, len(text))
-        else:
+    def remembered(self, value: Any) -> FrozenTree | None:
+        """The tree of an immutable object, if it was encoded lately."""
+        if (known := self._memo.get(id(value))) is None:
             return None
-        self.classes[cls] = tree["class"]
-        return tree
+        self.classes[type(value)] = known[1]["class"]
+        return known[1]
 
     def _tree(self, value: Any) -> Tree:
         cls = type(value)
@@ -339,7 +328,7 @@ class Encoder:
     def _other(self, cls: type, value: Any) -> Tree:
         if cls in TUPLES:
             return {"$": "tuple", "v": self._items(value)}
-        if tree := self.ready(value):
+        if tree := self.remembered(value):
             return tree
         if cls in STAND_INS:
             return self._tree(STAND_INS[cls](value))

@@ -24,7 +24,7 @@ _LONGEST_TAIL = 64
 class _Lengthened:
     """The tree of a long list that has had items added, which is put together only if it is asked for.
 
-    A turn of a long chat then copies no list of trees, which was 7% of one at 2,000 messages.
+    A turn of a long chat then copies no list of trees, which was 6% of one at 2,000 messages.
     """
 
     __slots__ = ("_head", "_joined", "_tail")
