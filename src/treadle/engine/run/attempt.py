@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from time import monotonic, time
-from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 from treadle.engine.interface.config import OF_ONE_CALL, RECURSION_LIMIT, Config, TaskAddress
@@ -27,7 +26,7 @@ from treadle.engine.program.outcomes import interpret
 from treadle.engine.program.state import Channels, Values, isolated, lent, owned, without_loans
 from treadle.engine.run.frame import Frame
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import FAILED, PLANNED, Job
+from treadle.engine.thread.jobs import FAILED, Job
 from treadle.flows import Await, Call, Flow, Promise, Wait
 from treadle.storage.log.entries import task_id
 
@@ -36,7 +35,6 @@ WatchConfig: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 _SIBLING_SECONDS = 30.0
 """How long a pause waits for the node's other graphs. One may be waiting for the graph that has paused."""
-_NOT_BEGUN = Progress(False, False, (), (), MappingProxyType({}))
 
 
 class Spawned(Protocol):
@@ -201,8 +199,6 @@ class Attempt(Task):
     @property
     def progress(self) -> Progress:
         job = self.job
-        if job.status is PLANNED and not job.recorded:
-            return _NOT_BEGUN
         return Progress(job.has_begun, job.status is FAILED, job.questions, job.open_questions, job.recorded)
 
     @property

@@ -23,9 +23,8 @@ def with_own_writes(task: Attempt, outcome: Outcome, values: Values, *, alone: b
 def route(task: Attempt, values: Values) -> Flow[list[str | Send]]:
     """Where the node's edges and routers lead."""
     work = _route(task, values)
-    if middleware := task.frame.setup.middleware:
-        for wrapper in reversed(middleware):
-            work = wrapper.wrap_router(task, work)
+    for wrapper in task.frame.setup.middleware[::-1]:
+        work = wrapper.wrap_router(task, work)
     return work
 
 

@@ -173,8 +173,7 @@ def write_move(
                 data[name] = _packed(base, encoder.encode(targets, what))
     else:
         value = f"{value!r:.2000}" if move == "error" else value
-        what = _WHAT_MOVED.get(move, move)
-        data = {move: encoder.remembered(value) or _packed(base, encoder.encode(value, what, job.node, key))}
+        data = {move: _packed(base, encoder.encode(value, _WHAT_MOVED.get(move, move), job.node, key))}
     if notes:
         data["notes"] = notes_data(encoder, base, notes)
     body: TaskBody = {"task": job.index, "data": data}
@@ -194,11 +193,7 @@ def writes_data(encoder: Encoder, base: Baseline, job: Job, updates: list[Update
 
 
 def notes_data(encoder: Encoder, base: Baseline, notes: Sequence[Any]) -> list[Tree]:
-    noted = []
-    for *words, value in notes:
-        words.append(encoder.remembered(value) or _packed(base, encoder.encode(value, "a note")))
-        noted.append(words)
-    return noted
+    return [[*words, _packed(base, encoder.encode(value, "a note"))] for *words, value in notes]
 
 
 def _packed(base: Baseline, tree: Tree) -> Tree:

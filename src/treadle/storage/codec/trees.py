@@ -171,10 +171,10 @@ class Encoder:
         """The trees of a key's new items. Most are objects, and have just been encoded or are about to be."""
         trees = []
         for item in items:
-            trees.append(self.remembered(item) or self.encode(item, "state key {!r}", key))
+            trees.append(self._remembered(item) or self.encode(item, "state key {!r}", key))
         return trees
 
-    def remembered(self, value: Any) -> FrozenTree | None:
+    def _remembered(self, value: Any) -> FrozenTree | None:
         """The tree of an immutable object, if it was encoded lately."""
         if (known := self._memo.get(id(value))) is None:
             return None
@@ -328,7 +328,7 @@ class Encoder:
     def _other(self, cls: type, value: Any) -> Tree:
         if cls in TUPLES:
             return {"$": "tuple", "v": self._items(value)}
-        if tree := self.remembered(value):
+        if tree := self._remembered(value):
             return tree
         if cls in STAND_INS:
             return self._tree(STAND_INS[cls](value))

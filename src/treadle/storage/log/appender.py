@@ -195,7 +195,7 @@ class Appender(Log):
                 except BaseException as error:
                     self._failure = error
                     raise
-                self.stored = records[-1][0]
+                self.stored = records[-1].seq
 
     def close(self, status: ThreadStatus | None, *, last_only: bool = False) -> bool:
         """Commit the rest and free the thread. Says whether the log now ends with all that was added."""

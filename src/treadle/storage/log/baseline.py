@@ -125,10 +125,8 @@ class Baseline:
                 trees = self.trees
                 return trees[key] + added, {"$": "more", "v": [*map(Packer(trees, False).pack, added)]}
         before = self._trees[key]
-        return before + added if length < _LONG_LIST else _Lengthened(before, added), {
-            "$": "more",
-            "v": added,
-        }
+        tree = before + added if length < _LONG_LIST else _Lengthened(before, added)
+        return tree, {"$": "more", "v": added}
 
     def is_read_back(self, declared: frozenset[type]) -> bool:
         """Whether its objects are what their trees would decode to, for a graph with these classes."""

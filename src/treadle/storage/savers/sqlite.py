@@ -259,8 +259,7 @@ class SqliteSaver(LeasingSaver):
         self._db.purge()
 
     def _fence(self, lease: Lease) -> _Fence:
-        if self._inherited:
-            self._check_not_inherited(lease)
+        self._check_not_inherited(lease)
         return lease.thread_id, lease.salt, lease.epoch, self._presence.holder
 
     def _touch(self, connection: Connection, fence: _Fence) -> None:
