@@ -1,3 +1,5 @@
+import errno
+import os
 import sqlite3
 import subprocess
 import sys
@@ -148,20 +150,44 @@ def test_a_write_waits_for_another_connections_lock(path):
         assert len(saver.read("t")) == 4
 
 
-def test_only_the_commits_that_must_be_are_synced(path):
-    def synced(write):
-        statements = []
-        saver._db.run(lambda connection: connection.set_trace_callback(statements.append))
-        write()
-        assert saver._db.execute("PRAGMA synchronous") == [(1,)]
-        return "PRAGMA synchronous = FULL" in statements
+@pytest.mark.parametrize("has_fdatasync", [True, False])
+def test_only_the_commits_that_must_be_are_synced(path, monkeypatch, has_fdatasync):
+    calls = []
 
+    def fdatasync(descriptor):
+        assert os.path.samestat(os.fstat(descriptor), os.stat(f"{path}-wal"))
+        calls.append("fdatasync")
+
+    def synced(write):
+        calls.clear()
+        saver._db.run(lambda connection: connection.set_trace_callback(calls.append))
+        write()
+        is_synced = calls[-2:] == ["COMMIT", "fdatasync"] or "PRAGMA synchronous = FULL" in calls
+        assert is_synced or "fdatasync" not in calls
+        assert saver._db.execute("PRAGMA synchronous") == [(1,)]
+        return is_synced
+
+    monkeypatch.setattr(os, "fdatasync", fdatasync, raising=False)
+    if not has_fdatasync:
+        monkeypatch.delattr(os, "fdatasync")
     with SqliteSaver(path) as saver:
         lease = saver.acquire("t")
         assert not synced(lambda: saver.append(lease, [Record(1, "", b"")]))
         assert synced(lambda: saver.append(lease, [], sync=True))
         assert synced(lambda: saver.rewrite(lease, [Record(1, "", b"")]))
         assert synced(lambda: saver.release(lease, None))
+
+
+def test_a_sync_that_fails_is_reported_and_leaves_the_thread_usable(path, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with SqliteSaver(path) as saver:
+        with monkeypatch.context() as patch, pytest.raises(StorageError, match="disk may be full or failing"):
+            patch.setattr(os, "fdatasync", fail, raising=False)
+            turn(saver)
+        turn(saver)
+        assert [record.seq for record in saver.read("t")] == [8, 7, 6, 5, 4, 3, 2, 1]
 
 
 def test_files_stay_close_to_the_size_of_the_records(path):

@@ -1,6 +1,5 @@
 """Threads in a SQLite file, which any number of processes on one machine may share."""
 
-import json
 import weakref
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ from sqlite3 import Connection
 from time import time
 from typing import Any, TypeAlias
 
+from treadle.storage.codec import jsonlib
 from treadle.storage.log.backend import Lease, Letter, Record, ThreadInfo, ThreadStatus, to_record
 from treadle.storage.log.entries import LARGE_RECORD
 from treadle.storage.savers.claims import LEASE_SECONDS, Claim, new_holder_name
@@ -42,7 +42,6 @@ _NOW = "((julianday('now') - 2440587.5) * 86400)"
 # The holder is part of the fence, because a restored backup gives out the same epochs again.
 _FENCE = "thread_id = ?1 AND salt = ?2 AND epoch = ?3 AND holder = ?4"
 _OF_THREAD = f"r.id BETWEEN treadle_threads.id << 32 AND treadle_threads.id << 32 | {MAX_SEQ}"
-_OF_LAST = f"(SELECT {{}} FROM treadle_records r WHERE {_OF_THREAD} ORDER BY r.id DESC LIMIT 1)"
 # An abandoned claim expires at 0.
 _CLAIMED = "CASE WHEN expires_at > 0 THEN is_held(holder, thread_id) ELSE 0 END"
 _STATUS = f"""
@@ -53,18 +52,22 @@ _INFO = f"SELECT thread_id, {_STATUS}, graph, created_at, updated_at, salt FROM 
 _CLAIM = f"""
     SELECT holder, expires_at, expires_at <= {_NOW} FROM treadle_threads
     WHERE thread_id = ? AND holder != ? AND {_CLAIMED}"""
+# `noted` hands a value to Python and gives NULL. To read these in a second statement would cost a short turn
+# 2% of its time, and a RETURNING clause 4%.
+_NOTE_LAST = f"""
+    SELECT coalesce(noted(r.id & {MAX_SEQ}), noted(iif(r.scope = '', CAST(r.body AS BLOB), NULL)))
+    FROM treadle_records r WHERE {_OF_THREAD} ORDER BY r.id DESC LIMIT 1"""
 _TAKE = f"""
-    INSERT INTO treadle_threads VALUES (NULL, ?1, ?2, ?3, 'idle', ?4, ?4, 1, ?5, {_NOW} + ?6)
-    ON CONFLICT (thread_id) DO UPDATE SET
-        epoch = epoch + 1, holder = ?5, expires_at = excluded.expires_at,
-        graph = coalesce(?3, graph), updated_at = iif(?3 IS NULL, updated_at, ?4),
+    UPDATE treadle_threads SET
+        epoch = coalesce(noted(epoch + 1), noted(salt), noted({HAS_LETTERS}), ({_NOTE_LAST}), epoch + 1),
+        holder = ?4, expires_at = {_NOW} + ?5,
+        graph = coalesce(?2, graph), updated_at = iif(?2 IS NULL, updated_at, ?3),
         status = iif(holder IS NULL, status, 'error' || {PLUSES.format("status")})
-    WHERE holder IS NULL OR holder = ?5 OR NOT {_CLAIMED} OR (holder, expires_at) = (?7, ?8)"""
-# A RETURNING clause would build a table for this one row, which costs a short turn 2% of its time.
-_TAKEN = f"""
-    SELECT {HAS_LETTERS}, epoch, salt, r.id & {MAX_SEQ}, iif(r.scope = '', CAST(r.body AS BLOB), NULL)
-    FROM treadle_threads LEFT JOIN treadle_records r ON r.id = {_OF_LAST.format("r.id")}
-    WHERE thread_id = ? AND holder = ?"""
+    WHERE thread_id = ?1
+        AND (holder IS NULL OR holder = ?4 OR NOT {_CLAIMED} OR (holder, expires_at) = (?6, ?7))"""
+_CREATE = f"""
+    INSERT INTO treadle_threads VALUES (NULL, ?1, ?6, ?2, 'idle', ?3, ?3, 1, ?4, {_NOW} + ?5)
+    ON CONFLICT (thread_id) DO NOTHING"""
 _RENEW = f"""
     UPDATE treadle_threads SET expires_at = {_NOW} + ?
     WHERE thread_id IN (SELECT value FROM json_each(?)) AND holder = ?"""
@@ -115,8 +118,12 @@ class SqliteSaver(LeasingSaver):
         super().__init__(lease_seconds)
         self._has_written = False
         self._presence = Presence(file, partial(new_holder_name, lease_seconds))
+        self._noted: list[Any] = []
         is_held = partial(_is_held, self._presence, self._held)
-        self._db = SqliteDatabase(file or ":memory:", _SCHEMA, {"is_held": is_held})
+        # `noted` must run no Python code, where a Ctrl-C would turn into an error of the database.
+        self._db = SqliteDatabase(
+            file or ":memory:", _SCHEMA, {"is_held": is_held, "noted": self._noted.append}
+        )
         weakref.finalize(self, self._presence.withdraw)
         self._db.disconnect_after(self)
 
@@ -159,7 +166,7 @@ class SqliteSaver(LeasingSaver):
         return list(map(to_record, self._db.execute(*query)))
 
     def read_some(self, thread_id: str, seqs: Sequence[int]) -> dict[int, bytes]:
-        return dict(self._db.execute(_READ_SOME, (thread_id, json.dumps(seqs))))
+        return dict(self._db.execute(_READ_SOME, (thread_id, jsonlib.dumps(seqs).decode())))
 
     def get_thread(self, thread_id: str) -> ThreadInfo | None:
         rows = self._db.execute(f"{_INFO} WHERE thread_id = ?", (str(thread_id),))
@@ -207,20 +214,24 @@ class SqliteSaver(LeasingSaver):
         if not self._has_written:
             self._db.execute(_SCHEMA.raise_version)
             self._has_written = True
-        holder = self._presence.announce()
-        values = thread_id, new_salt(), graph, time(), holder, self._lease_seconds
+        values = thread_id, graph, time(), self._presence.announce(), self._lease_seconds
         claim = (None, None) if lapsed is None else (lapsed.holder, lapsed.expires_at)
 
         def take(connection: Connection) -> list[Any]:
-            connection.execute(_TAKE, values + claim)
-            return connection.execute(_TAKEN, (thread_id, holder)).fetchall()
+            try:
+                if connection.execute(_TAKE, values + claim).rowcount:
+                    return self._noted.copy()
+            finally:
+                self._noted.clear()
+            salt = new_salt()
+            return [1, salt, False] if connection.execute(_CREATE, (*values, salt)).rowcount else []
 
-        rows = self._db.run(take)
-        if not rows:
+        if not (row := self._db.run(take)):
             return None
-        [(has_letters, epoch, salt, head, body)] = rows
+        epoch, salt, has_letters, *last = row
+        head, body = last or (0, None)
         self._saw(thread_id, has_letters)
-        return Lease(thread_id, epoch, salt, head or 0, None if body is None else to_record((head, "", body)))
+        return Lease(thread_id, epoch, salt, head, None if body is None else to_record((head, "", body)))
 
     def _claim_on(self, thread_id: str) -> Claim | None:
         rows = self._db.execute(_CLAIM, (thread_id, self._presence.holder))
@@ -246,7 +257,7 @@ class SqliteSaver(LeasingSaver):
         self._db.run(lambda connection: connection.execute(_ABANDON, claim), patience=0.05)
 
     def _renew(self, thread_ids: list[str]) -> None:
-        values = (self._lease_seconds, json.dumps(thread_ids), self._presence.holder)
+        values = (self._lease_seconds, jsonlib.dumps(thread_ids).decode(), self._presence.holder)
         self._db.execute(_RENEW, values)
 
     def _erase_traces(self, thread_id: str) -> None:
@@ -294,7 +305,7 @@ def _insert_sql(rows: int, unless_letters: bool = False) -> str:
     """One statement that checks the fence and adds the rows."""
     values = ", ".join(f"(?{n}, ?{n + 1}, ?{n + 2})" for n in range(5, 5 + 3 * rows, 3))
     return f"""
-        INSERT INTO treadle_records SELECT id << 32 | column1, column2, column3
+        INSERT OR ROLLBACK INTO treadle_records SELECT id << 32 | column1, column2, column3
         FROM (VALUES {values}) CROSS JOIN treadle_threads
         WHERE {_FENCE} {f"AND NOT {HAS_LETTERS}" if unless_letters else ""}"""
 

@@ -6,7 +6,7 @@ import sqlite3
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from inspect import getclosurevars
 from itertools import count
 from operator import methodcaller
@@ -101,21 +101,7 @@ class SqliteDatabase(ForkAware):
     ) -> T:
         """Do `work` in one write transaction. With `sync`, the commit waits for the disk."""
 
-        def commit(connection: sqlite3.Connection) -> T:
-            if sync:
-                if self._unsynced < _LONG_RUN and (self._is_wal_large or next(self._syncs) % 16 == 0):
-                    self._size_wal(connection)
-                self._unsynced = 0
-                connection.execute("PRAGMA synchronous = FULL")
-            try:
-                with connection:
-                    connection.execute("BEGIN IMMEDIATE")
-                    return work(connection)
-            finally:
-                if sync:
-                    connection.execute("PRAGMA synchronous = NORMAL")
-
-        return self.run(commit, patience)
+        return self.run(partial(self._commit_synced if sync else _commit, work), patience)
 
     def run(
         self, work: Callable[[sqlite3.Connection], T], patience: float = PATIENCE, *, only_reads: bool = False
@@ -169,6 +155,25 @@ class SqliteDatabase(ForkAware):
     def close(self) -> None:
         self._closed = True
         self.disconnect()
+
+    def _commit_synced(self, work: Callable[[sqlite3.Connection], T], connection: sqlite3.Connection) -> T:
+        if self._unsynced < _LONG_RUN and (self._is_wal_large or next(self._syncs) % 16 == 0):
+            self._size_wal(connection)
+        self._unsynced = 0
+        if self._guard.wal is None or not hasattr(os, "fdatasync"):
+            try:
+                connection.execute("PRAGMA synchronous = FULL")
+                return _commit(work, connection)
+            finally:
+                connection.execute("PRAGMA synchronous = NORMAL")
+        # This is the call that FULL adds to a commit. SQLite parses those two pragmas anew each time, which
+        # takes 3% of a short turn.
+        result = _commit(work, connection)
+        try:
+            os.fdatasync(self._guard.wal)
+        except OSError as error:
+            raise self._failure(error, sqlite3.SQLITE_IOERR) from error
+        return result
 
     def _before_fork(self) -> None:
         """A child that inherits a connection believes that it holds the parent's locks, and loses data."""
@@ -261,6 +266,14 @@ class SqliteDatabase(ForkAware):
         if ("treadle_format", "version") in columns:
             versions = dict(connection.execute("SELECT part, version FROM treadle_format"))
         return schema.exists(versions.get(schema.part), columns, f"The database {self.name}")
+
+
+def _commit(work: Callable[[sqlite3.Connection], T], connection: sqlite3.Connection) -> T:
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        result = work(connection)
+        connection.execute("COMMIT")  # The `with` would prepare this statement anew each time.
+    return result
 
 
 def locate(location: SqliteAddress) -> Path | None:

@@ -43,14 +43,15 @@ class WalGuard:
         self.reading = self.writing = NO_LOCK
         self._in_use: list[FileLock] = []
         self._borrowed: list[int] = []
-        self._wal: int | None = None
+        self.wal: int | None = None
+        """A descriptor of the WAL, if there is one that can be written."""
 
     def attach(self, path: Path) -> bool:
         """Guard a database that a connection has just read from. False if it is locked for the moment."""
         try:
             # SQLite never locks the WAL itself, so the whole file is free to use.
-            self._wal = os.open(f"{path}-wal", os.O_RDWR)
-            self.writing = whole_file_lock(self._wal)
+            self.wal = os.open(f"{path}-wal", os.O_RDWR)
+            self.writing = whole_file_lock(self.wal)
         except FileNotFoundError:
             return True  # Where SQLite cannot use a WAL, it holds no lock between transactions.
         except OSError:
@@ -73,7 +74,7 @@ class WalGuard:
             lock.release()
         while self._borrowed:
             _spare.append(self._borrowed.pop())
-        wal, self._wal = self._wal, None
+        wal, self.wal = self.wal, None
         if wal is not None:
             os.close(wal)
 
