@@ -27,9 +27,9 @@ from treadle import (
     register_type,
 )
 from treadle.storage.codec import trees as codec
-from treadle.storage.log.appender import Appender
 from treadle.storage.log.backend import Record
 from treadle.storage.log.reader import Log
+from treadle.storage.log.references import References
 
 THREAD = {"configurable": {"thread_id": "t"}}
 
@@ -227,7 +227,7 @@ def test_ctrl_c_while_a_record_is_written_stays_ctrl_c(monkeypatch):
 
     graph = chat().compile(InMemorySaver())
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Appender, "_share", interrupted)
+        patch.setattr(References, "__missing__", interrupted)
         graph.invoke({"messages": "lost"}, THREAD)
     assert len(graph.invoke({"messages": "hello"}, THREAD)["messages"]) == 2
 

@@ -61,12 +61,15 @@ class CallRun:
         self.is_inner = is_inner
         self._call = call
         self._refusal = refusal
+        self._has_run = False
         self._started: ToolCall | None = None
 
     def once(self, key: str, task: Task) -> Flow[Result]:
         """The call's result, from the record if it has one."""
         result = yield from task.record(key, self._work)
-        if self._started is not None:
+        if self._has_run:
+            if self._started is None:  # It was refused, or a hook answered it.
+                self.start(self._call, task)
             task.emit(ToolEndEvent, call=self._started, result=message_of(result))
         return result
 
@@ -76,19 +79,13 @@ class CallRun:
             task.emit(ToolStartEvent, call=call)
 
     def _work(self, task: Task) -> Flow[Result]:
-        call = self._call
-        result: Result
+        self._has_run = True
         if self.bench.middleware:
-            result = yield from outliving_pauses(
-                task,
-                lambda asked: self._checked(asked.tool_call, asked.tool, task),
-                partial(self._hooked, task),
-            )
-        else:
-            result = yield from self._checked(call, self.bench.tools.get(call.name), task)
-        if self._started is None:
-            self.start(call, task)
-        return result
+            return outliving_pauses(task, partial(self._as_asked, task), partial(self._hooked, task))
+        return self._checked(self._call, self.bench.tools.get(self._call.name), task)
+
+    def _as_asked(self, task: Task, asked: ToolCallRequest) -> Flow[Result]:
+        return self._checked(asked.tool_call, asked.tool, task)
 
     def _hooked(self, task: Task, checked: Callable[[ToolCallRequest], Flow[Result]]) -> Flow[Result]:
         bench, call, edit = self.bench, self._call, dict[str, Any]()

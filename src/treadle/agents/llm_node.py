@@ -132,7 +132,7 @@ class LLMNode(MessagesNode, AsksModel):
         bound = model.bound
         tools = self._tools or bound.tools
         request = ModelRequest(
-            FrozenList([*system, *history]),
+            FrozenList([*system, *history] if system else history),
             tools,
             bound.tool_choice and _unless_endless(bound.tool_choice, tools, history, task),
             self._format or bound.response_format,
@@ -141,22 +141,37 @@ class LLMNode(MessagesNode, AsksModel):
         )
         commands: list[Command[Any]] = []
         more: dict[str, Any] = {}
-        answer = partial(self._answer, model, state, task, commands, more)
-        if self._summary:
-            asked = self._hooks_request(request, model, state, task)
-            own: list[Command[Any]] = []
-            reply = yield from through_model_hooks(self._summary, asked, lambda fit: answer(fit.plain()), own)
-            more.update(*(command.update for command in own))
-        elif self._max_tokens is not None:
-            limit = less_reserved(self._max_tokens, self._reserved_tokens(task))
-            reply = yield from answer((yield from fit_window(request, limit)).request)
+        if self._summary or self._max_tokens or self._hooks or self._format:
+            answer = partial(self._answer, model, state, task, commands, more)
+            reply = yield from self._within_window(request, model, state, task, answer, more)
         else:
-            reply = yield from (answer(request) if self._hooks or self._format else model.flow(request))
+            reply = yield from model.flow(request)
         if (agent := task.graph_call.agent) is not None and reply.name is None:
             reply = signed(task, reply, agent)
         update = self._update(state, [reply])
         update = update | more if more else update
         return self._with_commands(update, commands, task) if commands else update
+
+    def _within_window(
+        self,
+        request: ModelRequest,
+        model: ChatModel,
+        state: Any,
+        task: Task,
+        answer: Callable[[ModelRequest], Flow[AIMessage]],
+        more: dict[str, Any],
+    ) -> Flow[AIMessage]:
+        """Get the answer to as much of the request as the window holds. A new summary goes in `more`."""
+        if self._summary:
+            asked = self._hooks_request(request, model, state, task)
+            own: list[Command[Any]] = []
+            reply = yield from through_model_hooks(self._summary, asked, lambda fit: answer(fit.plain()), own)
+            more.update(*(command.update for command in own))
+            return reply
+        if self._max_tokens is not None:
+            limit = less_reserved(self._max_tokens, self._reserved_tokens(task))
+            request = (yield from fit_window(request, limit)).request
+        return (yield from answer(request))
 
     def _answer(
         self,

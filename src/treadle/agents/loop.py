@@ -10,7 +10,7 @@ Before hooks run in the order of the list, and after hooks in reverse.
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any, TypedDict
+from typing import Any
 
 from treadle.agents.llm_node import LLMNode
 from treadle.agents.nodes import last_results, messages_in, open_calls
@@ -79,7 +79,7 @@ class AgentLoop:
         self._link_replies()
         for name, following in pairwise([*hooks["after_turn"], END]):
             self._go_on(name, following, end=following)
-        self._link_results({name for name, each in runners[0].tools_by_name.items() if each.return_direct})
+        self._link_results(runners)
 
     def _go_on(self, name: str, following: str | None, *, model: str = "", end: str = "") -> None:
         """Lead on to the next node, or to the reply's calls if there is none, unless the node has jumped."""
@@ -119,27 +119,20 @@ class AgentLoop:
             sends.insert(calls.index(own[0]), Send("tools", own))
         return sends
 
-    def _link_results(self, direct: set[str]) -> None:
+    def _link_results(self, runners: Sequence[ToolNode]) -> None:
         """The turn ends if a tool says so, or if every call was a `return_direct` one that worked."""
+        direct = {name for name, each in runners[0].tools_by_name.items() if each.return_direct}
 
         @never_blocks
         def route(state: Any) -> str:
             results = last_results(messages_in(state, "messages"))
             is_final = results and all(each.name in direct and each.status == "success" for each in results)
-            return self._exit if _has_ended(state) or is_final else self._top
+            task = current_task()
+            return self._exit if (task and jump_of(task) == END) or is_final else self._top
 
-        for name in self._runners:
+        for runner in runners:
             if direct or self._exit != END:
-                self._builder.add_conditional_edges(name, route, [self._top, self._exit])
+                self._builder.add_conditional_edges(runner.name, route, [self._top, self._exit])
             else:
-                self._builder.add_conditional_edges(name, _has_ended, {None: self._top})
-
-
-class _NoKeys(TypedDict):
-    """A router that takes this is spared a copy of the state."""
-
-
-@never_blocks
-def _has_ended(state: _NoKeys) -> Any:
-    task = current_task()
-    return END if task and jump_of(task) == END else None
+                runner.has_router = False
+                self._builder.add_edge(runner.name, self._top)

@@ -6,10 +6,10 @@ from copy import copy
 from typing import Any, Self
 
 from treadle import flows
-from treadle.agents.updates import in_order, without_jumps
+from treadle.agents.updates import in_order, jump_of, without_jumps
 from treadle.errors import ConfigError
 from treadle.flows import Flow
-from treadle.graph import START, AnyConfig, Command, FlowNode, StateGraph, Task, current_task
+from treadle.graph import END, START, AnyConfig, Command, FlowNode, StateGraph, Task, current_task
 from treadle.messages import AIMessage, ToolCall, ToolMessage, to_message
 from treadle.middleware.base import hooks_of
 from treadle.middleware.hooks import AROUND_THE_GRAPH, AS_NODES, HookedNode, Hooks
@@ -21,6 +21,8 @@ class MessagesNode(HookedNode):
 
     name: str
     messages_key: str
+    has_router = True
+    """In an agent, whether a router follows it and takes its jumps. If not, only a jump to END counts."""
     _in_agent = False
 
     @abstractmethod
@@ -52,7 +54,11 @@ class MessagesNode(HookedNode):
 
     def _with_commands(self, update: Any, commands: Sequence[Command[Any]], task: Task) -> list[Any]:
         parts = in_order([Command(update=update), *commands], task)
-        return without_jumps(parts, task) if self._in_agent else parts
+        if self._in_agent:
+            parts = without_jumps(parts, task)
+        if not self.has_router and jump_of(task) == END:
+            task.skip_edges()
+        return parts
 
     def _in_graph(self, task: Task) -> Self:
         """This node with the middleware that its graph was compiled or run with."""

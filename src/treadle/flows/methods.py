@@ -5,17 +5,19 @@ flow. A class may also have two, such as `run` and `arun`, and each driver then 
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from inspect import CO_GENERATOR, isgeneratorfunction
 from types import GeneratorType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from treadle.flows.effects import Await, Call, Either, Flow, is_async
 
 AnyFunction: TypeAlias = Callable[..., Any]
 
 
-class Method(NamedTuple):
+@dataclass(eq=False, repr=False, slots=True)
+class Method:
     """The forms in which a method was written. At least one is set."""
 
     blocking: AnyFunction | None = None

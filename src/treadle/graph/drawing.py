@@ -169,11 +169,6 @@ def _edges_from(program: Program, node: Node) -> Iterator[DrawnEdge]:
     for target in (*node.edges, *(join.target for join in node.joins)):
         yield DrawnEdge(node.name, target)
     for router in node.routers:
-        if router.path_map is not None and list(router.path_map) == [
-            None
-        ]:  # It only ever ends the run early.
-            yield DrawnEdge(node.name, router.path_map[None])
-            continue
         # A router that does not say where it goes could go anywhere.
         anywhere = router.hinted or [name for name in (*program.nodes, END) if name not in (START, node.name)]
         for label, target in (router.path_map or {name: name for name in anywhere}).items():

@@ -94,7 +94,7 @@ class _FunctionNode(FlowNode):
     def flow(self, state: Any, task: Task) -> Flow[Any]:
         function = self._function
         if self._wants_previous:
-            function = function._replace(fn=partial(function.fn, previous=task.runtime.previous))
+            function = replace(function, fn=partial(function.fn, previous=task.runtime.previous))
         result = yield task.effect(function, state)
         # Wrapped like this, None and a Command are results like any other.
         return Command(update=result if isinstance(result, entrypoint.final) else _Result(result))

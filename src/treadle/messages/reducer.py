@@ -15,7 +15,7 @@ REMOVE_ALL_MESSAGES = "__remove_all__"
 
 _id_of = attrgetter("id")
 
-_LONG_HISTORY = 24
+_LONG_HISTORY = 12
 _ids_of_histories: Histories[set[str | None]] = Histories()
 """To compare two lists costs far less than to read the ids in one."""
 
@@ -83,24 +83,24 @@ def merged_by_id(old: list[Any], new: list[Any], removal: type[Any]) -> list[Any
 
 def _only_appends(left: list[Any], new: list[Any]) -> bool:
     """The usual case, found at C speed, as the history may be long."""
-    ids = {None, *map(_id_of, new)}
-    if len(ids) <= len(new) or RemoveMessage in map(type, new):
-        return False
-    try:
-        if len(left) < _LONG_HISTORY:
-            return ids.isdisjoint(map(_id_of, left))
-        known, taken = _ids_of_histories.take(left[0]) or ([], set())
-        if known != left:  # Equal messages have equal ids.
-            known, taken = left.copy(), set(map(_id_of, left))
-        elif known[-1] is not left[-1]:  # Only the very same messages compare quickly.
-            known = left.copy()
-    except AttributeError:  # The history holds shorthands.
-        return False
-    if not ids.isdisjoint(taken):
-        return False
-    known += new
-    taken.update(map(_id_of, new))
-    _ids_of_histories.keep(known, taken)
+    is_long = len(left) >= _LONG_HISTORY
+    known, taken = (is_long and _ids_of_histories.take(left[0])) or (None, None)
+    if known is None or taken is None or known != left:  # Equal messages have equal ids.
+        try:
+            known, taken = left.copy(), {*map(_id_of, left)}
+        except AttributeError:  # The history holds shorthands.
+            return False
+        if None in taken:
+            return False
+    elif known[-1] is not left[-1]:  # Only the very same messages compare quickly.
+        known = left.copy()
+    for message in new:
+        if message.id in taken or type(message) is RemoveMessage:
+            return False
+        taken.add(message.id)
+    if is_long:
+        known += new
+        _ids_of_histories.keep(known, taken)
     return True
 
 

@@ -16,6 +16,7 @@ from treadle.storage.codec.trees import shared_prefix
 
 MODEL = "model"
 
+_FINGERPRINT = "%x %x %x %x %x"
 _TOOL_SETS_REMEMBERED = 64
 _histories: Histories[list[int]] = Histories()
 """Recent requests, with the checksum of each of their beginnings."""
@@ -34,22 +35,23 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, request: ModelRequest) -> "Fingerprint":
-        messages, output = [*request.messages], request.response_format
-        system = settings = 0
-        while messages and messages[0].type == "system":
-            system = _add_message(system, messages.pop(0))
-        if request.tool_choice or output or request.settings:
-            settings = _sum_data(
-                [*filter(None, (request.tool_choice, output and output.schema, request.settings))]
-            )
-        return cls(system, _sum_tools(request.tools), settings, _sum_history(messages), len(messages))
+        return cls(*_checksums(request))
 
     @classmethod
     def parse(cls, text: str) -> "Fingerprint":
         return cls(*(int(part, 16) for part in text.split()))
 
-    def __str__(self) -> str:
-        return "{:x} {:x} {:x} {:x} {:x}".format(*self)
+
+def _checksums(request: ModelRequest) -> tuple[int, int, int, int, int]:
+    messages, output = [*request.messages], request.response_format
+    system = settings = 0
+    while messages and messages[0].type == "system":
+        system = _add_message(system, messages.pop(0))
+    if request.tool_choice or output or request.settings:
+        settings = _sum_data(
+            [*filter(None, (request.tool_choice, output and output.schema, request.settings))]
+        )
+    return system, _sum_tools(request.tools), settings, _sum_history(messages), len(messages)
 
 
 def noting_task(task: Task | None) -> Task | None:
@@ -61,7 +63,7 @@ def noting_task(task: Task | None) -> Task | None:
 
 def note_call(task: Task | None, request: ModelRequest, ending: AIMessage | str) -> None:
     if (task := noting_task(task)) is not None:
-        task.notes.append([MODEL, str(Fingerprint.of(request)), ending])
+        task.notes.append([MODEL, _FINGERPRINT % _checksums(request), ending])
 
 
 def signed(task: Task, reply: AIMessage, name: str) -> AIMessage:
@@ -93,9 +95,9 @@ def _sum_history(messages: list[AnyMessage]) -> int:
     known, sums = _histories.take(messages[0]) or ([], [0])
     shared = shared_prefix(known, messages)
     del sums[shared + 1 :]
-    for message in messages[shared:]:
-        sums.append(_add_message(sums[-1], message))
     checksum = sums[-1]
+    for message in messages[shared:]:
+        sums.append(checksum := _add_message(checksum, message))
     _histories.keep(messages, sums)
     return checksum
 
@@ -106,7 +108,7 @@ def _add_message(checksum: int, message: AnyMessage) -> int:
     words += [content] if isinstance(content, str) else [str(dict(part)) for part in content]
     for call in getattr(message, "tool_calls", ()):
         words += call.name, call.arguments
-    return crc32("\0".join(words).encode(errors="surrogatepass"), checksum)
+    return crc32("\0".join(words).encode("utf-8", "surrogatepass"), checksum)
 
 
 def _sum_data(data: list[Any]) -> int:

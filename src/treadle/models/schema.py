@@ -82,13 +82,13 @@ class FunctionSchema:
                 valid = self.model.model_validate(arguments)
         except ValidationError as error:
             raise ArgumentsError(_describe(error)) from None
-        kwargs = dict(valid.__pydantic_extra__ or ())
+        kwargs, given = valid.__pydantic_extra__ or {}, valid.__dict__
         for name in kwargs.keys() & self._reserved if kwargs else ():
             raise ArgumentsError(f"{name}: Extra inputs are not permitted")
         for key, name in self._names.items():
             # pydantic copies a mutable default, where a plain call would share it.
             defaulted = key in self._defaults and key not in valid.__pydantic_fields_set__
-            kwargs[name] = self._defaults[key] if defaulted else getattr(valid, key)
+            kwargs[name] = self._defaults[key] if defaulted else given[key]
         return kwargs
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from threading import Lock
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from treadle.errors import ConfigError, ModelError
 from treadle.flows import Flow, Sleep
@@ -47,19 +47,22 @@ class ScriptedModel(ChatModel):
             )
         if self._delay:
             yield Sleep(self._delay)
-        reply: Any = entry(request) if callable(entry) and not isinstance(entry, type) else entry
-        if isinstance(reply, BaseException | type):
-            raise reply
-        if isinstance(reply, dict):
-            reply = to_message({"role": "assistant", **reply})
-        if isinstance(reply, str):
-            reply = AIMessage(reply, id=new_id())
-        elif not isinstance(reply, AIMessage):
-            raise ConfigError(f"A scripted reply is text or an AIMessage, not {reply!r:.100}.")
+        given = entry(request) if callable(entry) and not isinstance(entry, type) else entry
+        reply = given if isinstance(given, AIMessage) else _as_message(given)
         if tokens is not None:
             tokens.message_id = reply.id or tokens.message_id
             for word in _words(reply.reasoning):
                 tokens.put(word, reasoning=True)
             for word in _words(reply.text):
                 tokens.put(word)
-        return cast(AIMessage, reply)
+        return reply
+
+
+def _as_message(reply: Any) -> AIMessage:
+    if isinstance(reply, BaseException | type):
+        raise reply
+    if isinstance(reply, dict):
+        reply = to_message({"role": "assistant", **reply})
+    if not isinstance(reply, str | AIMessage):
+        raise ConfigError(f"A scripted reply is text or an AIMessage, not {reply!r:.100}.")
+    return AIMessage(reply, id=new_id()) if isinstance(reply, str) else reply

@@ -169,8 +169,11 @@ class BaseTool:
         else:
             call, args = self._call_for(input, task, in_order)
         caller: Caller = "task's code" if in_order else "task's own thread"
-        execution = Execution(self, call, args, task, config=config, caller=caller)
-        value = yield from as_task(task, execution.flow())
+
+        def execute() -> Flow[Any]:
+            return (yield from Execution(self, call, args, task, config=config, caller=caller).flow())
+
+        value = yield from as_task(task, execute())
         if isinstance(value, approvals.Rejection):
             return failure(call, value.text) if is_call else value.text
         if not is_call:

@@ -26,6 +26,8 @@ Owner = TypeVar("Owner")
 T = TypeVar("T")
 
 _NO_INSTANCE = object()
+_COMMON_RESULTS = frozenset({str, int, float, bool, dict, list, type(None)})
+"""To ask a class for a method that it lacks costs an exception."""
 
 
 class ToolOptions(CallOptions, total=False):
@@ -131,7 +133,7 @@ def _drained(value: Any) -> Any:
 
 
 def _is_async_stream(value: Any) -> bool:
-    return type(value) is not str and hasattr(type(value), "__anext__")
+    return type(value) not in _COMMON_RESULTS and hasattr(type(value), "__anext__")
 
 
 def _with_returned(source: Generator[Any, Any, Any]) -> Iterator[Any]:

@@ -20,6 +20,7 @@ from treadle.tools.executable import Executable
 
 TOOL = "tool"
 
+_FLAT = (str, ToolMessage)
 _TASK_KEY = re.compile(r"(?:^|/)\d+:([^/]*)$")
 
 
@@ -45,31 +46,25 @@ def task_name(key: str) -> str | None:
 
 
 def checksum(call: ToolCall) -> int:
-    return crc32(call.arguments.encode(errors="surrogatepass"))
+    return crc32(call.arguments.encode("utf-8", "surrogatepass"))
 
 
 def noted_run(tool: Executable, call: ToolCall, running: Task, proceed: Callable[[], Flow[Any]]) -> Flow[Any]:
     task = noting_task(running)
     if task is None or tool.only_steers:
         return (yield from proceed())
-    before = len(task.notes)
-
-    def note(ending: list[Any]) -> None:
-        task.notes.append([TOOL, tool.name, checksum(call), len(task.notes) - before, ending])
-
+    notes, ending = task.notes, None
+    before = len(notes)
     try:
         result = yield from proceed()
+        ending = [result] if type(result) in _FLAT else [isolated(result)] if is_storable(result) else []
+        return result
     except Exception as error:
-        note([type(error).__name__, f"{error!s:.2000}"])
+        ending = [type(error).__name__, f"{error!s:.2000}"]
         raise
-    note(_ending(result))
-    return result
-
-
-def _ending(result: Any) -> list[Any]:
-    if type(result) in (str, ToolMessage):
-        return [result]
-    return [isolated(result)] if is_storable(result) else []
+    finally:
+        if ending is not None:  # A pause or a cancellation leaves no note.
+            notes.append([TOOL, tool.name, checksum(call), len(notes) - before, ending])
 
 
 def is_storable(value: Any) -> bool:

@@ -7,7 +7,6 @@ A forked process inherits both, and must see neither, or it would act as a secon
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -49,8 +48,10 @@ def as_task(task: Task | None, work: Flow[T]) -> Flow[T]:
     try:
         return (yield from work)
     finally:
-        with suppress(ValueError):  # An abandoned run is collected in another context.
+        try:  # noqa: SIM105
             running_task.reset(token)
+        except ValueError:  # An abandoned run is collected in another context.
+            pass
 
 
 def get_config() -> Config:

@@ -79,7 +79,8 @@ class Runtime(Generic[ContextT]):
         return replace(self, **changes)
 
 
-class Function(NamedTuple):
+@frozen_dataclass(slots=True)
+class Function:
     """A user's node, router or prompt, with what its signature asks for. `read_function` makes one."""
 
     fn: Callable[..., Any]
@@ -88,18 +89,28 @@ class Function(NamedTuple):
     """Which of config, runtime, writer and store it takes."""
 
 
-class Progress(NamedTuple):
+class Progress(Protocol):
     """How far a node has come in this step, over all its attempts, pauses and restarts."""
 
-    has_begun: bool
-    """It has paused, failed or recorded something."""
-    has_failed: bool
-    questions: tuple[Interrupt, ...]
-    """What it asked when it last paused."""
-    open_questions: tuple[Interrupt, ...]
-    """Those of them that have no answer."""
-    recorded: Mapping[str, Any]
-    """The results of its recorded calls, by `Task.key`."""
+    @property
+    def has_begun(self) -> bool:
+        """It has paused, failed or recorded something."""
+
+    @property
+    def has_failed(self) -> bool:
+        """Its last attempt ended with an error."""
+
+    @property
+    def questions(self) -> tuple[Interrupt, ...]:
+        """What it asked when it last paused."""
+
+    @property
+    def open_questions(self) -> tuple[Interrupt, ...]:
+        """Those of them that have no answer."""
+
+    @property
+    def recorded(self) -> Mapping[str, Any]:
+        """The results of its recorded calls, by `Task.key`."""
 
 
 class Memo(ABC):
@@ -308,6 +319,10 @@ class Task(ABC):
     @abstractmethod
     def effect(self, function: Function, state: Any) -> Call | Await:
         """The effect that calls a user's function as a node would be called."""
+
+    @abstractmethod
+    def skip_edges(self) -> None:
+        """Have the node's edges and routers lead nowhere after this attempt. Its Commands still count."""
 
     @abstractmethod
     def next_number(self, counter: str) -> int:

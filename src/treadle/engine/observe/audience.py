@@ -17,10 +17,11 @@ T = TypeVar("T")
 
 
 class Audience:
-    __slots__ = ("listeners", "live", "news", "paced", "watchers")
+    __slots__ = ("listeners", "live", "news", "paced", "wants_tokens", "watchers")
 
     def __init__(self) -> None:
         self.listeners: tuple[Listener, ...] = ()
+        self.wants_tokens = False
         self.watchers: tuple[Observer, ...] = ()
         """The observers that want spans."""
         self.paced = False
@@ -43,6 +44,7 @@ class Audience:
                 more.listeners += (EventListener(observer, stage),)
             if observer.stream_modes:
                 more.listeners += (ChunkListener(observer),)
+        more.wants_tokens = any(listener.wants_tokens for listener in more.listeners)
         if paced:
             more.paced, more.live = (
                 True,
@@ -55,6 +57,7 @@ class Audience:
             return self
         inner = Audience()
         inner.listeners = tuple(listener for listener in self.listeners if listener.hears_subgraphs)
+        inner.wants_tokens = any(listener.wants_tokens for listener in inner.listeners)
         inner.watchers = self.watchers
         return inner
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from time import monotonic, time
@@ -24,9 +25,9 @@ from treadle.engine.interface.task import (
 from treadle.engine.observe.listener import metadata_of
 from treadle.engine.program.outcomes import interpret
 from treadle.engine.program.state import Channels, Values, isolated, lent, owned, without_loans
-from treadle.engine.run.frame import Frame
+from treadle.engine.run.frame import Frame, forwarded
 from treadle.engine.thread.checkpoint import Checkpoint
-from treadle.engine.thread.jobs import FAILED, Job
+from treadle.engine.thread.jobs import Job
 from treadle.flows import Await, Call, Flow, Promise, Wait
 from treadle.storage.log.entries import task_id
 
@@ -70,6 +71,16 @@ class Attempt(Task):
     watch_config: WatchConfig | None = None
     """Set if its result may be cached, to learn which parts of the config its code reads."""
 
+    graph_call: GraphCall = forwarded("frame")
+    config: Config = forwarded("frame.config")
+    control: RunControl | None = forwarded("frame.run.control")
+    middleware: tuple[Wrapper, ...] = forwarded("frame.setup.middleware")
+    wants_tokens: bool = forwarded("frame.audience.wants_tokens")
+    node_name: str = forwarded("node.name")
+    job_id: tuple[int, int] = forwarded("job.id")
+    progress: Progress = forwarded("job")
+    values: Mapping[str, Any] = forwarded("checkpoint.values")
+
     def __init__(self, frame: Frame, job: Job, checkpoint: Checkpoint | None = None) -> None:
         self.frame = frame
         self.checkpoint = checkpoint or frame.checkpoint
@@ -95,20 +106,8 @@ class Attempt(Task):
         self.lent_input = given
 
     @property
-    def graph_call(self) -> GraphCall:
-        return self.frame
-
-    @property
-    def node_name(self) -> str:
-        return self.node.name
-
-    @property
     def id(self) -> str:
         return task_id(self.frame.run.salt, self.job.id)
-
-    @property
-    def job_id(self) -> tuple[int, int]:
-        return self.job.id
 
     @property
     def step(self) -> int:
@@ -118,10 +117,6 @@ class Attempt(Task):
     def remaining_steps(self) -> int:
         limit = self.config.get("recursion_limit", RECURSION_LIMIT)
         return self.frame.last_step - self.step if self.frame.last_step else limit
-
-    @property
-    def config(self) -> Config:
-        return self.frame.config
 
     def user_config(self) -> Config:
         metadata = self.metadata
@@ -174,14 +169,6 @@ class Attempt(Task):
     def previous(self) -> Any:
         return lent(self.values.get(PREVIOUS))
 
-    @property
-    def control(self) -> RunControl | None:
-        return self.frame.run.control
-
-    @property
-    def values(self) -> Mapping[str, Any]:
-        return self.checkpoint.values
-
     def state(self) -> Any:
         return self.node.view.build(self.checkpoint.values)
 
@@ -197,25 +184,12 @@ class Attempt(Task):
         return values
 
     @property
-    def progress(self) -> Progress:
-        job = self.job
-        return Progress(job.has_begun, job.status is FAILED, job.questions, job.open_questions, job.recorded)
-
-    @property
     def is_gated(self) -> bool:
         return self.node.name in self.frame.setup.interrupt_before
 
     @property
     def can_pause(self) -> bool:
         return self.frame.run.log is not None
-
-    @property
-    def middleware(self) -> tuple[Wrapper, ...]:
-        return self.frame.setup.middleware
-
-    @property
-    def wants_tokens(self) -> bool:
-        return any(listener.wants_tokens for listener in self.frame.audience.listeners)
 
     def write(self, data: Any) -> None:
         for listener in self.frame.audience.listeners:
@@ -245,6 +219,11 @@ class Attempt(Task):
             return function.effect(function.fn, state)
         given = {name: _INJECTED[name](self) for name in function.wants}
         return function.effect(partial(function.fn, **given), state)
+
+    def skip_edges(self) -> None:
+        self.node = replace(self.node, edges=[], routers=[])
+        if self.above is not None:
+            self.above.skip_edges()
 
     def next_number(self, counter: str) -> int:
         return next(self.counters.setdefault(counter, count()))  # Both calls are atomic.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
+from operator import attrgetter
 from typing import Any, Literal, TypeAlias
 
 import treadle
@@ -29,6 +30,11 @@ from treadle.storage.log.marks import memo_scope
 
 Labels: TypeAlias = tuple[dict[str, Any], dict[str, Any]]
 """The metadata of each of a frame's checkpoints, and the fields that all their records have."""
+
+
+def forwarded(path: str) -> Any:
+    """A read-only attribute that stands for another, such as "run.id". Reading it runs no Python code."""
+    return property(attrgetter(path))
 
 
 class Run:
@@ -80,6 +86,14 @@ class Setup:
 class Frame(GraphCall):
     checkpoint: Checkpoint
 
+    run_id: str = forwarded("run.id")
+    salt: str = forwarded("run.salt")
+    graph: "treadle.GraphInfo" = forwarded("program.info")
+    path: tuple[str, ...] = forwarded("place.path")
+    namespace: str = forwarded("place.namespace")
+    agent: str | None = forwarded("setup.agent")
+    values: Mapping[str, Any] = forwarded("checkpoint.values")
+
     def __init__(self, run: Run, program: Program, config: Config, setup: Setup, place: Place = ROOT) -> None:
         self.run = run
         self.program = program
@@ -112,30 +126,6 @@ class Frame(GraphCall):
         return cls(
             run, program, config, Setup(None, program.store, program.cache, program.name, *gates), place
         )
-
-    @property
-    def run_id(self) -> str:
-        return self.run.id
-
-    @property
-    def graph(self) -> "treadle.GraphInfo":
-        return self.program.info
-
-    @property
-    def path(self) -> tuple[str, ...]:
-        return self.place.path
-
-    @property
-    def namespace(self) -> str:
-        return self.place.namespace
-
-    @property
-    def agent(self) -> str | None:
-        return self.setup.agent
-
-    @property
-    def values(self) -> Mapping[str, Any]:
-        return self.checkpoint.values
 
     @property
     def runtime(self) -> Runtime[Any]:
@@ -264,7 +254,3 @@ class Frame(GraphCall):
         """What was about to be announced was not stored."""
         self.audience.news.clear()
         self.run.last_news.clear()
-
-    @property
-    def salt(self) -> str:
-        return self.run.salt

@@ -3,6 +3,7 @@
 The failure is recorded first, so that a handler that pauses is resumed without the node running again.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ class HandlerNode(FlowNode):
     def flow(self, state: Any, task: Task) -> Flow[Any]:
         assert isinstance(task, Attempt) and task.handles is not None
         given = {self._parameter: NodeError(task.node_name, task.handles)} if self._parameter else {}
-        return (yield task.effect(self._function._replace(fn=partial(self._function.fn, **given)), state))
+        return (yield task.effect(replace(self._function, fn=partial(self._function.fn, **given)), state))
 
 
 def after_failure(task: Attempt, error: Exception) -> Attempt | None:

@@ -60,7 +60,7 @@ def _status(frame: Frame, log: Appender, error: BaseException | None) -> ThreadS
         return None
     if isinstance(error, Exception) and not isinstance(error, RunDrainedError):
         return "error"
-    if checkpoint.open_questions or (checkpoint.jobs and (error is None or isinstance(error, Pause))):
+    if checkpoint.jobs and (error is None or isinstance(error, Pause) or checkpoint.open_questions):
         return "interrupted"
     return "idle"
 

@@ -46,7 +46,7 @@ def advance(frame: Frame, *, resumed: bool) -> Flow[None]:
 def _steps(frame: Frame, *, gate_is_open: bool) -> Flow[None]:
     has_gates = bool(frame.setup.interrupt_before or frame.setup.interrupt_after)
     is_steerable = frame.log is not None and holds_the_conversation(frame)
-    is_followed = is_steerable or bool(frame.audience.listeners) or frame.run.control is not None
+    is_followed = bool(frame.audience.listeners) or frame.run.control is not None
     needs_opening, is_live = is_followed or frame.log is not None, frame.audience.live
     frame.has_plain_steps = allows_plain_steps(frame)
     while not (checkpoint := frame.checkpoint).upward:
@@ -63,7 +63,10 @@ def _steps(frame: Frame, *, gate_is_open: bool) -> Flow[None]:
         if needs_opening and (
             jobs[0].node != START or (frame.program.nodes[START].routers and not frame.run.follows_up)
         ):
-            yield from _open_step(frame, is_steerable) if is_followed else frame.commit()
+            yield from _open_step(frame) if is_followed else frame.commit()
+            # The commit has shown whether there are letters, unless it was put off or a reader came after it.
+            if is_steerable and (frame.run.lazy or frame.audience.paced or has_letters(frame)):
+                yield from steer_step(frame)
         checkpoint = frame.checkpoint  # Steering may have added one, with the same jobs.
         if len(jobs) == 1 and not is_live and jobs[0].outcome is None:
             yield from execute(frame, jobs[0], True)
@@ -114,7 +117,7 @@ def _too_many_steps(frame: Frame) -> GraphRecursionError:
     )
 
 
-def _open_step(frame: Frame, is_steerable: bool) -> Flow[None]:
+def _open_step(frame: Frame) -> Flow[None]:
     control = frame.run.control
     if control is not None and control.draining:
         raise RunDrainedError(
@@ -127,9 +130,6 @@ def _open_step(frame: Frame, is_steerable: bool) -> Flow[None]:
         frame.audience.deliver()
         if frame.audience.paced:
             yield FLUSH
-    # The commit above has shown whether there are letters, unless it was put off or a reader came after it.
-    if is_steerable and (frame.run.lazy or frame.audience.paced or has_letters(frame)):
-        yield from steer_step(frame)
 
 
 def _close_step(frame: Frame) -> None:

@@ -34,9 +34,12 @@ def _route(task: Attempt, values: Values) -> Flow[list[str | Send]]:
     for router in node.routers:
         function = router.function
         state = (router.view or program.state).build(values, function)
-        effect = task.effect(function, state) if function.wants else function.effect(function.fn, state)
         try:
-            chosen = effect() if router.inline else (yield effect)
+            if function.wants:
+                effect = task.effect(function, state)
+                chosen = effect() if router.inline else (yield effect)
+            else:
+                chosen = function.fn(state) if router.inline else (yield function.effect(function.fn, state))
         except Exception as error:
             error.add_note(f"Raised by the router after {node.name!r}.")
             raise

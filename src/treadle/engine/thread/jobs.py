@@ -114,6 +114,10 @@ class Job:
         return self.status is not PLANNED or bool(self.recorded)
 
     @property
+    def has_failed(self) -> bool:
+        return self.status is FAILED
+
+    @property
     def is_sent(self) -> bool:
         return self.arg is not ABSENT and self.node != START
 

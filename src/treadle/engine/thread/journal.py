@@ -9,7 +9,7 @@ from treadle.engine.program.state import Update, vouched_keys
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, Job
 from treadle.errors import StorageError
-from treadle.storage.codec.trees import Encoder, FrozenTree, Tree, encode
+from treadle.storage.codec.trees import Encoder, FrozenTree, Memo, Tree, encode
 from treadle.storage.log.appender import NEW_CHAIN, Appender
 from treadle.storage.log.baseline import EMPTY, Baseline
 from treadle.storage.log.delta import Packer
@@ -41,14 +41,14 @@ def write_checkpoint(
     `marks` are more fields for its body, and `extra` more values for its data.
     """
     checkpoint.at = time_ns() // 1000
-    body, baseline, chain = difference(log, checkpoint, base, outer)
-    body["step"], body["source"], body["at"] = checkpoint.step, checkpoint.source, checkpoint.at
-    body.update(marks)  # type: ignore[typeddict-item]
+    body: Any = {"step": checkpoint.step, "source": checkpoint.source, "at": checkpoint.at, **marks}
+    chain = add_state(body, log, checkpoint, base, outer)
     if _add_plan(body, checkpoint) or extra or checkpoint.upward:
         against = outer if checkpoint.source == "input" else None
-        _add_data(body, log, checkpoint, against, baseline, extra)
-    checkpoint.baseline = baseline
-    checkpoint.seq, checkpoint.chain = log.add_checkpoint(checkpoint.namespace, body, baseline, chain)
+        _add_data(body, log, checkpoint, against, extra)
+    checkpoint.seq, checkpoint.chain = log.add_checkpoint(
+        checkpoint.namespace, body, checkpoint.baseline, chain
+    )
 
 
 def metadata_data(metadata: Mapping[str, Any]) -> dict[str, Tree]:
@@ -56,10 +56,14 @@ def metadata_data(metadata: Mapping[str, Any]) -> dict[str, Tree]:
     return {"metadata": _packed(EMPTY, encode(metadata, "a checkpoint's metadata"))}
 
 
-def difference(
-    log: Appender, checkpoint: Checkpoint, base: Checkpoint | None, outer: Checkpoint | None
-) -> tuple[CheckpointBody, Baseline, tuple[int, int]]:
-    """The fields that give a checkpoint's state, with its baseline and the chain that it adds to."""
+def add_state(
+    body: CheckpointBody,
+    log: Appender,
+    checkpoint: Checkpoint,
+    base: Checkpoint | None,
+    outer: Checkpoint | None,
+) -> tuple[int, int]:
+    """Add the fields that give a checkpoint's state, and set its baseline. Gives the chain that it joins."""
     if base is None:
         stored, chain, seq = EMPTY, NEW_CHAIN, checkpoint.parent
     elif outer is not None and base.step < 0 and checkpoint.source != "input":
@@ -67,10 +71,10 @@ def difference(
     else:
         stored, chain, seq = base.baseline, base.chain, base.seq
     known = stored if outer is None else outer.baseline
-    body, baseline = stored.after(checkpoint.values, log.memo, known, (base or checkpoint).grown)
+    checkpoint.baseline = stored.after(checkpoint.values, body, log.memo, known, (base or checkpoint).grown)
     if seq != checkpoint.parent:
         body["base"] = seq
-    return body, baseline, chain
+    return chain
 
 
 def _add_plan(body: CheckpointBody, checkpoint: Checkpoint) -> bool:
@@ -118,12 +122,11 @@ def _add_data(
     log: Appender,
     checkpoint: Checkpoint,
     against: Checkpoint | None,
-    own: Baseline,
     extra: Mapping[str, Any] | None,
 ) -> None:
-    """Add what the checkpoint holds beside the state, as a difference from `against` or its `own` state."""
-    base, data = own if against is None else against.baseline, {**body.get("data", {})}
-    encoder = base.encoder(log.memo)
+    """Add what the checkpoint holds beside the state, as a difference from `against` or its own state."""
+    base, data = (against or checkpoint).baseline, {**body.get("data", {})}
+    encoder = Encoder(base, log.memo)
     if given := [job for job in checkpoint.jobs if job.arg is not ABSENT]:
         brief = encoder.brief(given[0].arg) if given[0].node == START and len(given) == 1 else None
         data["args"] = [brief] if brief else _packed(base, [_encode_arg(encoder, job) for job in given])
@@ -165,7 +168,7 @@ def write_move(
 ) -> None:
     """Buffer a job's move. The arguments are those of `Job.advance`, and what the task has noted."""
     base = checkpoint.baseline
-    encoder = base.encoder(log.memo)
+    encoder = Encoder(base, log.memo)
     if move == "writes":
         data = writes_data(encoder, base, job, value.updates)
         for name, what in _WHERE_TO.items():
@@ -175,7 +178,7 @@ def write_move(
         value = f"{value!r:.2000}" if move == "error" else value
         data = {move: _packed(base, encoder.encode(value, _WHAT_MOVED.get(move, move), job.node, key))}
     if notes:
-        data["notes"] = notes_data(encoder, base, notes)
+        data["notes"] = notes_data(log.memo, base, notes)
     body: TaskBody = {"task": job.index, "data": data}
     if key:
         body["key"] = key
@@ -192,8 +195,17 @@ def writes_data(encoder: Encoder, base: Baseline, job: Job, updates: list[Update
     return data
 
 
-def notes_data(encoder: Encoder, base: Baseline, notes: Sequence[Any]) -> list[Tree]:
-    return [[*words, _packed(base, encoder.encode(value, "a note"))] for *words, value in notes]
+def notes_data(memo: Memo, base: Baseline, notes: Sequence[Any]) -> list[Tree]:
+    """A note's value most often is a message that has just been encoded, or a list of that message alone."""
+    data = []
+    for *words, value in notes:
+        only = value[0] if type(value) is list and len(value) == 1 else value
+        if known := memo.get(id(only)):
+            words.append(known[1] if only is value else [known[1]])
+        else:
+            words.append(_packed(base, Encoder(base, memo).encode(value, "a note")))
+        data.append(words)
+    return data
 
 
 def _packed(base: Baseline, tree: Tree) -> Tree:

@@ -4,7 +4,6 @@ The checkpoint's delta often is what the job wrote. The write is then neither en
 """
 
 from collections.abc import Sequence
-from operator import is_
 from time import time_ns
 from typing import Any
 
@@ -13,9 +12,9 @@ from treadle.engine.program.outcomes import Outcome
 from treadle.engine.program.state import Update, Values
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import PLANNED, Job
-from treadle.engine.thread.journal import describe, difference, notes_data, writes_data
+from treadle.engine.thread.journal import add_state, describe, notes_data, writes_data
 from treadle.errors import StorageError
-from treadle.storage.codec.trees import Tree
+from treadle.storage.codec.trees import Encoder, Tree
 from treadle.storage.log.appender import Appender
 from treadle.storage.log.baseline import Baseline
 from treadle.storage.log.delta import is_more_items
@@ -39,19 +38,20 @@ def write_plain_step(
     if job.status is not PLANNED or job.origin != log.newest.get(before.namespace):
         return False
     after.at = at = time_ns() // 1000
-    body: Any = {"step": after.step, "source": "loop", "at": at, "parent": before.seq, "ran": after.ran}
+    body: Any = {"step": after.step, "at": at, "parent": before.seq, "ran": after.ran}
     if after.jobs:
         body["next"] = [describe(after.jobs[0])] if outcome.jumps else outcome.routes
     if before.had_context:
         after.had_context = body["context"] = True
+    if marks:
+        body |= marks
     try:
         if job.node == START:  # Its writes are in the input's checkpoint.
-            fields, after.baseline, chain = difference(log, after, before, outer)
+            body["source"] = "loop"
+            chain = add_state(body, log, after, before, outer)
         else:
-            fields, after.baseline = base.after(after.values, log.memo, base, before.grown)
-            fields["done"] = _ending(log, base, job, outcome, after.values, fields.get("delta"), notes)
-            chain = before.chain
-        body |= fields | marks if marks else fields
+            after.baseline, chain = base.after(after.values, body, log.memo, base, before.grown), before.chain
+            body["done"] = _ending(log, base, job, outcome, after.values, body.get("delta"), notes)
         after.seq, after.chain = log.add_checkpoint(before.namespace, body, after.baseline, chain)
     except StorageError:  # The general way tells whose fault it is.
         return False
@@ -72,13 +72,13 @@ def _ending(
     is_one = type(updates) is list and len(updates) == 1
     data = _implied_write(updates[0], values, delta) if delta and is_one else None
     if data is None:
-        data = writes_data(base.encoder(log.memo), base, job, updates)
-    if outcome.routes:
-        data["routes"] = outcome.routes
-    elif outcome.jumps:
+        data = writes_data(Encoder(base, log.memo), base, job, updates)
+        if outcome.routes:
+            data["routes"] = outcome.routes
+    if outcome.jumps:
         data["jumps"] = outcome.jumps
     if notes:
-        data["notes"] = notes_data(base.encoder(log.memo), base, notes)
+        data["notes"] = notes_data(log.memo, base, notes)
     return data
 
 
@@ -90,13 +90,15 @@ def _implied_write(update: Update, values: Values, delta: dict[str, Tree]) -> di
     if len(update) != len(delta) or "$" in delta:
         return None
     data: dict[str, Tree] = {}
-    for key in update:
+    for key, write in update.items():
         if key not in delta:
             return None
         packed = delta[key] = delta.pop(key)
-        if (write := update[key]) is not values[key]:
-            is_added = type(write) is list and is_more_items(packed) and len(packed["v"]) == len(write)
-            if not (is_added and all(map(is_, reversed(write), reversed(values[key])))):
+        if write is not (value := values[key]):
+            if not (type(write) is list and is_more_items(packed) and len(packed["v"]) == len(write)):
                 return None
+            for place, item in enumerate(write, -len(write)):
+                if item is not value[place]:
+                    return None
             data.setdefault("added", []).append(key)
     return data

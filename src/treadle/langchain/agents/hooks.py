@@ -29,7 +29,8 @@ class Hook(NamedTuple):
 
     @property
     def jumps(self) -> Sequence[str]:
-        return next(filter(None, (getattr(form, JUMPS, ()) for form in self.method)), ())
+        forms = self.method.blocking, self.method.awaited, self.method.flow
+        return next(filter(None, (getattr(form, JUMPS, ()) for form in forms)), ())
 
 
 def check_middleware(middleware: Sequence[Any]) -> None:

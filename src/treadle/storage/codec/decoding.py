@@ -132,12 +132,12 @@ class Decoder:
             for name in tree:
                 if type(tree[name]) is not str or name not in names:
                     return build(tree)
-            value: Any = object.__new__(cls)
+            value: Any = new(cls)
             own = value.__dict__
             own |= tree
             return value
 
-        names = frozenset(layout.names)
+        names, new = frozenset(layout.names), object.__new__
         return build_lean if layout.is_lean else build
 
     def _own_fields(self, cls: type, tree: Tree) -> dict[str, Any]:

@@ -12,4 +12,6 @@ else:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(name)
-        return globals().setdefault(name, getattr(import_module("orjson"), name))
+        globals().update({each: getattr(import_module("orjson"), each) for each in __all__})
+        globals().pop("__getattr__", None)  # Python reads a module's names more slowly while it has this.
+        return globals()[name]

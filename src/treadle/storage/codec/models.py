@@ -5,7 +5,8 @@ No constructor or validator runs, as what was stored has been through them once.
 
 from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, is_dataclass
+from enum import Enum
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -54,6 +55,13 @@ def layout_of(cls: Any) -> Layout:
         cls.__dataclass_params__.frozen,
         sparse and has_defaults and not factories and bool(cls.__dictoffset__),
     )
+
+
+@classes.cached
+@lru_cache(maxsize=1024)
+def dataclass_layout(cls: type) -> Layout | None:
+    """None for any other kind of class, and for an enum whose members are dataclasses."""
+    return layout_of(cls) if is_dataclass(cls) and not issubclass(cls, Enum) else None
 
 
 def is_model_tree(tree: Any) -> bool:

@@ -5,12 +5,12 @@ Plain JSON data is its own tree. Anything else is `{"$": tag, "v": ...}`; a dict
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from enum import Enum, EnumType
+from enum import Enum
 from functools import cached_property
 from itertools import compress, count, filterfalse, repeat
 from math import isfinite
 from operator import is_, is_not
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from treadle.errors import StorageError
 from treadle.storage.codec import classes, models
@@ -32,6 +32,7 @@ class FrozenTree(dict[str, Any]):
     """The tree of a deeply immutable object, which the log stores once however often it appears."""
 
     __slots__ = ()
+    __hash__ = object.__hash__  # type: ignore[assignment]  # The log knows it by its identity.
 
 
 def register_type(
@@ -57,7 +58,7 @@ def register_type(
 
 
 def encode(value: Any, where: str = "the value") -> Tree:
-    return Encoder({}, dict[str, Tree]().__getitem__, Memo()).encode(value, where)
+    return Encoder(_NoState(), Memo()).encode(value, where)
 
 
 def shared_prefix(one: Sequence[Any], other: Sequence[Any]) -> int:
@@ -107,18 +108,31 @@ class Memo(dict[int, tuple[Any, FrozenTree]]):
         self.text += text
 
 
+class StoredState(Protocol):
+    values: dict[str, Any]
+
+    def tree_of(self, key: str) -> Tree: ...
+
+
+class _NoState:
+    values: dict[str, Any] = {}  # noqa: RUF012
+
+    def tree_of(self, key: str) -> Tree:
+        raise KeyError(key)
+
+
 class Encoder:
     """Encodes the values of one record.
 
-    `known` is a stored state and `tree_of` gives its keys' trees. The engine never changes a value that it
-    holds, so any part that is still the same object has the same tree, and is not encoded again.
+    The engine never changes a value that it holds. So any part of the `stored` state that is still the same
+    object has the same tree, and is not encoded again.
     """
 
-    __slots__ = ("_known", "_long", "_memo", "_mutables", "_text", "_tree_of", "classes")
+    __slots__ = ("_known", "_long", "_memo", "_mutables", "_stored", "_text", "classes")
 
-    def __init__(self, known: dict[str, Any], tree_of: Callable[[str], Tree], memo: Memo) -> None:
-        self._known = known
-        self._tree_of = tree_of
+    def __init__(self, stored: StoredState, memo: Memo) -> None:
+        self._stored = stored
+        self._known = stored.values
         self._memo = memo
         self._long: dict[int, tuple[Any, Tree]] = {}
         """Long lists and dicts by id, as every `Send` of a step may carry the same one."""
@@ -197,7 +211,9 @@ class Encoder:
             return self._items(value) if cls is list else self._dict(value)
         elif value is None or cls is bool or (cls is float and isfinite(value)):
             return value
-        return self._other(cls, value)
+        elif cls in TUPLES:
+            return {"$": "tuple", "v": self._items(value)}
+        return self._remembered(value) or self._object(cls, value)
 
     def _once(self, value: Any) -> Tree:
         if id(value) not in self._long:
@@ -210,7 +226,7 @@ class Encoder:
             if type(key) is not str or key == "$" or not (key.isascii() or _is_unicode(key)):
                 return self._object(dict, value)
             if key in self._known and _may_be_edit(item, self._known[key]):  # Writes repeat the state's keys.
-                tree[key] = self._changed(item, self._known[key], self._tree_of(key))
+                tree[key] = self._changed(item, self._known[key], self._stored.tree_of(key))
             else:
                 tree[key] = self._tree(item)
         return tree
@@ -219,9 +235,9 @@ class Encoder:
         if len(items) > 2:
             for key, known in self._known.items():
                 is_comparable = type(known) is list and 0 < len(known) <= 4 * len(items)
-                if is_comparable and _overlap(known, items, self._tree_of(key)):
-                    return self._changed_items(items, known, self._tree_of(key))
-        return [self._tree(items[0])] if len(items) == 1 else [*map(self._tree, items)]
+                if is_comparable and _overlap(known, items, self._stored.tree_of(key)):
+                    return self._changed_items(items, known, self._stored.tree_of(key))
+        return [*map(self._tree, items)]
 
     def _changed(self, value: Any, old: Any, tree: Tree) -> Tree:
         cls = type(value)
@@ -325,17 +341,10 @@ class Encoder:
                 return self._object(dict, value)
         return trees if len(tree) == len(trees) and added_keys(trees, tree) is not None else tree
 
-    def _other(self, cls: type, value: Any) -> Tree:
-        if cls in TUPLES:
-            return {"$": "tuple", "v": self._items(value)}
-        if tree := self._remembered(value):
-            return tree
-        if cls in STAND_INS:
-            return self._tree(STAND_INS[cls](value))
-        return self._object(cls, value)
-
     def _object(self, cls: type, value: Any) -> Tree:
         registration = classes.registrations.get(cls)
+        if registration is None and cls in STAND_INS:
+            return self._tree(STAND_INS[cls](value))
         if registration is None and (form := form_of(cls)):
             self._mutables += not form.immutable
             reduced = form.reduce(value)
@@ -346,6 +355,8 @@ class Encoder:
         if registration and registration.encode:
             self._mutables += 1
             parts = self._tree(registration.encode(value))
+        elif layout := models.dataclass_layout(cls):
+            parts = self._dataclass(layout, value)
         else:
             parts = self._fields(cls, value)
         tree = {"$": "object", "class": self.classes[cls], "v": parts}
@@ -354,8 +365,6 @@ class Encoder:
         return tree
 
     def _fields(self, cls: Any, value: Any) -> Tree:
-        if hasattr(cls, "__dataclass_fields__") and not isinstance(cls, EnumType):
-            return self._dataclass(cls, value)
         if isinstance(value, Enum):
             return self._tree(value.value)
         if isinstance(value, tuple):
@@ -370,15 +379,14 @@ class Encoder:
                 tree[part] = self._tree(items)
         return tree
 
-    def _dataclass(self, cls: Any, value: Any) -> Tree:
-        layout = models.layout_of(cls)
+    def _dataclass(self, layout: models.Layout, value: Any) -> Tree:
         omitted, tree = layout.omitted, {}
         self._mutables += not layout.frozen
         for name, item in (value.__dict__ if layout.is_lean else _attributes(value, omitted)).items():
             if name in omitted:
                 if item is omitted[name]:
                     continue
-            elif isinstance(getattr(cls, name, None), cached_property):
+            elif isinstance(getattr(type(value), name, None), cached_property):
                 continue
             if type(item) is str and item.isascii():  # Most of a message's fields.
                 tree[name] = item

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from treadle.errors import StorageError
 from treadle.flows import this_process
 from treadle.storage.codec import jsonlib
-from treadle.storage.codec.trees import FrozenTree, Memo, Tree
+from treadle.storage.codec.trees import Memo
 from treadle.storage.log.backend import LogBackend, Record, ThreadStatus, to_record
 from treadle.storage.log.baseline import Baseline
-from treadle.storage.log.delta import LongText, SharedList, too_deep
+from treadle.storage.log.delta import too_deep
 from treadle.storage.log.entries import (
     HIDDEN,
     KEY,
@@ -32,6 +32,7 @@ from treadle.storage.log.entries import (
     ending_in,
 )
 from treadle.storage.log.reader import Log
+from treadle.storage.log.references import References
 
 if TYPE_CHECKING:
     from treadle.storage.log.backend import Lease
@@ -43,9 +44,6 @@ _SMALLEST_CHAIN = 16_384
 _SHORT_CALL = 2048
 _STRETCH = 16_384
 """The bytes of a chain for which one shortcut is made."""
-_SHARED_KINDS = (FrozenTree, LongText, SharedList)
-_SHARED_REMEMBERED = 4096
-_SHARED_BYTES_REMEMBERED = 2 * 2**20
 
 NEW_CHAIN = (0, _SMALLEST_CHAIN)
 """The bytes of deltas since the last full state, and the bytes at which to weigh the state again."""
@@ -80,8 +78,8 @@ class Appender(Log):
 
     # Without slots, Python is slower with an object that has more than 30 attributes.
     __slots__ = (
-        *("_buffer", "_buffer_lock", "_bulk", "_failure", "_new_shared", "_process", "_references"),
-        *("_shared_bytes", "_writer", "commit_lock", "head", "is_closed", "last_record", "last_whole"),
+        *("_buffer", "_buffer_lock", "_bulk", "_failure", "_process", "_references"),
+        *("_writer", "commit_lock", "head", "is_closed", "last_record", "last_whole"),
         *("lease", "memo", "needs_shortcut", "newest", "saver", "stored", "subgraphs"),
     )
 
@@ -111,9 +109,7 @@ class Appender(Log):
         self._process = this_process()
         self.is_closed = False
         self._failure: BaseException | None = None
-        self._references: dict[str | int, tuple[Tree, Tree]] = {}
-        self._new_shared: list[Tree] = []
-        self._shared_bytes = 0
+        self._references = References()
         self._bulk = 0
         """What the large records since the outermost graph's last checkpoint add to its chain."""
 
@@ -130,22 +126,9 @@ class Appender(Log):
         if self._process is not this_process():
             raise self._forked()
         with self._buffer_lock:
-            try:
-                body = jsonlib.dumps(entry, self._share, jsonlib.OPT_PASSTHROUGH_SUBCLASS)
+            body, size = self._references.dump(entry, self.head + 1)
+            if "done" not in entry:  # An ending's messages are no reason to copy them into a whole state.
                 size = len(body)
-                if self._new_shared:
-                    body = body[:-1]  # This frees orjson's buffer before it takes another.
-                    body = b'%b,"shared":%b}' % (body, jsonlib.dumps(self._new_shared))
-                    # An ending's messages are no reason to store the whole state, which would copy them.
-                    size = size if "done" in entry else len(body)
-                    self._remember_shared(len(body))
-                else:
-                    body = b"%b" % body  # orjson's result keeps a buffer of 4 kB.
-            except BaseException as error:
-                self._references, self._new_shared = {}, []  # Some point into the record that was not added.
-                if isinstance(error, jsonlib.JSONEncodeError):
-                    raise error.__cause__ or too_deep() from None
-                raise
             if len(body) > LARGE_RECORD:
                 size = max(size, bulk := bulk_of(len(body)))
                 self._bulk += bulk
@@ -237,28 +220,6 @@ class Appender(Log):
             f"A forked process cannot write to its parent's run on thread {self.thread_id!r}. "
             "Return the result to the parent, or start a run of its own in the child."
         )
-
-    def _remember_shared(self, size: int) -> None:
-        """Past a limit, only the newest record's items are kept, so that old values can be freed."""
-        self._new_shared, self._shared_bytes = [], self._shared_bytes + size
-        if self._shared_bytes > _SHARED_BYTES_REMEMBERED or len(self._references) > _SHARED_REMEMBERED:
-            newest = self.head + 1
-            self._references = {
-                key: known for key, known in self._references.items() if known[1]["$"][0] == newest
-            }
-            self._shared_bytes = size
-
-    def _share(self, tree: Tree) -> Tree:
-        """The reference for a FrozenTree or a LongText. orjson asks, as they are subclasses."""
-        key = tree if type(tree) is LongText else id(tree)
-        if known := self._references.get(key):
-            return known[1]
-        if type(tree) not in _SHARED_KINDS:  # A node's or a tool's name, given as some subclass of str.
-            return str.__str__(tree)
-        reference = {"$": (self.head + 1, len(self._new_shared))}
-        self._references[key] = tree, reference
-        self._new_shared.append(tree)
-        return reference
 
 
 def _weigh(entry: CheckpointBody, state: Baseline, weight: int) -> tuple[int, int]:

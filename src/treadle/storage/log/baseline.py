@@ -70,15 +70,13 @@ class Baseline:
     def tree_of(self, key: str) -> Tree:
         return _whole(self._trees[key])
 
-    def encoder(self, memo: Memo) -> Encoder:
-        return Encoder(self.values, self.tree_of, memo)
-
     def after(
-        self, values: dict[str, Any], memo: Memo, known: "Baseline", grown: Grown
-    ) -> "tuple[CheckpointBody, Baseline]":
-        """A later state's `delta` and `drop`, and its baseline. It may share parts with the state of `known`.
+        self, values: dict[str, Any], body: CheckpointBody, memo: Memo, known: "Baseline", grown: Grown
+    ) -> "Baseline":
+        """The baseline of a later state, whose `delta` and `drop` it adds to `body`.
 
-        Any key may differ, as validators change keys that nobody wrote.
+        That state may share parts with the one of `known`. Any key may differ, as validators change keys
+        that nobody wrote.
         """
         trees, delta, encoder = self._trees.copy(), {}, None
         for key, new in values.items():
@@ -87,19 +85,20 @@ class Baseline:
             if type(new) is int and -(2**63) <= new < 2**63:
                 trees[key] = delta[key] = new
             else:
-                encoder = encoder or known.encoder(memo)
+                encoder = encoder or Encoder(known, memo)
                 trees[key], packed = self._changed(key, old, new, encoder, grown)
                 if packed is not self:
                     delta[key] = packed
-        fields: Any = {"delta": delta} if delta else {}
+        if delta:
+            body["delta"] = delta
         if len(trees) > len(values):
-            fields["drop"] = [key for key in trees if key not in values]
+            body["drop"] = [key for key in trees if key not in values]
             trees = {key: trees[key] for key in trees if key in values}
         held = self._classes
         if encoder is not None and not held.issuperset(encoder.classes):
             # Nodes may define classes as they run. `object`, which no decoder builds, stands for many.
             held = frozenset({object}) if len(held) > _MOST_CLASSES else held.union(encoder.classes)
-        return fields, Baseline(trees, values.copy(), held)
+        return Baseline(trees, values.copy(), held)
 
     def _changed(self, key: str, old: Any, new: Any, encoder: Encoder, grown: Grown) -> tuple[Tree, Tree]:
         """A key's new tree, and that tree packed as a difference from the old one.

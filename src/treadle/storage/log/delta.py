@@ -47,11 +47,16 @@ class LongText(str):
 
     __slots__ = ()
 
+    def __hash__(self) -> int:
+        """The log knows it by its text, but must not take a name with the same text for it."""
+        return ~str.__hash__(self)
+
 
 class SharedList(list[Tree]):
     """A long list that a record holds many times, and so also becomes a reference."""
 
     __slots__ = ()
+    __hash__ = object.__hash__  # type: ignore[assignment]
 
 
 def _changed_text(new: str, old: str) -> Tree:

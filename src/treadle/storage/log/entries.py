@@ -194,13 +194,17 @@ Entry: TypeAlias = CheckpointEntry | TaskEntry | MarkEntry
 
 
 def ending_in(body: CheckpointBody) -> dict[str, Tree]:
-    """The data in a body's `done`. One that has no `writes` wrote its delta, or the items that it `added`."""
+    """The data in a body's `done`, written out.
+
+    One that has no `writes` wrote its delta, or the items that it `added`, and its routes are what is `next`.
+    """
     if "writes" in (data := body["done"]):
         return data
     update, data = body["delta"].copy(), data.copy()
     for key in data.pop("added", ()):
         update[key] = update[key]["v"]
-    return {"writes": [update], **data}
+    routes = {"routes": body["next"]} if "next" in body and "jumps" not in data else {}
+    return {"writes": [update], **routes, **data}
 
 
 def bulk_of(size: int) -> int:

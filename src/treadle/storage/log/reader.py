@@ -49,7 +49,7 @@ T = TypeVar("T")
 
 _STATES_REMEMBERED = 48
 _LARGEST_PAGE = 512
-_MOST_HOLDERS = 256
+_MOST_HOLDERS = 128
 _LONG_WALK = 12
 """The checkpoints after which a walk looks for shortcuts."""
 
@@ -357,6 +357,8 @@ class Log:
             return self._entries[seq]
         body = self._body(record)
         kind, needed, known = _KINDS.get(scope[:1], _CHECKPOINT)
+        if "done" in body:
+            body["source"] = "loop"
         if not needed <= body.keys() <= known:
             raise self.damaged(f"record {seq} lacks a field, or has an unknown one")
         entry: Entry = kind(seq, scope, body, len(text))
