@@ -88,7 +88,7 @@ class Outbox:
     def put(self, item: Any) -> None:
         """Add an item. If that fills the outbox, a worker thread blocks until the reader has emptied it."""
         check_cancelled()
-        if self._closed or self.process is not this_process():
+        if self._closed or not self.process.is_current:
             return
         self.items.append(item)
         self.wake_reader()

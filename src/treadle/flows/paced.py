@@ -16,7 +16,6 @@ from typing import Any
 
 from treadle.flows.effects import FLUSH, IO, Flow, Parallel
 from treadle.flows.outbox import Outbox, unpark
-from treadle.flows.process import this_process
 from treadle.flows.promise import Promise
 from treadle.flows.scope import Cancelled, block_on, blocked_thread
 from treadle.flows.threaded import PERFORM, Group, run
@@ -76,7 +75,7 @@ class _Driver:
     def advance(self) -> bool:
         """Go on until the reader may have something to take. Says whether the flow has ended."""
         outbox = self._outbox
-        if outbox.process is not this_process():
+        if not outbox.process.is_current:
             raise RuntimeError("This stream began before a fork. Read it in the parent process.")
         outbox.away_since = None
         with self._baton:
@@ -93,7 +92,7 @@ class _Driver:
         return has_ended
 
     def close(self) -> None:
-        if self._outbox.process is not this_process() or self not in _open:
+        if not self._outbox.process.is_current or self not in _open:
             return
         self._outbox.away_since = None
         with self._baton:

@@ -7,11 +7,20 @@ doing is never finished there, and the locks that they held are never released.
 import os
 from collections.abc import Callable
 
-_current = object()
+
+class Process:
+    """A token for a process. Unlike a pid, it is never reused and costs no system call."""
+
+    def __init__(self) -> None:
+        self.is_current = True
+        """False in a forked child."""
 
 
-def this_process() -> object:
-    """A token to compare by identity. Unlike a pid, it is never reused and costs no system call."""
+_current = Process()
+
+
+def this_process() -> Process:
+    """The running process's token."""
     return _current
 
 
@@ -23,7 +32,7 @@ def after_fork(reset: Callable[[], object]) -> None:
 
 def _renew() -> None:
     global _current
-    _current = object()
+    _current.is_current, _current = False, Process()
 
 
 after_fork(_renew)

@@ -7,11 +7,12 @@ from typing import Any
 from treadle.errors import InvalidUpdateError
 
 
-def to_json(value: object, what: str) -> str:
+def to_json(value: object, what: str, *names: str) -> str:
+    """`what` describes the value for an error, with `{!r}` for each of the `names`."""
     try:
         return _strict()[0](value)
-    except (TypeError, ValueError) as error:
-        raise InvalidUpdateError(f"{what} must be JSON data: {error}.") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidUpdateError(f"{what.format(*names)} must be JSON data: {error}.") from None
 
 
 def from_json(text: str) -> Any:
@@ -23,7 +24,7 @@ def from_json(text: str) -> Any:
 def _strict() -> tuple[Callable[[Any], str], Callable[[str], Any]]:
     from json import JSONDecoder, JSONEncoder
 
-    encoder = JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    encoder = JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False)
     return encoder.encode, JSONDecoder(parse_constant=_refuse_constant).decode
 
 

@@ -223,7 +223,7 @@ class ToolCall(ReadsAsDict):
         arguments: str = "{}",
     ) -> None:
         if args is not None:
-            arguments = args if isinstance(args, str) else to_json(args, f"The arguments for {name!r}")
+            arguments = args if isinstance(args, str) else to_json(args, "The arguments for {!r}", name)
         own = self.__dict__
         own["name"], own["arguments"] = name, arguments or "{}"
         own["id"] = str(id) if id else f"call_{new_id()}"

@@ -187,6 +187,8 @@ class GraphCall(ABC):
 class Task(ABC):
     """One attempt at a node, or a recorded call inside one."""
 
+    graph_call: GraphCall
+    """The call of the graph that this task's node belongs to."""
     key: str
     """Which recorded call inside the node this is. It is empty for the node itself."""
     ended: bool
@@ -196,11 +198,6 @@ class Task(ABC):
     """Keys that a wrapper adds to `user_config`. Assign a new mapping to change it."""
     notes: list[list[Any]]
     """Stored with the task's record, for tools that read the log. Each is some words, then one value."""
-
-    @property
-    @abstractmethod
-    def graph_call(self) -> GraphCall:
-        """The call of the graph that this task's node belongs to."""
 
     @property
     @abstractmethod

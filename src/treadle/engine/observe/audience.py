@@ -17,11 +17,11 @@ T = TypeVar("T")
 
 
 class Audience:
-    __slots__ = ("listeners", "live", "news", "paced", "wants_tokens", "watchers")
+    __slots__ = ("is_watched", "listeners", "live", "news", "paced", "wants_tokens", "watchers")
 
     def __init__(self) -> None:
         self.listeners: tuple[Listener, ...] = ()
-        self.wants_tokens = False
+        self.wants_tokens = self.is_watched = False
         self.watchers: tuple[Observer, ...] = ()
         """The observers that want spans."""
         self.paced = False
@@ -44,7 +44,7 @@ class Audience:
                 more.listeners += (EventListener(observer, stage),)
             if observer.stream_modes:
                 more.listeners += (ChunkListener(observer),)
-        more.wants_tokens = any(listener.wants_tokens for listener in more.listeners)
+        more._sum_up()
         if paced:
             more.paced, more.live = (
                 True,
@@ -57,9 +57,13 @@ class Audience:
             return self
         inner = Audience()
         inner.listeners = tuple(listener for listener in self.listeners if listener.hears_subgraphs)
-        inner.wants_tokens = any(listener.wants_tokens for listener in inner.listeners)
         inner.watchers = self.watchers
+        inner._sum_up()
         return inner
+
+    def _sum_up(self) -> None:
+        self.wants_tokens = any(listener.wants_tokens for listener in self.listeners)
+        self.is_watched = bool(self.watchers)
 
     def announce(self, happening: str, *args: Any) -> None:
         """Queue a call of each listener's method of this name."""

@@ -87,8 +87,12 @@ class Node:
         return None if self.graph else self.action.fn if isinstance(self.action, Function) else self.action
 
 
-@dataclass(eq=False, repr=False)
-class Program:
+class _WithCachedProperties:
+    """Gives a class with slots a `__dict__` for those. Python reads a slot faster than a key of that dict."""
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Program(_WithCachedProperties):
     """Everything that `compile` was given or worked out."""
 
     name: str | None

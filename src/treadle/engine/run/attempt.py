@@ -16,7 +16,6 @@ from treadle.engine.interface.task import (
     PREVIOUS,
     ExecutionInfo,
     Function,
-    GraphCall,
     Progress,
     Runtime,
     Task,
@@ -71,10 +70,10 @@ class Attempt(Task):
     watch_config: WatchConfig | None = None
     """Set if its result may be cached, to learn which parts of the config its code reads."""
 
-    graph_call: GraphCall = forwarded("frame")
     config: Config = forwarded("frame.config")
     control: RunControl | None = forwarded("frame.run.control")
     middleware: tuple[Wrapper, ...] = forwarded("frame.setup.middleware")
+    is_watched: bool = forwarded("frame.audience.is_watched")
     wants_tokens: bool = forwarded("frame.audience.wants_tokens")
     node_name: str = forwarded("node.name")
     job_id: tuple[int, int] = forwarded("job.id")
@@ -82,7 +81,7 @@ class Attempt(Task):
     values: Mapping[str, Any] = forwarded("checkpoint.values")
 
     def __init__(self, frame: Frame, job: Job, checkpoint: Checkpoint | None = None) -> None:
-        self.frame = frame
+        self.frame = self.graph_call = frame
         self.checkpoint = checkpoint or frame.checkpoint
         self.job = job
         self.node = frame.program.nodes[job.node]
@@ -206,10 +205,6 @@ class Attempt(Task):
                     self.frame, message, {**self.metadata, **metadata} if metadata else self.metadata
                 )
 
-    @property
-    def is_watched(self) -> bool:
-        return bool(self.frame.audience.watchers)
-
     def observed(self, span: Span, work: Flow[T]) -> Flow[T]:
         audience = self.frame.audience
         return audience.watching(span, work) if audience.watchers else work
@@ -238,7 +233,8 @@ class Attempt(Task):
         finally:
             inner.ended = True
         self.frame.report(self.checkpoint, self.job, "result", owned(result), inner.key, inner.notes)
-        yield from self.frame.commit()
+        if write := self.frame.start_commit():
+            yield write
         return result
 
     def keep(self, key: str, value: Any) -> None:

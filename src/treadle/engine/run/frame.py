@@ -144,12 +144,17 @@ class Frame(GraphCall):
         return run.memos[scope]
 
     def commit(self, *, sync: bool = False, now: bool = False) -> Flow[None]:
+        if write := self.start_commit(sync, now):
+            yield write
+
+    def start_commit(self, sync: bool = False, now: bool = False) -> IO | None:
+        """Commit, or give the effect that does if the saver blocks. It spares each step a generator."""
         log = self.run.log
         if log is not None and log.stored < log.head and (sync or now or not self.run.lazy):
             if log.saver.blocking:
-                yield IO(log.flush, sync)
-            else:
-                log.flush(sync)
+                return IO(log.flush, sync)
+            log.flush(sync)
+        return None
 
     def on_saver(self, fn: Callable[..., Any], *args: Any) -> Flow[Any]:
         """Call something that reads the run's log, off the event loop if that blocks."""

@@ -51,10 +51,8 @@ def _steps(frame: Frame, *, gate_is_open: bool) -> Flow[None]:
     frame.has_plain_steps = allows_plain_steps(frame)
     while not (checkpoint := frame.checkpoint).upward:
         jobs = checkpoint.jobs
-        if checkpoint.step >= frame.last_step:
-            raise _too_many_steps(frame)
-        if has_gates and not gate_is_open and is_gated(frame):
-            raise Pause
+        if checkpoint.step >= frame.last_step or (has_gates and not gate_is_open and is_gated(frame)):
+            raise _too_many_steps(frame) if checkpoint.step >= frame.last_step else Pause
         if not jobs:
             return
         gate_is_open = False
@@ -63,7 +61,10 @@ def _steps(frame: Frame, *, gate_is_open: bool) -> Flow[None]:
         if needs_opening and (
             jobs[0].node != START or (frame.program.nodes[START].routers and not frame.run.follows_up)
         ):
-            yield from _open_step(frame) if is_followed else frame.commit()
+            if is_followed:
+                yield from _open_step(frame)
+            elif write := frame.start_commit():
+                yield write
             # The commit has shown whether there are letters, unless it was put off or a reader came after it.
             if is_steerable and (frame.run.lazy or frame.audience.paced or has_letters(frame)):
                 yield from steer_step(frame)

@@ -5,10 +5,10 @@ No constructor or validator runs, as what was stored has been through them once.
 
 from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from enum import Enum
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from treadle.storage.codec import classes
 
@@ -19,7 +19,8 @@ ON_LOAD = "treadle.on_load"
 _set = object.__setattr__
 
 
-class Layout(NamedTuple):
+@dataclass(eq=False, repr=False, slots=True)
+class Layout:
     """A dataclass's fields."""
 
     names: tuple[str, ...]
@@ -103,9 +104,9 @@ def by_name(cls: Any, values: dict[str, Any], taken: Container[str]) -> dict[str
 
 
 def build_dataclass(cls: type, layout: Layout, stored: dict[str, Any]) -> Any:
-    names, _, defaults, factories, on_load, _, is_lean = layout
+    names, factories, on_load = layout.names, layout.factories, layout.on_load
     value: Any = object.__new__(cls)
-    for name, default in () if is_lean else defaults.items():
+    for name, default in () if layout.is_lean else layout.defaults.items():
         if name not in stored:
             _set(value, name, default)
     for name, item in stored.items():

@@ -98,14 +98,17 @@ def _is_unicode(text: str) -> bool:
 class Memo(dict[int, tuple[Any, FrozenTree]]):
     """Immutable objects that were encoded lately, by id. It holds a bounded number, with bounded text."""
 
-    text = 0
+    __slots__ = ("_text",)
+
+    def __init__(self) -> None:
+        self._text = 0
 
     def keep(self, value: Any, tree: FrozenTree, text: int) -> None:
-        if len(self) > _MEMO_SIZE or self.text > _MEMO_TEXT:
+        if len(self) > _MEMO_SIZE or self._text > _MEMO_TEXT:
             self.clear()
-            self.text = 0
+            self._text = 0
         self[id(value)] = value, tree
-        self.text += text
+        self._text += text
 
 
 class StoredState(Protocol):

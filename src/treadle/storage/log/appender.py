@@ -123,7 +123,7 @@ class Appender(Log):
 
     def add(self, scope: str, entry: Body) -> tuple[int, int]:
         """Buffer a record. Returns its seq, and the bytes that it adds to a chain of checkpoints."""
-        if self._process is not this_process():
+        if not self._process.is_current:
             raise self._forked()
         with self._buffer_lock:
             body, size = self._references.dump(entry, self.head + 1)
@@ -165,7 +165,7 @@ class Appender(Log):
 
         With `last_only`, history shows only each namespace's last buffered checkpoint.
         """
-        if self._process is not this_process():
+        if not self._process.is_current:
             raise self._forked()
         with self.commit_lock:
             if self._failure is not None:
@@ -182,7 +182,7 @@ class Appender(Log):
 
     def close(self, status: ThreadStatus | None, *, last_only: bool = False) -> bool:
         """Commit the rest and free the thread. Says whether the log now ends with all that was added."""
-        if self._process is not this_process():
+        if not self._process.is_current:
             return False
         with self.commit_lock:
             if self.is_closed:

@@ -52,6 +52,6 @@ class ThreadCache:
                 self._weight -= recent.weight
 
     def _own_lock(self) -> RLock:
-        if self._process is not this_process():  # A thread that the fork left behind may hold the old one.
+        if not self._process.is_current:  # A thread that the fork left behind may hold the old one.
             self._lock, self._process = RLock(), this_process()
         return self._lock

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Self
 from weakref import finalize
 
 from treadle.errors import StorageError, ThreadBusyError
-from treadle.flows import Outbox, Scope, after_fork, current_scope, this_process
+from treadle.flows import Outbox, Scope, after_fork, current_scope
 from treadle.storage.log.turns import Turn
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ class Hold(Turn):
 
     def at_exit(self) -> None:
         """Store what has finished and free the thread, while the saver still works."""
-        if self.process is this_process():
+        if self.process.is_current:
             self.cut_short = False
             with suppress(StorageError, ThreadBusyError):
                 self._log.close(self._status(), last_only=self._last_only)

@@ -26,7 +26,7 @@ class References(dict[Tree, Tree]):
     def __missing__(self, item: Tree) -> Tree:
         if type(item) not in _SHARED_KINDS:  # A node's or a tool's name, given as some subclass of str.
             return str.__str__(item)
-        reference = self[item] = {"$": (self._seq, len(self._new))}
+        reference = self[item] = jsonlib.Fragment(b'{"$":[%d,%d]}' % (self._seq, len(self._new)))
         self._new.append(item)
         return reference
 
@@ -40,6 +40,10 @@ class References(dict[Tree, Tree]):
                 return b"%b" % body, size  # orjson's result keeps a buffer of 4 kB.
             body = body[:-1]  # This frees orjson's buffer before it takes another.
             body = b'%b,"shared":%b}' % (body, jsonlib.dumps(self._new))
+            self._bytes += len(body)
+            if self._bytes > _MOST_BYTES or len(self) > _MOST_ITEMS:
+                self._keep_newest(len(body))
+            return body, size
         except BaseException as error:
             self.clear()  # Some point into the record that was not made.
             if isinstance(error, jsonlib.JSONEncodeError):
@@ -47,13 +51,10 @@ class References(dict[Tree, Tree]):
             raise
         finally:
             self._new.clear()
-        self._bytes += len(body)
-        if self._bytes > _MOST_BYTES or len(self) > _MOST_ITEMS:
-            self._keep_newest(len(body))
-        return body, size
 
     def _keep_newest(self, size: int) -> None:
         """Forget all but the last record's items, so that old values can be freed."""
-        for item in [item for item, reference in self.items() if reference["$"][0] != self._seq]:
-            del self[item]
+        newest = {item: self[item] for item in self._new}
+        self.clear()
+        self.update(newest)
         self._bytes = size

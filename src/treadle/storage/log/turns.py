@@ -146,7 +146,7 @@ class Turn:
 
     def end(self) -> None:
         """Give up the lease and the place in the queue, if it still has them."""
-        if not self._in_queue or self.process is not this_process():
+        if not self._in_queue or not self.process.is_current:
             return
         with self._lock:
             try:
