@@ -4,6 +4,7 @@ The checkpoint's delta often is what the job wrote. The write is then neither en
 """
 
 from collections.abc import Sequence
+from operator import is_
 from time import time_ns
 from typing import Any
 
@@ -89,7 +90,7 @@ def _implied_write(update: Update, values: Values, delta: dict[str, Tree]) -> di
     """
     if len(update) != len(delta) or "$" in delta:
         return None
-    data: dict[str, Tree] = {}
+    added = []
     for key, write in update.items():
         if key not in delta:
             return None
@@ -97,8 +98,9 @@ def _implied_write(update: Update, values: Values, delta: dict[str, Tree]) -> di
         if write is not (value := values[key]):
             if not (type(write) is list and is_more_items(packed) and len(packed["v"]) == len(write)):
                 return None
-            for place, item in enumerate(write, -len(write)):
-                if item is not value[place]:
-                    return None
-            data.setdefault("added", []).append(key)
-    return data
+            if not (
+                write[0] is value[-1] if len(write) == 1 else all(map(is_, write[::-1], reversed(value)))
+            ):
+                return None
+            added.append(key)
+    return {"added": added} if added else {}
