@@ -52,6 +52,8 @@ def join_key(sources: Iterable[str], target: str) -> str:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
+    """What a node runs, under which policies, and the edges that leave it."""
+
     name: str
     action: Function | FlowNode | None
     """START has none."""
