@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from inspect import getclosurevars
 from itertools import count
-from operator import methodcaller
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any, TypeAlias, TypeVar
@@ -93,8 +92,7 @@ class SqliteDatabase(ForkAware):
         self._unsynced += 1
         if self._unsynced == _LONG_RUN:
             self.run(self._size_wal)
-        cursor: sqlite3.Cursor = self.run(methodcaller("execute", sql, parameters))
-        return cursor.rowcount
+        return self.run(lambda connection: self._writer.execute(sql, parameters).rowcount)
 
     def transact(
         self, work: Callable[[sqlite3.Connection], T], *, sync: bool = False, patience: float = PATIENCE
@@ -222,6 +220,7 @@ class SqliteDatabase(ForkAware):
         except BaseException:
             self._close(connection)
             raise
+        self._writer = connection.cursor()  # A new one for each `write` would cost a step 2%.
         self._connection = connection
         return connection
 
