@@ -6,8 +6,11 @@ from pydantic import BaseModel
 
 from tests.support.agents import THREAD, calling, scripted, texts
 from treadle import (
+    END,
     START,
+    Command,
     ConfigError,
+    FlowNode,
     GraphDefinitionError,
     InMemorySaver,
     LLMNode,
@@ -127,6 +130,36 @@ def test_a_history_that_changes_during_a_run_is_read_again(drive):
         ("ai", ""),
         ("tool", "Thi"),
     ]
+
+
+@pytest.mark.parametrize(("goto", "ending"), [(END, ["Stopped."]), ("model", ["Stopped.", "Going on."])])
+def test_a_tools_jump_counts_for_its_own_step_only(drive, goto, ending):
+    @tool
+    def stop() -> list:
+        """Stop."""
+        return ["Stopped.", Command(goto=goto)]
+
+    agent, _ = scripted([calling(("stop", {})), *ending[1:], ADD, "It is 3"], [stop, add])
+    assert texts(drive(agent).invoke({"messages": "Stop"}, THREAD)["messages"]) == ["Stop", "", *ending]
+    assert agent.get_state(THREAD).next == ()
+    assert texts(drive(agent).invoke({"messages": "1+2?"}, THREAD)["messages"])[-2:] == ["3", "It is 3"]
+
+
+def test_a_node_that_skips_its_edges_keeps_its_commands(drive, saver):
+    class Skipping(FlowNode):
+        def flow(self, state, task):
+            yield from ()
+            if not state["messages"][1:]:
+                task.skip_edges()
+            return Command(update={"messages": "skipper"}, goto="jumped")
+
+    builder = StateGraph(MessagesState).add_node("skipper", Skipping()).add_edge(START, "skipper")
+    for name in ("edged", "routed", "jumped"):
+        builder.add_node(name, lambda state, name=name: {"messages": name})
+    builder.add_edge("skipper", "edged").add_conditional_edges("skipper", lambda state: "routed")
+    graph = drive(builder.compile(saver))
+    assert texts(graph.invoke({"messages": "1"}, THREAD)["messages"]) == ["1", "skipper", "jumped"]
+    assert texts(graph.invoke({"messages": "2"}, THREAD)["messages"])[-3:] == ["edged", "jumped", "routed"]
 
 
 def test_return_direct_ends_the_run_unless_the_call_failed(drive):

@@ -165,3 +165,13 @@ def test_pydantic_models_hold_messages():
 def test_pretty_print_keeps_text_as_text(capsys):
     AIMessage("Hi\x1b[2J", tool_calls=[ToolCall("f", {"a": 1}, "c")]).pretty_print()
     assert capsys.readouterr().out.splitlines()[1:] == ["Hi\\x1b[2J", 'Tool call c: f({"a":1})']
+
+
+def test_a_calls_arguments_are_strict_and_compact_json():
+    args = {"é\n": [1.5e-7, 2**70, None, True, ("ü", {})], 3: "\ud800"}
+    assert ToolCall("f", args).arguments == json.dumps(args, ensure_ascii=False, separators=(",", ":"))
+    cycle = []
+    cycle.append(cycle)
+    for bad in (float("nan"), cycle, {(1, 2): 3}):
+        with pytest.raises(InvalidUpdateError, match="arguments for 'f' must be JSON data"):
+            ToolCall("f", {"a": bad})

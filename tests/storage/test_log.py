@@ -221,6 +221,18 @@ def test_node_names_of_other_string_classes_are_stored_as_text():
     assert [s.next for s in graph.get_state_history(THREAD)] == [("two",), (), ("two",), ("one",), (START,)]
 
 
+def test_a_long_name_is_not_taken_for_a_stored_text_that_equals_it():
+    class Name(str):
+        pass
+
+    name = "a node with a long name " * 4
+    builder = StateGraph(Pair).add_node(Name(name), lambda state: {"a": name}).add_node("two", dict)
+    graph = builder.add_edge(START, Name(name)).add_edge(Name(name), "two").compile(saver := InMemorySaver())
+    graph.invoke({"b": name}, THREAD)
+    saver.thread_cache.forget("t")
+    assert [s.next for s in graph.get_state_history(THREAD)] == [(), ("two",), (name,), (START,)]
+
+
 def test_ctrl_c_while_a_record_is_written_stays_ctrl_c(monkeypatch):
     def interrupted(self, tree):
         raise KeyboardInterrupt
