@@ -145,12 +145,12 @@ def test_a_tools_jump_counts_for_its_own_step_only(drive, goto, ending):
     assert texts(drive(agent).invoke({"messages": "1+2?"}, THREAD)["messages"])[-2:] == ["3", "It is 3"]
 
 
-def test_a_node_that_skips_its_edges_keeps_its_commands(drive, saver):
+def test_a_node_that_skips_an_edge_still_takes_its_other_ways(drive, saver):
     class Skipping(FlowNode):
         def flow(self, state, task):
             yield from ()
             if not state["messages"][1:]:
-                task.skip_edges()
+                task.skip_edge("edged")
             return Command(update={"messages": "skipper"}, goto="jumped")
 
     builder = StateGraph(MessagesState).add_node("skipper", Skipping()).add_edge(START, "skipper")
@@ -158,7 +158,7 @@ def test_a_node_that_skips_its_edges_keeps_its_commands(drive, saver):
         builder.add_node(name, lambda state, name=name: {"messages": name})
     builder.add_edge("skipper", "edged").add_conditional_edges("skipper", lambda state: "routed")
     graph = drive(builder.compile(saver))
-    assert texts(graph.invoke({"messages": "1"}, THREAD)["messages"]) == ["1", "skipper", "jumped"]
+    assert texts(graph.invoke({"messages": "1"}, THREAD)["messages"]) == ["1", "skipper", "jumped", "routed"]
     assert texts(graph.invoke({"messages": "2"}, THREAD)["messages"])[-3:] == ["edged", "jumped", "routed"]
 
 

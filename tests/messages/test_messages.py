@@ -172,6 +172,6 @@ def test_a_calls_arguments_are_strict_and_compact_json():
     assert ToolCall("f", args).arguments == json.dumps(args, ensure_ascii=False, separators=(",", ":"))
     cycle = []
     cycle.append(cycle)
-    for bad in (float("nan"), cycle, {(1, 2): 3}):
-        with pytest.raises(InvalidUpdateError, match="arguments for 'f' must be JSON data"):
+    for bad, why in [(float("nan"), "Out of range"), (cycle, "Circular"), ({(1, 2): 3}, "keys must be")]:
+        with pytest.raises(InvalidUpdateError, match=f"arguments for 'f' must be JSON data: {why}"):
             ToolCall("f", {"a": bad})

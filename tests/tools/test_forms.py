@@ -229,6 +229,19 @@ def test_sequential_calls_see_the_state_that_earlier_ones_left(drive):
     assert drive(agent).invoke(Command(resume=True), THREAD)["text"] == ">abc"
 
 
+def test_a_rule_of_approval_that_is_falsy_is_still_asked(drive):
+    class AllowList(set):
+        def __call__(self, letter):
+            return letter not in self
+
+    @tool(needs_approval=AllowList())
+    def send(letter: str):
+        raise AssertionError
+
+    agent, _ = scripted([calling(("send", {"letter": "a"}))], [send])
+    assert len(drive(agent).invoke(GO, THREAD)["__interrupt__"]) == 1
+
+
 def test_agents_with_names_in_any_script_get_tools_of_their_own(drive):
     names = ["销售", "客服", "Бухгалтер", "café", "x" * 70 + "1", "x" * 70 + "2"]
     tools = [handoff(name) for name in names]

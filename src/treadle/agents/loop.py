@@ -15,7 +15,7 @@ from typing import Any
 from treadle.agents.llm_node import LLMNode
 from treadle.agents.nodes import last_results, messages_in, open_calls
 from treadle.agents.tool_node import ToolNode, tools_condition
-from treadle.agents.updates import jump_of, without_jumps
+from treadle.agents.updates import take_jump, without_jumps
 from treadle.flows import Flow
 from treadle.flows.methods import Method
 from treadle.graph import END, START, FlowNode, Send, StateGraph, Task, current_task, never_blocks
@@ -88,7 +88,7 @@ class AgentLoop:
         @never_blocks
         def route(state: Any) -> Any:
             task = current_task()
-            jump = task and jump_of(task)
+            jump = task and take_jump(task)
             if jump in jumps:
                 return jumps[jump]
             return self._dispatch(state) if following is None or (jump and name != "model") else following
@@ -128,11 +128,11 @@ class AgentLoop:
             results = last_results(messages_in(state, "messages"))
             is_final = results and all(each.name in direct and each.status == "success" for each in results)
             task = current_task()
-            return self._exit if (task and jump_of(task) == END) or is_final else self._top
+            return self._exit if (task and take_jump(task) == END) or is_final else self._top
 
         for runner in runners:
             if direct or self._exit != END:
                 self._builder.add_conditional_edges(runner.name, route, [self._top, self._exit])
             else:
-                runner.has_router = False
+                runner.loop_to(self._top)
                 self._builder.add_edge(runner.name, self._top)

@@ -6,7 +6,7 @@ from copy import copy
 from typing import Any, Self
 
 from treadle import flows
-from treadle.agents.updates import in_order, jump_of, without_jumps
+from treadle.agents.updates import in_order, take_jump, without_jumps
 from treadle.errors import ConfigError
 from treadle.flows import Flow
 from treadle.graph import END, START, AnyConfig, Command, FlowNode, StateGraph, Task, current_task
@@ -21,8 +21,7 @@ class MessagesNode(HookedNode):
 
     name: str
     messages_key: str
-    has_router = True
-    """In an agent, whether a router follows it and takes its jumps. If not, only a jump to END counts."""
+    _loops_to: str | None = None
     _in_agent = False
 
     @abstractmethod
@@ -56,8 +55,8 @@ class MessagesNode(HookedNode):
         parts = in_order([Command(update=update), *commands], task)
         if self._in_agent:
             parts = without_jumps(parts, task)
-        if not self.has_router and jump_of(task) == END:
-            task.skip_edges()
+        if self._loops_to is not None and take_jump(task) == END:
+            task.skip_edge(self._loops_to)
         return parts
 
     def _in_graph(self, task: Task) -> Self:

@@ -50,6 +50,10 @@ class ToolNode(MessagesNode, RunsTools):
         self._set(Bench(to_tools(runnable(tools)), error_handler(handle_tool_errors), (), messages_key))
         self._take_on_own(middleware)
 
+    def loop_to(self, target: str) -> None:
+        """For a `create_agent` loop: only a plain edge to `target` follows, and a jump to END skips it."""
+        self._loops_to = target
+
     def _take_on(self, middleware: Sequence[Hooks]) -> None:
         added = runnable(tool for each in middleware for tool in (*each.tools, *each.unlisted_tools))
         hooked = [each for each in middleware if each.among(_TOOL_HOOKS)]

@@ -83,6 +83,6 @@ def without_jumps(result: list[Any], task: Task) -> list[Any]:
     return parts
 
 
-def jump_of(task: Task) -> str | None:
+def take_jump(task: Task) -> str | None:
     jumps: dict[object, str] | None = task.graph_call.scratch.get(JUMPS)
     return jumps.pop(task.job_id, None) if jumps else None

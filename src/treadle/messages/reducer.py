@@ -82,18 +82,20 @@ def merged_by_id(old: list[Any], new: list[Any], removal: type[Any]) -> list[Any
 
 
 def _only_appends(left: list[Any], new: list[Any]) -> bool:
-    """The usual case, found at C speed, as the history may be long."""
+    """The usual case. The history may be long, so it is only looked at by C code."""
     is_long = len(left) >= _LONG_HISTORY
-    known, taken = (is_long and _ids_of_histories.take(left[0])) or (None, None)
-    if known is None or taken is None or known != left:  # Equal messages have equal ids.
+    remembered = _ids_of_histories.take(left[0]) if is_long else None
+    if remembered and remembered[0] == left:  # Equal messages have equal ids.
+        known, taken = remembered
+        if known[-1] is not left[-1]:  # Only the very same messages compare quickly.
+            known = left.copy()
+    else:
         try:
             known, taken = left.copy(), {*map(_id_of, left)}
         except AttributeError:  # The history holds shorthands.
             return False
-        if None in taken:
-            return False
-    elif known[-1] is not left[-1]:  # Only the very same messages compare quickly.
-        known = left.copy()
+    if None in taken:
+        return False
     for message in new:
         if message.id in taken or type(message) is RemoveMessage:
             return False

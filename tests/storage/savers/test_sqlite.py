@@ -1,4 +1,5 @@
 import errno
+import gc
 import os
 import sqlite3
 import subprocess
@@ -188,6 +189,15 @@ def test_a_sync_that_fails_is_reported_and_leaves_the_thread_usable(path, monkey
             turn(saver)
         turn(saver)
         assert [record.seq for record in saver.read("t")] == [8, 7, 6, 5, 4, 3, 2, 1]
+
+
+def test_closing_after_a_failed_write_leaves_only_the_whole_database(path):
+    with SqliteSaver(path) as saver:
+        turn(saver)
+        with pytest.raises(StorageError):
+            saver.append(saver.acquire("t"), [Record(1, "", b"again")])
+        gc.collect()  # The error's traceback holds the statement too.
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_files_stay_close_to_the_size_of_the_records(path):

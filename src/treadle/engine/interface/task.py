@@ -318,8 +318,8 @@ class Task(ABC):
         """The effect that calls a user's function as a node would be called."""
 
     @abstractmethod
-    def skip_edges(self) -> None:
-        """Have the node's edges and routers lead nowhere after this attempt. Its Commands still count."""
+    def skip_edge(self, target: str) -> None:
+        """Do not follow the node's plain edge to `target` after this attempt at the node."""
 
     @abstractmethod
     def next_number(self, counter: str) -> int:

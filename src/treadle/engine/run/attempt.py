@@ -215,10 +215,11 @@ class Attempt(Task):
         given = {name: _INJECTED[name](self) for name in function.wants}
         return function.effect(partial(function.fn, **given), state)
 
-    def skip_edges(self) -> None:
-        self.node = replace(self.node, edges=[], routers=[])
+    def skip_edge(self, target: str) -> None:
         if self.above is not None:
-            self.above.skip_edges()
+            self.above.skip_edge(target)
+        else:
+            self.node = replace(self.node, edges=[each for each in self.node.edges if each != target])
 
     def next_number(self, counter: str) -> int:
         return next(self.counters.setdefault(counter, count()))  # Both calls are atomic.

@@ -39,7 +39,7 @@ def execute(frame: Frame, job: Job, alone: bool) -> Flow[None]:
             try:
                 result = None if (action := task.node.action) is None else (yield from _work(task, action))
                 outcome, values = _outcome_of(task, result, alone)
-                node = task.node  # The work may have taken its edges away.
+                node = task.node  # The work may have skipped an edge.
                 asks_routers = node.routers and values is not None and not outcome.upward
                 outcome.routes = (yield from route(task, values or {})) if asks_routers else node.edges
                 if not (alone and frame.has_plain_steps and close_plain_step(task, outcome, values or {})):

@@ -51,8 +51,9 @@ def _steps(frame: Frame, *, gate_is_open: bool) -> Flow[None]:
     frame.has_plain_steps = allows_plain_steps(frame)
     while not (checkpoint := frame.checkpoint).upward:
         jobs = checkpoint.jobs
-        if checkpoint.step >= frame.last_step or (has_gates and not gate_is_open and is_gated(frame)):
-            raise _too_many_steps(frame) if checkpoint.step >= frame.last_step else Pause
+        is_at_limit = checkpoint.step >= frame.last_step
+        if is_at_limit or (has_gates and not gate_is_open and is_gated(frame)):
+            raise _too_many_steps(frame) if is_at_limit else Pause
         if not jobs:
             return
         gate_is_open = False

@@ -29,7 +29,7 @@ class Presence(ForkAware):
         if self._database:
             with self._lock:
                 # A new file is briefly unlocked, so another process may have cleared it away.
-                while self._descriptor is None or not os.access(self._prefix + self.holder, os.F_OK):
+                while self._descriptor is None or not os.path.exists(self._prefix + self.holder):
                     self.withdraw()
                     try:
                         self._clear_away_dead()

@@ -52,8 +52,8 @@ _INFO = f"SELECT thread_id, {_STATUS}, graph, created_at, updated_at, salt FROM 
 _CLAIM = f"""
     SELECT holder, expires_at, expires_at <= {_NOW} FROM treadle_threads
     WHERE thread_id = ? AND holder != ? AND {_CLAIMED}"""
-# `noted` hands a value to Python and gives NULL. To read these in a second statement would cost a short turn
-# 2% of its time, and a RETURNING clause 4%.
+# `noted` hands a value to Python and gives NULL, so `coalesce` calls each in order. An empty log has no last
+# record to note. A second statement to read these would cost a short turn 2%, and a RETURNING clause 4%.
 _NOTE_LAST = f"""
     SELECT coalesce(noted(r.id & {MAX_SEQ}), noted(iif(r.scope = '', CAST(r.body AS BLOB), NULL)))
     FROM treadle_records r WHERE {_OF_THREAD} ORDER BY r.id DESC LIMIT 1"""

@@ -144,6 +144,7 @@ class SqliteDatabase(ForkAware):
         with self._lock:
             connection, self._connection = self._connection, None
             if connection:
+                self._writer.close()  # It may hold a failed statement, which would keep the files open.
                 self._close(connection)
 
     def disconnect_after(self, owner: object) -> None:
@@ -164,8 +165,8 @@ class SqliteDatabase(ForkAware):
                 return _commit(work, connection)
             finally:
                 connection.execute("PRAGMA synchronous = NORMAL")
-        # This is the call that FULL adds to a commit. SQLite parses those two pragmas anew each time, which
-        # takes 3% of a short turn.
+        # SQLite parses those two pragmas anew each time, which takes 3% of a short turn. This is the same
+        # sync, just after readers can see the commit. If it fails, the commit stands, but may not last.
         result = _commit(work, connection)
         try:
             os.fdatasync(self._guard.wal)
