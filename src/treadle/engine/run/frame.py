@@ -211,8 +211,9 @@ class Frame(GraphCall):
     def work_out_labels(self, marks: dict[str, Any] | None = None) -> Labels:
         """`marks` say which graph wrote the checkpoints. By default it is the frame's own."""
         if marks is None:
-            called = {"graph": self.program.signature} if self.place.role is Role.CALLED else {}
-            marks = called | self.program.marks
+            marks = self.program.marks.copy()
+            if self.place is not ROOT and self.place.role is Role.CALLED:
+                marks["graph"] = self.program.signature
         # Of `configurable`, only the model's name is stored: the rest may hold keys.
         model = self.config["configurable"].get("model")
         metadata: dict[str, Any] = {"model": model} if isinstance(model, str) else {}

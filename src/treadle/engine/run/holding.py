@@ -92,16 +92,16 @@ def load(frame: Frame, *, latest: bool = False) -> Flow[Checkpoint | None]:
     """The checkpoint that the frame's config names, or with `latest` the thread's present one."""
     log = frame.log
     assert log is not None
-
-    def read() -> Checkpoint | None:
-        entry = log.latest() if latest else locate(log, frame.config)
-        return None if entry is None else Loader.at(log, frame.program, entry).load(entry)
-
     configurable = frame.config["configurable"]
     if not configurable.get("checkpoint_id"):
         if not log.lease.head:
             return None
         if not configurable.get("checkpoint_ns") and (left := as_left(log, frame.program)):
             return left
-    found: Checkpoint | None = yield from frame.on_saver(read)
+    found: Checkpoint | None = yield from frame.on_saver(_read, frame, log, latest)
     return found
+
+
+def _read(frame: Frame, log: Appender, latest: bool) -> Checkpoint | None:
+    entry = log.latest() if latest else locate(log, frame.config)
+    return None if entry is None else Loader.at(log, frame.program, entry).load(entry)

@@ -15,13 +15,13 @@ from treadle.engine.run.carrying import carried_past
 from treadle.engine.run.frame import Frame
 from treadle.engine.thread.checkpoint import Checkpoint
 from treadle.engine.thread.jobs import APPLIED, Job, writes_of
-from treadle.engine.thread.places import Role, is_latest
+from treadle.engine.thread.places import NODE, is_latest
 from treadle.errors import did_you_mean
 
 
 def start_turn(frame: Frame, before: Checkpoint | None, salvaged: list[list[Update]], **marks: Any) -> None:
     """Add the checkpoint of `frame.input`. What `before` still had to do is dropped, but for the salvaged."""
-    program, given, is_node = frame.program, frame.input, frame.place.role is Role.NODE
+    program, given, is_node = frame.program, frame.input, frame.place.role is NODE
     channels = program.channels
     jumps: Sequence[str | Send] = ()
     if isinstance(given, Command):
@@ -144,7 +144,7 @@ def store_migrated(frame: Frame) -> None:
         return
     after = before.replacement(before.jobs)
     after.values = before.present_values(frame.program)
-    if frame.place.role is Role.NODE:
+    if frame.place.role is NODE:
         assert frame.outer is not None
         frame.handed = handed_anew(frame, before, after.values, frame.outer.checkpoint.values)
     for job in before.jobs:

@@ -173,15 +173,11 @@ def _meet(frame: Frame, named: Checkpoint | None, glimpse: Glimpse, *, is_repeat
     if named is not None and named.jobs:
         frame.checkpoint = named
         salvaged = yield from frame.on_saver(lambda: salvage(frame) if is_latest(log, "", named.seq) else [])
-    yield from _start_after_letters(frame, named, salvaged)
-    return False
-
-
-def _start_after_letters(frame: Frame, before: Checkpoint | None, salvaged: list[list[Values]]) -> Flow[None]:
-    """Messages that an earlier run did not get to were sent before this input, so they go before it."""
+    # Messages that an earlier run did not get to were sent before this input, so they go before it.
     letters = (yield from new_letters(frame)) if has_letters(frame) else []
-    _start(frame, before, [*salvaged, [as_update(letters)]] if letters else salvaged)
+    _start(frame, named, [*salvaged, [as_update(letters)]] if letters else salvaged)
     mark_taken(frame, letters)
+    return False
 
 
 def _only_ends(given: object) -> bool:

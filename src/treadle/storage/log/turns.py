@@ -10,7 +10,6 @@ and again as its `with` block is left, and whichever comes second does what the 
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from threading import RLock
@@ -26,6 +25,9 @@ if TYPE_CHECKING:
 PATIENCE_SECONDS = 60.0
 _LONGEST_ID = 512
 _LONGEST_PAUSE = 0.05
+_AT_ONCE: Promise[None] = Promise()
+"""What a turn that found its queue empty has for `called`."""
+_AT_ONCE.settle()
 
 
 def check_thread_id(thread_id: object) -> str:
@@ -43,28 +45,34 @@ class _Queues:
         self.reset()
 
     def reset(self) -> None:
-        self._queues: dict[tuple[int, str], deque[Turn]] = {}
+        self._queues: dict[tuple[int, str], list[Turn]] = {}
         self._lock = RLock()  # The garbage collector may end an abandoned run in the middle of a call.
 
     def join(self, turn: Turn) -> None:
         with self._lock:
-            queue = self._queues.setdefault(turn.key, deque())
+            queue = self._queues.setdefault(turn.key, [])
+            turn.called = Promise() if queue else _AT_ONCE
             queue.append(turn)
-            queue[0].called.settle()
+            _call(queue[0])  # Ctrl-C may have struck as the one before it was leaving.
 
     def leave(self, turn: Turn) -> None:
         with self._lock:
-            queue = self._queues.setdefault(turn.key, deque())
+            queue = self._queues.setdefault(turn.key, [])
             if turn in queue:
                 queue.remove(turn)
             if queue:
-                queue[0].called.settle()
+                _call(queue[0])
             else:
                 del self._queues[turn.key]
 
     def front(self, turn: Turn) -> Turn:
         with self._lock:
             return self._queues[turn.key][0]
+
+
+def _call(turn: Turn) -> None:
+    if not turn.called.done:
+        turn.called.settle()
 
 
 _queues = _Queues()
@@ -78,7 +86,7 @@ class Turn:
         self.saver = saver
         self.thread_id = thread_id
         self.key = id(saver), thread_id
-        self.called: Promise[None] = Promise()
+        self.called = _AT_ONCE
         """Settled once the turn is at the front of its queue."""
         self.lease: Lease | None = None
         self.process = this_process()
@@ -124,7 +132,6 @@ class Turn:
 
     def acquire_now(self) -> Lease | None:
         """Take the lease again after `release`, unless that would mean waiting."""
-        self.called = Promise()
         self._join()
         if not self.called.done or self._take(None) is None:
             self.end()
