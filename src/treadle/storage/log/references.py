@@ -26,7 +26,7 @@ class References(dict[Tree, Tree]):
     def __missing__(self, item: Tree) -> Tree:
         if type(item) not in _SHARED_KINDS:  # A node's or a tool's name, given as some subclass of str.
             return str.__str__(item)
-        reference = self[item] = jsonlib.Fragment(b'{"$":[%d,%d]}' % (self._seq, len(self._new)))
+        reference = self[item] = {"$": (self._seq, len(self._new))}
         self._new.append(item)
         return reference
 
