@@ -75,7 +75,7 @@ def declare(mentioned: Collection[type], subclasses: Iterable[type]) -> frozense
         if (twin := chosen[stored_name(cls), shape_of(cls)]) is not cls:
             ambiguous.update((cls, twin))
     _in_schemas.update(mentioned)
-    is_read_back.cache_clear()
+    are_read_back.cache_clear()
     return frozenset(chosen.values())
 
 
@@ -87,7 +87,7 @@ def remember(cls: type) -> str:
     known = _by_name.get(name, {})
     if known.get(shape) is not cls:
         _by_name[name] = {key: other for key, other in known.items() if key != shape} | {shape: cls}
-        is_read_back.cache_clear()
+        are_read_back.cache_clear()
         remember.cache_clear()  # It may have taken a namesake's place.
     return name
 
@@ -155,7 +155,7 @@ def best_fit(among: list[type], stored: Collection[str]) -> type:
 
 @cached
 @lru_cache(maxsize=1024)
-def is_read_back(cls: type, declared: frozenset[type]) -> bool:
-    """Whether a stored instance of the class would come back as one, for a graph with these classes."""
-    among = candidates(stored_name(cls), declared)
-    return bool(among) and best_fit(among, shape_of(cls)) is cls
+def are_read_back(stored: frozenset[type], declared: frozenset[type]) -> bool:
+    """Whether stored instances of these classes would come back as such, for a graph with `declared` ones."""
+    choices = [(cls, candidates(stored_name(cls), declared)) for cls in stored]
+    return all(among and best_fit(among, shape_of(cls)) is cls for cls, among in choices)

@@ -4,7 +4,6 @@ The engine never changes a value that it holds, and lets nobody else change one.
 the same object still has the same tree.
 """
 
-from itertools import repeat
 from typing import Any, TypeAlias
 
 from treadle.storage.codec import classes, jsonlib
@@ -129,7 +128,7 @@ class Baseline:
 
     def is_read_back(self, declared: frozenset[type]) -> bool:
         """Whether its objects are what their trees would decode to, for a graph with these classes."""
-        return all(map(classes.is_read_back, self._classes, repeat(declared)))
+        return classes.are_read_back(self._classes, declared)
 
     def load(self, trees: dict[str, Tree], decoder: Decoder) -> "tuple[dict[str, Any], Baseline]":
         """The values of some trees, and their baseline. What this one holds is not decoded again."""
