@@ -114,8 +114,6 @@ class _Lone(FlowNode):
 
 
 def messages_in(state: Any, key: str) -> list[Any]:
-    if type(state) is dict and type(messages := state.get(key)) is list:
-        return messages
     messages = state if isinstance(state, list) else read_key(state, key)
     if isinstance(messages, list):
         return messages

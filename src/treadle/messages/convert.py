@@ -48,7 +48,7 @@ def is_many(value: object) -> bool:
 
 def to_messages(value: Any) -> list[Any]:
     """One or several messages, in any form that `to_message` takes, as a new list."""
-    if type(value) is not list and not is_many(value):
+    if not is_many(value):
         return [to_message(value)]
     messages = [*value]
     return messages if READY.issuperset(map(type, messages)) else list(map(to_message, messages))

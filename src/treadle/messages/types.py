@@ -62,7 +62,7 @@ class BaseMessage:
         own["content"] = content if type(content) is str else to_content(content)
         own["id"] = id if id is None else str(id)
         if name is not None:
-            own["name"] = name if type(name) is str else checked_text(name, "A message's name")
+            own["name"] = checked_text(name, "A message's name")
         if more or extras is not None:
             own["extras"] = self._with_extras(extras, more) if more else extras
 

@@ -39,12 +39,6 @@ def is_asked(call: ToolCall, questions: Iterable[Interrupt]) -> bool:
     )
 
 
-def may_ask(tool: Executable, task: Task | None) -> bool:
-    """False for most calls, which then need not go through `must_ask`."""
-    rule = tool.needs_approval  # A callable one may be falsy, as an empty allow-list is.
-    return (rule is not False and rule is not None) or (task is not None and bool(task.progress.questions))
-
-
 def must_ask(tool: Executable, call: ToolCall, kwargs: dict[str, Any], task: Task | None) -> Flow[bool]:
     # Once a question is out, its answer counts, even if the rule that asked it has changed since.
     if task is not None and (questions := task.progress.questions) and is_asked(call, questions):

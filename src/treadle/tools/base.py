@@ -169,11 +169,8 @@ class BaseTool:
         else:
             call, args = self._call_for(input, task, in_order)
         caller: Caller = "task's code" if in_order else "task's own thread"
-
-        def execute() -> Flow[Any]:
-            return (yield from Execution(self, call, args, task, config=config, caller=caller).flow())
-
-        value = yield from as_task(task, execute())
+        execution = Execution(self, call, args, task, config=config, caller=caller)
+        value = yield from as_task(task, execution.flow())
         if isinstance(value, approvals.Rejection):
             return failure(call, value.text) if is_call else value.text
         if not is_call:

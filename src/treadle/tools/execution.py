@@ -90,10 +90,7 @@ class Execution:
         raise error
 
     def flow(self) -> Flow[Any]:
-        """Ask if need be, and run. Gives the outcome, or a `Rejection`. Call it as the running task."""
-        return self._asking() if approvals.may_ask(self.tool, self.task) else self._wrapped(self._perform)
-
-    def _asking(self) -> Flow[Any]:
+        """Ask if need be, and run. Gives the outcome, or a `Rejection`."""
         try:
             asks = yield from approvals.must_ask(self.tool, self.call, self.args, self.task)
         except Exception as error:
@@ -228,14 +225,13 @@ class Execution:
         task = current_task()
         if task is None:
             return perform()
-        if not (task.middleware or task.is_watched):
-            return noted_run(self.tool, self.call, task, perform)
         proceed: Proceed = partial(noted_run, self.tool, self.call, task, perform)
         if task.is_watched:
             proceed = partial(_watched, task, Span("tool", self.tool.name, self.tool, self.call), proceed)
-        wrappers = [each for each in task.middleware if isinstance(each, ToolWrapper)]
-        for wrapper in sorted(wrappers, key=lambda each: each.innermost)[::-1]:
-            proceed = partial(wrapper.wrap_tool, task, self, proceed)
+        if task.middleware:
+            wrappers = [each for each in task.middleware if isinstance(each, ToolWrapper)]
+            for wrapper in sorted(wrappers, key=lambda each: each.innermost)[::-1]:
+                proceed = partial(wrapper.wrap_tool, task, self, proceed)
         return proceed()
 
     def _perform(self, on_return: Callable[[Any], None] | None = None) -> Flow[Any]:

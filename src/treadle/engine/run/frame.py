@@ -212,7 +212,7 @@ class Frame(GraphCall):
         """`marks` say which graph wrote the checkpoints. By default it is the frame's own."""
         if marks is None:
             marks = self.program.marks.copy()
-            if self.place is not ROOT and self.place.role is Role.CALLED:
+            if self.place.role is Role.CALLED:
                 marks["graph"] = self.program.signature
         # Of `configurable`, only the model's name is stored: the rest may hold keys.
         model = self.config["configurable"].get("model")

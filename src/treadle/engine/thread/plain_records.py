@@ -96,11 +96,8 @@ def _implied_write(update: Update, values: Values, delta: dict[str, Tree]) -> di
             return None
         packed = delta[key] = delta.pop(key)
         if write is not (value := values[key]):
-            if not (type(write) is list and is_more_items(packed) and len(packed["v"]) == len(write)):
-                return None
-            if not (
-                write[0] is value[-1] if len(write) == 1 else all(map(is_, write[::-1], reversed(value)))
-            ):
+            is_added = type(write) is list and is_more_items(packed) and len(packed["v"]) == len(write)
+            if not (is_added and all(map(is_, reversed(write), reversed(value)))):
                 return None
             added.append(key)
     return {"added": added} if added else {}

@@ -80,7 +80,7 @@ class LeasingSaver(Saver, ForkAware):
     def release(self, lease: Lease, status: ThreadStatus | None, records: Sequence[Record] = ()) -> None:
         try:
             self._free(lease, status, records)
-            if (held := self._held.get(lease.thread_id)) is lease or held == lease:
+            if self._held.get(lease.thread_id) == lease:
                 self._held.pop(lease.thread_id, None)
         except BaseException:
             if self._held.get(lease.thread_id) == lease:

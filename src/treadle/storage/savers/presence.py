@@ -14,11 +14,6 @@ from treadle.storage.sql.file_locks import whole_file_lock
 from treadle.storage.sql.forks import ForkAware
 
 
-def _exists(path: str) -> bool:
-    """`access` saves a short turn 1% of its time, but asks as the real user, who may have fewer rights."""
-    return os.access(path, os.F_OK) or os.path.exists(path)
-
-
 class Presence(ForkAware):
     def __init__(self, database: Path | None, new_name: Callable[[], str]) -> None:
         self.holder = new_name()
@@ -34,7 +29,7 @@ class Presence(ForkAware):
         if self._database:
             with self._lock:
                 # A new file is briefly unlocked, so another process may have cleared it away.
-                while self._descriptor is None or not _exists(self._prefix + self.holder):
+                while self._descriptor is None or not os.path.exists(self._prefix + self.holder):
                     self.withdraw()
                     try:
                         self._clear_away_dead()
